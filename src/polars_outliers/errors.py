@@ -1,0 +1,25 @@
+"""The package's exception and warning."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class OutlierError(ValueError):
+    """Misuse or bad input. The message names the argument or column, and the mend."""
+
+
+class UnjudgedWarning(UserWarning):
+    """Some values had no fences to be judged by, and were left as they are."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import of an optional dependency into the command that installs it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error.name} is missing. It comes with the {extra!r} extra: in a clone of "
+            f'polars-outliers, run: pip install ".[{extra}]"',
+            name=error.name,
+        ) from error
