@@ -1,0 +1,245 @@
+"""Deciding what each text column holds. Every cell has a say, and doubt is never guessed away."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from polars_outliers.errors import OutlierError
+from polars_outliers.files import dates, numbers
+from polars_outliers.files.names import column
+from polars_outliers.files.numbers import Census
+from polars_outliers.files.options import ReadOptions
+from polars_outliers.files.sheet import FILE, LINE, Sheet
+
+_SAMPLE_ROWS = 1000
+_SAMPLE_CELLS = 100_000
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a job asks of the columns, by their exact names."""
+
+    values: Collection[str] = ()  # These must be numbers or dates.
+    text: Collection[str] = ()  # These must stay text.
+    spared: Collection[str] = ()  # Keys and labels, which serve as text if they won't read.
+    every_number: bool = False  # Any other column that is mostly numbers must read too.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a text column becomes values, and how a new value is written among them."""
+
+    values: pl.Expr
+    mark: str = "."
+    spelling: dates.Spelling | None = None
+    note: str | None = None  # On how the file was read.
+    left_out: str | None = None  # Why a column that looks like numbers stays text.
+
+
+def settle(
+    cells: pl.LazyFrame, sheets: Sequence[Sheet], kin: Sheet, options: ReadOptions, needs: Needs
+) -> dict[str, Reading]:
+    """Choose a reading for each text column of `cells`, which come from files like `kin`."""
+    return _Settler(cells, sheets, kin, options, needs).readings()
+
+
+class _Settler:
+    def __init__(
+        self,
+        cells: pl.LazyFrame,
+        sheets: Sequence[Sheet],
+        kin: Sheet,
+        options: ReadOptions,
+        needs: Needs,
+    ) -> None:
+        self.cells, self.sheets, self.kin = cells, sheets, kin
+        self.options, self.needs = options, needs
+        schema = cells.collect_schema()
+        self.names = [name for name, dtype in schema.items() if dtype == pl.String]
+        if kin.is_typed and not needs.every_number:
+            self.names = [name for name in self.names if name in needs.values]
+        height = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // max(len(self.names), 1), 10))
+        self.sample = cells.select(pl.selectors.by_name(self.names)).head(height).collect()
+        self.census = numbers.take_census(self.sample.lazy(), self.names, options.missing)
+        self.is_whole = self.sample.height < height
+        if not self.is_whole and not kin.is_typed:
+            self.census |= numbers.take_census(cells, self._unproven(), options.missing)
+        elif not self.is_whole:
+            named = [name for name in self.names if name in needs.values]
+            self.census |= numbers.take_census(cells, named, options.missing)
+        self.marks = {each.mark for each in self.census.values() if each.is_numeric} - {None}
+        if kin.dialect and pl.Float64 in schema.values():
+            self.marks.add(".")
+
+    def readings(self) -> dict[str, Reading]:
+        return {name: self._read(name) for name in self.names}
+
+    def _filled(self, name: str) -> pl.Expr:
+        return numbers.filled(column(name), self.options.missing)
+
+    def _unproven(self) -> list[str]:
+        """Return the columns for which a quick test of all cells doesn't bear out the sample.
+
+        A census costs many patterns a cell. Clean numbers and plain text get by with one test.
+        """
+        tests = {}
+        for name, seen in self.census.items():
+            cell = column(name)
+            if name in self.needs.text:
+                tests[name] = pl.lit(True)
+            elif seen.filled and not seen.numbers and not seen.booleans:
+                rough = cell.str.contains(numbers.ROUGHLY).sum()
+                is_text = 2 * rough < (~cell.is_in([*numbers.MISSING, *self.options.missing])).sum()
+                is_dates = bool(self._spellings(name))
+                tests[name] = (
+                    pl.lit(True) if is_dates else is_text & (name not in self.needs.values)
+                )
+            elif seen.filled and seen.plain == seen.filled and not seen.codes:
+                is_missing = cell.is_in([*numbers.MISSING, *self.options.missing])
+                if seen.whole_by_point == seen.filled:
+                    is_code = cell.str.starts_with("0") & (cell != "0")
+                    reads = cell.cast(pl.Int64, strict=False).is_not_null() & ~is_code
+                elif seen.mark == "." and self.options.decimal != ",":
+                    reads = cell.cast(pl.Float64, strict=False).is_not_null()
+                else:
+                    continue
+                tests[name] = (reads | is_missing | cell.is_null()).all()
+        proven = self.cells.select(test.alias(name) for name, test in tests.items()).collect()
+        return [name for name in self.names if name not in tests or not proven[name].all()]
+
+    def _spellings(self, name: str) -> list[dates.Spelling]:
+        if self.census[name].is_numeric and "%" not in (self.options.dates or ""):
+            return []
+        sample = self.sample.select(self._filled(name)).to_series()
+        if not sample.count() and self.census[name].filled:
+            sample = (
+                self.cells.select(self._filled(name))
+                .drop_nulls()
+                .head(_SAMPLE_ROWS)
+                .collect()[name]
+            )
+        return dates.spellings(sample, self.options.dates)
+
+    def _text(self, name: str, left_out: str | None = None) -> Reading:
+        if self.kin.is_typed or self.kin.format == "jsonl":
+            return Reading(column(name), left_out=left_out)
+        stripped = column(name).str.strip_chars()
+        return Reading(pl.when(stripped != "").then(stripped), left_out=left_out)
+
+    def _read(self, name: str) -> Reading:
+        seen, is_named = self.census[name], name in self.needs.values
+        if name in self.needs.text:
+            return self._text(name)
+        if self.kin.is_typed and not is_named:
+            return self._text(name, "numbers stored as text" if seen.is_numeric else None)
+        is_due = is_named
+        try:
+            if spellings := self._spellings(name):
+                return self._read_dates(name, spellings)
+            if seen.is_numeric and seen.codes and not is_named:
+                return self._text(name, "codes, with leading zeros or very many digits")
+            if seen.is_numeric or is_named:
+                is_due = is_named or (self.needs.every_number and name not in self.needs.spared)
+                return self._read_numbers(name, seen)
+        except _Doubt as doubt:
+            if is_due:
+                raise self._error(name, doubt) from None
+            return self._text(name)
+        if seen.filled and seen.booleans == seen.filled and self.kin.format != "jsonl":
+            return Reading(self._filled(name).str.to_lowercase() == "true")
+        has_units = seen.with_unit and 2 * (seen.with_unit + seen.numbers) > seen.filled
+        return self._text(name, "numbers with a unit beside them" if has_units else None)
+
+    def _read_numbers(self, name: str, seen: Census) -> Reading:
+        cell = self._filled(name)
+        mark = self.options.decimal or self._mark(seen)
+        if mark is None:
+            either = f"{self.options.mend('decimal', '.')} or {self.options.mend('decimal', ',')}"
+            raise _Doubt(
+                numbers.is_ambiguous(cell),
+                f"may have a decimal mark or a thousands separator. Pass {either}",
+            )
+        misfits = seen.only_comma if mark == "." else seen.only_point
+        if misfits or seen.numbers < seen.filled:
+            kind = "point" if mark == "." else "comma"
+            under = f" with a decimal {kind}" if seen.numbers == seen.filled else ""
+            raise _Doubt(~numbers.fits(cell, mark), f"is not a number{under}", is_stray=True)
+        if seen.symbols > 1:
+            signs = numbers.symbol(cell)
+            raise _Doubt(
+                signs != signs.drop_nulls().first(), "has another unit than those above it", True
+            )
+        whole = seen.whole_by_point if mark == "." else seen.whole_by_comma
+        dtype = pl.Int64() if seen.filled and whole == seen.filled else pl.Float64()
+        if dtype == pl.Int64 and seen.huge:
+            dtype = pl.Float64()
+        if seen.plain == seen.filled and (mark == "." or not seen.ambiguous):
+            return Reading(cell.cast(dtype), mark)
+        note = "decimal comma" if mark == "," else None
+        if mark == "." and (seen.ambiguous_comma or seen.only_point):
+            note = "decimal point"
+        return Reading(numbers.parse(cell, mark, dtype), mark, note=note)
+
+    def _mark(self, seen: Census) -> str | None:
+        """Return the decimal mark, or None if the values depend on it and nothing tells."""
+        of_file = next(iter(self.marks)) if len(self.marks) == 1 else None
+        if seen.mark:
+            # One slip such as 1,23 among many like 1,234 doesn't outweigh the other columns.
+            is_slight = 20 * (seen.only_point + seen.only_comma) < seen.ambiguous
+            is_contested = len(self.marks) > 1 and seen.mark == ","
+            return None if is_slight and is_contested else seen.mark
+        separator = self.kin.dialect.separator if self.kin.dialect else ","
+        if not seen.ambiguous:
+            return of_file or "."
+        if not seen.ambiguous_comma:
+            # 1.234 is what every program writes, so only a sign of decimal commas casts doubt.
+            if separator == ",":
+                return None if "," in self.marks and self.kin.format != "xlsx" else of_file or "."
+            if not self.marks and separator != ";" and seen.ambiguous == seen.numbers:
+                return "."
+        return of_file
+
+    def _read_dates(self, name: str, spellings: list[dates.Spelling]) -> Reading:
+        cell = self._filled(name)
+        parsed = [each.parse(cell) for each in spellings]
+        misfits = [cell.is_not_null() & each.is_null() for each in parsed]
+        counts = self.cells.select(m.sum().alias(str(i)) for i, m in enumerate(misfits)).collect()
+        failures = counts.row(0)
+        best = failures.index(min(failures))
+        if failures[best]:
+            raise _Doubt(misfits[best], "is not a date like the others", is_stray=True)
+        # Nobody writes the month first between dots.
+        if failures == (0, 0) and not spellings[0].formats[0].startswith("%d."):
+            differ = parsed[0] != parsed[1]
+            if self.cells.select(differ.any()).collect().item():
+                orders = (self.options.mend("dates", each.order) for each in spellings)
+                raise _Doubt(
+                    differ, f"may have the day or the month first. Pass {' or '.join(orders)}"
+                )
+        order = spellings[best].order
+        return Reading(parsed[best], spelling=spellings[best], note=order and f"{order} dates")
+
+    def _error(self, name: str, doubt: "_Doubt") -> OutlierError:
+        """Name the first cell in doubt, and what settles it."""
+        cells = self.cells.with_row_index(LINE) if self.kin.is_typed else self.cells
+        found = cells.filter(doubt.cells).select(FILE, LINE, column(name)).head(1).collect()
+        file, line, cell = found.row(0)
+        cell = cell.strip()
+        place = f"{self.sheets[file].path}, {'row' if self.kin.is_typed else 'line'} {line}"
+        message = f"{place}, column {name!r}: {cell[:60]!r} {doubt.cause}"
+        if doubt.is_stray and not self.census[name].numbers and not self._spellings(name):
+            message += ", and nor is any other cell there. Name a column of numbers or dates"
+        elif doubt.is_stray:
+            message += f". Correct it, or pass {self.options.mend('missing', cell[:60])} to read "
+            message += "it as missing"
+            if name not in self.needs.values:
+                message += f", or {self.options.mend('text', name)} to keep the column as text"
+        return OutlierError(message)
+
+
+class _Doubt(Exception):
+    """Some cells of a column can't be read with certainty."""
+
+    def __init__(self, cells: pl.Expr, cause: str, is_stray: bool = False) -> None:
+        self.cells, self.cause, self.is_stray = cells, cause, is_stray

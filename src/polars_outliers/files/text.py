@@ -1,0 +1,112 @@
+"""Bytes to text: any text file becomes one in UTF-8, which Polars can scan."""
+
+import codecs
+import gzip
+import re
+import shutil
+import uuid
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from polars_outliers.errors import OutlierError
+from polars_outliers.files import limits
+from polars_outliers.files.options import ReadOptions
+from polars_outliers.files.paths import is_gzipped
+
+# Left to choose among all encodings, detectors take short Western files for something else.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_BLOCK = 2**18
+_LONE_RETURN = re.compile(rb"\r[^\n]")
+
+
+@dataclass(frozen=True)
+class Text:
+    """A text file's content in UTF-8, and what it takes to write it back as it was."""
+
+    utf8: Path
+    encoding: str
+    has_bom: bool
+    has_quotes: bool
+    has_lone_returns: bool
+
+    def open(self) -> TextIO:
+        """Open the text, with its line ends as they are."""
+        return self.utf8.open(encoding="utf-8-sig", newline="")
+
+
+def scratch_file(scratch: Path) -> Path:
+    """Return a fresh name in the run's temporary folder."""
+    return scratch / uuid.uuid4().hex
+
+
+def decode(path: Path, options: ReadOptions, scratch: Path) -> Text:
+    """Make a file's text available. Plain UTF-8 is used where it lies."""
+    try:
+        encoding = _codec(path, options.encoding or _detect_encoding(path, options))
+        utf8 = path
+        if encoding != "utf-8" or is_gzipped(path):
+            utf8 = scratch_file(scratch)
+            opener = gzip.open if is_gzipped(path) else open
+            with (
+                opener(path, "rt", encoding=encoding, newline="") as source,
+                utf8.open("w", encoding="utf-8", newline="") as target,
+            ):
+                shutil.copyfileobj(source, target)
+        return _survey(path, utf8, encoding)
+    except UnicodeError as error:
+        mend = options.mend("encoding", "latin-1")
+        raise OutlierError(f"{path}: {error}. Name its encoding, as in {mend}") from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise OutlierError(f"{path} is not a whole gzip file: {error}") from None
+
+
+def _blocks(path: Path, name: Path | None = None) -> Iterator[bytes]:
+    unbroken = 0
+    with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
+        while block := file.read(_BLOCK):
+            end = max(block.rfind(b"\n"), block.rfind(b"\r"))
+            unbroken = unbroken + len(block) if end < 0 else len(block) - end - 1
+            if unbroken > limits.MAX_LINE_BYTES:
+                limit = limits.MAX_LINE_BYTES // 2**20
+                raise OutlierError(f"{name or path} has a line over the limit of {limit} MiB")
+            yield block
+
+
+def _detect_encoding(path: Path, options: ReadOptions) -> str:
+    import chardet
+
+    # ASCII tells no encoding from another, and the first accent may come on the last line.
+    telling = (block for block in _blocks(path) if not block.isascii() or b"\0" in block)
+    sample = next(telling, b"")
+    found = chardet.detect(sample, max_bytes=_BLOCK, include_encodings=_ENCODINGS)["encoding"]
+    if found is None:
+        raise OutlierError(
+            f"{path} doesn't look like text. Name its format, as in "
+            f"{options.mend('format', 'parquet')}, or its encoding, as in "
+            f"{options.mend('encoding', 'utf-8')}"
+        )
+    return found
+
+
+def _codec(path: Path, encoding: str) -> str:
+    """Name the codec that passes a byte-order mark through, so that output can repeat it."""
+    name = codecs.lookup(encoding).name
+    if name == "utf-16":
+        big_endian = next(_blocks(path), b"").startswith(codecs.BOM_UTF16_BE)
+        return "utf-16-be" if big_endian else "utf-16-le"
+    return "utf-8" if name in ("ascii", "utf-8-sig") else name
+
+
+def _survey(path: Path, utf8: Path, encoding: str) -> Text:
+    has_quotes = has_lone_returns = False
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    for block in _blocks(utf8, path):
+        decoder.decode(block)
+        has_quotes = has_quotes or b'"' in block
+        has_lone_returns = has_lone_returns or (b"\r" in block and bool(_LONE_RETURN.search(block)))
+    decoder.decode(b"", final=True)
+    has_bom = next(_blocks(utf8), b"").startswith(codecs.BOM_UTF8)
+    return Text(utf8, encoding, has_bom, has_quotes, has_lone_returns)
