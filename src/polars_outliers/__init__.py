@@ -1,5 +1,74 @@
 """Find and clean outliers in large tables."""
 
-from polars_outliers.errors import OutlierError, UnjudgedWarning
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = ["OutlierError", "UnjudgedWarning"]
+from polars_outliers.errors import OutlierError, UnjudgedWarning
+from polars_outliers.expressions import cap, is_outlier, lower_fence, upper_fence
+from polars_outliers.model import Model, load
+from polars_outliers.rules import (
+    IQR,
+    MAD,
+    AdjustedIQR,
+    Percentile,
+    Range,
+    RobustFit,
+    TrimFit,
+    ZScore,
+)
+from polars_outliers.verbs import clean, fences, fit, flag, outliers, summary
+
+if TYPE_CHECKING:
+    from polars_outliers import plot as plot
+    from polars_outliers.files import read_table
+    from polars_outliers.fitting.arrays import robust_fit, trim_fit
+    from polars_outliers.fitting.line_fit import LineFit
+
+# These load NumPy, numba or an extra, so they wait until they are used.
+_DEFERRED = {
+    "read_table": "files",
+    "robust_fit": "fitting.arrays",
+    "trim_fit": "fitting.arrays",
+    "LineFit": "fitting.line_fit",
+}
+
+__all__ = [
+    "IQR",
+    "MAD",
+    "AdjustedIQR",
+    "LineFit",
+    "Model",
+    "OutlierError",
+    "Percentile",
+    "Range",
+    "RobustFit",
+    "TrimFit",
+    "UnjudgedWarning",
+    "ZScore",
+    "cap",
+    "clean",
+    "fences",
+    "fit",
+    "flag",
+    "is_outlier",
+    "load",
+    "lower_fence",
+    "outliers",
+    "read_table",
+    "robust_fit",
+    "summary",
+    "trim_fit",
+    "upper_fence",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in ("plot", "sklearn", "dask"):
+            return import_module(f"{__name__}.{name}")
+        if name in _DEFERRED:
+            return getattr(import_module(f"{__name__}.{_DEFERRED[name]}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted([*__all__, "plot"])

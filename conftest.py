@@ -1,0 +1,9 @@
+import polars as pl
+import pytest
+
+import polars_outliers as po
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(doctest_namespace):
+    doctest_namespace.update(pl=pl, po=po)

@@ -1,0 +1,52 @@
+"""Columns by their literal names, and their values as Float64."""
+
+import polars as pl
+import polars.selectors as cs
+
+# Plans name their working columns with this prefix, and refuse a frame that uses it.
+PREFIX = "__outliers__"
+
+_NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6}
+
+
+def col(name: str) -> pl.Expr:
+    """Return the column of exactly this name, which `pl.col` may take for a pattern."""
+    return cs.by_name(name).as_expr() if name == "*" or name.startswith("^") else pl.col(name)
+
+
+def is_measurable(dtype: pl.DataType) -> bool:
+    """Tell whether a type has values on a number line. Null is a column with none of them."""
+    return dtype.is_numeric() or dtype.is_temporal() or dtype == pl.Null
+
+
+def family(dtype: pl.DataType) -> str:
+    """Name the kind of a type. Values of one kind can be compared."""
+    if dtype.is_numeric():
+        return "numbers"
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        return "text"
+    if isinstance(dtype, pl.Datetime) and dtype.time_zone:
+        return "times with a zone"
+    if dtype in (pl.Date, pl.Datetime):
+        return "dates"
+    return str(dtype.base_type() if dtype.is_temporal() else dtype)
+
+
+def tick(dtype: pl.DataType) -> int:
+    """Return the nanoseconds in one step of a temporal type, and 1 for any other."""
+    if isinstance(dtype, pl.Datetime | pl.Duration):
+        return _NANOSECONDS[dtype.time_unit]
+    return 86_400 * 10**9 if dtype == pl.Date else 1
+
+
+def as_float(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Read values as Float64. Temporal ones count in steps of their own type."""
+    if dtype == pl.Float64:
+        return values
+    return (values.to_physical() if dtype.is_temporal() else values).cast(pl.Float64)
+
+
+def usable(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Read values as Float64, with null for those that statistics leave out."""
+    numbers = as_float(values, dtype)
+    return pl.when(numbers.is_finite()).then(numbers) if dtype.is_float() else numbers

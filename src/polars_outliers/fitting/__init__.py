@@ -1,0 +1,1 @@
+"""Drives the kernels. Importing the package itself loads no numba."""

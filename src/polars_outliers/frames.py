@@ -1,0 +1,53 @@
+"""The user's frame as Polars sees it, and results back in the frame's own kind."""
+
+import sys
+from typing import Any
+
+import polars as pl
+
+from polars_outliers.errors import OutlierError
+
+
+class Host:
+    """A Polars frame. Results reach it as patches, so untouched columns are never converted."""
+
+    def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
+        self.frame = frame
+        self.schema = frame.collect_schema()
+        self.original: Any = frame
+
+    def table(self, table: pl.DataFrame) -> Any:
+        """Return a new table."""
+        return table
+
+    def listing(self, table: pl.DataFrame) -> Any:
+        """Return a new table whose first column holds positions of the frame's rows."""
+        return self.table(table)
+
+    def with_columns(self, columns: pl.DataFrame) -> Any:
+        """Return the frame with columns added or replaced."""
+        found = {series.name: series for series in (*self.original, *columns)}
+        return pl.DataFrame(list(found.values()))
+
+    def filter(self, mask: pl.Series) -> Any:
+        """Return the rows where `mask` is true."""
+        return self.original.filter(mask)
+
+
+def host(frame: object) -> Host:
+    """Take in any supported frame."""
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return Host(frame)
+    # A library that was never imported made no frame, so neither is imported here.
+    if (pandas := sys.modules.get("pandas")) and isinstance(frame, pandas.DataFrame):
+        from polars_outliers.foreign import PandasHost
+
+        return PandasHost(frame)
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(frame, arrow.Table):
+        from polars_outliers.foreign import ArrowHost
+
+        return ArrowHost(frame)
+    raise OutlierError(
+        "frame must be a Polars DataFrame or LazyFrame, a pandas DataFrame or an Arrow Table, "
+        f"not {type(frame).__name__}"
+    )

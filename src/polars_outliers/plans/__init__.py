@@ -1,0 +1,1 @@
+"""Lazy plans that the verbs and Model share: learn, attach fences, act."""

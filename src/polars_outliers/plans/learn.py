@@ -1,0 +1,97 @@
+"""Learning a table of parameters, on either back end."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, get_args
+
+import polars as pl
+
+from polars_outliers import arguments
+from polars_outliers.columns import col
+from polars_outliers.fitting.answers import answer_schema
+from polars_outliers.plans import native, settle
+from polars_outliers.plans.task import Task
+
+Backend = Literal["auto", "polars", "numba"]
+
+# From how many values "auto" takes the kernels: where they win, with and without numba's load
+# time. benchmarks/test_startup.py measures both.
+KERNEL_VALUES = 200_000
+KERNEL_VALUES_COLD = 20_000_000
+
+
+@dataclass(frozen=True)
+class Learned:
+    """Parameters: a row for each group, with its keys and a struct for each check.
+
+    `unseen` is the row for every other group. It is None while the parameters serve only the
+    frame that they came from.
+    """
+
+    task: Task
+    groups: pl.DataFrame | pl.LazyFrame
+    unseen: pl.DataFrame | None = None
+
+
+# Measures a task's checks in each group, or, given False, in all rows together.
+Measure = Callable[[bool], pl.LazyFrame]
+
+
+def uses_kernels(frame: pl.DataFrame | pl.LazyFrame, task: Task, backend: Backend) -> bool:
+    """Choose the back end."""
+    arguments.one_of("backend", backend, get_args(Backend))
+    if backend == "numba" or not native.is_native(task):
+        return True
+    if backend == "polars" or isinstance(frame, pl.LazyFrame):
+        return False
+    loaded = "polars_outliers.kernels.select" in sys.modules
+    return frame.height * len(task.checks) >= (KERNEL_VALUES if loaded else KERNEL_VALUES_COLD)
+
+
+def measurer(frame: pl.DataFrame | pl.LazyFrame, task: Task, backend: Backend) -> Measure:
+    """Return the way to measure this frame."""
+    if uses_kernels(frame, task, backend):
+        return partial(_measure_in_kernels, frame, task)
+    return partial(native.measure, frame.lazy(), task)
+
+
+def _measure_in_kernels(
+    frame: pl.DataFrame | pl.LazyFrame, task: Task, grouped: bool
+) -> pl.LazyFrame:
+    by = task.by if grouped else ()
+    keys = dict(zip(task.keys, by, strict=False))
+
+    def run(rows: pl.DataFrame) -> pl.DataFrame:
+        from polars_outliers.fitting.in_memory import measure
+
+        return measure(rows, keys, task.jobs)
+
+    if isinstance(frame, pl.DataFrame):
+        return run(frame).lazy()
+    schema = {key: task.dtypes[name] for key, name in keys.items()} | answer_schema(task.jobs)
+    return frame.select(map(col, (*by, *task.inputs))).map_batches(run, schema=schema)
+
+
+def learn(task: Task, measure: Measure, lazy: bool) -> Learned:
+    """Learn parameters for use on the same frame."""
+    groups = settle.settle_table(measure(True), task)
+    if task.fallback:
+        groups = settle.fall_back(groups, settle.settle_table(measure(False), task), task)
+    return Learned(task, groups if lazy else collect(groups))
+
+
+def learn_model(task: Task, measure: Measure) -> Learned:
+    """Learn parameters for use on any frame."""
+    groups = settle.settle_table(measure(True), task)
+    overall = collect(settle.settle_table(measure(False), task)) if task.fallback else None
+    if overall is not None:
+        groups = settle.fall_back(groups, overall.lazy(), task)
+    table = collect(groups.sort(task.keys, nulls_last=True) if task.keys else groups)
+    return Learned(task, table, settle.for_unseen(table, overall, task))
+
+
+def collect(plan: pl.LazyFrame) -> pl.DataFrame:
+    """Run a plan whose input must be held whole anyway, on the engine that is faster at that."""
+    return plan.collect(engine="in-memory")

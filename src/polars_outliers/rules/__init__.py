@@ -1,0 +1,28 @@
+"""What "normal" means: one file for each family of rules."""
+
+from polars_outliers.rules.base import Rule
+from polars_outliers.rules.iqr import IQR, AdjustedIQR
+from polars_outliers.rules.mad import MAD
+from polars_outliers.rules.percentile import Percentile
+from polars_outliers.rules.range import Range
+from polars_outliers.rules.regression import RobustFit, TrimFit
+from polars_outliers.rules.zscore import ZScore
+
+# The rules that saved models and the command can name.
+RULES: dict[str, type[Rule]] = {
+    rule.__name__: rule
+    for rule in (IQR, MAD, ZScore, AdjustedIQR, Percentile, Range, TrimFit, RobustFit)
+}
+
+__all__ = [
+    "IQR",
+    "MAD",
+    "RULES",
+    "AdjustedIQR",
+    "Percentile",
+    "Range",
+    "RobustFit",
+    "Rule",
+    "TrimFit",
+    "ZScore",
+]

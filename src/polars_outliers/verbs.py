@@ -1,0 +1,196 @@
+"""The verbs. Each learns fences from a frame and applies them to that frame."""
+
+from collections.abc import Mapping
+from typing import cast
+
+import polars as pl
+
+from polars_outliers.errors import OutlierError
+from polars_outliers.frames import host
+from polars_outliers.model import Frame, Model
+from polars_outliers.plans import learn
+from polars_outliers.plans.act import Action, Actor
+from polars_outliers.plans.learn import Backend
+from polars_outliers.plans.task import Fallback, Names, Rules, resolve
+from polars_outliers.rules import IQR
+from polars_outliers.sizes import parse_size
+
+_DEFAULT = IQR()
+
+
+def _actor(
+    frame: object,
+    columns: Names | None,
+    by: Names | None,
+    rule: Rules,
+    backend: Backend,
+    fallback: Fallback,
+) -> Actor:
+    hosted = host(frame)
+    return Actor(hosted, resolve(hosted.schema, columns, by, rule, fallback), backend)
+
+
+def fit(
+    frame: object,
+    columns: Names | None = None,
+    *,
+    by: Names | None = None,
+    rule: Rules = _DEFAULT,
+    backend: Backend = "auto",
+    fallback: Fallback = None,
+    memory: str | int | None = None,
+) -> Model:
+    """Learn fences now, to apply to this frame or others later.
+
+    Parameters
+    ----------
+    frame
+        A Polars DataFrame or LazyFrame, a pandas DataFrame or an Arrow Table.
+    columns
+        A name, names or a selector. None takes every integer, float and decimal column that is
+        neither a key nor a predictor.
+    by
+        The keys. Each group gets its own fences, and a null key is a group like any other.
+    rule
+        A rule; a list, of which the tightest fences win; or a dict from column to either.
+    backend
+        `"polars"` for a native plan, `"numba"` for the kernels. `"auto"` takes the kernels for a
+        large DataFrame. Regression and `AdjustedIQR` always run in the kernels.
+    fallback
+        `"overall"` judges groups that are too small or unseen by the fences of all rows.
+    memory
+        A budget such as `"512MiB"`. The frame is then read in several passes and never held
+        whole. The result is still exact.
+
+    Examples
+    --------
+    >>> model = po.fit(pl.DataFrame({"x": [10, 11, 12, 13, 50]}))
+    >>> model.flag(pl.DataFrame({"x": [16, 17]}))["x_outlier"].to_list()
+    [False, True]
+    """
+    hosted = host(frame)
+    task = resolve(hosted.schema, columns, by, rule, fallback)
+    measure = learn.measurer(hosted.frame, task, backend)
+    if memory is not None:
+        from polars_outliers.plans.bounded import scan_measurer
+
+        measure = scan_measurer(hosted.frame.lazy(), task, parse_size(memory))
+    return Model(learn.learn_model(task, measure))
+
+
+def fences(
+    frame: Frame,
+    columns: Names | None = None,
+    *,
+    by: Names | None = None,
+    rule: Rules = _DEFAULT,
+    backend: Backend = "auto",
+    fallback: Fallback = None,
+) -> Frame:
+    """Show the fences: a row for each group and column. The arguments are those of `fit`.
+
+    Examples
+    --------
+    >>> po.fences(pl.DataFrame({"x": [10, 11, 12, 13, 50]})).row(0, named=True)
+    {'column': 'x', 'n': 5, 'status': 'ok', 'q1': 11.0, 'q3': 13.0, 'lower': 8.0, 'upper': 16.0}
+    """
+    return cast(Frame, _actor(frame, columns, by, rule, backend, fallback).fences())
+
+
+def flag(
+    frame: Frame,
+    columns: Names | None = None,
+    *,
+    by: Names | None = None,
+    rule: Rules = _DEFAULT,
+    backend: Backend = "auto",
+    fallback: Fallback = None,
+    suffix: str = "_outlier",
+) -> Frame:
+    """Add a Boolean column, never null, for each checked one. See `fit` for the arguments.
+
+    Examples
+    --------
+    >>> po.flag(pl.DataFrame({"x": [10, 11, 12, 13, 50, None]}))["x_outlier"].to_list()
+    [False, False, False, False, True, False]
+    """
+    return cast(Frame, _actor(frame, columns, by, rule, backend, fallback).flag(suffix))
+
+
+def outliers(
+    frame: Frame,
+    columns: Names | None = None,
+    *,
+    by: Names | None = None,
+    rule: Rules = _DEFAULT,
+    backend: Backend = "auto",
+    fallback: Fallback = None,
+    label: Names | None = None,
+) -> Frame:
+    """List the outlying values, worst first, with the `label` columns of their rows.
+
+    `score` is the signed distance beyond the fence, in units of the rule's spread. `hint` is
+    `"total"`, `"infinite"` or `"placeholder"` where there is evidence of that. See `fit` for the
+    other arguments.
+
+    Examples
+    --------
+    >>> po.outliers(pl.DataFrame({"x": [10, 11, 12, 13, 999]})).row(0, named=True)
+    {'row': 4, 'column': 'x', 'value': 999.0, 'lower': 8.0, 'upper': 16.0, 'score': 491.5,
+     'hint': 'placeholder'}
+    """
+    return cast(Frame, _actor(frame, columns, by, rule, backend, fallback).outliers(label))
+
+
+def summary(
+    frame: Frame,
+    columns: Names | None = None,
+    *,
+    by: Names | None = None,
+    rule: Rules = _DEFAULT,
+    backend: Backend = "auto",
+    fallback: Fallback = None,
+) -> Frame:
+    """Count the missing, unjudged, low and high values of each group and column.
+
+    The arguments are those of `fit`.
+
+    Examples
+    --------
+    >>> po.summary(pl.DataFrame({"x": [10, 11, 12, 13, 50, None]})).row(0, named=True)
+    {'column': 'x', 'status': 'ok', 'rows': 6, 'missing': 1, 'unjudged': 0, 'below': 0, 'above': 1}
+    """
+    return cast(Frame, _actor(frame, columns, by, rule, backend, fallback).summary())
+
+
+def clean(
+    frame: Frame,
+    columns: Names | None = None,
+    *,
+    action: Action,
+    by: Names | None = None,
+    rule: Rules = _DEFAULT,
+    backend: Backend = "auto",
+    fallback: Fallback = None,
+    keep: pl.Expr | None = None,
+) -> Frame:
+    """Drop the rows that hold an outlier, cap outliers at their fence, or make them null.
+
+    Parameters
+    ----------
+    columns
+        Must be given, here or as the keys of a dict of rules, since IDs are numbers too.
+    action
+        `"drop"`, `"cap"` or `"null"`.
+    keep
+        Rows where this is true stay untouched, and still shape the fences. See `fit` for the
+        other arguments.
+
+    Examples
+    --------
+    >>> po.clean(pl.DataFrame({"x": [10, 11, 12, 13, 50]}), "x", action="cap")["x"].to_list()
+    [10, 11, 12, 13, 16]
+    """
+    if columns is None and not isinstance(rule, Mapping):
+        raise OutlierError("clean needs columns: name the ones to clean, since IDs are numbers too")
+    return cast(Frame, _actor(frame, columns, by, rule, backend, fallback).clean(action, keep))
