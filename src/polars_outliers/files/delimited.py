@@ -9,10 +9,11 @@ from pathlib import Path
 
 import polars as pl
 
+from polars_outliers.columns import col
 from polars_outliers.errors import OutlierError
 from polars_outliers.files import layout, limits, numbers
 from polars_outliers.files.layout import Row
-from polars_outliers.files.names import column, distinct, fold
+from polars_outliers.files.names import distinct, fold
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.records import Record, read_records
 from polars_outliers.files.sheet import LINE, Dialect, Sheet
@@ -21,7 +22,7 @@ from polars_outliers.files.text import Text, decode, scratch_file
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes"}
 _SNIFFED = 2**14  # Characters shown to the dialect detector, whose time grows faster than they do.
 _HEAD_CELLS = 200_000  # Fewer first rows are looked at in a very wide table.
-_SURPLUS = "__polars_outliers_surplus"
+_SURPLUS = "<polars-outliers surplus>"
 # A decimal point that can't be a thousands point.
 _EVIDENT_FLOAT = re.compile(r"-?(?:\d+\.(?:\d{1,2}|\d{4,})|0\.\d+)(?:e[+-]?\d+)?")
 _PLAIN_NUMBER = re.compile(r"(?:-?\d+(?:\.\d+)?(?:e[+-]?\d+)?)?")
@@ -162,7 +163,7 @@ def _make_regular(
 def _refuse_surplus(path: Path, cells: pl.LazyFrame, options: ReadOptions) -> pl.LazyFrame:
     if _SURPLUS not in cells.collect_schema():
         return cells
-    for line in cells.filter(column(_SURPLUS).is_not_null()).head(1).collect()[LINE]:
+    for line in cells.filter(col(_SURPLUS).is_not_null()).head(1).collect()[LINE]:
         raise OutlierError(
             f"{path}, line {line}: there are more cells than column names. Put quotes around a "
             f"cell that holds the separator, or name the right one, as in "

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import polars as pl
 
+from polars_outliers.columns import col
 from polars_outliers.errors import OutlierError
 from polars_outliers.files import dates, numbers
-from polars_outliers.files.names import column
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.sheet import LINE
 
@@ -194,7 +194,7 @@ def _is_lower_tier(below: Row, kinds: _Kinds) -> bool:
         return True
     others = kinds.used - kinds.numeric
     labelled = any(below.cells[i] for i in others if i < len(below.cells))
-    return bool(others) and not labelled and 2 * words >= len(kinds.numeric)
+    return not labelled and (len(others) > 1 or (bool(others) and words == len(kinds.numeric)))
 
 
 def count_footer(
@@ -252,9 +252,9 @@ def trim(
         cells = cells.head(height - sum(row.line >= notes[0].line for row in tail))
 
     blank = [
-        column(name).str.strip_chars().fill_null("") == ""
+        col(name).str.strip_chars().fill_null("") == ""
         if dtype == pl.String
-        else column(name).is_null()
+        else col(name).is_null()
         for name, dtype in schema.items()
     ]
     # Testing one column is enough to clear most files.

@@ -4,17 +4,9 @@ import difflib
 import unicodedata
 from collections.abc import Collection, Iterable
 
-import polars as pl
-import polars.selectors as cs
-
 from polars_outliers.errors import OutlierError
 
 _LISTED = 12  # Names that fit in a one-line message.
-
-
-def column(name: str) -> pl.Expr:
-    """Select a column by its literal name, where `pl.col` would see a pattern."""
-    return cs.by_name(name).as_expr() if name[:1] in ("^", "*") else pl.col(name)
 
 
 def fold(name: str) -> str:
@@ -60,3 +52,9 @@ def unused(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"
     return name
+
+
+def resolve_all(typed: Iterable[str] | None, names: Collection[str]) -> list[str]:
+    """Resolve names that may come several to a string, with commas between."""
+    split = ([each] if matches(each, names) else each.split(",") for each in typed or ())
+    return list(dict.fromkeys(resolve(name, names) for each in split for name in each))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from polars_outliers.columns import col
 from polars_outliers.errors import OutlierError
 from polars_outliers.files import dates, numbers
-from polars_outliers.files.names import column
 from polars_outliers.files.numbers import Census
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.sheet import FILE, LINE, Sheet
@@ -76,7 +76,7 @@ class _Settler:
         return {name: self._read(name) for name in self.names}
 
     def _filled(self, name: str) -> pl.Expr:
-        return numbers.filled(column(name), self.options.missing)
+        return numbers.filled(col(name), self.options.missing)
 
     def _unproven(self) -> list[str]:
         """Return the columns for which a quick test of all cells doesn't bear out the sample.
@@ -85,7 +85,7 @@ class _Settler:
         """
         tests = {}
         for name, seen in self.census.items():
-            cell = column(name)
+            cell = col(name)
             if name in self.needs.text:
                 tests[name] = pl.lit(True)
             elif seen.filled and not seen.numbers and not seen.booleans:
@@ -123,8 +123,8 @@ class _Settler:
 
     def _text(self, name: str, left_out: str | None = None) -> Reading:
         if self.kin.is_typed or self.kin.format == "jsonl":
-            return Reading(column(name), left_out=left_out)
-        stripped = column(name).str.strip_chars()
+            return Reading(col(name), left_out=left_out)
+        stripped = col(name).str.strip_chars()
         return Reading(pl.when(stripped != "").then(stripped), left_out=left_out)
 
     def _read(self, name: str) -> Reading:
@@ -133,6 +133,8 @@ class _Settler:
             return self._text(name)
         if self.kin.is_typed and not is_named:
             return self._text(name, "numbers stored as text" if seen.is_numeric else None)
+        if seen.filled and seen.booleans == seen.filled and self.kin.format != "jsonl":
+            return Reading(self._filled(name).str.to_lowercase() == "true")
         is_due = is_named
         try:
             if spellings := self._spellings(name):
@@ -146,8 +148,6 @@ class _Settler:
             if is_due:
                 raise self._error(name, doubt) from None
             return self._text(name)
-        if seen.filled and seen.booleans == seen.filled and self.kin.format != "jsonl":
-            return Reading(self._filled(name).str.to_lowercase() == "true")
         has_units = seen.with_unit and 2 * (seen.with_unit + seen.numbers) > seen.filled
         return self._text(name, "numbers with a unit beside them" if has_units else None)
 
@@ -223,7 +223,7 @@ class _Settler:
     def _error(self, name: str, doubt: "_Doubt") -> OutlierError:
         """Name the first cell in doubt, and what settles it."""
         cells = self.cells.with_row_index(LINE) if self.kin.is_typed else self.cells
-        found = cells.filter(doubt.cells).select(FILE, LINE, column(name)).head(1).collect()
+        found = cells.filter(doubt.cells).select(FILE, LINE, col(name)).head(1).collect()
         file, line, cell = found.row(0)
         cell = cell.strip()
         place = f"{self.sheets[file].path}, {'row' if self.kin.is_typed else 'line'} {line}"

@@ -1,6 +1,7 @@
 """One file's table, as found and before its text is read as numbers or dates."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -8,8 +9,8 @@ import polars as pl
 from polars_outliers.files.text import Text
 
 # Hidden columns that tie a row to its origin: the file's position, and the line in that file.
-FILE = "__polars_outliers_file"
-LINE = "__polars_outliers_line"
+FILE = "<polars-outliers file>"
+LINE = "<polars-outliers line>"
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Sheet:
     text: Text | None = None
     dialect: Dialect | None = None
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The file's own columns."""
         return [name for name in self.cells.collect_schema() if name != LINE]

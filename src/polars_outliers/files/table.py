@@ -9,12 +9,13 @@ from pathlib import Path
 
 import polars as pl
 
+from polars_outliers.columns import col
 from polars_outliers.errors import OutlierError
 from polars_outliers.files import limits, paths
 from polars_outliers.files.delimited import read_delimited
 from polars_outliers.files.excel import read_workbook
 from polars_outliers.files.jsonl import read_jsonl
-from polars_outliers.files.names import column, fold, resolve
+from polars_outliers.files.names import fold, resolve
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.readings import Needs, Reading, settle
 from polars_outliers.files.sheet import FILE, LINE, Sheet
@@ -173,7 +174,7 @@ def _typed(cells: pl.LazyFrame, sheet: Sheet, readings: dict[str, Reading]) -> p
     if sheet.dialect:
         cells = cells.with_columns(pl.selectors.float().fill_nan(None))
     return cells.with_columns(
-        column(name).cast(pl.String) for name in own if schema[name] != pl.String
+        col(name).cast(pl.String) for name in own if schema[name] != pl.String
     ).with_columns(readings[name].values.alias(name) for name in own)
 
 

@@ -1,0 +1,5 @@
+"""The `polars-outliers` command."""
+
+from polars_outliers.cli.entry import main
+
+__all__ = ["main"]

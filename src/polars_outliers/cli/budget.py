@@ -1,0 +1,44 @@
+"""Whether a table fits in memory."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import polars as pl
+import psutil
+
+from polars_outliers.files.paths import Source, is_gzipped
+
+# Peak memory for each byte of input. A short cell of text takes 16 bytes, and then its number 8.
+_PER_TEXT_BYTE = 8
+_PER_GZIP_BYTE = 8 * _PER_TEXT_BYTE
+# An exact fit in memory holds the columns, a grouped copy and the flags.
+_COPIES = 4
+_SMALLEST_BUDGET, _LARGEST_BUDGET = 2**27, 2**32
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def available() -> int:
+    """Return the bytes that this process may use: a container sees its host's memory too."""
+    limits = [int(psutil.virtual_memory().available)]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def automatic() -> int:
+    """Return a budget for the passes, which leaves room for the scan that feeds them."""
+    return min(max(available() // 4, _SMALLEST_BUDGET), _LARGEST_BUDGET)
+
+
+def text_fits(sources: Sequence[Source]) -> bool:
+    """Tell whether these files, if they are text, can be held as cells."""
+    sizes = (s.size * (_PER_GZIP_BYTE if is_gzipped(s.path) else _PER_TEXT_BYTE) for s in sources)
+    return sum(sizes) < available() // 2
+
+
+def columns_fit(frame: pl.LazyFrame, rows: int) -> bool:
+    """Tell whether a fit can hold these columns."""
+    widths = (32 if dtype == pl.String else 8 for dtype in frame.collect_schema().dtypes())
+    return rows * sum(widths) * _COPIES < available()

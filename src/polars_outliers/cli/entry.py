@@ -1,0 +1,69 @@
+"""Running a command, and turning each way it can end into an exit status."""
+
+import io
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import polars as pl
+import typer
+
+from polars_outliers.cli.commands import app
+from polars_outliers.cli.guards import GuardError
+from polars_outliers.cli.terminal import harmless
+from polars_outliers.errors import OutlierError
+
+GUARD_PASSED, BAD_INPUT, OUR_FAULT = 1, 2, 3
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command line, and return its exit status.
+
+    Examples
+    --------
+    >>> main(["--version"])
+    polars-outliers ...
+    0
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with _unwinding_on_terminate():
+            return int(app(arguments, prog_name="polars-outliers", standalone_mode=False) or 0)
+    except GuardError as error:
+        return _fail(f"stopped: {error}", GUARD_PASSED)
+    except typer.TyperException as error:
+        return _fail(f"error: {' '.join(error.format_message().split())} (see --help)", BAD_INPUT)
+    except (OutlierError, ModuleNotFoundError) as error:
+        return _fail(f"error: {error}", BAD_INPUT)
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        return _fail(f"error: {place}{error.strerror or error}", BAD_INPUT)
+    except pl.exceptions.PolarsError as error:
+        return _fail("error: " + str(error).partition("\n")[0], BAD_INPUT)
+    except (Exception, pl.exceptions.PanicException):
+        # Python's own status would be 1, which a script takes for a guard.
+        traceback.print_exc()
+        return OUR_FAULT
+
+
+def _fail(message: str, status: int) -> int:
+    print(harmless(message), file=sys.stderr)
+    return status
+
+
+@contextmanager
+def _unwinding_on_terminate() -> Iterator[None]:
+    """Make a scheduler's polite kill remove temporary files, as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
