@@ -126,10 +126,10 @@ class Cleaner:
                 yield from (Edit(line, None) for line in batch[LINE])
                 continue
             new = self._new_values(batch).to_dict(as_series=False)
-            edits = [Edit(line, {}) for line in batch[LINE]]
+            values: list[dict[str, object]] = [{} for _ in range(batch.height)]
             for at, name in self._listing(batch).select("at", "column").iter_rows():
-                edits[at].values[self._own_names.get(name, name)] = new[name][at]  # type: ignore[index]
-            yield from edits
+                values[at][self._own_names.get(name, name)] = new[name][at]
+            yield from map(Edit, batch[LINE], values)
 
     @cached_property
     def _offsets(self) -> list[int]:

@@ -163,5 +163,5 @@ def _table(names: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         is_numeric = any(isinstance(value, int | float) for value in values)
         pads = [" " * (width - cell_len(cell)) for cell in cells]
         columns.append([p + c if is_numeric else c + p for c, p in zip(cells, pads, strict=True)])
-    for position, cells in enumerate(zip(*columns, strict=True)):
-        say("  " + "  ".join(cells).rstrip(), None if position else "dim")
+    for position, line in enumerate(zip(*columns, strict=True)):
+        say("  " + "  ".join(line).rstrip(), None if position else "dim")

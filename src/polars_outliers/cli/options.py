@@ -92,8 +92,8 @@ class FileOptions:
 
     def for_reader(self) -> ReadOptions:
         """Check the options, and put them as the reader takes them."""
-        lists = {"missing": tuple(self.missing or ()), "text": tuple(self.text or ())}
-        return ReadOptions(**(vars(self) | lists), from_command=True)
+        given = dict(vars(self), missing=tuple(self.missing or ()), text=tuple(self.text or ()))
+        return ReadOptions(**given, from_command=True)
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ from polars_outliers.files.text import Text, decode, scratch_file
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes"}
 _SNIFFED = 2**14  # Characters shown to the dialect detector, whose time grows faster than they do.
+_SNIFFED_LINES = 100
+_LARGE = 2**22  # Bytes from which reading integers directly repays importing NumPy.
 _HEAD_CELLS = 200_000  # Fewer first rows are looked at in a very wide table.
 _SURPLUS = "<polars-outliers surplus>"
 # A decimal point that can't be a thousands point.
@@ -47,10 +49,10 @@ def read_delimited(
     # Polars splits cells many times faster than the csv module, but only those of a regular file.
     padded_quotes = any(f'{separator} "' in line for record in head for line in record.lines)
     if body and not (text.has_lone_returns or padded_quotes or separator == " "):
-        floats = _evident_floats(names, body, options)
-        for typed in [floats, set()] if floats else [floats]:
+        evident = _evident_types(text, separator, names, body, options)
+        for types in [evident, {}] if evident else [evident]:
             with suppress(pl.exceptions.ComputeError, pl.exceptions.SchemaError):
-                loaded = _load(_scan(text, separator, names, first_line, typed), hold)
+                loaded = _load(_scan(text, separator, names, first_line, types), hold)
                 break
     if loaded is None:
         regular = _make_regular(path, text, separator, header.headings, first_line, scratch)
@@ -77,7 +79,7 @@ def _detect_separator(text: Text, format: str) -> str:
         lines = file.read(_SNIFFED).replace("\0", "").splitlines()
     if lines and (declared := re.fullmatch("sep=([ -~\t])", lines[0])):
         return declared[1]
-    lines = lines[:-1] if len(lines) > 2 else lines
+    lines = lines[:-1][:_SNIFFED_LINES] if len(lines) > 2 else lines
     # In a lone column of numbers, commas belong to the numbers.
     if lines and "," not in lines[0] and not numbers.is_number(lines[0]):
         cells = [line.strip() for line in lines[1:] if line.strip() not in numbers.MISSING]
@@ -101,21 +103,46 @@ def _first_records(path: Path, text: Text, separator: str, options: ReadOptions)
     return head
 
 
-def _evident_floats(names: list[str], body: list[Row], options: ReadOptions) -> set[str]:
+def _evident_types(
+    text: Text, separator: str, names: list[str], body: list[Row], options: ReadOptions
+) -> dict[str, pl.DataType]:
     """Pick the columns that Polars can read as numbers itself, going by their first cells."""
     if options.decimal == "," or any(map(numbers.is_number, options.missing)):
-        return set()
+        return {}
     as_text = set(map(fold, options.text))
-    floats = set()
+    floats, integers = [], []
     for position, name in enumerate(names):
         cells = [row.cells[position] for row in body if position < len(row.cells)]
-        if any(map(_EVIDENT_FLOAT.fullmatch, cells)) and all(map(_PLAIN_NUMBER.fullmatch, cells)):
-            floats.add(name)
-    return {name for name in floats if fold(name) not in as_text}
+        if fold(name) in as_text or not all(map(_PLAIN_NUMBER.fullmatch, cells)):
+            continue
+        if any(map(_EVIDENT_FLOAT.fullmatch, cells)):
+            floats.append(name)
+        elif "".join(cells).replace("-", "").isdigit():
+            integers.append(name)
+    if integers and (text.utf8.stat().st_size < _LARGE or _has_leading_zeros(text, separator)):
+        integers = []
+    return dict.fromkeys(floats, pl.Float64()) | dict.fromkeys(integers, pl.Int64())
+
+
+def _has_leading_zeros(text: Text, separator: str) -> bool:
+    """Tell whether any cell may be like 00501, which Polars would read as 501."""
+    import numpy as np
+
+    block = b""
+    with text.utf8.open("rb") as file:
+        while more := file.read(2**17):
+            block = block[-2:] + more
+            codes = np.frombuffer(block, np.uint8)
+            before, zero, after = codes[:-2], codes[1:-1], codes[2:]
+            # Line ends, tabs, spaces and the quotation mark are the lowest codes.
+            opens = (before == ord(separator)) | (before <= ord('"'))
+            if (opens & (zero == ord("0")) & (after - ord("0") < 10)).any():
+                return True
+    return False
 
 
 def _scan(
-    text: Text, separator: str, names: list[str], first_line: int, floats: set[str]
+    text: Text, separator: str, names: list[str], first_line: int, types: dict[str, pl.DataType]
 ) -> pl.LazyFrame:
     cells = pl.scan_csv(
         text.utf8,
@@ -123,10 +150,10 @@ def _scan(
         has_header=False,
         separator=separator,
         skip_lines=first_line - 1,
-        schema={name: pl.Float64 if name in floats else pl.String for name in names},
+        schema={name: types.get(name, pl.String()) for name in names},
     )
     line = pl.col(LINE).cast(pl.Int64) + first_line
-    if text.has_quotes and len(floats) < len(names):
+    if text.has_quotes and len(types) < len(names):
         breaks = pl.sum_horizontal(pl.selectors.string().str.count_matches("\n", literal=True))
         line = line + breaks.cum_sum() - breaks
     return cells.with_row_index(LINE).select(pl.exclude(LINE), line)

@@ -2,6 +2,7 @@
 
 import math
 import re
+import tempfile
 import zipfile
 import zlib
 from datetime import date, datetime, time
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from polars_outliers.errors import OutlierError, needs_extra
-from polars_outliers.files import layout, limits
+from polars_outliers.files import layout, limits, numbers
 from polars_outliers.files.layout import Row
 from polars_outliers.files.names import distinct, matches
 from polars_outliers.files.options import ReadOptions
@@ -39,7 +40,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
         _check_size(path)
         book = fastexcel.read_excel(path)
         name, grid = _choose_sheet(path, book, options)
-        grid = _with_exact_numbers(book, name, grid)
+        grid = _with_exact_numbers(book, name, grid, options)
     except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
         raise OutlierError(f"{path} is not a readable xlsx workbook: {cause}") from None
@@ -113,7 +114,9 @@ def _choose_sheet(
     return book.sheet_names[0], _load(book, book.sheet_names[0], "string")
 
 
-def _with_exact_numbers(book: "ExcelReader", name: str, grid: pl.DataFrame) -> pl.DataFrame:
+def _with_exact_numbers(
+    book: "ExcelReader", name: str, grid: pl.DataFrame, options: ReadOptions
+) -> pl.DataFrame:
     """Restore the digits that fastexcel rounds off when it turns a number into text."""
     if grid.is_empty():
         return grid
@@ -125,7 +128,9 @@ def _with_exact_numbers(book: "ExcelReader", name: str, grid: pl.DataFrame) -> p
     # A stored 1.234 must not pass for thousands, nor clash with decimal commas typed beside it.
     parts = digits.str.extract_groups(r"^(-?\d+)\.(\d+)$").struct
     markless = pl.format("{}{}e-{}", parts[0], parts[1], parts[1].str.len_bytes())
-    among_commas = text.str.contains(r"^\W*\d[\d.\s]*,\d+\W*$").any()
+    commas = grid.select(pl.all().str.contains(r"^\W*[\d.\s]*,\d+\W*$|\d\.\d{3}\.\d").any())
+    is_numeric = text.str.contains(numbers.ROUGHLY).mean() > 1 / 3
+    among_commas = is_numeric & (options.decimal == "," or any(commas.row(0)))
     is_date = text.str.contains(r"^\d{4}-\d\d-\d\d ")
     all_midnight = (text.str.ends_with(" 00:00:00") | ~is_date).all()
     exact = (
@@ -155,7 +160,10 @@ def write_workbook(frame: pl.LazyFrame, path: Path) -> None:
         raise OutlierError("the table is too large for a worksheet: write Parquet or CSV")
     table = table.with_columns(pl.selectors.datetime(time_zone="*").dt.to_string("iso"))
     try:
-        with xlsxwriter.Workbook(path, {"constant_memory": True, "use_zip64": True}) as book:
+        with (
+            tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch,
+            xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": scratch}) as book,
+        ):
             sheet = book.add_worksheet()
             shown = {datetime: "yyyy-mm-dd hh:mm:ss", date: "yyyy-mm-dd", time: "hh:mm:ss"}
             styles = {kind: book.add_format({"num_format": code}) for kind, code in shown.items()}
@@ -165,6 +173,8 @@ def write_workbook(frame: pl.LazyFrame, path: Path) -> None:
                     _write_cell(sheet, row, position, value, styles)
     except xlsxwriter.exceptions.FileCreateError as error:
         raise error.args[0] from None
+    except xlsxwriter.exceptions.FileSizeError:
+        raise OutlierError("the table is too large for a workbook: write Parquet or CSV") from None
 
 
 def _write_cell(sheet: Any, row: int, position: int, value: Any, styles: dict[Any, Any]) -> None:
@@ -173,7 +183,7 @@ def _write_cell(sheet: Any, row: int, position: int, value: Any, styles: dict[An
     if isinstance(value, bool):
         sheet.write_boolean(row, position, value)
     elif (isinstance(value, float) and math.isfinite(value)) or (
-        isinstance(value, int | Decimal) and abs(value) < _EXACT_INTEGERS
+        isinstance(value, int | Decimal) and abs(float(value)) < _EXACT_INTEGERS
     ):
         sheet.write_number(row, position, value)
     elif type(value) in styles and getattr(value, "year", 1900) >= 1900:

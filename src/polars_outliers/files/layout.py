@@ -217,9 +217,8 @@ def count_footer(
             start = position
         elif values or not (is_lone or (is_prose and words)):
             break
-        elif cells[0] == tail[position].cells[0] and " " in cells[0]:
-            if is_prose or words or cells[0] in unseparated:
-                start = position
+        elif " " in tail[position].cells[0] and (is_prose or words or cells[0] in unseparated):
+            start = position
     # Below a blank row, a bare word may still be a record that has only its key.
     notes = [row.cells for row in tail[start:] if any(row.cells)]
     if notes and not any(_NOTE.match(cell) or " " in cell for row in notes for cell in row):

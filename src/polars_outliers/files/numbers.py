@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-MISSING = ("", "NA", "N/A", "n/a", "na", "N.A.", "n.a.", "#N/A", "#NV", "<NA>", "NaN", "nan", "NAN")
-MISSING += ("NULL", "null", "None", r"\N", "-", "--", "\u2013", "\u2014", ".", "..", "...", "…")
+MISSING = (
+    *("", "NA", "N/A", "n/a", "na", "N.A.", "n.a.", "#N/A", "#NV", "<NA>", "NaN", "nan", "NAN"),
+    *("NULL", "null", "None", r"\N", "-", "--", "\u2013", "\u2014", ".", "..", "...", "…"),
+)
 
 _SYMBOL = "[$€£¥₹%]"
 _GAP = "[ '\u2019\u00a0\u202f\u2009]"
@@ -94,7 +96,7 @@ class Census:
     whole_by_point: int = 0
     whole_by_comma: int = 0
     plain: int = 0  # Polars' own cast reads it.
-    zero_padded: int = 0
+    zero_padded: int = 0  # Or a phone number, with its plus.
     huge: int = 0  # More digits than Int64 holds.
     with_unit: int = 0
     booleans: int = 0
@@ -139,7 +141,7 @@ def take_census(cells: pl.LazyFrame, names: list[str], missing: Iterable[str]) -
         "whole_by_point": point & ~bare.str.contains("[.eEiI]"),
         "whole_by_comma": comma & ~bare.str.contains("[,eEiI]"),
         "plain": cell.cast(pl.Float64, strict=False).is_not_null(),
-        "zero_padded": cell.str.contains("^0[0-9]+$"),
+        "zero_padded": cell.str.contains(r"^0[0-9]+$|^\+[0-9]{10,}$"),
         "huge": bare.str.contains("^[+-]?(?:[0-9][^0-9]?){19,}$")
         & bare.str.replace_all("[^-0-9]", "").cast(pl.Int64, strict=False).is_null(),
         "with_unit": cell.str.contains(r"^[-+]?[0-9][0-9.,]* ?[^0-9\s]{1,6}$") & ~(point | comma),

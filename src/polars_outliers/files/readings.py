@@ -14,6 +14,7 @@ from polars_outliers.files.sheet import FILE, LINE, Sheet
 
 _SAMPLE_ROWS = 1000
 _SAMPLE_CELLS = 100_000
+_MOST_STRAYS = 20  # More kinds of word than anyone would list as missing.
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,11 @@ class _Settler:
         height = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // max(len(self.names), 1), 10))
         self.sample = cells.select(pl.selectors.by_name(self.names)).head(height).collect()
         self.census = numbers.take_census(self.sample.lazy(), self.names, options.missing)
-        self.is_whole = self.sample.height < height
-        if not self.is_whole and not kin.is_typed:
+        self.casts: dict[str, pl.Expr] = {}
+        is_whole = self.sample.height < height
+        if not is_whole and not kin.is_typed:
             self.census |= numbers.take_census(cells, self._unproven(), options.missing)
-        elif not self.is_whole:
+        elif not is_whole:
             named = [name for name in self.names if name in needs.values]
             self.census |= numbers.take_census(cells, named, options.missing)
         self.marks = {each.mark for each in self.census.values() if each.is_numeric} - {None}
@@ -81,32 +83,42 @@ class _Settler:
     def _unproven(self) -> list[str]:
         """Return the columns for which a quick test of all cells doesn't bear out the sample.
 
-        A census costs many patterns a cell. Clean numbers and plain text get by with one test.
+        A census costs many patterns a cell. Simple numbers and plain text get by with one test.
         """
-        tests = {}
+        tests, casts = {}, {}
         for name, seen in self.census.items():
             cell = col(name)
-            if name in self.needs.text:
+            is_missing = cell.is_null() | cell.is_in([*numbers.MISSING, *self.options.missing])
+            if name in self.needs.text or self._spellings(name):
                 tests[name] = pl.lit(True)
-            elif seen.filled and not seen.numbers and not seen.booleans:
-                rough = cell.str.contains(numbers.ROUGHLY).sum()
-                is_text = 2 * rough < (~cell.is_in([*numbers.MISSING, *self.options.missing])).sum()
-                is_dates = bool(self._spellings(name))
-                tests[name] = (
-                    pl.lit(True) if is_dates else is_text & (name not in self.needs.values)
-                )
-            elif seen.filled and seen.plain == seen.filled and not seen.codes:
-                is_missing = cell.is_in([*numbers.MISSING, *self.options.missing])
-                if seen.whole_by_point == seen.filled:
-                    is_code = cell.str.starts_with("0") & (cell != "0")
-                    reads = cell.cast(pl.Int64, strict=False).is_not_null() & ~is_code
-                elif seen.mark == "." and self.options.decimal != ",":
-                    reads = cell.cast(pl.Float64, strict=False).is_not_null()
-                else:
-                    continue
-                tests[name] = (reads | is_missing | cell.is_null()).all()
+            elif seen.filled and not (seen.numbers or seen.booleans or name in self.needs.values):
+                tests[name] = 2 * cell.str.contains(numbers.ROUGHLY).sum() < (~is_missing).sum()
+            elif (cast := self._simple_cast(name)) is not None:
+                casts[name] = cast
+                tests[name] = (cast.is_not_null() | is_missing).all()
         proven = self.cells.select(test.alias(name) for name, test in tests.items()).collect()
+        self.casts = {name: cast for name, cast in casts.items() if proven[name].all()}
         return [name for name in self.names if name not in tests or not proven[name].all()]
+
+    def _simple_cast(self, name: str) -> pl.Expr | None:
+        """Read cells that are like the sample's, if those are simple, and give null for others."""
+        seen, cell = self.census[name], col(name)
+        if not seen.filled or seen.numbers < seen.filled or seen.codes:
+            return None
+        if any(map(numbers.is_number, self.options.missing)):
+            return None
+        if seen.plain == seen.whole_by_point == seen.filled:
+            is_code = cell.str.starts_with("0") & (cell != "0")
+            return pl.when(~is_code).then(cell.cast(pl.Int64, strict=False))
+        if seen.mark is None or self.options.decimal not in (None, seen.mark):
+            return None
+        whole = seen.whole_by_point if seen.mark == "." else seen.whole_by_comma
+        if whole == seen.filled:
+            return None
+        if seen.mark == ",":
+            has_point = cell.str.contains(".", literal=True)
+            cell = pl.when(~has_point).then(cell.str.replace(",", ".", literal=True))
+        return cell.cast(pl.Float64, strict=False).fill_nan(None)
 
     def _spellings(self, name: str) -> list[dates.Spelling]:
         if self.census[name].is_numeric and "%" not in (self.options.dates or ""):
@@ -141,6 +153,8 @@ class _Settler:
                 return self._read_dates(name, spellings)
             if seen.is_numeric and seen.codes and not is_named:
                 return self._text(name, "codes, with leading zeros or very many digits")
+            if seen.is_numeric and not is_named and self._has_many_words(name):
+                return self._text(name, "a mix of numbers and many words")
             if seen.is_numeric or is_named:
                 is_due = is_named or (self.needs.every_number and name not in self.needs.spared)
                 return self._read_numbers(name, seen)
@@ -150,6 +164,14 @@ class _Settler:
             return self._text(name)
         has_units = seen.with_unit and 2 * (seen.with_unit + seen.numbers) > seen.filled
         return self._text(name, "numbers with a unit beside them" if has_units else None)
+
+    def _has_many_words(self, name: str) -> bool:
+        """Tell a column such as ticket numbers, in which words are no strays."""
+        seen, cell = self.census[name], self._filled(name)
+        if 10 * (seen.filled - seen.numbers) < seen.filled:
+            return False
+        words = cell.filter(~numbers.fits(cell, ".") & ~numbers.fits(cell, ","))
+        return bool(self.sample.select(words.n_unique() > _MOST_STRAYS).item())
 
     def _read_numbers(self, name: str, seen: Census) -> Reading:
         cell = self._filled(name)
@@ -174,6 +196,8 @@ class _Settler:
         dtype = pl.Int64() if seen.filled and whole == seen.filled else pl.Float64()
         if dtype == pl.Int64 and seen.huge:
             dtype = pl.Float64()
+        if name in self.casts:
+            return Reading(self.casts[name], mark, note="decimal comma" * bool(seen.only_comma))
         if seen.plain == seen.filled and (mark == "." or not seen.ambiguous):
             return Reading(cell.cast(dtype), mark)
         note = "decimal comma" if mark == "," else None
@@ -201,6 +225,19 @@ class _Settler:
         return of_file
 
     def _read_dates(self, name: str, spellings: list[dates.Spelling]) -> Reading:
+        cell = col(name)
+        if (
+            len(spellings) > 1
+            or self.options.missing
+            or not self._all(cell.is_null() | spellings[0].parse(cell).is_not_null())
+        ):
+            return self._weigh_dates(name, spellings)
+        return _dates_reading(cell, spellings[0])
+
+    def _all(self, test: pl.Expr) -> bool:
+        return bool(self.cells.select(test.all()).collect().item())
+
+    def _weigh_dates(self, name: str, spellings: list[dates.Spelling]) -> Reading:
         cell = self._filled(name)
         parsed = [each.parse(cell) for each in spellings]
         misfits = [cell.is_not_null() & each.is_null() for each in parsed]
@@ -212,13 +249,12 @@ class _Settler:
         # Nobody writes the month first between dots.
         if failures == (0, 0) and not spellings[0].formats[0].startswith("%d."):
             differ = parsed[0] != parsed[1]
-            if self.cells.select(differ.any()).collect().item():
+            if not self._all(~differ):
                 orders = (self.options.mend("dates", each.order) for each in spellings)
                 raise _Doubt(
                     differ, f"may have the day or the month first. Pass {' or '.join(orders)}"
                 )
-        order = spellings[best].order
-        return Reading(parsed[best], spelling=spellings[best], note=order and f"{order} dates")
+        return _dates_reading(cell, spellings[best])
 
     def _error(self, name: str, doubt: "_Doubt") -> OutlierError:
         """Name the first cell in doubt, and what settles it."""
@@ -236,6 +272,11 @@ class _Settler:
             if name not in self.needs.values:
                 message += f", or {self.options.mend('text', name)} to keep the column as text"
         return OutlierError(message)
+
+
+def _dates_reading(cell: pl.Expr, spelling: dates.Spelling) -> Reading:
+    note = spelling.order and f"{spelling.order} dates"
+    return Reading(spelling.parse(cell), spelling=spelling, note=note)
 
 
 class _Doubt(Exception):

@@ -37,7 +37,8 @@ def read_records(
     try:
         for cells in csv.reader(taking(), delimiter=separator, skipinitialspace=True):
             # The csv module lets a stray quote swallow the rows after it.
-            if len(taken) > 1 and not _is_well_quoted("".join(taken), separator):
+            is_broken = len(taken) > 1 or (bool(cells) and cells[-1].endswith(("\n", "\r")))
+            if is_broken and not _is_well_quoted("".join(taken), separator):
                 raise csv.Error
             yield Record(start, cells, taken)
             start += len(taken)

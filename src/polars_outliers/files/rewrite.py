@@ -186,7 +186,8 @@ def _change_object(part: Part, record: str, values: dict[str, object]) -> str:
     """Replace values of a JSON object, leaving the text of its other members alone."""
     decoder = json.JSONDecoder()
     wanted = {fold(name): name for name in values}
-    pieces, copied = [], 0
+    pieces: list[str] = []
+    copied = 0
     position = record.index("{") + 1
     while (position := record.find('"', position)) >= 0:
         key, position = decoder.raw_decode(record, position)

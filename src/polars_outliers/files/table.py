@@ -87,7 +87,11 @@ def open_sheets(
     spelled: dict[str, str] = {}
     for path in files:
         with naming(path):
-            sheet = _open(path, options, scratch, hold)
+            try:
+                sheet = _open(path, options, scratch, hold)
+            except UnicodeError as error:
+                mend = options.mend("encoding", "latin-1")
+                raise OutlierError(f"{path}: {error}. Name its encoding, as in {mend}") from None
             names = sheet.names
         limits.check_width(path, len(names))
         own = set(names)
@@ -154,9 +158,13 @@ def assemble(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) -> Tab
         if kin.is_typed:
             _check_types([sheets[i].path for i in members], cells)
         with naming(kin.path):
-            readings = settle(pl.concat(cells, how="diagonal_relaxed"), sheets, kin, options, needs)
+            joint = pl.concat(cells, how="diagonal_relaxed")
+            if not kin.is_typed:
+                kept = pl.selectors.by_name(as_text, require_all=False)
+                joint = joint.with_columns(kept.cast(pl.String))
+            readings, types = settle(joint, sheets, kin, options, needs), joint.collect_schema()
         for index, rows in zip(members, cells, strict=True):
-            rows = _typed(rows, sheets[index], readings).with_columns(
+            rows = _typed(rows, sheets[index], readings, types).with_columns(
                 pl.lit(keys[key][index], keys[key].dtype).alias(key) for key in partitions[index]
             )
             parts[index] = Part(sheets[index], rows, readings, partitions[index])
@@ -168,14 +176,22 @@ def assemble(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) -> Tab
     return Table(ordered, pl.concat(frames, how="diagonal_relaxed"))
 
 
-def _typed(cells: pl.LazyFrame, sheet: Sheet, readings: dict[str, Reading]) -> pl.LazyFrame:
+def _typed(
+    cells: pl.LazyFrame, sheet: Sheet, readings: dict[str, Reading], joint: pl.Schema
+) -> pl.LazyFrame:
+    """Apply the readings, after giving a text file's columns the types of its kin."""
     schema = cells.collect_schema()
-    own = [name for name in readings if name in schema]
     if sheet.dialect:
         cells = cells.with_columns(pl.selectors.float().fill_nan(None))
+    unlike = [
+        name
+        for name, dtype in schema.items()
+        if dtype != joint[name] and (name in readings or not (sheet.is_typed or dtype.is_nested()))
+    ]
+    cells = cells.with_columns(col(name).cast(joint[name]) for name in unlike)
     return cells.with_columns(
-        col(name).cast(pl.String) for name in own if schema[name] != pl.String
-    ).with_columns(readings[name].values.alias(name) for name in own)
+        readings[name].values.alias(name) for name in schema if name in readings
+    )
 
 
 def _own_partition(sheet: Sheet) -> dict[str, str | None]:

@@ -1,9 +1,9 @@
 """Bytes to text: any text file becomes one in UTF-8, which Polars can scan."""
 
 import codecs
+import dataclasses
 import gzip
 import re
-import shutil
 import uuid
 import zlib
 from collections.abc import Iterator
@@ -45,20 +45,14 @@ def scratch_file(scratch: Path) -> Path:
 def decode(path: Path, options: ReadOptions, scratch: Path) -> Text:
     """Make a file's text available. Plain UTF-8 is used where it lies."""
     try:
-        encoding = _codec(path, options.encoding or _detect_encoding(path, options))
-        utf8 = path
-        if encoding != "utf-8" or is_gzipped(path):
-            utf8 = scratch_file(scratch)
-            opener = gzip.open if is_gzipped(path) else open
-            with (
-                opener(path, "rt", encoding=encoding, newline="") as source,
-                utf8.open("w", encoding="utf-8", newline="") as target,
-            ):
-                shutil.copyfileobj(source, target)
-        return _survey(path, utf8, encoding)
-    except UnicodeError as error:
-        mend = options.mend("encoding", "latin-1")
-        raise OutlierError(f"{path}: {error}. Name its encoding, as in {mend}") from None
+        sample, text = _survey(path, path)
+        encoding = _codec(path, options.encoding or _detect_encoding(path, sample, options))
+        if encoding == "utf-8" and not is_gzipped(path):
+            return text
+        utf8 = scratch_file(scratch)
+        with utf8.open("w", encoding="utf-8", newline="") as target:
+            target.writelines(codecs.iterdecode(_blocks(path), encoding))
+        return dataclasses.replace(_survey(path, utf8)[1], encoding=encoding)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise OutlierError(f"{path} is not a whole gzip file: {error}") from None
 
@@ -75,12 +69,9 @@ def _blocks(path: Path, name: Path | None = None) -> Iterator[bytes]:
             yield block
 
 
-def _detect_encoding(path: Path, options: ReadOptions) -> str:
+def _detect_encoding(path: Path, sample: bytes, options: ReadOptions) -> str:
     import chardet
 
-    # ASCII tells no encoding from another, and the first accent may come on the last line.
-    telling = (block for block in _blocks(path) if not block.isascii() or b"\0" in block)
-    sample = next(telling, b"")
     found = chardet.detect(sample, max_bytes=_BLOCK, include_encodings=_ENCODINGS)["encoding"]
     if found is None:
         raise OutlierError(
@@ -100,13 +91,15 @@ def _codec(path: Path, encoding: str) -> str:
     return "utf-8" if name in ("ascii", "utf-8-sig") else name
 
 
-def _survey(path: Path, utf8: Path, encoding: str) -> Text:
+def _survey(name: Path, path: Path) -> tuple[bytes, Text]:
+    """In one pass, find a block that tells the encoding, and describe the file as if UTF-8."""
+    sample = b""
     has_quotes = has_lone_returns = False
-    decoder = codecs.getincrementaldecoder("utf-8")()
-    for block in _blocks(utf8, path):
-        decoder.decode(block)
+    for block in _blocks(path, name):
+        # ASCII tells no encoding from another, and the first accent may come on the last line.
+        if not sample and (not block.isascii() or b"\0" in block):
+            sample = block
         has_quotes = has_quotes or b'"' in block
         has_lone_returns = has_lone_returns or (b"\r" in block and bool(_LONE_RETURN.search(block)))
-    decoder.decode(b"", final=True)
-    has_bom = next(_blocks(utf8), b"").startswith(codecs.BOM_UTF8)
-    return Text(utf8, encoding, has_bom, has_quotes, has_lone_returns)
+    has_bom = next(_blocks(path), b"").startswith(codecs.BOM_UTF8)
+    return sample, Text(path, "utf-8", has_bom, has_quotes, has_lone_returns)

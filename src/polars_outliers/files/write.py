@@ -36,7 +36,7 @@ def write_table(frame: pl.LazyFrame, path: Path, format: str, named: Path) -> No
         for infinite in frame.select(cs.float().is_infinite().any()).collect():
             if infinite.item():
                 raise OutlierError(
-                    f"{named}: JSON can't hold the infinity in {infinite.name!r}: write another format"
+                    f"{named}: JSON can't hold the infinity in {infinite.name!r}: write CSV"
                 )
         frame.sink_ndjson(path, compression=packing, check_extension=False)
     else:

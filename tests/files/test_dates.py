@@ -1,0 +1,62 @@
+from datetime import UTC, date, datetime
+
+import pytest
+
+DAYS = [date(2024, 1, 31), date(2024, 2, 1), date(2024, 9, 15)]
+
+
+def table(cells):
+    return "when;x\n" + "".join(f"{cell};1\n" for cell in cells)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%m/%d/%y",
+        "%d.%m.%Y",
+        "%d-%m-%Y",
+        "%d %b %Y",
+        "%d-%b-%y",
+        "%B %d, %Y",
+    ],
+)
+def test_spellings(read, form):
+    assert read(table(day.strftime(form) for day in DAYS))["when"].to_list() == DAYS
+
+
+@pytest.mark.parametrize(
+    ("cell", "moment"),
+    [
+        ("2024-01-31T13:05:07.25", datetime(2024, 1, 31, 13, 5, 7, 250_000)),
+        ("1/31/2024 1:05 PM", datetime(2024, 1, 31, 13, 5)),
+        ("31.01.2024 13:05", datetime(2024, 1, 31, 13, 5)),
+        ("2024-01-31 13:05:00+01:00", datetime(2024, 1, 31, 12, 5, tzinfo=UTC)),
+        ("2024-01-31T13:05:00Z", datetime(2024, 1, 31, 13, 5, tzinfo=UTC)),
+    ],
+)
+def test_times(read, cell, moment):
+    assert read(table([cell, "NA"]))["when"].to_list() == [moment, None]
+
+
+def test_day_or_month_first_is_not_guessed(read):
+    content = table(["01/02/2024", "03/02/2024"])
+    assert read(content)["when"][0] == "01/02/2024"
+    assert read(content, dates="day-first")["when"][0] == date(2024, 2, 1)
+    assert read(content, dates="month-first")["when"][0] == date(2024, 1, 2)
+
+
+def test_a_late_date_settles_the_order(read):
+    assert read(table(["01/02/2024"] * 3000 + ["01/13/2024"]))["when"][0] == date(2024, 1, 2)
+
+
+def test_a_given_format(read):
+    assert read(table(["20240131"]), dates="%Y%m%d").row(0) == (DAYS[0], 1)
+
+
+def test_text_that_is_not_all_dates_is_kept(read):
+    cells = ["2024-01-31", "2024-02-01", "2024-02-30", "2024-03-01"]
+    assert read(table(cells))["when"].to_list() == cells

@@ -1,0 +1,75 @@
+"""Headers and footnotes are found, and no row of data is taken for either."""
+
+import pytest
+
+from polars_outliers import OutlierError
+from polars_outliers.files import read_table
+
+BODY = "a,1,2\nb,3,4\nc,5,6\nd,7,8\n"
+
+
+@pytest.mark.parametrize(
+    ("top", "names"),
+    [
+        ("country,2010,2011\n", ["country", "2010", "2011"]),
+        ("People\n\ncountry,2010,2011\n", ["country", "2010", "2011"]),
+        ("Area,Counts,\n,men,women\n", ["Area", "men", "women"]),
+        ("Rows,4\nBy,me\n\nk,x,y\n", ["k", "x", "y"]),
+        (",x,x\n", ["column_1", "x", "x_2"]),
+        ("*,^x$,x\n", ["*", "^x$", "x"]),
+        (",0,1\n", ["column_1", "0", "1"]),
+    ],
+)
+def test_header(read, top, names):
+    table = read(top + BODY)
+    assert (table.columns, table.height) == (names, 4)
+
+
+def test_no_header_is_not_guessed(read):
+    with pytest.raises(OutlierError, match=r"line 1: .*header=1.*header=0"):
+        read(BODY)
+    assert read(BODY, header=0).shape == (4, 3)
+    assert read(BODY, header=1).columns == ["a", "1", "2"]
+
+
+def test_given_header_and_footer(read):
+    table = read("k,mass,mass\n,kg,lb\n" + BODY + "Total,16,20\n\n", header="1-2", footer=1)
+    assert (table.columns, table.height) == (["k", "mass kg", "mass lb"], 4)
+
+
+@pytest.mark.parametrize(
+    "last", ["e,,", "New York,,", "e", "Total,16,20", "\ne,,", "e,NA,NA", "Note,1,2"]
+)
+def test_a_sparse_last_row_is_data(read, last):
+    assert read("k,x,y\n" + BODY + last + "\n").height == 5
+
+
+@pytest.mark.parametrize("first", ["e,,", "e,NA,NA", ",,3"])
+def test_a_sparse_first_row_is_data(read, first):
+    table = read(f"k,x,y\n{first}\n" + BODY)
+    assert (table.columns, table.height) == (["k", "x", "y"], 5)
+
+
+def test_only_text_or_only_names(read):
+    assert read("k,v\na,b\n\nc,d\n").rows() == [("a", "b"), ("c", "d")]
+    assert read("k,v\n").shape == (0, 2)
+
+
+@pytest.mark.parametrize("content", ["", "\n\n", ",,\n"])
+def test_empty(read, content):
+    with pytest.raises(OutlierError, match="is empty"):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "height", "column", "first", "last"),
+    [
+        ("destatis_population_2020.csv", 16, "Stichtag 31.12.2020", 11_103_043, 2_120_237),
+        ("montreal_bikes_2012.csv", 310, "Côte-Sainte-Catherine", 0, 1170),
+        ("us_census_nst-est2019-01.xlsx", 57, "2019", 328_239_523, 3_193_694),
+        ("worldbank_gdp_2012.csv", 228, "(millions of US dollars)", 16_244_600, 12_192_344),
+    ],
+)
+def test_published_files(shared, name, height, column, first, last):
+    values = read_table(shared / "messy" / name)[column]
+    assert (len(values), values[0], values[-1]) == (height, first, last)
