@@ -1,0 +1,93 @@
+"""Timing a call beside its peers."""
+
+import os
+import re
+import time
+
+from benchmarks.data import TOY
+from benchmarks.goals import OURS, READ
+
+ONLY_PEERS = os.environ.get("BENCH_PEERS", "")
+
+# These keep the whole suite within a quarter of an hour on two cores.
+SECONDS_PER_ROW = 6
+FEWEST_ROUNDS, MOST_ROUNDS = (1, 1) if TOY else (2, 9)
+SLOW_SECONDS = 4  # A peer that takes longer runs once.
+CLOSE = 1.25  # So does one that is further than this behind the best of its kind.
+
+# BLAS threads spin for some 30 ms after a call, on the cores that the next call needs.
+SETTLE_SECONDS = 0 if TOY else 0.04
+
+
+class Row:
+    """The measurements of one test: `seconds` by contender, and other figures in `notes`."""
+
+    def __init__(self, benchmark, work):
+        self.work = work
+        self.seconds = {}
+        self.notes = {}
+        self._benchmark = benchmark
+
+    @property
+    def measured(self):
+        return self.seconds | self.notes
+
+    def note(self, figures=(), **more):
+        self.notes.update(figures, **more)
+
+    def race(self, ours, peers=None, same=None, read=None, variants=None):
+        """Time `ours` in turns with the others, keep each one's best, and return our answer.
+
+        `variants` are further calls of ours, which run in every round. `same(our_answer, theirs)`
+        checks them and the `peers`.
+        """
+        variants = variants or {}
+        peers = {name: call for name, call in (peers or {}).items() if wanted(name)}
+        answer = self._time(OURS, ours)
+        for name, call in (variants | peers).items():
+            theirs = self._time(name, call)
+            if same:
+                same(answer, theirs)
+        again = variants | {name: peers[name] for name in peers if self._may_win(name)}
+        if read:
+            self._time(READ, read)
+            again[READ] = read
+
+        def others():
+            for name, call in again.items():
+                self._time(name, call)
+            time.sleep(SETTLE_SECONDS)
+
+        # Our first call may have compiled, so it counts for no more than the others together.
+        cost = sum(self.seconds[name] for name in again) or self.seconds[OURS]
+        cost += min(cost, self.seconds[OURS])
+        rounds = min(max(int(SECONDS_PER_ROW / cost), FEWEST_ROUNDS), MOST_ROUNDS)
+        self._benchmark.pedantic(ours, setup=others, rounds=rounds)
+        if self._benchmark.stats:
+            self.seconds[OURS] = self._benchmark.stats.stats.min
+        return answer
+
+    def once(self, measure):
+        """Run a measurement that keeps its own figures, such as one in a fresh process."""
+        self.note(self._benchmark.pedantic(measure))
+
+    def _time(self, name, call):
+        time.sleep(SETTLE_SECONDS)
+        start = time.perf_counter()
+        answer = call()
+        seconds = time.perf_counter() - start
+        self.seconds[name] = min(seconds, self.seconds.get(name, seconds))
+        return answer
+
+    def _may_win(self, peer):
+        """Tell whether more rounds of a peer could change a figure."""
+        kinds = [side for goal in self.work.goals for side in (goal.over, goal.under)]
+        best = max(
+            (min(self.seconds.get(name, float("inf")) for name in k) for k in kinds if peer in k),
+            default=self.seconds[peer],
+        )
+        return self.seconds[peer] <= min(CLOSE * best, SLOW_SECONDS)
+
+
+def wanted(peer):
+    return re.search(ONLY_PEERS, peer, re.IGNORECASE) is not None

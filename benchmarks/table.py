@@ -1,0 +1,180 @@
+"""Every piece of work, with its peers and its targets."""
+
+from benchmarks.goals import OURS, Goal, amount, faster, ratio, within, work
+from benchmarks.peers.fences import ENGINES, PEERS, POLARS_PLANS
+
+NATIVE = "ours, native plan"
+PATTERNS = ("sorted", "reversed", "constant", "few-valued", "periodic")
+
+
+def _flag(key, title, at_least=3, native=1.15, pandas=None):
+    label = "native plan's time against the best Polars plan"
+    return work(
+        f"flag[{key}]",
+        title,
+        faster("the fastest peer", at_least, PEERS),
+        *([faster("pandas", pandas)] if pandas else []),
+        Goal(label, (NATIVE,), tuple(POLARS_PLANS), at_most=native),
+    )
+
+
+def _trim(key, title, numpy):
+    goals = faster("tuned NumPy", numpy), faster("scikit-learn", 25)
+    return work(f"trim_fit[{key}]", f"`trim_fit`, {title}", *goals)
+
+
+def _patterns(key, title):
+    goals = [ratio(f"{name}, time against random", name, OURS, at_most=2) for name in PATTERNS]
+    return work(key, title, *goals)
+
+
+def _growth(key, title):
+    return work(f"growth[{key}]", title, within("a tenth of the rows", 12))
+
+
+def _threads(key, title, at_least=1.6):
+    return work(
+        f"threads[{key}]",
+        title,
+        ratio("two threads against one", "seconds on 1", "seconds on 2", at_least=at_least),
+        amount("cores busy with `POLARS_MAX_THREADS=1`", "cores busy on 1", "cores", 1.1),
+    )
+
+
+def _memory(key, title, at_most):
+    return work(
+        f"memory[{key}]", title, amount("peak extra memory", "bytes a row", "bytes a row", at_most)
+    )
+
+
+def _first_call(key):
+    return work(
+        f"first_call[{key}]",
+        f"`{key}` on 1,000 rows in a new process",
+        amount("the first time ever, compiling", "seconds uncached", "s", 20),
+        amount("later, from the cache", "seconds cached", "s", 2),
+    )
+
+
+def _crossover(key, title):
+    return [
+        work(
+            f"crossover_{state}[{key}]",
+            f"{title}, numba {words}",
+            amount("the kernel beats the native plan from", "crossover", "values"),
+        )
+        for state, words in (("warm", "loaded"), ("cold", "not yet loaded"))
+    ]
+
+
+TABLE = {
+    "Fences": [
+        _flag("100_groups", "`flag`, 100 groups", at_least=4, pandas=5),
+        _flag("no_groups", "`flag`, no groups"),
+        _flag("10k_groups", "`flag`, 10,000 groups", pandas=5),
+        _flag("500k_groups", "`flag`, 500,000 groups", native=1.5),
+        _flag("text_keys", "`flag`, 100 groups, text keys"),
+        _flag("two_keys", "`flag`, 100 groups, two keys"),
+        _flag("zipf", "`flag`, 10,000 Zipf-sized groups"),
+        _flag("nulls", "`flag`, 100 groups, 10% nulls"),
+        _flag("integers", "`flag`, 100 groups, Int64 columns"),
+        _flag("wide", "`flag`, 100 groups, 200,000 rows x 500 columns"),
+        work(
+            "medcouple",
+            "`AdjustedIQR` fences, 1M values",
+            within("one NumPy sort", 10),
+            within("one Polars sort", 10),
+        ),
+    ],
+    "Trimmed regression": [
+        _trim("5Mx1", "5M x 1", 4),
+        _trim("5Mx8_C", "5M x 8, C order", 3),
+        _trim("5Mx8_F", "5M x 8, Fortran order", 3),
+        _trim("1Mx32_C", "1M x 32, C order", 2),
+        _trim("1Mx32_F", "1M x 32, Fortran order", 2),
+        work(
+            "trim_groups",
+            "`TrimFit(rounds=1)`, 2M rows, 20,000 groups, 2 predictors",
+            faster("polars-ds", 10, [f"polars-ds ({engine})" for engine in ENGINES]),
+        ),
+    ],
+    "Robust regression": [
+        work(
+            "robust_sklearn",
+            "`robust_fit`, 1M x 8",
+            faster("RANSACRegressor", 2),
+            ratio("coefficient error against RANSAC's", "our error", "RANSACRegressor error", 1),
+            faster("HuberRegressor"),
+            ratio("coefficient error against Huber's", "our error", "HuberRegressor error"),
+        ),
+        work("robust_r", "`robust_fit`, 100,000 x 8", faster("ltsReg", 20)),
+        work(
+            "robust_r_groups",
+            "`RobustFit`, 2,000 groups of 100 rows, 2 predictors",
+            faster("a loop of ltsReg", 10, ["ltsReg"]),
+        ),
+    ],
+    "Awkward inputs": [
+        _patterns("patterns_flag[grouped]", "`flag`, 100 groups"),
+        _patterns("patterns_flag[ungrouped]", "`flag`, no groups"),
+        _patterns("patterns_trim", "`trim_fit`, 5M x 1"),
+    ],
+    "Rows, threads and memory": [
+        _growth("flag", "`flag`, 10M x 8"),
+        _growth("trim_fit", "`trim_fit`, 10M x 8"),
+        _growth("robust_fit", "`robust_fit`, 10M x 8"),
+        _threads("flag", "`flag`, 5M x 8"),
+        _threads("trim_fit", "`trim_fit`, 5M x 8"),
+        _threads("robust_fit", "`robust_fit`, 5M x 8"),
+        work(
+            "memory[flag]",
+            "`flag`, 5M x 8",
+            ratio("peak extra memory against the input", "bytes a row", "input bytes a row", 0.5),
+        ),
+        _memory("trim_fit", "`trim_fit`, 5M x 8, C order", 24),
+        _memory("trim_fit_F", "`trim_fit`, 5M x 8, Fortran order", 24),
+        _memory("robust_fit", "`robust_fit`, 5M x 8", 32),
+    ],
+    "Larger than memory": [
+        work(
+            "bounded_memory",
+            '`fit(memory="512MiB")`, then `clean` to Parquet',
+            amount("peak of the process, 200M rows", "MiB at 200M", "MiB", 1024),
+            amount("difference from the peak at 20M rows", "percent apart", "%", 25),
+        ),
+        work(
+            "bounded_speed",
+            '`fit(memory="512MiB")`, 50M rows',
+            faster("Polars' exact `group_by`", 1, [f"Polars ({engine})" for engine in ENGINES]),
+        ),
+        work(
+            "apply_to_scan",
+            "A saved model's `clean`, from a scan to Parquet, 50M rows",
+            amount("peak of the process", "MiB", "MiB", 1024),
+        ),
+        work("dask", "`dask.fit`, 50M rows, two single-thread workers", faster("one worker", 1.6)),
+    ],
+    "Start-up": [
+        work(
+            "import",
+            "`import polars_outliers`",
+            amount("time added to Polars' own", "seconds added", "s", 0.15),
+        ),
+        work(
+            "small_job",
+            "`flag` on 1,000 rows in a new process, which never loads numba",
+            amount("import and call", "seconds", "s"),
+        ),
+        _first_call("trim_fit"),
+        _first_call("robust_fit"),
+        *_crossover("grouped", "`flag`, 8 columns, 100 groups"),
+        *_crossover("ungrouped", "`flag`, 1 column, no groups"),
+    ],
+}
+
+WORKS = {entry.key: entry for section in TABLE.values() for entry in section}
+
+
+def work_for(key):
+    """Give a test's entry. One that has none yet prints its bare measurements."""
+    return WORKS.get(key) or work(key, key)
