@@ -1,0 +1,212 @@
+"""Slow, obvious NumPy twins of the rules and the line fits. They share no code with the package."""
+
+import itertools
+import math
+from fractions import Fraction
+from statistics import NormalDist
+from types import SimpleNamespace
+
+import numpy as np
+
+NORMAL = NormalDist()
+REWEIGHT_CUTOFF = NORMAL.inv_cdf(0.9875)
+
+
+def quantile(values, share, interpolation="linear"):
+    if interpolation == "nearest":  # Polars rounds a half up, NumPy to even.
+        return np.sort(values)[math.floor(share * (len(values) - 1) + 0.5)]
+    method = "inverted_cdf" if interpolation == "equiprobable" else interpolation
+    return np.quantile(values, share, method=method)
+
+
+def medcouple_terms(values):
+    """Every pair's term, sorted. Pairs that tie at the median count -1, 0 or 1 by position."""
+    z = np.sort(values) - np.median(values)
+    ties = int((z == 0).sum())
+    high, low = np.meshgrid(z[z >= 0], z[z <= 0])
+    apart = high != low
+    tied = np.sign(np.add.outer(np.arange(ties), np.arange(ties)) - (ties - 1))
+    return np.sort([*((high + low)[apart] / (high - low)[apart]), *tied.ravel()])
+
+
+def medcouple(values):
+    return np.median(medcouple_terms(values))
+
+
+def level_fences(values, rule):
+    """One group's `n`, `status`, `lower`, `upper` and `spread`. Absent fences are NaN."""
+    values = values[np.isfinite(values)]
+    kind = type(rule).__name__
+
+    def result(status, lower=None, upper=None, spread=None):
+        lower, upper, spread = np.array([lower, upper, spread], dtype=float)
+        return SimpleNamespace(
+            n=len(values), status=status, lower=lower, upper=upper, spread=spread
+        )
+
+    if kind == "Range":
+        both = rule.lower is not None and rule.upper is not None
+        return result("ok", rule.lower, rule.upper, rule.upper - rule.lower if both else 1)
+    if len(values) < rule.min_rows:
+        return result("too_small")
+    if kind == "Percentile":
+        lower, upper = (
+            quantile(values, share, rule.interpolation) for share in (rule.lower, rule.upper)
+        )
+        return result("ok", lower, upper, upper - lower) if upper > lower else result("zero_spread")
+
+    down = up = rule.k
+    if kind == "ZScore":
+        low = high = values.mean()
+        spread = values.std(ddof=1) if np.ptp(values) else 0
+    elif kind == "MAD":
+        low = high = quantile(values, 0.5, rule.interpolation)
+        spread = 1.4826 * quantile(abs(values - low), 0.5, rule.interpolation)
+    else:
+        low, high = (quantile(values, share, rule.interpolation) for share in (0.25, 0.75))
+        spread = high - low
+    if kind == "AdjustedIQR":
+        skew = medcouple(values)
+        down *= math.exp((-4 if skew >= 0 else -3) * skew)
+        up *= math.exp((3 if skew >= 0 else 4) * skew)
+    if rule.min_spread is not None:
+        spread = max(spread, rule.min_spread)
+    elif spread == 0:
+        return result("zero_spread")
+    lower = None if rule.tail == "upper" else low - down * spread
+    upper = None if rule.tail == "lower" else high + up * spread
+    return result("ok", lower, upper, spread or 1)
+
+
+def beyond(values, fences, rule, slack):
+    """Masks of the values more than `slack` below and above the fences."""
+    tail = getattr(rule, "tail", "both")
+    low_checked = tail != "upper" and getattr(rule, "lower", 0) is not None
+    high_checked = tail != "lower" and getattr(rule, "upper", 0) is not None
+    below = (values < fences.lower - slack) | (low_checked & (values == -np.inf))
+    above = (values > fences.upper + slack) | (high_checked & (values == np.inf))
+    return below, above
+
+
+def design(X, intercept=True):
+    X = np.asarray(X, dtype=float).reshape(len(X), -1)
+    return np.column_stack([np.ones(len(X)), X]) if intercept else X
+
+
+def least_squares(A, y):
+    return np.linalg.lstsq(A, y, rcond=None)[0]
+
+
+def trimmed_count(trim, n):
+    return math.floor(Fraction(str(trim)) * n)
+
+
+def closest(residuals, h):
+    """The mask of the h smallest residuals, the earlier row first in a tie."""
+    kept = np.zeros(len(residuals), dtype=bool)
+    kept[np.argsort(abs(residuals), kind="stable")[:h]] = True
+    return kept
+
+
+def objective(residuals, h):
+    return np.sort(residuals**2)[:h].sum()
+
+
+def trim_fit(X, y, trim=0.1, rounds=None, intercept=True):
+    """`beta` has the intercept first, if there is one, and `history` a `beta` for each round."""
+    A, h = design(X, intercept), len(y) - trimmed_count(trim, len(y))
+    history, kept = [least_squares(A, y)], None
+    for _ in range(rounds or 100):
+        chosen = closest(y - A @ history[-1], h)
+        if kept is not None and (chosen == kept).all():
+            break
+        kept = chosen
+        history.append(least_squares(A[kept], y[kept]))
+    residuals = y - A @ history[-1]
+    margin = np.sort(abs(residuals))[h - 1]
+    return SimpleNamespace(
+        beta=history[-1],
+        history=history,
+        kept=kept,
+        residuals=residuals,
+        margin=margin,
+        outliers=abs(residuals) > margin,
+        objective=objective(residuals, h),
+    )
+
+
+def lts_rows(n, q, trim):
+    return max(n - trimmed_count(trim, n), (n + q + 1) // 2)
+
+
+def exhaustive_lts(A, y, h):
+    """The best line over every subset of h rows that has full rank."""
+    subsets = np.array(list(itertools.combinations(range(len(y)), h)))
+    subsets = subsets[np.linalg.matrix_rank(A[subsets]) == A.shape[1]]
+    betas = np.linalg.pinv(A[subsets]) @ y[subsets][..., None]
+    squares = ((y[subsets] - (A[subsets] @ betas)[..., 0]) ** 2).sum(axis=1)
+    return betas[squares.argmin(), :, 0]
+
+
+def consistency(kept, n):
+    """What makes the deviation of the `kept` central values of n estimate that of all."""
+    if kept == n:
+        return 1.0
+    z = NORMAL.inv_cdf((n + kept) / (2 * n))
+    return 1 / math.sqrt(1 - 2 * n / kept * z * NORMAL.pdf(z))
+
+
+# Pison, Van Aelst and Willems (2002), at the shares 0.5 and 0.875: (u, v) for one predictor, and
+# (a3, b3, a5, b5) for more.
+_ONE_PREDICTOR = {
+    "raw": [(0.630869217886906, 0.650789250442946), (0.565065391014791, 1.03044199012509)],
+    "refit": [(1.58609654199605, 1.46340162526468), (0.391653958727332, 1.03167487483316)],
+}
+_MORE_PREDICTORS = {
+    "raw": [
+        (0.746945886714663, 0.56264937192689, 0.535478048924724, 0.543323462033445),
+        (0.458580153984614, 1.12236071104403, 0.267178168108996, 1.1022478781154),
+    ],
+    "refit": [
+        (0.773365715932083, 2.02013996406346, 0.337571678986723, 2.02037467454833),
+        (0.474174840843602, 1.39681715704956, 0.276640353112907, 1.42543242287677),
+    ],
+}
+
+
+def small_sample(stage, n, k, share):
+    if k == 1:
+        gaps = [math.exp(u) / n**v for u, v in _ONE_PREDICTOR[stage]]
+    else:
+        pairs = [(a3 / k**b3, a5 / k**b5) for a3, b3, a5, b5 in _MORE_PREDICTORS[stage]]
+        gaps = [g3 * (3 * k**2 / n) ** math.log(g3 / g5, 5 / 3) for g3, g5 in pairs]
+    return 1 / (1 - np.interp(share, [0.5, 0.875, 1], [*gaps, 0]))
+
+
+def reweight(A, y, raw_beta, h, share, cutoff=3.0):
+    """The steps of LTS that follow the search, for a design with an intercept."""
+    n, k = len(y), A.shape[1] - 1
+    raw = y - A @ raw_beta
+    raw_scale = math.sqrt(objective(raw, h) / h) * consistency(h, n)
+    raw_scale *= small_sample("raw", n, k, share)
+    kept = abs(raw) <= REWEIGHT_CUTOFF * raw_scale
+    beta = least_squares(A[kept], y[kept])
+    residuals, count = y - A @ beta, kept.sum()
+    scale = math.sqrt((residuals[kept] ** 2).sum() / (count - 1))
+    if count < n:
+        scale *= consistency(count, n) * small_sample("refit", n, k, share)
+    return SimpleNamespace(
+        beta=beta,
+        kept=kept,
+        scale=scale,
+        raw_scale=raw_scale,
+        outliers=abs(residuals) > cutoff * scale,
+        objective=objective(raw, h),
+    )
+
+
+def robust_fit(X, y, trim=0.25, cutoff=3.0):
+    """Exact LTS, for a tiny n."""
+    A = design(X)
+    h = lts_rows(*A.shape, trim)
+    return reweight(A, y, exhaustive_lts(A, y, h), h, 1 - trim, cutoff)

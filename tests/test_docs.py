@@ -1,0 +1,51 @@
+"""The Python blocks of the manual, and the examples, run as they are written."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_of(page):
+    """The page's blocks, each on its own lines so that a traceback points into the page."""
+    text, code = page.read_text(encoding="utf-8"), ""
+    for block in BLOCK.finditer(text):
+        code += "\n" * (text.count("\n", 0, block.start(1)) - code.count("\n")) + block[1]
+    return code
+
+
+@pytest.fixture
+def folder(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    return tmp_path
+
+
+def assert_runs(script, folder):
+    command = [sys.executable, "-X", "utf8", script]
+    done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", timeout=600)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", list(filter(code_of, PAGES)), ids=lambda page: page.name)
+def test_page(page, folder):
+    (folder / page.name).write_text(code_of(page), encoding="utf-8")
+    assert_runs(page.name, folder)
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.py")))
+def test_example(name, folder):
+    assert_runs(f"examples/{name}", folder)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
