@@ -90,3 +90,10 @@ def test_the_namespace_delegates(name):
     method, function = getattr(pl.col("x", "y").outliers, name), getattr(po, name)
     assert_frame_equal(frame.select(method()), frame.select(function(pl.col("x", "y"))))
     assert_frame_equal(frame.select(method(rule)), frame.select(function(pl.col("x", "y"), rule)))
+
+
+def test_inside_lists_and_structs():
+    lists = pl.DataFrame({"x": [B, B[::-1]]}).select(pl.col("x").list.eval(po.cap(pl.element())))
+    assert lists["x"].to_list() == [[10, 11, 12, 13, 16], [16, 13, 12, 11, 10]]
+    structs = column(B).select(pl.struct("x").struct.with_fields(po.cap(pl.field("x"))))
+    assert structs.unnest("x")["x"].to_list() == [10, 11, 12, 13, 16]
