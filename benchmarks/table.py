@@ -62,13 +62,16 @@ def _crossover(key, title):
             f"crossover_{state}[{key}]",
             f"{title}, numba {words}",
             amount("the kernel beats the native plan from", "crossover", "values"),
+            amount("the kernel is ahead at the smallest size tried", "ahead at", "values"),
+            amount("the kernel is behind at the largest size tried", "behind at", "values"),
         )
         for state, words in (("warm", "loaded"), ("cold", "not yet loaded"))
     ]
 
 
+# The keys are the places in page.md.
 TABLE = {
-    "Fences": [
+    "fences": [
         _flag("100_groups", "`flag`, 100 groups", at_least=4, pandas=5),
         _flag("no_groups", "`flag`, no groups"),
         _flag("10k_groups", "`flag`, 10,000 groups", pandas=5),
@@ -86,7 +89,7 @@ TABLE = {
             within("one Polars sort", 10),
         ),
     ],
-    "Trimmed regression": [
+    "trimming": [
         _trim("5Mx1", "5M x 1", 4),
         _trim("5Mx8_C", "5M x 8, C order", 3),
         _trim("5Mx8_F", "5M x 8, Fortran order", 3),
@@ -98,7 +101,7 @@ TABLE = {
             faster("polars-ds", 10, [f"polars-ds ({engine})" for engine in ENGINES]),
         ),
     ],
-    "Robust regression": [
+    "robust": [
         work(
             "robust_sklearn",
             "`robust_fit`, 1M x 8",
@@ -114,12 +117,12 @@ TABLE = {
             faster("a loop of ltsReg", 10, ["ltsReg"]),
         ),
     ],
-    "Awkward inputs": [
+    "patterns": [
         _patterns("patterns_flag[grouped]", "`flag`, 100 groups"),
         _patterns("patterns_flag[ungrouped]", "`flag`, no groups"),
         _patterns("patterns_trim", "`trim_fit`, 5M x 1"),
     ],
-    "Rows, threads and memory": [
+    "scaling": [
         _growth("flag", "`flag`, 10M x 8"),
         _growth("trim_fit", "`trim_fit`, 10M x 8"),
         _growth("robust_fit", "`robust_fit`, 10M x 8"),
@@ -135,7 +138,7 @@ TABLE = {
         _memory("trim_fit_F", "`trim_fit`, 5M x 8, Fortran order", 24),
         _memory("robust_fit", "`robust_fit`, 5M x 8", 32),
     ],
-    "Larger than memory": [
+    "large": [
         work(
             "bounded_memory",
             '`fit(memory="512MiB")`, then `clean` to Parquet',
@@ -154,7 +157,7 @@ TABLE = {
         ),
         work("dask", "`dask.fit`, 50M rows, two single-thread workers", faster("one worker", 1.6)),
     ],
-    "Start-up": [
+    "startup": [
         work(
             "import",
             "`import polars_outliers`",
@@ -167,6 +170,8 @@ TABLE = {
         ),
         _first_call("trim_fit"),
         _first_call("robust_fit"),
+    ],
+    "crossover": [
         *_crossover("grouped", "`flag`, 8 columns, 100 groups"),
         *_crossover("ungrouped", "`flag`, 1 column, no groups"),
     ],

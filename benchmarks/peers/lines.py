@@ -63,13 +63,13 @@ def trim_in_polars_ds(frame, trim, engine):
     line = pds.lin_reg("a", "b", target="y", add_bias=True).alias("line")
     a, b, level = (pl.col("line").list.get(i).alias(name) for i, name in enumerate("ABC"))
     size = (pl.col("y") - pl.col("A") * pl.col("a") - pl.col("B") * pl.col("b") - pl.col("C")).abs()
-    kept = pl.len() - (pl.len() * trim).floor().cast(pl.UInt32)
-    worst = pl.col("size") > pl.col("size").sort().get(kept - 1)
+    # Quicker than ranking, and the same cut where trim times the group's size is a whole number.
+    worst = pl.col("size") > pl.col("size").quantile(1 - trim, "lower").over("key")
 
     def judge(fitted_on):
         lines = fitted_on.group_by("key").agg(line).select("key", a, b, level)
         rows = frame.lazy().join(lines, on="key", maintain_order="left").with_columns(size=size)
-        return rows.select(*frame.columns, y_outlier=worst.over("key"))
+        return rows.select(*frame.columns, y_outlier=worst)
 
     return judge(judge(frame.lazy()).filter(~pl.col("y_outlier"))).collect(engine=engine)
 

@@ -1,0 +1,99 @@
+"""What runs in a new process. It imports no peer, whose memory and load time would count."""
+
+import ctypes
+import re
+import sys
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+import polars_outliers as po
+from benchmarks.data import Shape, read_arrays, read_frame, regression, size
+
+BUDGET = "512MiB"
+
+
+class Job(NamedTuple):
+    call: Callable
+    read: Callable
+    outliers: Callable  # Gives the mask of rows that `call` flagged.
+    input_bytes: int
+
+
+def job(name, rows):
+    """Prepare one of the main calls on 8 columns."""
+    if name == "flag":
+        frame = Shape(rows=rows).frame()
+        return Job(
+            partial(po.flag, frame, by="key"),
+            partial(read_frame, frame),
+            lambda flagged: flagged["x0_outlier"].to_numpy(),
+            frame.drop("key").estimated_size(),
+        )
+    X, y, _ = regression(size(rows), 8, order="F" if name.endswith("_F") else "C")
+    fit = po.robust_fit if name == "robust_fit" else partial(po.trim_fit, rounds=5)
+    return Job(partial(fit, X, y), partial(read_arrays, X, y), lambda fit: fit.outliers, X.nbytes)
+
+
+def threads(name, rows, rounds):
+    """Give the best time of a job, the cores it kept busy, and a checksum of its answer."""
+    work = job(name, rows)
+    checksum = int(np.flatnonzero(work.outliers(work.call())).sum())
+    times = []
+    busy = time.process_time()
+    for _ in range(rounds):
+        start = time.perf_counter()
+        work.call()
+        times.append(time.perf_counter() - start)
+    return min(times), (time.process_time() - busy) / sum(times), checksum
+
+
+def _peak_bytes():
+    # Unlike getrusage, this starts anew with each program and can be reset.
+    status = Path("/proc/self/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
+
+
+def extra_memory(name, rows):
+    """Give a job's peak above what the process held before it, its result included."""
+    # Loading the kernels is a fixed cost. An input this small leaves little for the job to reuse.
+    small = job(name, rows // 25)
+    small.call()
+    work = job(name, rows)
+    # Freed memory that the process still held would hide what the job takes.
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _peak_bytes()
+    answer = work.call()
+    extra = _peak_bytes() - before
+    count = len(work.outliers(answer))
+    return {"bytes a row": extra / count, "input bytes a row": work.input_bytes / count}
+
+
+def fit_and_clean(paths, model_path, output):
+    """Fit within the budget and clean. Give the seconds of each, and the peak in MiB."""
+    start = time.perf_counter()
+    po.fit(pl.scan_parquet(paths), by="key", memory=BUDGET).save(model_path)
+    fitting = time.perf_counter() - start
+    return fitting, *clean(paths, model_path, output)
+
+
+def clean(paths, model_path, output):
+    start = time.perf_counter()
+    po.load(model_path).clean(pl.scan_parquet(paths), action="drop").sink_parquet(output)
+    return time.perf_counter() - start, _peak_bytes() / 2**20
+
+
+def first_flag(shape, backend):
+    """Time the first `flag` of a process, and count its outliers."""
+    shape = Shape(**shape)
+    frame = shape.frame()
+    assert "numba" not in sys.modules
+    start = time.perf_counter()
+    flagged = po.flag(frame, by=shape.by, backend=backend)
+    return time.perf_counter() - start, flagged["x0_outlier"].sum()

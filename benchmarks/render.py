@@ -1,0 +1,138 @@
+"""Render docs/performance.md from the saved results: `python -m benchmarks.render [RUN.json ...]`.
+
+Each RUN, from pytest's `--benchmark-json`, first replaces the saved rows that it measured. That is
+sound because every figure comes from within one row.
+"""
+
+import json
+import sys
+from pathlib import Path
+from string import Template
+
+from benchmarks import chart, wording
+from benchmarks.goals import OURS
+from benchmarks.table import TABLE, WORKS
+
+HERE = Path(__file__).parent
+RESULTS = HERE / "results.json"
+DOCS = HERE.parent / "docs"
+
+
+def rows_of(run):
+    """Give the rows of a run that passed, each with the setting that it ran in."""
+    if not run["publishable"]:
+        sys.exit("A run with BENCH_SCALE=toy or BENCH_PEERS is not published.")
+    setting = {"processor": run["machine_info"]["cpu"]["brand_raw"]} | run["setting"]
+    found = (benchmark["extra_info"] for benchmark in run["benchmarks"])
+    rows = {
+        row["row"]: {"seconds": row["seconds"], "notes": row["notes"], "setting": setting}
+        for row in found
+        if "row" in row
+    }
+    if unknown := rows.keys() - WORKS.keys():
+        sys.exit(f"Add these rows to benchmarks/table.py: {', '.join(sorted(unknown))}")
+    return rows
+
+
+def measured(row):
+    return row["seconds"] | row["notes"]
+
+
+def figures(works, results):
+    """Give (work, goal, value) for all that was measured."""
+    return [
+        (work, goal, value)
+        for work in works
+        for goal in work.goals
+        if work.key in results and (value := goal.value(measured(results[work.key]))) is not None
+    ]
+
+
+def markdown(header, lines):
+    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *lines])
+
+
+def outcome(goal, value):
+    figure = wording.figure(goal, value)
+    return figure if goal.met(value) else f"**{figure}, missed**"
+
+
+def section(works, results):
+    lines = []
+    for work in works:
+        if work.key not in results:
+            lines.append([work.title, "", "", "", "not measured", ""])
+            continue
+        row = measured(results[work.key])
+        first = [work.title, wording.duration(row[OURS]) if OURS in row else "", wording.reads(row)]
+        for _, goal, value in figures([work], results):
+            lines.append(
+                [*first[:2], goal.label, wording.target(goal), outcome(goal, value), first[2]]
+            )
+            first = ["", "", ""]
+    header = ["Work", "Time", "Figure", "Target", "Measured", "Bare reads"]
+    used = [i for i in range(len(header)) if any(line[i] for line in lines)]
+    return markdown([header[i] for i in used], [[line[i] for i in used] for line in lines])
+
+
+def shortfalls(results):
+    judged = [figure for figure in figures(WORKS.values(), results) if wording.target(figure[1])]
+    missed = [
+        [work.title, goal.label, wording.target(goal), wording.figure(goal, value)]
+        for work, goal, value in judged
+        if not goal.met(value)
+    ]
+    text = f"Of {len(judged)} measured targets, {len(judged) - len(missed)} are met."
+    if absent := len(WORKS.keys() - results.keys()):
+        text += f" {absent} of the {len(WORKS)} rows below were not measured."
+    if missed:
+        text += " These are missed:\n\n" + markdown(
+            ["Work", "Figure", "Target", "Measured"], missed
+        )
+    return text
+
+
+def settings(results):
+    """Describe each setting, and name its rows if merged runs differ in theirs."""
+    keys = {}
+    for key, row in results.items():
+        setting = row["setting"]
+        versions = ", ".join(f"{name} {number}" for name, number in setting["versions"].items())
+        machine = "{processor}, {threads} threads, {memory}, {system}".format(**setting)
+        keys.setdefault(f"- {machine}. {versions}.", []).append(f"`{key}`")
+    if len(keys) == 1:
+        return next(iter(keys))
+    return "\n".join(f"{text} Rows: {', '.join(rows)}." for text, rows in keys.items())
+
+
+def page(results):
+    raw = [
+        [f"`{key}`", wording.measurements(row["seconds"], row["notes"])]
+        for key, row in results.items()
+    ]
+    tables = {name: section(works, results) for name, works in TABLE.items()}
+    return Template((HERE / "page.md").read_text(encoding="utf-8")).substitute(
+        tables,
+        shortfalls=shortfalls(results),
+        settings=settings(results),
+        measurements=markdown(["Row", "Measurements"], raw),
+    )
+
+
+def main(runs):
+    saved = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
+    for run in runs:
+        saved |= rows_of(json.loads(Path(run).read_bytes()))
+    results = {key: saved[key] for key in WORKS if key in saved}
+    lines = (f"{json.dumps(key)}: {json.dumps(row)}" for key, row in results.items())
+    RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    (DOCS / "performance.md").write_text(page(results), encoding="utf-8")
+
+    races = [*TABLE["fences"], *TABLE["trimming"], *TABLE["robust"]]
+    if bars := [figure for figure in figures(races, results) if figure[1].at_least]:
+        chart.speed_ups(bars).save(DOCS / "images" / "performance.svg")
+    print(shortfalls(results))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,46 @@
+"""How time and memory follow the rows and the threads."""
+
+import os
+
+import pytest
+
+from benchmarks import probes
+from benchmarks.data import size
+from benchmarks.fresh import needs_linux, run_probe
+
+JOBS = ["flag", "trim_fit", "robust_fit"]
+ROWS = 5_000_000
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_growth(row, name):
+    large, small = probes.job(name, 10_000_000), probes.job(name, 1_000_000)
+
+    def same_share(ours, theirs):
+        assert large.outliers(ours).mean() == pytest.approx(
+            small.outliers(theirs).mean(), abs=size(0.002, toy=0.05)
+        )
+
+    row.race(
+        large.call, variants={"a tenth of the rows": small.call}, same=same_share, read=large.read
+    )
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+@pytest.mark.parametrize("name", JOBS)
+def test_threads(row, name):
+    def measure():
+        (one, busy, answer), (two, _, same) = (
+            run_probe(probes.threads, name, ROWS, size(5, toy=1), POLARS_MAX_THREADS=threads)
+            for threads in "12"
+        )
+        assert answer == same
+        return {"seconds on 1": one, "seconds on 2": two, "cores busy on 1": busy}
+
+    row.once(measure)
+
+
+@needs_linux
+@pytest.mark.parametrize("name", [*JOBS, "trim_fit_F"])
+def test_memory(row, name):
+    row.once(lambda: run_probe(probes.extra_memory, name, ROWS))

@@ -1,0 +1,104 @@
+"""The cost of starting, and the sizes from which the kernels repay it."""
+
+import timeit
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import pairwise
+
+import pytest
+
+import polars_outliers as po
+from benchmarks import probes
+from benchmarks.data import TOY, Shape, size
+from benchmarks.fresh import run_code, run_probe
+from benchmarks.peers.fences import assert_same_flags
+
+REPEATS = size(5, toy=1)
+BACKENDS = ("numba", "polars")
+SHAPES = {"grouped": Shape(), "ungrouped": Shape(width=1, groups=0)}
+# In values: rows x columns.
+WARM_SIZES = [8_000, 32_000, 128_000, 512_000, 2_048_000, 8_192_000]
+COLD_SIZES = [4_000_000, 16_000_000, 64_000_000]
+
+
+def seconds_in_new_process(setup, code, check, **environment):
+    lines = [
+        f"import sys, time, polars as pl; {setup}",
+        f"start = time.perf_counter(); import polars_outliers as po; {code}",
+        f"print(time.perf_counter() - start); assert {check}",
+    ]
+    return run_code("\n".join(lines), **environment)
+
+
+def test_import(row):
+    once = partial(seconds_in_new_process, "", "", "'numba' not in sys.modules")
+    row.once(lambda: {"seconds added": min(once() for _ in range(REPEATS))})
+
+
+def test_small_job(row):
+    once = partial(
+        seconds_in_new_process,
+        "frame = pl.DataFrame({'key': [0, 1] * 500, 'x': [*range(999), 5000]})",
+        "flagged = po.flag(frame, by='key')",
+        "flagged['x_outlier'].sum() == 1 and 'numba' not in sys.modules",
+    )
+    row.once(lambda: {"seconds": min(once() for _ in range(REPEATS))})
+
+
+@pytest.mark.parametrize("name", ["trim_fit", "robust_fit"])
+def test_first_call(row, name, tmp_path):
+    once = partial(
+        seconds_in_new_process,
+        "import numpy as np; x, noise = np.random.default_rng(0).normal(size=(2, 1000))",
+        f"fit = po.{name}(x, 2 * x + noise)",
+        "abs(fit.coef[0] - 2) < 0.2",
+        NUMBA_CACHE_DIR=str(tmp_path),
+    )
+    row.once(lambda: {"seconds uncached": once(), "seconds cached": min(once(), once())})
+    assert any(tmp_path.rglob("*.nbi")), "the cache is elsewhere, so the first call didn't compile"
+
+
+def crossover(times):
+    """Give each time, and the size beyond which the kernel stays ahead, if it gets ahead.
+
+    Between two measured sizes, both times are taken to grow in a straight line.
+    """
+    figures = {
+        f"{backend} ms at {values:,}": 1000 * seconds
+        for values, pair in times.items()
+        for backend, seconds in zip(BACKENDS, pair, strict=True)
+    }
+    lags = [(values, kernel - native) for values, (kernel, native) in times.items()]
+    if lags[-1][1] > 0:
+        return figures | {"behind at": lags[-1][0]}
+    for (small, lag), (large, lead) in reversed(list(pairwise(lags))):
+        if lag > 0:
+            return figures | {"crossover": small + (large - small) * lag / (lag - lead)}
+    return figures | {"ahead at": lags[0][0]}
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_crossover_warm(row, shape):
+    def times(values):
+        frame = replace(shape, rows=values // shape.width).frame()
+        calls = [partial(po.flag, frame, by=shape.by, backend=backend) for backend in BACKENDS]
+        assert_same_flags(*(call() for call in calls))
+        return [min(timeit.repeat(call, number=1, repeat=REPEATS)) for call in calls]
+
+    row.once(lambda: crossover({values: times(values) for values in WARM_SIZES}))
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_crossover_cold(row, shape):
+    def times(values):
+        sized = asdict(replace(shape, rows=values // shape.width))
+        (kernel, ours), (native, theirs) = (
+            run_probe(probes.first_flag, sized, backend) for backend in BACKENDS
+        )
+        assert ours == theirs
+        return kernel, native
+
+    # This fills the cache on disk, so that the new processes load and don't compile.
+    po.flag(replace(shape, rows=1_000_000).frame(), by=shape.by, backend="numba")
+    sizes = COLD_SIZES[:2] if TOY else COLD_SIZES
+    row.once(lambda: crossover({values: times(values) for values in sizes}))
