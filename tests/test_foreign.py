@@ -154,7 +154,7 @@ def test_other_values_come_back_bit_for_bit(action):
 @pytest.mark.parametrize("name", ["key", "column"])
 def test_keys_keep_their_type_and_order(keys, verb, name):
     keys = pd.Series(keys, name=name)
-    frame = pd.DataFrame({name: keys.repeat(5), "x": B * 3})
+    frame = keys.take(np.arange(15) // 5).to_frame().astype(keys.dtype).assign(x=B * 3)
     assert_series_equal(verb(frame, "x", by=name)[name].reset_index(drop=True), keys)
 
 

@@ -1,0 +1,8 @@
+"""Altair charts of outliers, drawn from summaries, a bounded sample and the worst rows."""
+
+from polars_outliers.errors import needs_extra
+
+with needs_extra("plot"):
+    from polars_outliers.plot.verbs import box, fit, scatter
+
+__all__ = ["box", "fit", "scatter"]

@@ -1,0 +1,95 @@
+"""Boxes, fences and outliers for each group."""
+
+from collections.abc import Sequence
+
+import altair as alt
+import polars as pl
+
+from polars_outliers import status
+from polars_outliers.plot import text
+from polars_outliers.plot.panel import FAINT, INK, POINTS, Panel, heading, styled
+from polars_outliers.plot.scale import Scale
+from polars_outliers.plot.source import Groups, Source, lot
+from polars_outliers.rules.base import SIDES
+
+MOST_COLUMNS = 12
+MOST_GROUPS = 40
+# A box from this many values is off by less than a pixel.
+BOX_VALUES = 100_000
+_WIDTH = 620
+
+
+def box_chart(source: Source, columns: Sequence[str]) -> alt.VConcatChart:
+    """Draw a panel for each column."""
+    shown = columns[:MOST_COLUMNS]
+    panels = [_panel(source, column, POINTS // max(len(shown), 3)) for column in shown]
+    chart = alt.VConcatChart(vconcat=panels, spacing=28)
+    if len(shown) < len(columns):
+        chart.title = f"The first {len(shown)} of {len(columns):,} columns"
+    return styled(chart)
+
+
+def _panel(source: Source, column: str, room: int) -> alt.LayerChart:
+    rows = source.rows(x=column).with_columns(drawable=pl.col("x").is_not_null())
+    inlier = pl.when(~pl.col("outlier"), pl.col("x").is_finite()).then("x")
+    fences = {side: pl.col(f"x_{side}").max() for side in SIDES}
+    groups = source.groups(rows, MOST_GROUPS, {"min": inlier.min(), "max": inlier.max(), **fences})
+    boxes = _boxes(rows, groups).with_columns(y=-pl.col("group").cast(pl.Float64))
+    points = source.named(groups.points(rows, room))
+    # Spreading points across their row shows how many lie at one value.
+    spread = (lot(1) - 0.5) * 0.5 * (pl.col("outliers") > 5) * (pl.col("badness") < pl.col("worst"))
+    points = points.with_columns(y=spread - pl.col("group"))
+
+    # A wild value in a group that could not be judged must not set the scale for the others.
+    judged = boxes.filter(pl.col("status") <= status.FALLBACK)
+    bulk = (judged if judged.height else boxes).select("min", "max").unpivot()["value"]
+    rest = [*boxes.select("min", "max", *SIDES).unpivot()["value"], *points["x"]]
+    lines = max(boxes.height, 1)
+    panel = Panel(
+        Scale.around(bulk, rest, column, source.dtype(column)),
+        Scale(0.4 - lines, 0.6),
+        _WIDTH,
+        lines * min(max(300 // lines, 20), 60),
+        ["quartiles", "fences", "outliers"],
+    )
+    _draw_boxes(panel, boxes, groups.names(32))
+    named = points.unique("group", keep="first", maintain_order=True) if lines > 1 else points
+    panel.add_points(points, {"x_own": column}, named["row"][:4])
+
+    notes = groups.notes(points)
+    if (boxes["values"] > BOX_VALUES).any():
+        notes.append(f"Large boxes come from samples of about {BOX_VALUES:,} values.")
+    title = text.caption([column])
+    if source.model.by:
+        title += f" by {text.caption(source.model.by)}"
+    return panel.chart(heading(title, notes, panel.pinned))
+
+
+def _boxes(rows: pl.LazyFrame, groups: Groups) -> pl.DataFrame:
+    sample = groups.rows(rows.filter(pl.col("x").is_finite()), "values")
+    sample = sample.filter(lot() * pl.col("values") <= BOX_VALUES)
+    shares = {"q1": 0.25, "median": 0.5, "q3": 0.75}
+    quartiles = {name: pl.col("x").quantile(share, "linear") for name, share in shares.items()}
+    found = sample.select("group", "x").collect().group_by("group").agg(**quartiles)
+    return groups.shown.join(found, on="group", how="left", maintain_order="left")
+
+
+def _draw_boxes(panel: Panel, boxes: pl.DataFrame, names: list[str]) -> None:
+    def at(name: str) -> pl.Expr:
+        return panel.x.pinned(pl.col(name))
+
+    def across(half: float) -> dict[str, pl.Expr]:
+        return {"y": pl.col("y") - half, "y2": pl.col("y") + half}
+
+    panel.add(boxes.select("y", x=at("min"), x2=at("max")), "rule", color=FAINT)
+    panel.add(boxes.select(x=at("q1"), x2=at("q3"), **across(0.27)), "rect", "quartiles")
+    panel.add(boxes.select(x=at("median"), **across(0.27)), "rule", color=INK, strokeWidth=1.5)
+    fences = pl.concat(boxes.select(x=side, **across(0.38)) for side in SIDES)
+    fences = fences.filter(pl.col("x").is_between(panel.x.low, panel.x.high))
+    panel.add(fences, "rule", "fences", strokeWidth=2)
+    left = boxes.select("y", text=pl.Series(names, dtype=pl.String))
+    panel.add(left, "text", x=-8, align="right", color=INK)
+    counts = [f"{a:,} of {b:,}" for a, b in boxes.select("outliers", "values").iter_rows()]
+    if boxes.height > 1:
+        right = boxes.select("y", text=pl.Series(counts))
+        panel.add(right, "text", x=_WIDTH + 8, align="left", color=FAINT)

@@ -1,0 +1,181 @@
+"""One plotting area, and the marks that every chart shares."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import altair as alt
+import polars as pl
+
+from polars_outliers.plot import text
+from polars_outliers.plot.layout import Layout
+from polars_outliers.plot.scale import Scale
+
+# The hues are Okabe and Ito's, which colour-blind readers can tell apart.
+COLOURS = {
+    "other rows": "#8da2b5",
+    "quartiles": "#a9cbe6",
+    "fences": "#009e73",
+    "plain line": "#30363d",
+    "refitted line": "#0072b2",
+    "margin": "#a9cbe6",
+    "outliers": "#d55e00",
+}
+INK, FAINT = "#24292f", "#66707a"
+# The points in one chart. With their names they come to about half a megabyte.
+POINTS = 3600
+# What fits in a line above a panel.
+_NOTE_LETTERS = 118
+
+_Chart = TypeVar("_Chart", alt.LayerChart, alt.VConcatChart, alt.ConcatChart)
+
+
+class Panel:
+    """Layers over two fixed scales. Their data holds `x`, `y` and perhaps `x2`, `y2`."""
+
+    def __init__(self, x: Scale, y: Scale, width: int, height: int, legend: Sequence[str]) -> None:
+        self.x, self.y, self._width, self._height = x, y, width, height
+        self._colours = alt.Scale(domain=list(legend), range=[COLOURS[kind] for kind in legend])
+        self._layers: list[alt.Chart] = []
+        self.pinned = 0
+
+    def add(self, data: pl.DataFrame, mark: str, kind: str | None = None, **style: Any) -> None:
+        """Draw a mark for each row of `data`. `kind` is its entry in the legend."""
+        channels: dict[str, Any] = {}
+        for axis, scale in (("x", self.x), ("y", self.y)):
+            ends = [name for name in (axis, f"{axis}2") if name in data.columns]
+            data = data.with_columns(pl.col(ends) * scale.factor).drop_nulls(ends)
+            channels |= {name: {"field": name} for name in ends}
+            if axis in channels:
+                channels[axis] |= scale.encoding()
+        if kind:
+            channels["color"] = alt.Color("kind:N", scale=self._colours, title=None)
+        if "text" in data.columns:
+            channels["text"] = alt.Text("text:N")
+        if "shape" in data.columns:
+            channels["shape"] = alt.Shape("shape:N", scale=None)
+        if "name" in data.columns:
+            channels["description"] = alt.Description("name:N")
+        # Vega-Lite's own descriptions would paste axis titles, unescaped, into an expression.
+        style = {"type": mark, "clip": mark != "text", "aria": "name" in data.columns, **style}
+        layer = alt.Chart(data, mark=alt.MarkDef(**style)).encode(**channels)
+        self._layers.append(layer.transform_calculate(kind=json.dumps(kind)) if kind else layer)
+
+    def add_points(
+        self, points: pl.DataFrame, values: Mapping[str, str], named: Sequence[int] | pl.Series
+    ) -> None:
+        """Draw points, and write the names of the rows in `named`, as far as there is room.
+
+        `values` maps the fields that hovering shows, x first and y last, to their titles.
+        """
+        x, y = pl.col("x"), pl.col("y")
+        shape = (
+            pl.when(x > self.x.pinned(x))
+            .then(pl.lit("triangle-right"))
+            .when(x < self.x.pinned(x))
+            .then(pl.lit("triangle-left"))
+            .when(y > self.y.pinned(y))
+            .then(pl.lit("triangle-up"))
+            .when(y < self.y.pinned(y))
+            .then(pl.lit("triangle-down"))
+        )
+        spelled = {
+            f"v{i}": pl.Series(map(text.number, points[field]), dtype=pl.String)
+            for i, field in enumerate(values)
+        }
+        names = points.filter(pl.col("row").is_in(list(named)))
+        points = points.select(
+            "name", "row", "outlier", x=self.x.pinned(x), y=self.y.pinned(y), shape=shape, **spelled
+        )
+        # Spaces keep columns' names apart from each other, and from keys that tooltips act on.
+        titles = [text.caption([name]) + " " * (i + 1) for i, name in enumerate(values.values())]
+        lines = ", ".join(f"{json.dumps(title)}: datum.v{i}" for i, title in enumerate(titles))
+        tooltip = {"expr": f'{{"title": datum.name, "row": "" + datum.row, {lines}}}'}
+        self.pinned = points["shape"].count()
+        for kind, outlier, size in (("other rows", False, 16), ("outliers", True, 30)):
+            chosen = points.filter(outlier=outlier).drop("outlier")
+            style = {"filled": True, "tooltip": tooltip, "size": size * (1 + (points.height < 300))}
+            inside, beyond = chosen.filter(pl.col("shape").is_null()), chosen.drop_nulls("shape")
+            if inside.height:
+                self.add(inside.drop("shape").reverse(), "point", kind, opacity=0.65, **style)
+            if beyond.height:
+                self.add(beyond.reverse(), "point", kind, opacity=1, **style | {"size": 90})
+        self._add_names(names, points, list(values))
+
+    def _add_names(self, named: pl.DataFrame, drawn: pl.DataFrame, values: list[str]) -> None:
+        spots = {"x": self.x.pinned(pl.col("x")), "y": self.y.pinned(pl.col("y"))}
+        pixels = [self.x.share(spots["x"]) * self._width, self.y.share(spots["y"]) * self._height]
+        layout = Layout(self._width, self._height, drawn.select(pixels).to_numpy())
+        named = named.with_columns(px=pixels[0], py=pixels[1], at_x=spots["x"], at_y=spots["y"])
+        across = (self.x.high - self.x.low) / self._width
+        up = (self.y.high - self.y.low) / self._height
+        found = []
+        for point in named.iter_rows(named=True):
+            name = text.clip(point["name"], 28)
+            axes = (("x", values[0]), ("y", values[-1]))
+            beyond = [point[field] for axis, field in axes if point[axis] != point[f"at_{axis}"]]
+            if beyond:
+                name += ": " + " and ".join(text.number(value, 6) for value in beyond)
+            if offset := layout.place(name, point["px"], point["py"]):
+                (dx, dy), x, y = offset, point["at_x"], point["at_y"]
+                found.append((x + dx * across, y + dy * up, x, y, name, dx > 0, dy != 0))
+        schema = ["x", "y", "x2", "y2", "text", "after", "apart"]
+        names = pl.DataFrame(found, schema, orient="row")
+        if found and names["apart"].any():
+            self.add(names.filter("apart").select(schema[:4]), "rule", color=FAINT, strokeWidth=0.6)
+        for (after,), side in names.group_by("after", maintain_order=True):
+            data = side.select("x", "y", "text")
+            style: dict[str, Any] = {
+                "align": "left" if after else "right",
+                "dx": 2 if after else -2,
+            }
+            self.add(data, "text", stroke="white", strokeWidth=3, strokeJoin="round", **style)
+            self.add(data, "text", color=INK, **style)
+
+    def chart(self, title: alt.TitleParams | None = None) -> alt.LayerChart:
+        """Stack the layers."""
+        chart = alt.LayerChart(layer=self._layers, width=self._width, height=self._height)
+        return chart.properties(title=title) if title else chart
+
+
+def heading(title: str, notes: Sequence[str], pinned: int) -> alt.TitleParams:
+    """Give a title, with the notes under it in as few lines as they fit."""
+    if pinned:
+        notes = [*notes, f"Off the scale, as triangles: {text.count(pinned, 'point')}."]
+    lines: list[str] = []
+    for note in notes:
+        if lines and len(lines[-1] + note) < _NOTE_LETTERS:
+            lines[-1] += f" {note}"
+        else:
+            lines.append(note)
+    return alt.TitleParams(title, subtitle=lines)
+
+
+def styled(chart: _Chart) -> _Chart:
+    """Apply the look that all charts share."""
+    font = "Helvetica Neue, Helvetica, Arial, Liberation Sans, sans-serif"
+    axis: dict[str, Any] = {
+        "gridColor": "#eceff2",
+        "domain": False,
+        "ticks": False,
+        "labelPadding": 6,
+    }
+    axis |= {"labelColor": FAINT, "titleColor": INK, "labelFontSize": 11, "titleFontSize": 12}
+    axis |= {"titleFontWeight": "normal", "tickCount": 7, "labelOverlap": True}
+    title = {"anchor": "start", "frame": "group", "fontSize": 14, "color": INK, "offset": 8}
+    title |= {"subtitleColor": FAINT, "subtitleFontSize": 11, "subtitleLineHeight": 15}
+    chart.config = {
+        "font": font,
+        "background": "white",
+        "padding": 12,
+        "axis": axis,
+        "title": title,
+        "view": {"stroke": "#d0d7de"},
+        "legend": {
+            "orient": "bottom",
+            "labelFontSize": 11,
+            "symbolOpacity": 1,
+            "symbolType": "circle",
+        },
+    }
+    return chart

@@ -1,0 +1,91 @@
+"""The range of an axis: the bulk of the data, and as much of the rest as leaves that legible."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import altair as alt
+import polars as pl
+
+from polars_outliers.columns import tick
+from polars_outliers.plot import text
+
+# How many times wider than the bulk an axis may grow to take in other values.
+_STRETCH = 5
+# The share that is added at each end, and the larger one where points beyond the axis are pinned.
+_PADDING, _GUTTER = 0.05, 0.14
+# Wider axes overflow, and JavaScript's dates end near this many milliseconds.
+_FARTHEST, _LAST_DATE = 1e300, 7e15
+_SPANS = {"days": 86_400e9, "hours": 3_600e9, "minutes": 60e9, "seconds": 1e9, "ms": 1e6, "ns": 1.0}
+
+
+@dataclass(frozen=True)
+class Scale:
+    """An axis from `low` to `high`, in the data's steps, of which one is `factor` drawn units."""
+
+    low: float
+    high: float
+    title: str | None = None
+    factor: float = 1.0
+    dates: bool = False
+
+    @classmethod
+    def around(
+        cls,
+        bulk: Iterable[float | None],
+        rest: Iterable[float | None],
+        name: str,
+        dtype: pl.DataType,
+        difference: bool = False,
+    ) -> "Scale":
+        """Cover the values of the `bulk`, and as many of the `rest` as there is room for."""
+        dates = dtype in (pl.Date, pl.Datetime) and not difference
+        end = _LAST_DATE * 1e6 / tick(dtype) if dates else _FARTHEST
+        inner, outer = (
+            [min(max(v, -end), end) for v in values if v is not None and not math.isnan(v)]
+            for values in (bulk, rest)
+        )
+        start = inner or [value for value in outer if abs(value) < end]
+        low, high = min(start, default=0.0), max(start, default=0.0)
+        room = _STRETCH * (high - low) or end / 2
+        for value in sorted(outer, key=lambda value: max(low - value, value - high)):
+            if max(high, value) - min(low, value) <= room:
+                low, high = min(low, value), max(high, value)
+        width = high - low or max(20.0, abs(low) * (1e-6 if dates else 1))
+        below = width * (_GUTTER if min(outer, default=low) < low else _PADDING)
+        above = width * (_GUTTER if max(outer, default=high) > high else _PADDING)
+        title, factor = text.caption([name]), 1.0
+        if dates:
+            factor = tick(dtype) / 1e6
+            title += " (UTC)" if getattr(dtype, "time_zone", None) else ""
+        elif dtype.is_temporal():
+            longest = max(-low, high) * tick(dtype)
+            unit = next((unit for unit, span in _SPANS.items() if longest >= 3 * span), "ns")
+            title, factor = f"{title} ({unit})", tick(dtype) / _SPANS[unit]
+        return cls(low - below, high + above, title, factor, dates)
+
+    def share(self, values: pl.Expr) -> pl.Expr:
+        """Place values from 0 to 1 along the axis."""
+        return (values - self.low) / (self.high - self.low)
+
+    def pinned(self, values: pl.Expr) -> pl.Expr:
+        """Move values beyond the axis to just inside its ends."""
+        inset = (self.high - self.low) * _PADDING / 2
+        return values.clip(self.low + inset, self.high - inset)
+
+    def encoding(self) -> dict[str, Any]:
+        """Give the options of a position channel."""
+        domain = [self.low * self.factor, self.high * self.factor]
+        kind: Any = "utc" if self.dates else "linear"
+        scale = alt.Scale(type=kind, domain=domain, nice=False)
+        axis = None if self.title is None else alt.Axis(title=self.title, **self._ticks())
+        return {"type": "temporal" if self.dates else "quantitative", "scale": scale, "axis": axis}
+
+    def _ticks(self) -> dict[str, Any]:
+        size = max(-self.low, self.high) * self.factor
+        if self.dates:
+            return {}
+        if 1e6 <= size < 1e15 and (self.high - self.low) * self.factor > size / 100:
+            return {"labelExpr": "replace(format(datum.value, '.4~s'), 'G', 'B')"}
+        return {} if 1e-5 < size < 1e15 else {"format": ".6~g"}

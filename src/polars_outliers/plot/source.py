@@ -1,0 +1,195 @@
+"""What a chart reads from a frame: totals for each group, and a bounded number of rows.
+
+Every plan here streams, so a chart of a LazyFrame never holds its rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from polars_outliers import status
+from polars_outliers.columns import col
+from polars_outliers.model import Model
+from polars_outliers.plans.attach import Attachment
+from polars_outliers.plans.fences import LineFences
+from polars_outliers.plans.listing import ROW
+from polars_outliers.plot import text
+from polars_outliers.rules.base import SIDES, LineRule
+
+Fields = dict[str, pl.Expr]
+
+
+def lot(seed: int = 0) -> pl.Expr:
+    """Give each row a number from 0 to 1 that looks random, and is the same in every run."""
+    return pl.col("row").hash(seed) / 2.0**64
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The groups that a chart has room for, in `shown`, and totals over `all` of them."""
+
+    all: pl.DataFrame
+    shown: pl.DataFrame
+    keys: list[str]
+
+    def names(self, length: int) -> list[str]:
+        """Name the shown groups, with any status that is not `ok`."""
+        names = []
+        for group in self.shown.iter_rows(named=True):
+            name = text.caption((group[key] for key in self.keys), length)
+            if group["status"] != status.OK:
+                name += f" ({status.NAMES[group['status']]})"
+            names.append(name.strip())
+        return names
+
+    def rows(self, rows: pl.LazyFrame, *fields: str) -> pl.LazyFrame:
+        """Keep the rows of the shown groups, and add their `group` number and these fields."""
+        table = self.shown.select(*self.keys, "group", *fields)
+        if not self.keys:
+            return rows.with_columns(pl.lit(s.first(), s.dtype).alias(s.name) for s in table)
+        return rows.join(table.lazy(), on=self.keys, nulls_equal=True, build_side="force_right")
+
+    def points(self, rows: pl.LazyFrame, outliers: int, others: int = 0) -> pl.DataFrame:
+        """Pick about this many drawable outliers and other rows, worst first.
+
+        The outliers are the worst of all, the worst of each group, and a sample of the rest, so
+        that no gap opens between a fence and the far ones.
+        """
+        rows = self.rows(rows.filter("drawable"), "outliers", "values", "worst")
+        groups, flagged = max(self.shown.height, 1), pl.col("outlier")
+        room = pl.when(flagged).then(outliers * 0.7).otherwise(others) / groups
+        size = pl.when(flagged).then("outliers").otherwise(pl.col("values") - pl.col("outliers"))
+        order, falling = ["badness", "row"], [True, False]
+        worst = rows.filter(flagged, pl.col("badness") == pl.col("worst"))
+        parts = [
+            rows.filter(lot() * size < room),
+            rows.filter(flagged).top_k(int(outliers * 0.3), by=order, reverse=[False, True]),
+            worst.group_by("group").agg(pl.all().first()).select(rows.collect_schema().names()),
+        ]
+        if self.shown["outliers"].sum() <= outliers:
+            parts = [rows.filter(flagged | (lot() * size < room))]
+        found = pl.concat(part.collect() for part in parts).unique("row")
+        return found.sort(order, descending=falling, nulls_last=True)
+
+    def notes(self, points: pl.DataFrame, pairs: bool = False) -> list[str]:
+        """Give the counts, and say what a chart of these `points` leaves out.
+
+        A chart of `pairs` draws rows that are no outliers too, and needs two values of each.
+        """
+        rows, values, outliers, lacking = self.all.select(
+            pl.sum("rows", "values", "outliers", "undrawable")
+        ).row(0)
+        whole = text.count(rows, "row") if pairs else text.count(values, "value")
+        notes = [f"{text.count(outliers, 'outlier')} in {whole}."]
+        unjudged = self.all.filter(pl.col("status") > status.FALLBACK, pl.col("values") > 0)
+        if unjudged.height:
+            reasons = ", ".join(status.NAMES[code] for code in sorted(set(unjudged["status"])))
+            which = f"{text.count(unjudged.height, 'group')} ({reasons})" if self.keys else reasons
+            notes.append(f"Not judged: {which}.")
+        if self.shown.height < self.all.height:
+            which = "those with the worst outliers" if outliers else "the largest"
+            notes.append(f"Shows {self.shown.height} of {self.all.height:,} groups: {which}.")
+        if pairs and (missing := rows - values + lacking):
+            among = f", with {text.count(lacking, 'outlier')}" if lacking else ""
+            notes.append(f"Not drawn, for lack of a value: {text.count(missing, 'row')}{among}.")
+        drawn = int(points["outlier"].sum())
+        if drawn < self.shown["outliers"].sum() - self.shown["undrawable"].sum():
+            notes.append(f"Draws {drawn:,} outliers: the worst, and a sample of the rest.")
+        others = int(self.shown["values"].sum() - self.shown["outliers"].sum())
+        if pairs and points.height - drawn < others:
+            notes.append(f"Draws {points.height - drawn:,} of {others:,} other rows.")
+        return notes
+
+
+def _spelled(objects: pl.Series) -> pl.Series:
+    return pl.Series(map(text.word, objects.to_list()), dtype=pl.String)
+
+
+class Source:
+    """A frame under a model's fences."""
+
+    def __init__(
+        self, frame: pl.DataFrame | pl.LazyFrame, model: Model, labels: Sequence[str]
+    ) -> None:
+        self.model = model
+        self._frame, self._schema, self._learned = (
+            frame.lazy(),
+            frame.collect_schema(),
+            model._learned,
+        )
+        self._learned.task.check_frame(self._schema)
+        self._keys = {f"key{i}": col(name) for i, name in enumerate(model.by)}
+        self._labels = {f"label{i}": self._label(name) for i, name in enumerate(labels)}
+
+    def dtype(self, column: str) -> pl.DataType:
+        """Give the type in whose steps a column's values and fences count."""
+        return self._learned.task.dtypes[column]
+
+    def rows(self, **axes: str) -> pl.LazyFrame:
+        """Judge a column for each named axis.
+
+        Axis `x` gives `x` (a Float64), `x_own` (the value itself), `x_lower`, `x_upper` and
+        `x_outlier`, and under a regression rule `x_fitted`, `x_margin`, `x_on` and `x_on_own`. Each
+        row also has its number, keys, labels, `status`, `outlier` and `badness` (the largest
+        absolute score).
+        """
+        attachment = Attachment(self._learned, self._schema)
+        judged = {axis: attachment.fences(column) for axis, column in axes.items()}
+        fields: Fields = {}
+        for axis, fences in judged.items():
+            fields |= {axis: fences.value.fill_nan(None), f"{axis}_own": col(axes[axis])}
+            fields |= {f"{axis}_{side}": fences.fence(side) for side in SIDES}
+            fields[f"{axis}_outlier"] = fences.flag()
+            if line := next((r for r in fences.rules if isinstance(r, LineFences)), None):
+                lower, upper = line.fence("lower"), line.fence("upper")
+                fields |= {
+                    f"{axis}_fitted": lower / 2 + upper / 2,
+                    f"{axis}_margin": upper / 2 - lower / 2,
+                    f"{axis}_on": line.predictors[0].fill_nan(None),
+                    f"{axis}_on_own": col(self.predictors(axes[axis])[0]),
+                }
+        columns = judged.values()
+        fields["outlier"] = pl.any_horizontal(fences.flag() for fences in columns)
+        fields["status"] = pl.max_horizontal(fences.status() for fences in columns)
+        scores = (pl.when(fences.flag()).then(fences.score().abs()) for fences in columns)
+        fields["badness"] = pl.max_horizontal(scores)
+        rows = attachment.attach(self._frame.with_row_index(ROW))
+        return rows.select(row=pl.col(ROW), **self._keys, **self._labels, **fields)
+
+    def predictors(self, column: str) -> tuple[str, ...]:
+        """Give the predictors of a column's first regression rule, if it has one."""
+        lines = (rule for rule in self.model.rules[column] if isinstance(rule, LineRule))
+        return next((rule.predictors for rule in lines), ())
+
+    def groups(self, rows: pl.LazyFrame, most: int, fields: Fields) -> Groups:
+        """Total each group of `rows`, which say if they are `drawable`, and pick the worst."""
+        keys, drawable, flagged = list(self._keys), pl.col("drawable"), pl.col("outlier")
+        totals = {
+            "rows": pl.len().cast(pl.Int64),
+            "values": (drawable | flagged).sum().cast(pl.Int64),
+            "outliers": flagged.sum().cast(pl.Int64),
+            "undrawable": (flagged & ~drawable).sum().cast(pl.Int64),
+            "worst": pl.col("badness").max(),
+            "status": pl.col("status").min().fill_null(status.TOO_SMALL),
+            **fields,
+        }
+        table = (rows.group_by(keys).agg(**totals) if keys else rows.select(**totals)).collect()
+        ranked = table.sort(
+            "worst", "values", *keys, descending=[True, True, *[False] * len(keys)], nulls_last=True
+        )
+        shown = ranked.head(most).sort(keys, nulls_last=True) if keys else table
+        return Groups(table, shown.with_row_index("group"), keys)
+
+    def named(self, points: pl.DataFrame) -> pl.DataFrame:
+        """Add each point's `name`: its labels, or else its row number."""
+        if self._labels:
+            names = [text.caption(labels) for labels in points.select(*self._labels).iter_rows()]
+        else:
+            names = [f"row {row}" for row in points["row"]]
+        return points.with_columns(name=pl.Series(names, dtype=pl.String))
+
+    def _label(self, name: str) -> pl.Expr:
+        if self._schema[name] == pl.Object:
+            return col(name).map_batches(_spelled, pl.String, is_elementwise=True)
+        return col(name)
