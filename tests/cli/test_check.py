@@ -129,3 +129,14 @@ def test_a_small_check_loads_nothing_heavy(sales):
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "polars" in loaded
     assert not loaded & {"numba", "pandas", "pyarrow", "altair", "distributed"}
+
+
+def test_a_total_in_a_group_of_its_own_is_pointed_out(run, sales):
+    sales.write_text(sales.read_text() + ",Total,96\n")
+    assert "a total on line 7 counted as data (--footer 1" in run("check sales.csv --by shop").out
+    assert run("check sales.csv --by shop --footer 1 --json").json["rows"] == 5
+
+
+def test_padding_splits_no_group_in_json(run):
+    pl.DataFrame({"shop": [*"aaaa", " a "], "x": [10, 11, 12, 13, 50]}).write_ndjson("t.jsonl")
+    assert run("check t.jsonl --by shop --json").json["outlier_rows"] == 1

@@ -69,8 +69,9 @@ class Cleaner:
         """Write a row for each value that was altered, or that its row was dropped for."""
         pieces = []
         for index in range(len(self._parts)):
-            # The empty batch gives the file its columns when nothing changed.
-            for batch in chain([self._touched(index).clear().collect()], self._batches(index)):
+            # An empty batch gives the file its columns when nothing changed.
+            empty = [] if index else [self._touched(0).clear().collect()]
+            for batch in chain(empty, self._batches(index)):
                 piece = scratch_file(self._job.scratch)
                 self._changes(index, batch).write_parquet(piece)
                 pieces.append(pl.scan_parquet(piece, glob=False))

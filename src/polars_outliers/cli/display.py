@@ -145,8 +145,11 @@ def _cell(value: object, null: str = "", ids: bool = False) -> str:
     if value is None:
         return null
     if isinstance(value, float) and math.isfinite(value):
-        # Six digits, but never fewer than the whole part has.
-        text = f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
+        # Six digits, but never fewer than the whole part has, nor an amount without its cents.
+        if abs(value) < 1e15 and (abs(value) >= 1e4 or round(value, 2) == value):
+            text = f"{value:,.2f}".rstrip("0").removesuffix(".")
+        else:
+            text = f"{value:,.6g}"
     elif isinstance(value, int) and not isinstance(value, bool) and not ids:
         text = f"{value:,}"
     else:

@@ -60,13 +60,14 @@ def read_delimited(
         scan = pl.scan_csv(regular, has_header=False, schema=schema, raise_if_empty=False)
         loaded = _load(scan, hold)
 
-    cells, footer_line = layout.trim(*loaded, body, options, _unseparated(text, separator))
+    cells, footer_line, remarks = layout.trim(*loaded, body, options, _unseparated(text, separator))
     cells = _refuse_surplus(path, cells, options)
     unnamed = [name for name, heading in zip(names, header.headings, strict=True) if not heading]
     notes = (
         text.encoding + " with BOM" * text.has_bom,
         _SEPARATORS.get(separator, f"separator {separator!r}"),
-        *layout.describe(header, footer_line),
+        *header.notes,
+        *remarks,
     )
     dialect = Dialect(separator, names, first_line, footer_line)
     return Sheet(path, format, layout.drop_spacers(cells, unnamed), notes, text, dialect)

@@ -58,10 +58,10 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
         .slice(header.lines.stop - 1)
     )
     body = rows[header.lines.stop - 1 :]
-    trimmed, footer_line = layout.trim(cells.lazy(), cells.height, body, options)
+    trimmed, _, remarks = layout.trim(cells.lazy(), cells.height, body, options)
     unnamed = [name for name, heading in zip(names, header.headings, strict=True) if not heading]
     others = f" of {len(book.sheet_names)}" if len(book.sheet_names) > 1 else ""
-    notes = (f"sheet {name!r}{others}", *layout.describe(header, footer_line))
+    notes = (f"sheet {name!r}{others}", *header.notes, *remarks)
     return Sheet(path, "xlsx", layout.drop_spacers(trimmed, unnamed), notes)
 
 

@@ -18,10 +18,19 @@ from polars_outliers.files.sheet import LINE
 HEAD_ROWS = 400  # The header is sought among these, so titles may fill about half of them.
 TAIL_ROWS = 200
 _WIDEST = 200  # Columns enough to tell names from data.
+_TOTAL = re.compile("(?i)(?:grand )?totals?:?|summe?:?|(?:ins)?gesamt:?")
 _NOTE = re.compile(
     r"(?i)(?:(?:foot)?notes?|sources?|quelle|stand|fuente|fonte|remarks?)\s*:"
     r"|[©†‡]|\*+\s*\w+ |[-_=`*]{3,}$|#\s"
 )
+
+
+class Body(NamedTuple):
+    """The rows of data, where the footnotes start, and what the summary says of the end."""
+
+    cells: pl.LazyFrame
+    footer_line: int | None
+    notes: list[str]
 
 
 class Row(NamedTuple):
@@ -39,13 +48,13 @@ class Header:
     lines: range
 
     @property
-    def note(self) -> str | None:
+    def notes(self) -> list[str]:
         """What the summary says of it, unless it is simply the first line."""
         if not self.lines:
-            return "no header"
+            return ["no header"]
         if len(self.lines) > 1:
-            return f"header on lines {self.lines[0]}-{self.lines[-1]}"
-        return f"header on line {self.lines[0]}" if self.lines[0] > 1 else None
+            return [f"header on lines {self.lines[0]}-{self.lines[-1]}"]
+        return [f"header on line {self.lines[0]}"] if self.lines[0] > 1 else []
 
 
 class _Kinds:
@@ -232,15 +241,15 @@ def trim(
     head: Sequence[Row],
     options: ReadOptions,
     unseparated: Collection[str] = (),
-) -> tuple[pl.LazyFrame, int | None]:
-    """Take footnotes and blank rows off the rows below a header. Also return the notes' line."""
+) -> Body:
+    """Take footnotes and blank rows off the rows below a header."""
     schema = cells.drop(LINE).collect_schema()
     reach = TAIL_ROWS + (options.footer or 0)
     last = cells.slice(max(height - reach, 0)).collect()
-    texts = last.drop(LINE).cast(pl.String).rows()
+    typed = last.drop(LINE).cast(pl.String).rows()
     tail = [
         Row(line, [(cell or "").strip() for cell in row])
-        for line, row in zip(last[LINE], texts, strict=True)
+        for line, row in zip(last[LINE], typed, strict=True)
     ]
     if options.footer is None:
         footer = tail[len(tail) - count_footer(head, tail, options, unseparated) :]
@@ -259,7 +268,14 @@ def trim(
     # Testing one column is enough to clear most files.
     if cells.select(blank[0].any()).collect().item():
         cells = cells.filter(~pl.all_horizontal(blank))
-    return cells, notes[0].line if notes else None
+    footer_line = notes[0].line if notes else None
+    remarks = [f"footnotes from line {footer_line}"] if notes else []
+    # A total is a finding, not a footnote. But in a group of its own no rule would find it.
+    for line, texts in [row for row in tail if any(row.cells) and row not in notes][-1:]:
+        if any(map(_TOTAL.fullmatch, texts)):
+            mend = options.mend("footer", len(notes) + 1)
+            remarks.append(f"a total on line {line} counted as data ({mend} leaves it out)")
+    return Body(cells, footer_line, remarks)
 
 
 def drop_spacers(cells: pl.LazyFrame, unnamed: list[str]) -> pl.LazyFrame:
@@ -269,9 +285,3 @@ def drop_spacers(cells: pl.LazyFrame, unnamed: list[str]) -> pl.LazyFrame:
     texts = pl.selectors.by_name(unnamed).cast(pl.String)
     used = cells.select((texts.str.strip_chars() != "").any()).collect().row(0, named=True)
     return cells.drop(pl.selectors.by_name([name for name in unnamed if not used[name]]))
-
-
-def describe(header: Header, footer_line: int | None) -> tuple[str, ...]:
-    """Say which lines were not read as data."""
-    notes = header.note, footer_line and f"footnotes from line {footer_line}"
-    return tuple(note for note in notes if note)

@@ -134,7 +134,8 @@ class _Settler:
         return dates.spellings(sample, self.options.dates)
 
     def _text(self, name: str, left_out: str | None = None) -> Reading:
-        if self.kin.is_typed or self.kin.format == "jsonl":
+        # JSON's quotes make its padding deliberate, but in a key it would still split a group.
+        if self.kin.is_typed or (self.kin.format == "jsonl" and name not in self.needs.spared):
             return Reading(col(name), left_out=left_out)
         stripped = col(name).str.strip_chars()
         return Reading(pl.when(stripped != "").then(stripped), left_out=left_out)
