@@ -34,6 +34,8 @@ class Attachment:
     def attach(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         """Add the keys under their working names, and the terms."""
         task, groups, unseen = self.task, self.learned.groups, self.learned.unseen
+        if not self._terms:
+            return frame
         if not task.by:
             if isinstance(groups, pl.DataFrame):
                 return frame.with_columns(**self._literals(groups))

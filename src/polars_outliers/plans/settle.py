@@ -73,9 +73,9 @@ def fall_back(groups: pl.LazyFrame, overall: pl.LazyFrame, task: Task) -> pl.Laz
 
 def for_unseen(groups: pl.DataFrame, overall: pl.DataFrame | None, task: Task) -> pl.DataFrame:
     """Give the one row of parameters that holds for groups outside the table."""
-    row = {}
+    row, schema = {}, groups.schema
     for check in task.checks:
-        dtype = groups.schema[check.name]
+        dtype = schema[check.name]
         found = overall[check.name].item() if overall is not None else None
         if isinstance(check.rule, LevelRule) and not check.rule.statistics:
             empty = pl.struct(n=pl.lit(0, pl.Int64))

@@ -1,0 +1,188 @@
+"""The line of one large group, from passes over any source."""
+
+import numpy as np
+
+from polars_outliers import status
+from polars_outliers.fitting.band import Band, Ranking, centre_of, gap
+from polars_outliers.fitting.sweeps import EVERY_ROW, Sweeper, open_gate
+from polars_outliers.fitting.work import MOST_ROUNDS, Trace, most_rounds, new_lines, new_work
+from polars_outliers.kernels import robust, scales, search
+from polars_outliers.kernels.concentrate import kept_rows, refit
+from polars_outliers.kernels.gram import ROWS
+from polars_outliers.kernels.jit import Floats
+from polars_outliers.kernels.line import SCALE, SLACK, TERMS, conclude, is_exact, refuse
+from polars_outliers.kernels.solve import AGAIN, PASSES, SOLVED, solve
+from polars_outliers.kernels.sweep import Gate
+from polars_outliers.tolerance import EPSILON
+
+# A line that moves less than this share of the cut is still. One row in a billion moves it more.
+_STILL = 1e-11
+# The raw line of a robust fit only picks the rows for the refit, so far less stillness will do.
+_RAW_STILL = 1e-4
+
+
+def fit_large(sweeper: Sweeper) -> Trace:
+    """Fit a group as the job's recipe says."""
+    fit = _Fit(sweeper)
+    return fit.trimmed() if sweeper.job.recipe.cutoff is None else fit.robust()
+
+
+class _Fit:
+    """A fit in progress. It starts with the plain line, which is None if that is singular."""
+
+    def __init__(self, sweeper: Sweeper) -> None:
+        self.sweeper, self.recipe = sweeper, sweeper.job.recipe
+        self.p = len(sweeper.job.predictors)
+        self.q = self.p + self.recipe.intercept
+        rows = max(int(sweeper.size ** (2 / 3)), search.FINALIST_ROWS, 100 * self.q)
+        rows = max(min(rows, sweeper.room // (4 * (self.p + 1))), 10 * self.q)
+        self.sample = sweeper.sample(rows, self.recipe.seed)
+        self.work = new_work(sweeper.job.epsilons, self.recipe.intercept)
+        self.band: Band | None = None
+        # Sums around the sample's line and centre lose no digits, so one pass will do.
+        guess = new_lines(1, self.p)[0]
+        some = np.ones(min(self.sample.shape[1], 2048), np.bool_)
+        if len(some):
+            spread = self.sample[:, :: self.sample.shape[1] // len(some)][:, : len(some)].copy()
+            refit(spread, 0, some, guess, self.work)
+            guess[~np.isfinite(guess)] = 0.0
+        gate = open_gate(new_lines(1, self.p)[0])
+        moments = sweeper.sums(gate, guess, self.work.basis)
+        self.n = int(moments[ROWS, 0])
+        self.plain, self.plain_squares = self._solve(gate, guess, moments)
+
+    def trimmed(self) -> Trace:
+        h = kept_rows(self.n, self.recipe.trim)
+        if self.n < self.recipe.min_rows or h < self.q:
+            return self._refused(status.TOO_SMALL)
+        if self.plain is None:
+            return self._refused(status.SINGULAR)
+        descent = self._descend(self.plain, h, most_rounds(self.recipe), _STILL)
+        if descent is None:
+            return self._refused(status.SINGULAR)
+        trace, cut = descent
+        scale = scales.trimmed_scale(trace.objective, h, self.n, self.q)
+        conclude(trace.line, self.n, scale, cut, is_exact(trace.line, trace.objective, h))
+        return trace
+
+    def robust(self) -> Trace:
+        n, recipe = self.n, self.recipe
+        assert recipe.cutoff is not None
+        if n < recipe.min_rows or n <= 2 * self.q:
+            return self._refused(status.TOO_SMALL)
+        h = robust.robust_rows(n, self.q, recipe.trim)
+        start = self._search(h)
+        descent = None if start is None else self._descend(start, h, MOST_ROUNDS, _RAW_STILL)
+        if descent is None:
+            return self._refused(status.SINGULAR)
+        trace, self.band = descent[0], None
+        raw, scale = trace.line, 0.0
+        if not is_exact(raw, trace.objective, h):
+            scale = scales.raw_scale(trace.objective, h, n, self.p, recipe.trim)
+        high = scales.REWEIGHT_CUTOFF * scale + raw[SLACK]
+        gate = Gate(raw, raw[TERMS + 2 * self.p :], high, EVERY_ROW)
+        moments = self.sweeper.sums(gate, raw, self.work.basis)
+        line, squares = self._solve(gate, raw, moments)
+        if line is None:
+            return self._refused(status.SINGULAR)
+        kept = int(moments[ROWS, 0])
+        scale = scales.reweighted_scale(squares, kept, n, self.p, recipe.trim)
+        conclude(line, n, scale, recipe.cutoff * scale, is_exact(line, squares, kept))
+        robust.reject_poor(line, self.sweeper.count_flags(line), n, recipe.trim)
+        plain = np.full_like(line, np.nan) if self.plain is None else self.plain
+        return Trace(line, trace.objective, trace.converged, [plain, raw, line], gate)
+
+    def _search(self, h: int) -> Floats | None:
+        """Search the sample for a start, with more rows if it lacks some predictor's rare values."""
+        rows = self.sample
+        if rows.shape[1] < min(self.n, search.FINALIST_ROWS) / 2:
+            # Most rows aren't usable, so it takes a denser sample to find enough that are.
+            dense = search.FINALIST_ROWS * self.sweeper.size // self.n
+            rows = self.sweeper.sample(dense, self.recipe.seed)
+        whitening = self._whitening()
+        for extended in (False, True):
+            if extended and self.plain is not None:
+                rows = np.hstack([rows, self.sweeper.influential(self.plain, whitening)])
+            size = rows.shape[1]
+            if size > self.q:
+                pool = new_lines(search.POOL, self.p)
+                work = new_work(self.sweeper.job.epsilons, self.recipe.intercept, size)
+                share = min(max(-(-size * h // self.n), self.q + 1), size)
+                keep = np.empty(size, np.bool_)
+                search.search(rows.copy(), keep, share, self.recipe.seed, pool, work)
+                if pool[0, SCALE] < np.inf:
+                    return pool[0].copy()  # type: ignore[no-any-return]
+        return None
+
+    def _whitening(self) -> Floats:
+        """Give the transform under which a row's squared length is its leverage."""
+        p, room = self.p, self.work.room
+        with np.errstate(all="ignore"):
+            return np.tril(room[:p, :p]) / np.sqrt(room[-2, :p, None])  # type: ignore[no-any-return]
+
+    def _descend(
+        self, line: Floats, h: int, limit: int, still: float
+    ) -> tuple[Trace, float] | None:
+        """Trim and refit. Gives the trace and the last cut, or None if a refit is singular."""
+        trace = Trace(line, history=[line], gate=open_gate(new_lines(1, self.p)[0]))
+        while True:
+            rounds = len(trace.history) - 1
+            ranking = self._rank(trace.line, h)
+            trace.objective, cut = ranking.objective, ranking.gate.high
+            trace.converged = h == self.n and line is self.plain
+            if trace.converged:
+                return trace, cut
+            following, squares = self._solve(ranking.gate, ranking.origin, ranking.moments)
+            if following is None:
+                trace.converged = is_exact(trace.line, trace.objective, h)
+                return (trace, cut) if trace.converged or rounds == limit else None
+            trace.converged = rounds > 0 and self._is_still(trace.line, following, still * cut)
+            if trace.converged or rounds == limit:
+                return trace, cut
+            trace.line, trace.gate = following, ranking.gate
+            trace.history.append(following)
+            if is_exact(following, squares, h):
+                trace.objective, trace.converged = squares, True
+                return trace, 0.0
+
+    def _rank(self, line: Floats, h: int) -> Ranking:
+        basis = self.work.basis
+        if self.band and np.array_equal(self.band.work.basis, basis):
+            if ranking := self.band.rank(line, h):
+                return ranking
+        self.band = None
+        self.band = Band.gather(self.sweeper, self.sample, line, basis, h / self.n)
+        if self.band and (ranking := self.band.rank(line, h)):
+            return ranking
+        self.band = None
+        gate = self.sweeper.exact_gate(line, h, self.n)
+        moments = self.sweeper.sums(gate, line, basis)
+        return Ranking(gate, float(moments[self.p, self.p]), line, moments)
+
+    def _solve(self, gate: Gate, origin: Floats, moments: Floats) -> tuple[Floats | None, float]:
+        """Fit the rows that pass a gate, given their sums, with more passes if accuracy asks."""
+        line, work = origin.copy(), self.work
+        for _ in range(PASSES):
+            verdict, squares = solve(
+                moments, work.epsilons, work.intercept, line, work.basis, work.room
+            )
+            if verdict != AGAIN:
+                return line if verdict == SOLVED else None, squares
+            moments = self.sweeper.sums(gate, line, work.basis)
+        return None, np.nan
+
+    def _is_still(self, line: Floats, following: Floats, distance: float) -> bool:
+        shift, turn = gap(line, following)
+        # A line's slack and drifts allow for its data's precision; this is about our arithmetic.
+        ours = EPSILON / max(self.sweeper.job.epsilons)
+        if abs(shift) > distance + ours * line[SLACK]:
+            return False
+        offsets = np.abs(self.sample[:-1, ::16] - centre_of(line)[:, None])
+        excess = np.abs(turn) - ours * line[TERMS + 2 * self.p :]
+        typical = offsets.mean(axis=1) if offsets.size else np.zeros(self.p)
+        return bool(np.where(typical > 0, excess * typical <= distance, excess <= 0).all())
+
+    def _refused(self, reason: int) -> Trace:
+        line = new_lines(1, self.p)[0]
+        refuse(line, self.n, reason)
+        return Trace(line)

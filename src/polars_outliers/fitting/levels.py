@@ -1,0 +1,95 @@
+"""Statistics of groups that are moved together in memory."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import polars as pl
+
+from polars_outliers.fitting import pool
+from polars_outliers.fitting.blocks import Column, batches
+from polars_outliers.fitting.grouping import Groups
+from polars_outliers.kernels import medcouple, select
+from polars_outliers.kernels.jit import Floats, Ints
+from polars_outliers.kernels.moments import moments
+from polars_outliers.statistics import Deviation, Mean, Medcouple, Quantile, Statistic
+
+# A column's count of usable values in each group, and its statistics.
+Found = tuple[Ints, dict[Statistic, Floats]]
+
+# Groups are taken in runs of about this many rows, which stay in cache from kernel to kernel.
+_RUN_ROWS = 1 << 16
+# From this size NumPy's vectorised sort repays a call from Python.
+_NUMPY_SORT = 128
+
+
+def by_centre(statistics: Iterable[Statistic]) -> dict[Quantile | None, list[Quantile]]:
+    """Sort quantiles by what they are taken around. The plain ones, with those centres, lead."""
+    wanted = {found for found in statistics if isinstance(found, Quantile)}
+    wanted |= {found.around for found in wanted if found.around}
+    stages: dict[Quantile | None, list[Quantile]] = {}
+    for quantile in sorted(wanted, key=lambda found: (found.around is not None, found.share)):
+        stages.setdefault(quantile.around, []).append(quantile)
+    return stages
+
+
+def as_arrays(quantiles: list[Quantile]) -> tuple[Floats, Ints]:
+    """Give the shares and methods of some quantiles, as kernels take them."""
+    methods = [select.METHODS.index(quantile.interpolation) for quantile in quantiles]
+    return np.array([quantile.share for quantile in quantiles]), np.array(methods, np.int64)
+
+
+def deviations(squares: Floats, counts: Ints) -> Floats:
+    """Give sample standard deviations from sums of squares."""
+    return np.sqrt(squares / np.where(counts > 1, counts - 1, np.nan))
+
+
+def measure_column(column: Column, groups: Groups, statistics: set[Statistic]) -> Found:
+    """Measure every group of one column."""
+    values = np.empty(groups.starts[-1])
+    groups.arrange(column, values)
+    size = len(groups.sizes)
+    counts, stages = np.empty(size, np.int64), by_centre(statistics)
+    tables = {centre: np.empty((size, len(stage))) for centre, stage in stages.items()}
+    found: dict[Statistic, Floats] = {
+        quantile: tables[centre][:, t]
+        for centre, stage in stages.items()
+        for t, quantile in enumerate(stage)
+    }
+    found |= {statistic: np.empty(size) for statistic in statistics - found.keys()}
+    arrays = {centre: as_arrays(stage) for centre, stage in stages.items()}
+
+    def measure(run: slice) -> None:
+        starts, n = groups.starts[run.start : run.stop + 1], counts[run]
+        part, starts = values[starts[0] : starts[-1]], starts - starts[0]
+        select.compact(part, starts, n)
+        if Mean() in found or Deviation() in found:
+            means, squares = np.empty((2, len(n)))
+            moments(part, starts, n, means, squares)
+            for statistic, result in ((Mean(), means), (Deviation(), deviations(squares, n))):
+                if statistic in found:
+                    found[statistic][run] = result
+        for centre, table in tables.items():
+            ranked = part
+            if centre is not None:
+                ranked = np.empty_like(part)
+                select.distances(part, starts, n, found[centre][run].copy(), ranked)
+            select.quantiles(ranked, starts, n, *arrays[centre], table[run])
+        if Medcouple() in found:
+            _medcouples(part, starts, n, found[Medcouple()][run])
+
+    pool.run(measure, batches(groups.starts, _RUN_ROWS))
+    return counts, found
+
+
+def _medcouples(values: Floats, starts: Ints, counts: Ints, out: Floats) -> None:
+    medcouple.sort_groups(values, starts, counts, _NUMPY_SORT)
+    for g in np.flatnonzero(counts > _NUMPY_SORT):
+        values[starts[g] : starts[g] + counts[g]].sort()
+    room = int(counts.max()) + 64
+    medcouple.medcouples(values, starts, counts, np.empty((3, room), np.int64), np.empty(room), out)
+
+
+def medcouple_of(values: pl.Series) -> float:
+    """Give the medcouple of a series, or NaN if it has no usable value."""
+    _, found = measure_column(values, Groups.single(len(values)), {Medcouple()})
+    return float(found[Medcouple()][0])

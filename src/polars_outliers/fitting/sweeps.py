@@ -1,0 +1,211 @@
+"""The passes from which a large group's line is fitted. Their results merge, on any source."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polars_outliers.fitting.blocks import NO_CODES, Block, InMemory, Source, chained, read_only
+from polars_outliers.fitting.passes import measure_passes, pick_rows
+from polars_outliers.fitting.work import new_tile, new_work
+from polars_outliers.kernels import sweep
+from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
+from polars_outliers.kernels.line import TERMS, TILE
+from polars_outliers.kernels.sweep import Gate, Rows
+from polars_outliers.statistics import LineJob, Quantile
+
+T = TypeVar("T")
+
+NO_WIDTHS: Floats = np.empty(0)
+NO_MARKS: Mask = np.empty(0, np.bool_)
+EVERY_ROW = 2**62
+
+# Under this name, a source of arrays holds all predictors as one matrix.
+_MATRIX = ""
+# A block of arrays holds about this many values, whatever the number of predictors.
+_BLOCK_VALUES = 1 << 20
+# A row is picked for its leverage with this many times that chance.
+_LEVERAGE_WEIGHT = 20
+
+
+def open_gate(line: Floats) -> Gate:
+    """Give the gate that every usable row passes."""
+    return Gate(line, NO_WIDTHS, np.inf, -1)
+
+
+def rows_of(block: Block, job: LineJob) -> Rows:
+    """Show a block to the kernels. A Float64 matrix in C or Fortran order is not copied."""
+    matrix = block.columns.get(_MATRIX)
+    if isinstance(matrix, np.ndarray):
+        x = matrix[block.span]
+        in_place = x.dtype == np.float64 and x.flags.aligned and min(x.strides) >= 0
+        if not in_place or any(stride % 8 for stride in x.strides):
+            x = np.require(x, np.float64, "CA")
+    else:
+        x = np.stack([block.values(name) for name in job.predictors]).T
+    down, across = (stride // 8 for stride in x.strides)
+    length = (len(x) - 1) * down + (x.shape[1] - 1) * across + 1 if len(x) else 0
+    flat = np.lib.stride_tricks.as_strided(x, (length,), (8,))
+    return Rows(read_only(flat), down, across, block.values(job.column), block.first)
+
+
+@dataclass(frozen=True)
+class Sweeper:
+    """One group's rows. `room` is the number of values that may be held apart from the source."""
+
+    source: Source
+    job: LineJob
+    size: int
+    room: int
+
+    @classmethod
+    def of_arrays(cls, x: NDArray[Any], y: NDArray[Any], job: LineJob) -> "Sweeper":
+        rows = max(_BLOCK_VALUES // (x.shape[1] + 3) // TILE, 1) * TILE
+        source = InMemory({_MATRIX: x, job.column: y}, len(y), NO_CODES, block_rows=rows)
+        return cls(source, job, len(y), max(2 * len(y), 1 << 20))
+
+    def fold(self, step: Callable[[Rows], T], merge: Callable[[list[T]], T]) -> T:
+        return self.source.fold(self.job.inputs, partial(_on_rows, self.job, step), merge)
+
+    def sample(self, rows: int, seed: int) -> Floats:
+        """Give about this many random rows, less those that aren't usable."""
+        step = partial(_sample, self.job, max(1, self.size // rows), seed)
+        return _usable(np.hstack(self.source.fold(self.job.inputs, step, chained)))
+
+    def influential(self, line: Floats, whitening: Floats) -> Floats:
+        """Give rows picked by their leverage, among which the rare values of predictors are."""
+        return _usable(np.hstack(self.fold(partial(_influential, line, whitening), chained)))
+
+    def sums(self, gate: Gate, line: Floats, basis: Floats) -> Floats:
+        """Sum the cross-products of the rows that pass a gate."""
+        return self.fold(partial(_sums, self.job, gate, None, line, basis), _add)[0]
+
+    def split(self, gate: Gate, low: float, basis: Floats) -> tuple[Floats, Floats, Ints]:
+        """Sum the rows that stay within `low`. Give the others that pass, and their numbers."""
+        moments, near = self.fold(partial(_sums, self.job, gate, low, gate.line, basis), _add)
+        return moments, np.hstack([rows for rows, _ in near]), np.hstack([ids for _, ids in near])
+
+    def count_flags(self, line: Floats) -> int:
+        """Count the usable rows that a line flags."""
+        return self.fold(partial(_count_flags, line), sum)
+
+    def exact_gate(self, line: Floats, h: int, n: int) -> Gate:
+        """Find the gate that just the h nearest rows pass, however many are tied."""
+        cut = self._select(partial(_distances, line), h, n)
+        below, ties = self.fold(partial(_count_to, line, cut), sum)  # type: ignore[arg-type]
+        if below + ties == h:
+            return Gate(line, NO_WIDTHS, cut, EVERY_ROW)
+        last = self._select(partial(_tied_rows, line, cut), h - below, ties)
+        return Gate(line, NO_WIDTHS, cut, int(last))
+
+    def _select(self, derive: Callable[[Rows], Floats], rank: int, n: int) -> float:
+        """Give the rank-th smallest, from 1, of n values that rows give."""
+        wanted = Quantile((rank - 0.5) / n, "equiprobable")
+        sizes = np.array([self.size])
+        _, found = measure_passes(_Derived(self, derive), sizes, {"": {wanted}}, self.room)[""]
+        return float(found[wanted][0])
+
+
+@dataclass(frozen=True)
+class _Derived:
+    """A source with one column, computed from a sweeper's rows."""
+
+    sweeper: Sweeper
+    derive: Callable[[Rows], Floats]
+
+    def fold(
+        self, names: Sequence[str], step: Callable[[Block], T], merge: Callable[[list[T]], T]
+    ) -> T:
+        return self.sweeper.fold(partial(_on_derived, self.derive, step), merge)
+
+
+def _on_rows(job: LineJob, step: Callable[[Rows], T], block: Block) -> T:
+    return step(rows_of(block, job))
+
+
+def _on_derived(derive: Callable[[Rows], Floats], step: Callable[[Block], T], rows: Rows) -> T:
+    return step(Block({"": derive(rows)}, slice(0, len(rows.y)), NO_CODES, rows.first))
+
+
+def _usable(data: Floats) -> Floats:
+    finite = np.isfinite(data).all(axis=0)
+    return data if finite.all() else data.compress(finite, axis=1)
+
+
+def _take(rows: Rows, picked: Indices, p: int) -> Floats:
+    out = np.empty((p + 1, len(picked)))
+    sweep.take_rows(rows, picked, out)
+    return out
+
+
+def _sample(job: LineJob, stride: int, seed: int, block: Block) -> list[Floats]:
+    return [_take(rows_of(block, job), pick_rows(block, stride, seed), len(job.predictors))]
+
+
+def _influential(line: Floats, whitening: Floats, rows: Rows) -> list[Floats]:
+    p = len(whitening)
+    data = _take(rows, np.arange(len(rows.y), dtype=np.uint32), p)
+    with np.errstate(invalid="ignore"):
+        leverage = ((whitening @ (data[:p] - line[TERMS : TERMS + p, None])) ** 2).sum(axis=0)
+    chance = np.random.default_rng(rows.first).random(len(leverage))
+    return [data[:, chance < _LEVERAGE_WEIGHT * leverage]]
+
+
+_Sums = tuple[Floats, list[tuple[Floats, Ints]]]
+
+
+def _sums(
+    job: LineJob, gate: Gate, low: float | None, line: Floats, basis: Floats, rows: Rows
+) -> _Sums:
+    p = len(job.predictors)
+    work = new_work(job.epsilons, job.recipe.intercept)
+    work.basis[:] = basis
+    near = np.empty(0 if low is None else len(rows.y) + 1, np.uint32)
+    masks = np.empty((2, TILE), np.bool_)
+    size = sweep.add_block(rows, gate, low or 0.0, line, work, new_tile(p + 1), masks, near)
+    if low is None:
+        return work.moments, []
+    return work.moments, [(_take(rows, near[:size], p), near[:size] + np.int64(rows.first))]
+
+
+def _add(parts: list[_Sums]) -> _Sums:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.sum([part[0] for part in parts], axis=0), chained([part[1] for part in parts])
+
+
+def judge(
+    rows: Rows,
+    line: Floats,
+    errors: Floats,
+    flags: Mask = NO_MARKS,
+    gate: Gate | None = None,
+    kept: Mask = NO_MARKS,
+) -> Floats:
+    """Fill and return a block's residuals, and fill the masks that are given."""
+    tile, spare = new_tile((len(line) - TERMS) // 3 + 1), np.empty((2, TILE))
+    sweep.judge_block(rows, line, gate or open_gate(line), tile, spare, errors, flags, kept)
+    return errors
+
+
+def _count_flags(line: Floats, rows: Rows) -> int:
+    flags = np.empty(len(rows.y), np.bool_)
+    judge(rows, line, np.empty(len(flags)), flags)
+    return int(np.count_nonzero(flags) - np.count_nonzero(np.abs(rows.y) == math.inf))
+
+
+def _distances(line: Floats, rows: Rows) -> Floats:
+    errors = judge(rows, line, np.empty(len(rows.y)))
+    return np.abs(errors, out=errors)
+
+
+def _count_to(line: Floats, cut: float, rows: Rows) -> Ints:
+    distances = _distances(line, rows)
+    return np.array([np.count_nonzero(distances < cut), np.count_nonzero(distances == cut)])
+
+
+def _tied_rows(line: Floats, cut: float, rows: Rows) -> Floats:
+    return np.where(_distances(line, rows) == cut, rows.first + np.arange(len(rows.y)), np.nan)

@@ -1,0 +1,55 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+# Unsigned, so that indexing with them needs no test for negative positions.
+Indices = NDArray[np.uint32]
+Mask = NDArray[np.bool_]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_HERE = Path(__file__).parent
+_SOURCES = [*sorted(_HERE.glob("*.py")), _HERE.parent / "tolerance.py", _HERE.parent / "status.py"]
+# numba watches only a kernel's own file, yet compiles in its helpers and constants from others.
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+# Kernels never allocate, so they do without reference counting, which costs more than a small fit.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, and cache it where a folder is writable."""
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return _compile(function, cache=True, fastmath=False)
+    except RuntimeError:
+        return _compile(function, fastmath=False)
+
+
+def helper(function: F) -> F:
+    """Compile a function that only kernels call."""
+    return _compile(function, no_cpython_wrapper=True, fastmath=False)
+
+
+def summing(function: F) -> F:
+    """Compile a helper whose sums may be reordered, which lets them vectorise. NaN still works."""
+    return _compile(function, no_cpython_wrapper=True, fastmath={"reassoc", "contract"})
+
+
+def _compile(function: F, **options: object) -> F:
+    compiled = numba.njit(**_OPTIONS, **options)(function)
+    if resolve := getattr(compiled, "get_call_template", None):
+        # Left alone, numba compiles a function again for each constant that it is called with.
+        compiled.get_call_template = lambda args, named: resolve(
+            tuple(map(numba.types.unliteral, args)), named
+        )
+    return cast(F, compiled)

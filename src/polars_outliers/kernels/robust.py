@@ -1,0 +1,88 @@
+"""Least trimmed squares and the reweighted refit, for many groups in one call."""
+
+import numpy as np
+
+from polars_outliers import status
+from polars_outliers.kernels.concentrate import Work, kept_rows, rank, refit, take_usable
+from polars_outliers.kernels.jit import Floats, Ints, Mask, kernel
+from polars_outliers.kernels.line import (
+    MARGIN,
+    SCALE,
+    STATUS,
+    conclude,
+    copy,
+    flag_rows,
+    is_exact,
+    refuse,
+)
+from polars_outliers.kernels.scales import REWEIGHT_CUTOFF, raw_scale, reweighted_scale
+from polars_outliers.kernels.search import search
+
+# A fit that flags more than this share, or than `trim`, has not found the group's one line.
+POOR_SHARE = 0.25
+
+
+@kernel
+def robust_rows(n: int, q: int, trim: float) -> int:
+    """Return h, the number of rows that the raw line is fitted to."""
+    return max(kept_rows(n, trim), (n + q + 1) // 2)
+
+
+@kernel
+def reject_poor(line: Floats, flagged: int, n: int, trim: float) -> None:
+    """Withdraw the margin of a line that flags too many rows."""
+    if flagged > n - kept_rows(n, max(trim, POOR_SHARE)):
+        line[STATUS], line[MARGIN] = status.POOR_FIT, np.nan
+
+
+@kernel
+def robust_groups(
+    data: Floats,
+    starts: Ints,
+    groups: Ints,
+    trim: float,
+    cutoff: float,
+    seed: int,
+    min_rows: int,
+    work: Work,
+    rows: Floats,
+    masks: Mask,
+    pool: Floats,
+    lines: Floats,
+) -> tuple[float, bool]:
+    """Fit `lines[g]` for each g of `groups`.
+
+    Returns the last group's raw objective, and whether its search converged. `masks[0]` then marks
+    its usable rows, `masks[1]` the kept among those, and `pool[0]` is its raw line.
+    """
+    p = len(data) - 1
+    q, raw = p + work.intercept, pool[0]
+    objective, converged = np.nan, False
+    for g in groups:
+        line = lines[g]
+        n = take_usable(data, starts[g], starts[g + 1], masks[0], rows)
+        if n < min_rows or n <= 2 * q:
+            refuse(line, n, status.TOO_SMALL)
+            continue
+        h, kept = robust_rows(n, q, trim), masks[1, :n]
+        converged = search(rows, kept, h, seed, pool, work)
+        squares, count = np.nan, 0
+        if raw[SCALE] < np.inf:
+            take_usable(data, starts[g], starts[g + 1], masks[0], rows)
+            objective = rank(rows, 0, raw, h, 0.0, work.spare, kept)[1]
+            scale = 0.0 if is_exact(raw, objective, h) else raw_scale(objective, h, n, p, trim)
+            raw[MARGIN] = REWEIGHT_CUTOFF * scale
+            count = n - flag_rows(rows, 0, raw, work.spare, kept)
+            for i in range(n):
+                kept[i] = not kept[i]
+            squares = refit(rows, 0, kept, line, work)
+            if np.isnan(squares) and scale == 0:
+                copy(raw, line)
+                squares = 0.0
+        if np.isnan(squares):
+            refuse(line, n, status.SINGULAR)
+            continue
+        scale = reweighted_scale(squares, count, n, p, trim)
+        conclude(line, n, scale, cutoff * scale, is_exact(line, squares, count))
+        reject_poor(line, flag_rows(rows, 0, line, work.spare, masks[2, :n]), n, trim)
+    return objective, converged

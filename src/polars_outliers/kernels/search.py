@@ -1,0 +1,158 @@
+"""The search for the least trimmed squares line (FAST-LTS, Rousseeuw and Van Driessen 2006).
+
+Lines are compared by a score: the sum of the h smallest squared residuals, or, for an exact fit,
+minus the number of rows on it. A row of `pool` holds a candidate line, with its score in SCALE.
+"""
+
+import math
+
+import numpy as np
+
+from polars_outliers.kernels.bits import random_below
+from polars_outliers.kernels.concentrate import Work, rank, refit
+from polars_outliers.kernels.jit import Floats, Mask, helper, kernel
+from polars_outliers.kernels.line import MARGIN, SCALE, copy, flag_rows, is_exact
+
+# The paper's sizes: five subsamples of 300 rows, of which the ten best lines each go on.
+PARTS, PART_ROWS, BEST = 5, 300, 10
+POOL = PARTS * BEST + BEST + 2
+# The best ten are run to convergence on up to this many rows, and the winner on all.
+FINALIST_ROWS = 10_000
+STEPS = 100
+# A step that gains less than this share can't change which finalist wins by what matters.
+_CLOSE = 1e-6
+
+
+@helper
+def _count_starts(n: int, h: int, q: int) -> int:
+    """Enough for five clean starts if all but h rows are bad, and for the many local minima."""
+    return int(min(max(100.0 * q, 5 / (h / n) ** q, 150.0 * q * (n - h) / h * 3), 5000.0))
+
+
+@helper
+def _swap(data: Floats, first: int, second: int) -> None:
+    for j in range(len(data)):
+        data[j, first], data[j, second] = data[j, second], data[j, first]
+
+
+@helper
+def _start(
+    data: Floats, start: int, keep: Mask, seed: int, counter: int, line: Floats, work: Work
+) -> bool:
+    """Fit random rows, which it moves to the front: as few as give full rank."""
+    n, size = len(keep), 0
+    wanted = len(data) - 1 + work.intercept
+    while size < n:
+        while size < min(wanted, n):
+            _swap(data, start + size, start + size + random_below(seed, counter + size, n - size))
+            keep[size] = True
+            size += 1
+        if not np.isnan(refit(data, start, keep[:size], line, work)):
+            return True
+        wanted += 1 + size // 4
+    return False
+
+
+@kernel
+def descend(
+    data: Floats,
+    start: int,
+    keep: Mask,
+    h: int,
+    steps: int,
+    close: float,
+    line: Floats,
+    trial: Floats,
+    work: Work,
+) -> bool:
+    """Run concentration steps on `line`, and score it. Tells whether it converged."""
+    previous = np.inf
+    for step in range(steps + 1):
+        objective = rank(data, start, line, h, 0.0, work.spare, keep)[1]
+        if is_exact(line, objective, h):
+            line[MARGIN] = 0.0
+            line[SCALE] = flag_rows(data, start, line, work.spare, keep) - len(keep) - 1
+            return True
+        line[SCALE] = objective
+        if objective >= previous * (1 - close):
+            return True
+        if step == steps:
+            break
+        if np.isnan(refit(data, start, keep, trial, work)):
+            line[SCALE] = np.inf
+            break
+        copy(trial, line)
+        previous = objective
+    return False
+
+
+@helper
+def _offer(line: Floats, best: Floats) -> None:
+    """Put a line in the place of the worst, unless it is worse still or already there."""
+    worst = 0
+    for i in range(len(best)):
+        if abs(best[i, SCALE] - line[SCALE]) <= 1e-12 * abs(line[SCALE]):
+            return
+        if best[i, SCALE] > best[worst, SCALE]:
+            worst = i
+    if line[SCALE] < best[worst, SCALE]:
+        copy(line, best[worst])
+
+
+@helper
+def _share(h: int, n: int, rows: int) -> int:
+    return min(math.ceil(rows * (h / n)), h)
+
+
+@kernel
+def search(data: Floats, keep: Mask, h: int, seed: int, pool: Floats, work: Work) -> bool:
+    """Find the best line for the first `len(keep)` rows, which it shuffles.
+
+    The line is left in `pool[0]`, with an infinite score if every subset was singular. Tells
+    whether it converged.
+    """
+    n, q = len(keep), len(data) - 1 + work.intercept
+    early, late = pool[: PARTS * BEST], pool[PARTS * BEST : -2]
+    line, trial = pool[-2], pool[-1]
+    pool[:, SCALE] = np.inf
+    for i in range(n - 1):
+        _swap(data, i, i + random_below(seed, i, n - i))
+    starts, counter, found = _count_starts(n, h, q), n, False
+    rows = merged = max(PART_ROWS, 10 * q)
+    # Where a rare value leaves every subsample singular, larger ones are tried.
+    while not found:
+        parts = max(1, min(PARTS, n // rows))
+        size = n // parts if parts < PARTS else rows
+        merged = parts * size
+        for part in range(parts):
+            mask, best = keep[:size], early[part * BEST : (part + 1) * BEST]
+            for _ in range(starts // parts):
+                counter += size
+                if not _start(data, part * size, mask, seed, counter, line, work):
+                    break
+                descend(data, part * size, mask, _share(h, n, size), 2, 0.0, line, trial, work)
+                _offer(line, best)
+                found |= line[SCALE] < np.inf
+                if line[SCALE] < -size:
+                    break
+        if parts == 1:
+            break
+        rows *= 4
+    # Each stage runs the lines of the one before on more rows: the merged subsamples, then the
+    # finalists' sample, then all.
+    for stage in range(3):
+        size = n if stage == 2 else merged if stage == 0 else min(max(FINALIST_ROWS, merged), n)
+        source = early if stage == 0 else late if stage == 1 else early[:1]
+        target = late if stage == 0 else early[:1] if stage == 1 else late[:1]
+        steps = STEPS if stage > 0 else 2
+        target[:, SCALE] = np.inf
+        converged = False
+        for candidate in source:
+            if candidate[SCALE] < np.inf:
+                copy(candidate, line)
+                close = _CLOSE if stage < 2 else 0.0
+                share = _share(h, n, size) if size < n else h
+                converged = descend(data, 0, keep[:size], share, steps, close, line, trial, work)
+                _offer(line, target)
+    copy(late[0], pool[0])
+    return converged
