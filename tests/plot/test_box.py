@@ -54,6 +54,11 @@ def test_many_groups_give_a_small_chart_with_the_worst():
     chart = po.plot.box(frame.lazy(), by="key")
     assert "Shows 40 of 10,000 groups" in notes(chart.vconcat[0])
     assert 123_456 in layers(chart.vconcat[0], "point", "outliers")["row"]
+    assert set(layers(chart.vconcat[0], "point", "outliers")["shape"]) <= {
+        None,
+        "triangle-left",
+        "triangle-right",
+    }
     assert len(chart.to_json()) < 200_000
 
 

@@ -32,7 +32,7 @@ def box_chart(source: Source, columns: Sequence[str]) -> alt.VConcatChart:
 def _panel(source: Source, column: str, room: int) -> alt.LayerChart:
     rows = source.rows(x=column).with_columns(drawable=pl.col("x").is_not_null())
     inlier = pl.when(~pl.col("outlier"), pl.col("x").is_finite()).then("x")
-    fences = {side: pl.col(f"x_{side}").max() for side in SIDES}
+    fences: dict[str, pl.Expr] = {side: pl.col(f"x_{side}").max() for side in SIDES}
     groups = source.groups(rows, MOST_GROUPS, {"min": inlier.min(), "max": inlier.max(), **fences})
     boxes = _boxes(rows, groups).with_columns(y=-pl.col("group").cast(pl.Float64))
     points = source.named(groups.points(rows, room))

@@ -17,7 +17,7 @@ def scatter_chart(source: Source, x: str, y: str) -> alt.LayerChart:
     columns = {"x": x, "y": y}
     rows = source.rows(**columns)
     rows = rows.with_columns(drawable=pl.col("x").is_not_null() & pl.col("y").is_not_null())
-    totals = {}
+    totals: dict[str, pl.Expr] = {}
     for axis in columns:
         inlier = pl.when(~pl.col(f"{axis}_outlier"), pl.col(axis).is_finite()).then(axis)
         totals |= {f"{axis}_min": inlier.min(), f"{axis}_max": inlier.max()}

@@ -42,12 +42,15 @@ class Panel:
     def add(self, data: pl.DataFrame, mark: str, kind: str | None = None, **style: Any) -> None:
         """Draw a mark for each row of `data`. `kind` is its entry in the legend."""
         channels: dict[str, Any] = {}
-        for axis, scale in (("x", self.x), ("y", self.y)):
+        for axis, scale, ticks in (
+            ("x", self.x, self._width // 75),
+            ("y", self.y, self._height // 45),
+        ):
             ends = [name for name in (axis, f"{axis}2") if name in data.columns]
             data = data.with_columns(pl.col(ends) * scale.factor).drop_nulls(ends)
             channels |= {name: {"field": name} for name in ends}
             if axis in channels:
-                channels[axis] |= scale.encoding()
+                channels[axis] |= scale.encoding(ticks)
         if kind:
             channels["color"] = alt.Color("kind:N", scale=self._colours, title=None)
         if "text" in data.columns:
@@ -113,9 +116,11 @@ class Panel:
         for point in named.iter_rows(named=True):
             name = text.clip(point["name"], 28)
             axes = (("x", values[0]), ("y", values[-1]))
-            beyond = [point[field] for axis, field in axes if point[axis] != point[f"at_{axis}"]]
+            beyond = {
+                field: point[field] for axis, field in axes if point[axis] != point[f"at_{axis}"]
+            }
             if beyond:
-                name += ": " + " and ".join(text.number(value, 6) for value in beyond)
+                name += ": " + " and ".join(text.number(value, 6) for value in beyond.values())
             if offset := layout.place(name, point["px"], point["py"]):
                 (dx, dy), x, y = offset, point["at_x"], point["at_y"]
                 found.append((x + dx * across, y + dy * up, x, y, name, dx > 0, dy != 0))
@@ -161,7 +166,7 @@ def styled(chart: _Chart) -> _Chart:
         "labelPadding": 6,
     }
     axis |= {"labelColor": FAINT, "titleColor": INK, "labelFontSize": 11, "titleFontSize": 12}
-    axis |= {"titleFontWeight": "normal", "tickCount": 7, "labelOverlap": True}
+    axis |= {"titleFontWeight": "normal", "labelOverlap": True, "labelSeparation": 6}
     title = {"anchor": "start", "frame": "group", "fontSize": 14, "color": INK, "offset": 8}
     title |= {"subtitleColor": FAINT, "subtitleFontSize": 11, "subtitleLineHeight": 15}
     chart.config = {

@@ -175,4 +175,4 @@ def _template() -> jinja2.Template:
 
 @cache
 def _vega() -> str:
-    return vl_convert.javascript_bundle()
+    return vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;")

@@ -22,7 +22,10 @@ _SPANS = {"days": 86_400e9, "hours": 3_600e9, "minutes": 60e9, "seconds": 1e9, "
 
 @dataclass(frozen=True)
 class Scale:
-    """An axis from `low` to `high`, in the data's steps, of which one is `factor` drawn units."""
+    """An axis from `low` to `high`, in the data's steps, of which one is `factor` drawn units.
+
+    One with no `title` only lays out rows: it is not drawn, and nothing lies beyond it.
+    """
 
     low: float
     high: float
@@ -71,18 +74,21 @@ class Scale:
 
     def pinned(self, values: pl.Expr) -> pl.Expr:
         """Move values beyond the axis to just inside its ends."""
+        if self.title is None:
+            return values
         inset = (self.high - self.low) * _PADDING / 2
         return values.clip(self.low + inset, self.high - inset)
 
-    def encoding(self) -> dict[str, Any]:
+    def encoding(self, ticks: int) -> dict[str, Any]:
         """Give the options of a position channel."""
         domain = [self.low * self.factor, self.high * self.factor]
         kind: Any = "utc" if self.dates else "linear"
         scale = alt.Scale(type=kind, domain=domain, nice=False)
-        axis = None if self.title is None else alt.Axis(title=self.title, **self._ticks())
-        return {"type": "temporal" if self.dates else "quantitative", "scale": scale, "axis": axis}
+        axis = alt.Axis(title=self.title, tickCount=ticks, **self._format())
+        kind = "temporal" if self.dates else "quantitative"
+        return {"type": kind, "scale": scale, "axis": None if self.title is None else axis}
 
-    def _ticks(self) -> dict[str, Any]:
+    def _format(self) -> dict[str, Any]:
         size = max(-self.low, self.high) * self.factor
         if self.dates:
             return {}

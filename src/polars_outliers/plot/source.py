@@ -82,7 +82,7 @@ class Groups:
         ).row(0)
         whole = text.count(rows, "row") if pairs else text.count(values, "value")
         notes = [f"{text.count(outliers, 'outlier')} in {whole}."]
-        unjudged = self.all.filter(pl.col("status") > status.FALLBACK, pl.col("values") > 0)
+        unjudged = self.all.filter(pl.col("status") > status.FALLBACK, pl.col("rows") > 0)
         if unjudged.height:
             reasons = ", ".join(status.NAMES[code] for code in sorted(set(unjudged["status"])))
             which = f"{text.count(unjudged.height, 'group')} ({reasons})" if self.keys else reasons
@@ -94,9 +94,12 @@ class Groups:
             among = f", with {text.count(lacking, 'outlier')}" if lacking else ""
             notes.append(f"Not drawn, for lack of a value: {text.count(missing, 'row')}{among}.")
         drawn = int(points["outlier"].sum())
-        if drawn < self.shown["outliers"].sum() - self.shown["undrawable"].sum():
+        flagged = pl.col("outliers")
+        drawable, others = self.shown.select(
+            (flagged - pl.col("undrawable")).sum(), (pl.col("values") - flagged).sum()
+        ).row(0)
+        if drawn < drawable:
             notes.append(f"Draws {drawn:,} outliers: the worst, and a sample of the rest.")
-        others = int(self.shown["values"].sum() - self.shown["outliers"].sum())
         if pairs and points.height - drawn < others:
             notes.append(f"Draws {points.height - drawn:,} of {others:,} other rows.")
         return notes

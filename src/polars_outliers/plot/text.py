@@ -56,7 +56,7 @@ def count(amount: int, noun: str) -> str:
 
 def rules(entries: Iterable[Rule]) -> str:
     """Spell rules as calls, without the options that are unset or only say who is judged."""
-    calls = []
+    calls: list[str] = []
     for rule in entries:
         assert dataclasses.is_dataclass(rule)
         options = []

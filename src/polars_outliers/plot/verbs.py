@@ -36,7 +36,7 @@ def box(
 
     Examples
     --------
-    >>> frame = pl.DataFrame({"who": list("abcde"), "x": [10, 11, 12, 13, 50]})
+    >>> frame = pl.DataFrame({"who": list("abcde"), "x": [10, 11, 12, 13, 20]})
     >>> po.plot.box(frame, "x", label="who").vconcat[0].title.subtitle
     ['1 outlier in 5 values.']
     """
@@ -99,7 +99,7 @@ def scatter(
 
     Examples
     --------
-    >>> frame = pl.DataFrame({"pay": [10, 11, 12, 13, 50], "bonus": [1, 2, 3, 4, 3]})
+    >>> frame = pl.DataFrame({"pay": [10, 11, 12, 13, 18], "bonus": [1, 2, 3, 4, 3]})
     >>> po.plot.scatter(frame, "pay", "bonus").title.subtitle
     ['1 outlier in 5 rows.']
     """
