@@ -14,7 +14,10 @@ from tests.core.support import INF, NAN, B, column, each, groups
         (47, None),
         (INF, "infinite"),
         (-INF, "infinite"),
-        *[(code, "placeholder") for code in (999, -999, 9999, -99999, 999_999_999, -999.9, 9999.99)],
+        *[
+            (code, "placeholder")
+            for code in (999, -999, 9999, -99999, 999_999_999, -999.9, 9999.99)
+        ],
         *[(value, None) for value in (998, 1999, 9990, 1000)],
     ],
 )

@@ -161,3 +161,18 @@ def test_rounding_error_on_exact_lines_is_no_outlier(rule, dtype):
     x = rng.normal(size=400)[keys] * t + rng.normal(0, 30, 400)[keys]
     frame = pl.DataFrame({"g": keys, "t": t, "x": x}).cast({"t": dtype, "x": dtype})
     assert po.outliers(frame, "x", by="g", rule=rule).is_empty()
+
+
+@pytest.mark.parametrize("n", [40, 2000, 160_000])
+@pytest.mark.parametrize("busy", [0.05, 0.2])
+@pytest.mark.parametrize("idle", [0, 1])
+def test_rows_piled_on_one_point_do_not_condemn_the_rest(n, busy, idle):
+    # Any line through the pile and one other row fits most rows exactly.
+    rng = np.random.default_rng(5)
+    active = rng.permutation(n) < max(busy * n, 4)
+    t = np.where(active, rng.uniform(2, 100, n), idle)
+    frame = lines(a=(t, 9.99 * t + active * rng.normal(size=n)))
+    assert (
+        po.summary(frame, rule=po.RobustFit("t")).select(pl.col("below") + pl.col("above")).item()
+        <= active.sum() / 4
+    )

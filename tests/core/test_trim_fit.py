@@ -127,3 +127,11 @@ def test_net_worth_on_age(shared):
     assert refit.history[0].coef[0] == pytest.approx(5.0779, abs=5e-5)
     assert refit.kept.sum() == 81
     assert train["index"].filter(~refit.kept).to_list() == expected["dropped_rows"]
+
+
+@pytest.mark.parametrize("n", [200, 160_000])
+def test_a_round_that_would_lose_rank_is_no_singular_input(n):
+    X, y = noisy_line(6, n, bad=0)
+    y[:2] += 35, 25
+    line = po.trim_fit(np.c_[X, np.arange(n) < 2], y)
+    assert_allclose(line.coef, [2, 30], rtol=0.25)
