@@ -14,6 +14,7 @@ import pytest
 
 from benchmarks import wording
 from benchmarks.data import TOY
+from benchmarks.probes import load_kernels
 from benchmarks.row import ONLY_PEERS, Row
 from benchmarks.setting import describe_setting
 from benchmarks.table import work_for
@@ -24,6 +25,7 @@ _FAILED = pytest.StashKey[bool]()
 
 @pytest.fixture
 def row(benchmark, request):
+    load_kernels()
     row = Row(benchmark, work_for(request.node.name.removeprefix("test_")))
     yield row
     if not request.node.stash.get(_FAILED, False):

@@ -25,8 +25,14 @@ class Job(NamedTuple):
     input_bytes: int
 
 
+def load_kernels():
+    """Pay for numba now, since `backend="auto"` chooses by whether it is loaded."""
+    po.flag(pl.DataFrame({"x": np.arange(100.0)}), backend="numba")
+
+
 def job(name, rows):
     """Prepare one of the main calls on 8 columns."""
+    load_kernels()
     if name == "flag":
         frame = Shape(rows=rows).frame()
         return Job(

@@ -69,6 +69,11 @@ def _crossover(key, title):
     ]
 
 
+def _plot(key, title):
+    goals = within("`outliers` alone", peers=["po.outliers"]), amount("size", "size", "bytes", 2e6)
+    return work(f"plot_{key}", title, *goals)
+
+
 # The keys are the places in page.md.
 TABLE = {
     "fences": [
@@ -156,6 +161,18 @@ TABLE = {
             amount("peak of the process", "MiB", "MiB", 1024),
         ),
         work("dask", "`dask.fit`, 50M rows, two single-thread workers", faster("one worker", 1.6)),
+    ],
+    "files": [
+        work("read_csv[clean]", "`read_table`, a clean CSV", within("Polars")),
+        work("read_csv[decimal_commas]", "`read_table`, decimal commas", within("Polars")),
+        work("clean_csv", "The `clean` command, CSV to CSV", within("Polars")),
+    ],
+    "plots": [
+        _plot("box", "`plot.box`"),
+        _plot("box_groups", "`plot.box`, 10,000 groups"),
+        _plot("scatter", "`plot.scatter`"),
+        _plot("fit", "`plot.fit` with `RobustFit`"),
+        _plot("report", "The HTML report, 10,000 groups"),
     ],
     "startup": [
         work(

@@ -91,14 +91,14 @@ def test_crossover_warm(row, shape):
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_crossover_cold(row, shape):
     def times(values):
-        sized = asdict(replace(shape, rows=values // shape.width))
+        sized = replace(shape, rows=values // shape.width)
+        # This fills the cache on disk, so that the new process loads and doesn't compile.
+        po.flag(sized.frame(), by=shape.by, backend="numba")
         (kernel, ours), (native, theirs) = (
-            run_probe(probes.first_flag, sized, backend) for backend in BACKENDS
+            run_probe(probes.first_flag, asdict(sized), backend) for backend in BACKENDS
         )
         assert ours == theirs
         return kernel, native
 
-    # This fills the cache on disk, so that the new processes load and don't compile.
-    po.flag(replace(shape, rows=1_000_000).frame(), by=shape.by, backend="numba")
     sizes = COLD_SIZES[:2] if TOY else COLD_SIZES
     row.once(lambda: crossover({values: times(values) for values in sizes}))
