@@ -80,7 +80,7 @@ def _build(
         raise OutlierError(f"expr must be a Polars expression or a column name, not {expr!r}")
 
     def for_column(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-        name = values.meta.output_name()
+        name = values.meta.output_name(raise_if_undetermined=False) or ""
         check_column(name, dtype, rules)
         # Polars doesn't merge repeated quantiles in `over` or `agg`. So each rule is evaluated
         # once, into a struct, and all that follows refers to that struct's fields.

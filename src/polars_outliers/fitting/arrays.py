@@ -110,8 +110,7 @@ def _fit(x: NDArray[Any], response: ArrayLike, recipe: Recipe, needs: str) -> Li
         )
     if line[STATUS] == status.SINGULAR:
         raise OutlierError(
-            "X is singular among the rows that are fitted: drop its constant or collinear "
-            "columns, and scale values beyond 1e150"
+            "X is singular: drop its constant or collinear columns, and scale values beyond 1e150"
         )
     residuals, outliers = np.empty(len(y)), np.empty(len(y), np.bool_)
     kept = np.empty_like(outliers) if trace.kept is None else trace.kept

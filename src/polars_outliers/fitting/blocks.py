@@ -105,10 +105,15 @@ class InMemory:
     def fold(
         self, names: Sequence[str], step: Callable[[Block], T], merge: Callable[[list[T]], T]
     ) -> T:
+        return merge(self.each(step))
+
+    def each(self, step: Callable[[Block], T]) -> list[T]:
+        """Run a step on each block."""
+
         def run(span: slice) -> T:
             return step(Block(self.columns, span, self.codes[span], self.first + span.start))
 
-        return merge(pool.run(run, spans(self.size, self.block_rows) or [slice(0, 0)]))
+        return pool.run(run, spans(self.size, self.block_rows) or [slice(0, 0)])
 
 
 def chained(lists: list[list[T]]) -> list[T]:

@@ -79,6 +79,7 @@ class Measurement:
         self._rows, self._jobs = frame.height, jobs
         self._keys = [self._columns[name].alias(key) for key, name in keys.items()]
         self._groups = find_groups(self._keys, frame.height)
+        self.sizes = self._groups.sizes
         self.answers = level_answers(jobs, self._measure_levels())
         self.line_flags: dict[str, pl.Series] = {}
         for name, job in jobs.items():

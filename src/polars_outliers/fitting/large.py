@@ -57,10 +57,7 @@ class _Fit:
             return self._refused(status.TOO_SMALL)
         if self.plain is None:
             return self._refused(status.SINGULAR)
-        descent = self._descend(self.plain, h, most_rounds(self.recipe), _STILL)
-        if descent is None:
-            return self._refused(status.SINGULAR)
-        trace, cut = descent
+        trace, cut, _ = self._descend(self.plain, h, most_rounds(self.recipe), _STILL)
         scale = scales.trimmed_scale(trace.objective, h, self.n, self.q)
         conclude(trace.line, self.n, scale, cut, is_exact(trace.line, trace.objective, h))
         return trace
@@ -71,11 +68,11 @@ class _Fit:
         if n < recipe.min_rows or n <= 2 * self.q:
             return self._refused(status.TOO_SMALL)
         h = robust.robust_rows(n, self.q, recipe.trim)
-        start = self._search(h)
-        descent = None if start is None else self._descend(start, h, MOST_ROUNDS, _RAW_STILL)
-        if descent is None:
+        descents = [self._descend(start, h, MOST_ROUNDS, _RAW_STILL) for start in self._search(h)]
+        traces = [trace for trace, _, full_rank in descents if full_rank or trace.converged]
+        if not traces:
             return self._refused(status.SINGULAR)
-        trace, self.band = descent[0], None
+        trace, self.band = min(traces, key=lambda each: each.objective), None
         raw, scale = trace.line, 0.0
         if not is_exact(raw, trace.objective, h):
             scale = scales.raw_scale(trace.objective, h, n, self.p, recipe.trim)
@@ -88,12 +85,14 @@ class _Fit:
         kept = int(moments[ROWS, 0])
         scale = scales.reweighted_scale(squares, kept, n, self.p, recipe.trim)
         conclude(line, n, scale, recipe.cutoff * scale, is_exact(line, squares, kept))
-        robust.reject_poor(line, self.sweeper.count_flags(line), n, recipe.trim)
+        size = self.sample.shape[1]
+        piled = robust.repeats(self.sample, size) * n // max(size, 1)
+        robust.reject_poor(line, self.sweeper.count_flags(line), n - piled, recipe.trim)
         plain = np.full_like(line, np.nan) if self.plain is None else self.plain
         return Trace(line, trace.objective, trace.converged, [plain, raw, line], gate)
 
-    def _search(self, h: int) -> Floats | None:
-        """Search the sample for a start, with more rows if it lacks some predictor's rare values."""
+    def _search(self, h: int) -> list[Floats]:
+        """Search the sample for starts, with more rows if it lacks some predictor's rare values."""
         rows = self.sample
         if rows.shape[1] < min(self.n, search.FINALIST_ROWS) / 2:
             # Most rows aren't usable, so it takes a denser sample to find enough that are.
@@ -111,8 +110,8 @@ class _Fit:
                 keep = np.empty(size, np.bool_)
                 search.search(rows.copy(), keep, share, self.recipe.seed, pool, work)
                 if pool[0, SCALE] < np.inf:
-                    return pool[0].copy()  # type: ignore[no-any-return]
-        return None
+                    return [line for line in pool[search.FINALISTS : -2] if line[SCALE] < np.inf]
+        return []
 
     def _whitening(self) -> Floats:
         """Give the transform under which a row's squared length is its leverage."""
@@ -120,10 +119,8 @@ class _Fit:
         with np.errstate(all="ignore"):
             return np.tril(room[:p, :p]) / np.sqrt(room[-2, :p, None])  # type: ignore[no-any-return]
 
-    def _descend(
-        self, line: Floats, h: int, limit: int, still: float
-    ) -> tuple[Trace, float] | None:
-        """Trim and refit. Gives the trace and the last cut, or None if a refit is singular."""
+    def _descend(self, line: Floats, h: int, limit: int, still: float) -> tuple[Trace, float, bool]:
+        """Trim and refit. Gives the trace, the last cut, and whether its best rows had full rank."""
         trace = Trace(line, history=[line], gate=open_gate(new_lines(1, self.p)[0]))
         while True:
             rounds = len(trace.history) - 1
@@ -131,19 +128,19 @@ class _Fit:
             trace.objective, cut = ranking.objective, ranking.gate.high
             trace.converged = h == self.n and line is self.plain
             if trace.converged:
-                return trace, cut
+                return trace, cut, True
             following, squares = self._solve(ranking.gate, ranking.origin, ranking.moments)
             if following is None:
                 trace.converged = is_exact(trace.line, trace.objective, h)
-                return (trace, cut) if trace.converged or rounds == limit else None
+                return trace, cut, False
             trace.converged = rounds > 0 and self._is_still(trace.line, following, still * cut)
             if trace.converged or rounds == limit:
-                return trace, cut
+                return trace, cut, True
             trace.line, trace.gate = following, ranking.gate
             trace.history.append(following)
             if is_exact(following, squares, h):
                 trace.objective, trace.converged = squares, True
-                return trace, 0.0
+                return trace, 0.0, True
 
     def _rank(self, line: Floats, h: int) -> Ranking:
         basis = self.work.basis

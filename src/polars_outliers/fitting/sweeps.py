@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from polars_outliers.columns import PREFIX
 from polars_outliers.fitting.blocks import NO_CODES, Block, InMemory, Source, chained, read_only
 from polars_outliers.fitting.passes import measure_passes, pick_rows
 from polars_outliers.fitting.work import new_tile, new_work
@@ -25,7 +26,7 @@ NO_MARKS: Mask = np.empty(0, np.bool_)
 EVERY_ROW = 2**62
 
 # Under this name, a source of arrays holds all predictors as one matrix.
-_MATRIX = ""
+_MATRIX = f"{PREFIX}matrix"
 # A block of arrays holds about this many values, whatever the number of predictors.
 _BLOCK_VALUES = 1 << 20
 # A row is picked for its leverage with this many times that chance.

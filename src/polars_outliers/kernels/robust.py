@@ -3,6 +3,7 @@
 import numpy as np
 
 from polars_outliers import status
+from polars_outliers.kernels.bits import random_below
 from polars_outliers.kernels.concentrate import Work, kept_rows, rank, refit, take_usable
 from polars_outliers.kernels.jit import Floats, Ints, Mask, kernel
 from polars_outliers.kernels.line import (
@@ -20,12 +21,33 @@ from polars_outliers.kernels.search import search
 
 # A fit that flags more than this share, or than `trim`, has not found the group's one line.
 POOR_SHARE = 0.25
+# This many random rows miss a pile of a third of the rows once in 17,000 times.
+_PROBES = 24
 
 
 @kernel
 def robust_rows(n: int, q: int, trim: float) -> int:
     """Return h, the number of rows that the raw line is fitted to."""
     return max(kept_rows(n, trim), (n + q + 1) // 2)
+
+
+@kernel
+def repeats(data: Floats, n: int) -> int:
+    """Count the repeats of the most common row.
+
+    Any line through such a pile fits it, idle machines at (0, 0) for one. So those rows must not
+    hide that a line fits none of the others.
+    """
+    most = 0
+    for probe in range(min(_PROBES, n)):
+        row, count = probe if n <= _PROBES else random_below(0, probe, n), -1
+        for i in range(n):
+            j = len(data) - 1
+            while j >= 0 and data[j, i] == data[j, row]:
+                j -= 1
+            count += j < 0
+        most = max(most, count)
+    return most
 
 
 @kernel
@@ -84,5 +106,6 @@ def robust_groups(
             continue
         scale = reweighted_scale(squares, count, n, p, trim)
         conclude(line, n, scale, cutoff * scale, is_exact(line, squares, count))
-        reject_poor(line, flag_rows(rows, 0, line, work.spare, masks[2, :n]), n, trim)
+        flagged = flag_rows(rows, 0, line, work.spare, masks[2, :n])
+        reject_poor(line, flagged, n - repeats(rows, n), trim)
     return objective, converged

@@ -11,16 +11,21 @@ import numpy as np
 from polars_outliers.kernels.bits import random_below
 from polars_outliers.kernels.concentrate import Work, rank, refit
 from polars_outliers.kernels.jit import Floats, Mask, helper, kernel
-from polars_outliers.kernels.line import MARGIN, SCALE, copy, flag_rows, is_exact
+from polars_outliers.kernels.line import MARGIN, SCALE, TILE, copy, flag_rows, is_exact, residuals
 
 # The paper's sizes: five subsamples of 300 rows, of which the ten best lines each go on.
 PARTS, PART_ROWS, BEST = 5, 300, 10
-POOL = PARTS * BEST + BEST + 2
-# The best ten are run to convergence on up to this many rows, and the winner on all.
+FINALISTS = PARTS * BEST
+POOL = FINALISTS + BEST + 2
+# The best ten are run to convergence on up to this many rows, and those that may win on all.
 FINALIST_ROWS = 10_000
 STEPS = 100
 # A step that gains less than this share can't change which finalist wins by what matters.
 _CLOSE = 1e-6
+# Over the root of the rows, about four standard errors of the ratio of two lines' scores.
+_SCORE_ERROR = 6.0
+# Lines closer than this share of a typical residual end in the same place.
+_APART = 0.2
 
 
 @helper
@@ -100,6 +105,23 @@ def _offer(line: Floats, best: Floats) -> None:
 
 
 @helper
+def _keep_rivals(data: Floats, size: int, h: int, lines: Floats, spare: Floats) -> None:
+    """Strike out the lines that can't win on more rows: the clearly worse, and near copies."""
+    count = min(size, TILE)
+    for line in lines:
+        residuals(data, 0, line, spare[0, :count])
+        for other in lines:
+            if other[SCALE] < line[SCALE] < np.inf:
+                residuals(data, 0, other, spare[1, :count])
+                apart = 0.0
+                for i in range(count):
+                    apart += min(abs(spare[0, i] - spare[1, i]), math.sqrt(abs(other[SCALE]) / h))
+                worse = line[SCALE] > other[SCALE] * (1 + _SCORE_ERROR / math.sqrt(size))
+                if worse or apart < _APART * count * math.sqrt(abs(other[SCALE]) / h):
+                    line[SCALE] = np.inf
+
+
+@helper
 def _share(h: int, n: int, rows: int) -> int:
     return min(math.ceil(rows * (h / n)), h)
 
@@ -108,11 +130,11 @@ def _share(h: int, n: int, rows: int) -> int:
 def search(data: Floats, keep: Mask, h: int, seed: int, pool: Floats, work: Work) -> bool:
     """Find the best line for the first `len(keep)` rows, which it shuffles.
 
-    The line is left in `pool[0]`, with an infinite score if every subset was singular. Tells
-    whether it converged.
+    The line is left in `pool[0]`, with an infinite score if every subset was singular. It and
+    its close rivals also stand in `pool[FINALISTS:-2]`. Tells whether it converged.
     """
     n, q = len(keep), len(data) - 1 + work.intercept
-    early, late = pool[: PARTS * BEST], pool[PARTS * BEST : -2]
+    early, late = pool[:FINALISTS], pool[FINALISTS:-2]
     line, trial = pool[-2], pool[-1]
     pool[:, SCALE] = np.inf
     for i in range(n - 1):
@@ -138,21 +160,21 @@ def search(data: Floats, keep: Mask, h: int, seed: int, pool: Floats, work: Work
         if parts == 1:
             break
         rows *= 4
-    # Each stage runs the lines of the one before on more rows: the merged subsamples, then the
-    # finalists' sample, then all.
-    for stage in range(3):
-        size = n if stage == 2 else merged if stage == 0 else min(max(FINALIST_ROWS, merged), n)
-        source = early if stage == 0 else late if stage == 1 else early[:1]
-        target = late if stage == 0 else early[:1] if stage == 1 else late[:1]
-        steps = STEPS if stage > 0 else 2
-        target[:, SCALE] = np.inf
-        converged = False
-        for candidate in source:
-            if candidate[SCALE] < np.inf:
+    for candidate in early:
+        if candidate[SCALE] < np.inf:
+            descend(data, 0, keep[:merged], _share(h, n, merged), 2, 0.0, candidate, trial, work)
+            _offer(candidate, late)
+    size = min(max(FINALIST_ROWS, merged), n)
+    for candidate in late:
+        if candidate[SCALE] < np.inf:
+            descend(data, 0, keep[:size], _share(h, n, size), STEPS, _CLOSE, candidate, trial, work)
+    _keep_rivals(data, size, _share(h, n, size), late, work.spare)
+    converged, line[SCALE] = False, np.inf
+    for candidate in late:
+        if candidate[SCALE] < np.inf:
+            still = descend(data, 0, keep, h, STEPS, 0.0, candidate, trial, work)
+            if candidate[SCALE] < line[SCALE]:
                 copy(candidate, line)
-                close = _CLOSE if stage < 2 else 0.0
-                share = _share(h, n, size) if size < n else h
-                converged = descend(data, 0, keep[:size], share, steps, close, line, trial, work)
-                _offer(line, target)
-    copy(late[0], pool[0])
+                converged = still
+    copy(line, pool[0])
     return converged

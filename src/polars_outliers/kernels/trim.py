@@ -39,9 +39,11 @@ def trim_groups(
             continue
         kept, best = masks[1, :n], masks[2, :n]
         kept[:] = True
-        singular = np.isnan(refit(rows, 0, kept, line, work))
-        rounds, cut, previous = 0, np.nan, np.inf
-        while not singular:
+        if np.isnan(refit(rows, 0, kept, line, work)):
+            refuse(line, n, status.SINGULAR)
+            continue
+        rounds, previous = 0, np.inf
+        while True:
             copy(line, history[rounds % len(history)])
             cut, objective = rank(rows, 0, line, h, TIE, work.spare, best)
             changed = 0
@@ -52,15 +54,12 @@ def trim_groups(
             if converged or rounds == limit:
                 break
             if np.isnan(refit(rows, 0, best, line, work)):
-                # The rows on an exact line rank by rounding error, so any of them may be left out.
+                # The best rows lack some predictor's rare values, so the last line stands.
                 copy(history[rounds % len(history)], line)
-                singular, converged = not exact, exact
+                converged = exact
                 break
             for i in range(n):
                 kept[i] = best[i]
             rounds, previous = rounds + 1, objective
-        if singular:
-            refuse(line, n, status.SINGULAR)
-        else:
-            conclude(line, n, trimmed_scale(objective, h, n, q), cut, is_exact(line, objective, h))
+        conclude(line, n, trimmed_scale(objective, h, n, q), cut, exact)
     return objective, rounds, converged

@@ -38,6 +38,8 @@ def to_type(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Cast a Float64 that is rounded already. What the type can't hold gives null."""
     if dtype.is_temporal():
         value = value.cast(pl.Int32 if dtype == pl.Date else pl.Int64, strict=False)
+    elif isinstance(dtype, pl.Decimal):
+        value = pl.when(value.abs() < 10.0 ** (dtype.precision - dtype.scale)).then(value)
     return value.cast(dtype, strict=False)
 
 

@@ -5,8 +5,8 @@ import polars as pl
 from polars_outliers.columns import usable
 from polars_outliers.tolerance import FENCE_EPSILONS, epsilon
 
-# 99 is left out, as too common among real values. Weather records spell theirs 999.9.
-_NINES = [10.0**digits - last for digits in range(3, 16) for last in (1, 0.1)]
+# 99 is left out, as too common among real values. Weather records add decimals: 999.9, 9999.99.
+_NINES = [float("9" * digits + end) for digits in range(3, 14) for end in ("", ".9", ".99")]
 _PLACEHOLDERS = [-99.0, *_NINES, *(-nines for nines in _NINES)]
 
 # Adding up many values costs more than one rounding, in an order that varies.

@@ -1,6 +1,7 @@
 """From measured statistics to a group's status and fences."""
 
 from collections import defaultdict
+from functools import cache
 
 import polars as pl
 
@@ -19,9 +20,12 @@ def code(value: int) -> pl.Expr:
 def steps(rule: LevelRule, dtype: pl.DataType, get: Lookup) -> list[dict[str, pl.Expr]]:
     """Give the fields to add to a rule's statistics. Each step may use the one before."""
     band = rule.band(get, dtype)._asdict()
+    overflows = ~band["spread"].is_finite() if rule.statistics else pl.lit(False)
     band["status"] = (
         pl.when(get("n") < rule.fewest_rows)
         .then(code(status.TOO_SMALL))
+        .when(overflows)
+        .then(code(status.SINGULAR))
         .when(band.pop("flat"))
         .then(code(status.ZERO_SPREAD))
         .otherwise(code(status.OK))
@@ -54,21 +58,30 @@ def kinds(task: Task) -> dict[Kind, list[str]]:
 
 def settle_table(measured: pl.LazyFrame, task: Task) -> pl.LazyFrame:
     """Settle every check of a table. The kernels have settled the lines already."""
-    return measured.with_columns(
-        settle(pl.col(names), *kind) for kind, names in kinds(task).items()
-    )
+    # Structs are built anew, since `with_fields` plans in time quadratic in a table's width.
+    stages: dict[int, dict[str, pl.Expr]] = defaultdict(dict)
+    for (rule, dtype), names in kinds(task).items():
+        for name in names:
+            get, known = cache(pl.col(name).struct.field), ["n", *rule.statistics]
+            for i, step in enumerate(steps(rule, dtype, get)):
+                fields = {field: get(field) for field in known} | step
+                stages[i][name], known = pl.struct(**fields), list(fields)
+    for stage in stages.values():
+        measured = measured.with_columns(**stage)
+    return measured
 
 
 def fall_back(groups: pl.LazyFrame, overall: pl.LazyFrame, task: Task) -> pl.LazyFrame:
     """Give groups that are too small the parameters of all rows together."""
-    chosen = []
-    for check in task.checks:
-        own, other = pl.col(check.name), pl.col(f"{check.name}_overall")
-        needed = own.struct.field("status") == status.TOO_SMALL
-        offered = other.struct.field("status") == status.OK
-        lent = other.struct.with_fields(n=own.struct.field("n"), status=code(status.FALLBACK))
-        chosen.append(pl.when(needed & offered).then(lent).otherwise(own).alias(check.name))
-    return groups.join(overall, how="cross", suffix="_overall").select(*task.keys, *chosen)
+    chosen = {}
+    for name, dtype in overall.collect_schema().items():
+        assert isinstance(dtype, pl.Struct)
+        own, other = pl.col(name).struct.field, pl.col(f"{name}_overall").struct.field
+        fields = {field.name: other(field.name) for field in dtype.fields}
+        lent = pl.struct(**fields | {"n": own("n"), "status": code(status.FALLBACK)})
+        lends = pl.when(own("status") == status.TOO_SMALL, other("status") == status.OK)
+        chosen[name] = lends.then(lent).otherwise(pl.col(name))
+    return groups.join(overall, how="cross", suffix="_overall").select(*task.keys, **chosen)
 
 
 def for_unseen(groups: pl.DataFrame, overall: pl.DataFrame | None, task: Task) -> pl.DataFrame:

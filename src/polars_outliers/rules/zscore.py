@@ -37,6 +37,10 @@ class ZScore(SpreadRule):
         self._set_min_rows(max(3, int(min(root, 2**31) ** 2) + 1))
 
     @property
+    def fewest_rows(self) -> int:
+        return max(super().fewest_rows, 2)
+
+    @property
     def statistics(self) -> Mapping[str, Statistic]:
         return {"mean": Mean(), "std": Deviation()}
 

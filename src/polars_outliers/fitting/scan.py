@@ -1,0 +1,144 @@
+"""A source that reads lazy frames anew for each pass, and notices if they change."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol, TypeVar
+
+import numpy as np
+import polars as pl
+
+from polars_outliers.columns import PREFIX, col
+from polars_outliers.errors import OutlierError
+from polars_outliers.fitting import pool
+from polars_outliers.fitting.blocks import BLOCK_ROWS, NO_CODES, Block, InMemory
+from polars_outliers.kernels.digest import digest
+from polars_outliers.kernels.jit import Ints
+
+T = TypeVar("T")
+
+CODE = f"{PREFIX}code"
+SIZE = f"{PREFIX}size"
+
+
+class Parts(Protocol):
+    """A table in consecutive parts, wherever they are read."""
+
+    def map(self, task: Callable[[pl.LazyFrame, int], T]) -> list[T]:
+        """Run a task on each part and the number of its first row."""
+
+
+def changed() -> OutlierError:
+    """Give the error for a source that didn't stay the same."""
+    return OutlierError(
+        "the data changed between two passes over it: wait until it is written, or sink a "
+        "query whose result varies to a file first"
+    )
+
+
+def count_groups(parts: Parts, keys: Mapping[str, str]) -> pl.DataFrame:
+    """Give each group's keys and size. A group's position here is its code."""
+    counts = pl.concat(parts.map(partial(_count, keys)))
+    if not keys:
+        return counts.sum()
+    return counts.group_by(list(keys)).agg(pl.col(SIZE).sum()).sort(list(keys))
+
+
+def _count(keys: Mapping[str, str], frame: pl.LazyFrame, first: int) -> pl.DataFrame:
+    size = pl.len().cast(pl.Int64).alias(SIZE)
+    if not keys:
+        return frame.select(size).collect(engine="streaming")
+    grouped = frame.group_by(**{key: col(name) for key, name in keys.items()})
+    return grouped.agg(size).collect(engine="streaming")
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads a part in batches, with each row's code. If `only`, just the rows of the one group."""
+
+    keys: Mapping[str, str]
+    groups: pl.DataFrame
+    room: int
+    only: bool = False
+
+    def batches(self, frame: pl.LazyFrame, first: int, names: Sequence[str]) -> Iterator[InMemory]:
+        keys = {key: col(name) for key, name in self.keys.items()}
+        frame = frame.select(*map(col, names), **keys)
+        if keys:
+            frame = frame.join(
+                self.groups.lazy().select(*keys).with_row_index(CODE),
+                on=list(keys),
+                how="inner" if self.only else "left",
+                nulls_equal=True,
+                maintain_order="left",
+                build_side="force_right",
+            ).drop(*keys)
+        # Polars reads ahead by a few batches, so each takes a small part of the room.
+        block = int(np.clip(self.room // (16 * (len(names) + 1)), 1024, BLOCK_ROWS))
+        blocks = int(np.clip(self.room // (16 * (len(names) + 1) * block), 1, pool.size()))
+        for batch in frame.collect_batches(chunk_size=block * blocks, engine="streaming"):
+            columns, codes = {series.name: series for series in batch}, NO_CODES
+            if keys and columns[CODE].has_nulls():
+                raise changed()
+            if self.groups.height > 1:
+                codes = columns[CODE].to_numpy().astype(np.uint32)
+            yield InMemory(columns, batch.height, codes, first, block)
+            first += batch.height
+
+    def check_sizes(self, sizes: Ints) -> None:
+        """Refuse a pass that found other groups than were counted."""
+        if not np.array_equal(sizes, self.groups[SIZE]):
+            raise changed()
+
+    def sizes(self, batch: InMemory) -> Ints:
+        """Count each group's rows in a batch."""
+        if len(batch.codes):
+            return np.bincount(batch.codes, minlength=self.groups.height)
+        return np.array([batch.size])
+
+
+@dataclass
+class Scan:
+    """A source over parts. Its first pass notes a checksum of every column in `names`."""
+
+    parts: Parts
+    reader: Reader
+    names: Sequence[str]
+    digests: dict[str, int] = field(default_factory=dict)
+
+    def fold(
+        self, names: Sequence[str], step: Callable[[Block], T], merge: Callable[[list[T]], T]
+    ) -> T:
+        read = list(names if self.digests else self.names)
+        results = self.parts.map(partial(_fold_part, self.reader, read, step, merge))
+        self.reader.check_sizes(np.sum([sizes for _, _, sizes in results], axis=0))
+        for name in read:
+            total = sum(digests[name] for _, digests, _ in results) % 2**64
+            if self.digests.setdefault(name, total) != total:
+                raise changed()
+        return merge([found for some, _, _ in results for found in some])
+
+
+def _fold_part(
+    reader: Reader,
+    names: Sequence[str],
+    step: Callable[[Block], T],
+    merge: Callable[[list[T]], T],
+    frame: pl.LazyFrame,
+    first: int,
+) -> tuple[list[T], Counter[str], Ints]:
+    found: list[T] = []
+    digests: Counter[str] = Counter()
+    sizes = np.zeros(reader.groups.height, np.int64)
+
+    def checked(block: Block) -> tuple[T, dict[str, int]]:
+        return step(block), {name: int(digest(block.values(name), block.codes)) for name in names}
+
+    for batch in reader.batches(frame, first, names):
+        for result, sums in batch.each(checked):
+            found.append(result)
+            digests.update(sums)
+        found = [merge(found)]
+        sizes += reader.sizes(batch)
+    return found, digests, sizes
