@@ -101,6 +101,7 @@ def test_dates_as_predictors(run):
         ("check sales.csv --model sales.csv", "sales.csv"),
         ("check sales.csv --model m.parquet --k 3", "give --k to 'fit'"),
         ("clean sales.csv -o o.csv --columns price", "--action"),
+        ("fit sales.csv -o sales.csv/m.parquet", "is not a folder"),
         ("clean sales.csv -o o.csv --action drop", "IDs are numbers too"),
         ("clean sales.csv -o o.doc --action drop --columns price", ".parquet"),
         ("clean sales.csv -o o.csv --action drop --columns price --keep id", "true or false"),

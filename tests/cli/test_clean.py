@@ -155,3 +155,19 @@ def test_a_day_with_no_rows(run, sales):
     Path("today.csv").write_text("id,shop,price\n")
     run("clean today.csv --model m.parquet --action drop -o o.csv --changes c.csv --max-outliers 0")
     assert Path("o.csv").read_text() == "id,shop,price\n"
+
+
+def test_the_record_takes_a_mix_of_types(run):
+    days = pl.Series([10, 11, 12, 13, 50])
+    pl.select(n=days, wait=pl.duration(days=days)).write_parquet("in.parquet")
+    run("clean in.parquet --columns n,wait --action cap -o o.parquet --changes c.csv")
+    assert pl.read_csv("c.csv").select("value", "new_value").rows() == [
+        ("50.0", "16"),
+        ("P50D", "P16D"),
+    ]
+
+
+def test_cells_aligned_with_spaces(run):
+    Path("in.txt").write_text("x   y\n" + "".join(f" {x}  1\n" for x in (10, 11, 12, 13, 50)))
+    run("clean in.txt --columns x --action cap -o out/ --separator", " ")
+    assert po.read_table("out/in.txt", separator=" ").rows()[-2:] == [(13, 1), (16, 1)]

@@ -140,6 +140,8 @@ class Cleaner:
         listing = self._listing(batch)
         old = batch[listing["at"]]
         new = self._new_values(batch)[listing["at"]]
+        if listing.schema["value"] == pl.String:
+            new = new.with_columns(pl.selectors.duration().dt.to_string("iso"))
         as_listed = new.cast(listing.schema["value"])
         candidates = (pl.when(listing["column"] == each.name).then(each) for each in as_listed)
         ours = {

@@ -29,6 +29,8 @@ class Outputs:
             if path.resolve() in seen:
                 raise OutlierError(f"{path} is named as two outputs: give each its own file")
             seen.add(path.resolve())
+            if not (folder := next(filter(Path.exists, path.absolute().parents))).is_dir():
+                raise OutlierError(f"can't write {path}: {folder} is not a folder")
             if not path.exists():
                 continue
             if _identity(path) in self._inputs:

@@ -95,7 +95,10 @@ def describe(rule: Any) -> str:
     """Write a rule as `--rule` takes it, without the options that have their defaults."""
     settings = []
     for key, field in _fields(rule).items():
-        if (value := getattr(rule, key)) != field.default:
+        value = getattr(rule, key)
+        # The default of `min_rows` follows from the other options.
+        is_derived = key == "min_rows" and dataclasses.replace(rule, min_rows=field.default) == rule
+        if value != field.default and not is_derived:
             values = value if isinstance(value, tuple | list) else [value]
             settings += [f"{key}={each}" for each in values]
     return spelled(type(rule)) + ":" * bool(settings) + ",".join(settings)

@@ -18,6 +18,7 @@ from polars_outliers.files.sheet import LINE
 HEAD_ROWS = 400  # The header is sought among these, so titles may fill about half of them.
 TAIL_ROWS = 200
 _WIDEST = 200  # Columns enough to tell names from data.
+_YEAR = re.compile(r"(?:1[89]|2[01])\d\d")
 _TOTAL = re.compile("(?i)(?:grand )?totals?:?|summe?:?|(?:ins)?gesamt:?")
 _NOTE = re.compile(
     r"(?i)(?:(?:foot)?notes?|sources?|quelle|stand|fuente|fonte|remarks?)\s*:"
@@ -177,7 +178,7 @@ def _names_years(row: Row, rows: Sequence[Row], kinds: _Kinds, rival: Row | None
 
     def are_years(other: Row) -> bool:
         years = [other.cells[i] for i in spots if i < len(other.cells)]
-        return bool(years) and all(re.fullmatch(r"(?:1[89]|2[01])\d\d", year) for year in years)
+        return bool(years) and all(map(_YEAR.fullmatch, years))
 
     return are_years(row) and not any(are_years(each) for each in rows if each.line > row.line)
 
@@ -222,7 +223,9 @@ def count_footer(
         values, words = kinds.count(tail[position])
         is_lone = len(cells) == 1 and len(kinds.used) > 1 and not values
         is_prose = bool(cells) and len(cells[0].split()) > 3 and len(cells[0]) > longest
-        if not cells or (_NOTE.match(cells[0]) and (not values or ":" in cells[0])):
+        # "Source: ours, 2024" splits into a word and a value, but so may a remark and its amount.
+        is_cited = bool(words) or all(_YEAR.fullmatch(c) for c in cells if numbers.is_number(c))
+        if not cells or (_NOTE.match(cells[0]) and (not values or (":" in cells[0] and is_cited))):
             start = position
         elif values or not (is_lone or (is_prose and words)):
             break

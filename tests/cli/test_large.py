@@ -1,0 +1,46 @@
+"""The bounded path gives what the in-memory one does."""
+
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from polars_outliers.cli import budget
+
+WORDS = "--columns wind_speed,pressure --by origin"
+
+
+@pytest.fixture(params=["parquet", "csv", "jsonl"])
+def source(request, run, weather):
+    path = f"in.{request.param}"
+    getattr(pl.read_parquet(weather), f"write_{request.param.replace('jsonl', 'ndjson')}")(path)
+    return path
+
+
+def test_check(run, source):
+    held = run(f"check {source} {WORDS} --json").json
+    assert held["outlier_rows"] > 400
+    assert run(f"check {source} {WORDS} --json --memory 64MiB").json == held
+
+
+def test_clean(run, source):
+    for name, more in {"held": "", "streamed": "--memory 64MiB"}.items():
+        run(f"clean {source} {WORDS} --action cap -o {name}.csv --changes {name}.tsv {more}")
+    for ending in "csv", "tsv":
+        assert Path(f"held.{ending}").read_bytes() == Path(f"streamed.{ending}").read_bytes()
+
+
+def test_it_is_chosen_when_the_table_would_not_fit(run, source, monkeypatch):
+    held = run(f"check {source} {WORDS}").out
+    monkeypatch.setattr(budget, "available", lambda: 2**20)
+    streamed = run(f"check {source} {WORDS}").out
+    assert streamed.replace(", in passes within 128 MiB", "") == held != streamed
+
+
+def test_messy_text_streams_too(run):
+    rows = "".join(f"{i};1.{i % 7}00,5\n" for i in range(3000))
+    Path("in.csv").write_text(f"Title\n\nid;x\n{rows}\n9;oops\n9;99.000\nSource: us; and; them\n")
+    words = "check in.csv --columns x --memory 64MiB --json"
+    assert "line 3005, column 'x'" in run(words, status=2).err
+    found = run(f"{words} --missing oops").json
+    assert (found["rows"], [value["value"] for value in found["worst"]]) == (3002, [99_000])
