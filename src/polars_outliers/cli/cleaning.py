@@ -10,7 +10,7 @@ import polars as pl
 
 from polars_outliers.cli.findings import count_rows, with_outliers
 from polars_outliers.cli.job import Job
-from polars_outliers.cli.terminal import harmless
+from polars_outliers.cli.terminal import WRITING, harmless
 from polars_outliers.columns import col
 from polars_outliers.errors import OutlierError
 from polars_outliers.files.names import resolve, unused
@@ -56,8 +56,16 @@ class Cleaner:
             rows = pl.concat(map(self._cleaned, indices), how="diagonal_relaxed")
             write_table(rows, draft, format, named)
 
-    def write_one(self, index: int, draft: Path, named: Path) -> None:
-        """Write one file's rows in its own format. Its partition stays in the folder's name."""
+    def write_each(self, drafts: dict[Path, Path]) -> None:
+        """Write each file in its own format. Its partition stays in the folder's name."""
+        if self._job.cluster is not None:
+            self._job.cluster.clean(self._model, self._action, self._keep, list(drafts.values()))
+            return
+        for index, (named, draft) in enumerate(drafts.items()):
+            self._job.progress(f"Writing {named}", WRITING + (1 - WRITING) * index / len(drafts))
+            self._write_one(index, draft, named)
+
+    def _write_one(self, index: int, draft: Path, named: Path) -> None:
         part = self._parts[index]
         if part.sheet.text is not None:
             rewrite([dataclasses.replace(part, partition={})], [self._edits(index)], draft, named)

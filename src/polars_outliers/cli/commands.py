@@ -24,7 +24,8 @@ from polars_outliers.cli.options import (
     with_groups,
 )
 from polars_outliers.cli.outputs import Outputs
-from polars_outliers.errors import needs_extra
+from polars_outliers.cli.terminal import WRITING
+from polars_outliers.errors import OutlierError, needs_extra
 from polars_outliers.files.paths import find_sources, relative_names
 from polars_outliers.files.write import output_format
 from polars_outliers.plans.act import Action
@@ -34,7 +35,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_WRITING = 0.75  # Where the progress bar stands once the rows are judged.
 _DONE = {"drop": "Dropped", "cap": "Capped values in", "null": "Blanked values in"}
 
 
@@ -103,7 +103,7 @@ def check(
         findings, notes = job.find(top), reading_notes(job)
         breaches = limits.breaches(findings)
         if report and not breaches:
-            job.progress("Drawing the report", _WRITING)
+            job.progress("Drawing the report", WRITING)
             title = ", ".join(paths[:3]) + ", ..." * (len(paths) > 3)
             page = render(job.rows, job.model, label=job.shown_labels, title=title, notes=notes)
             with outputs.writing(sources) as drafts:
@@ -161,6 +161,10 @@ def clean(
         [Path(output, name) for name in relative_names(inputs)] if is_folder else [Path(output)]
     )
     merged_format = None if is_folder else output_format(Path(output))
+    if merged_format and resources.scheduler:
+        raise OutlierError(
+            "with --scheduler each input gives one file: name a folder, as in -o out/"
+        )
     changes_format = output_format(changes) if changes else ""
     # The record is listed last and so lands first: no row is ever gone without it.
     outputs = Outputs([*targets, changes], [model, *inputs], force)
@@ -173,14 +177,13 @@ def clean(
         if not breaches:
             cleaner = Cleaner(job, action, spare)
             with outputs.writing(sources) as drafts:
-                for index, target in enumerate(targets):
-                    job.progress(f"Writing {target}", _WRITING + 0.2 * index / len(targets))
-                    if merged_format:
-                        cleaner.write_merged(drafts[target], target, merged_format)
-                    else:
-                        cleaner.write_one(index, drafts[target], target)
+                job.progress(f"Writing {output}", WRITING)
+                if merged_format:
+                    cleaner.write_merged(drafts[targets[0]], targets[0], merged_format)
+                else:
+                    cleaner.write_each({target: drafts[target] for target in targets})
                 if changes:
-                    job.progress(f"Writing {changes}", 0.95)
+                    job.progress(f"Writing {changes}", 1)
                     cleaner.write_changes(drafts[changes], changes, changes_format)
                 touched = cleaner.count_touched() if keep else findings.outlier_rows
         else:

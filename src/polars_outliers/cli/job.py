@@ -15,7 +15,7 @@ from polars_outliers import verbs
 from polars_outliers.cli import budget, findings
 from polars_outliers.cli.options import Choice, FileOptions, Resources, RuleOptions
 from polars_outliers.cli.rules import build_rules
-from polars_outliers.cli.terminal import Progress, progress_bar
+from polars_outliers.cli.terminal import FITTING, JUDGING, Progress, progress_bar
 from polars_outliers.columns import col
 from polars_outliers.errors import OutlierError
 from polars_outliers.files.names import resolve, resolve_all
@@ -28,8 +28,6 @@ from polars_outliers.sizes import parse_size
 
 if TYPE_CHECKING:
     from polars_outliers.cli.cluster import Cluster
-
-_READ, _FITTED = 0.3, 0.6  # Rough shares of a run, for the progress bar.
 
 
 @dataclass(frozen=True)
@@ -85,15 +83,19 @@ class Job:
 
     @cached_property
     def rows(self) -> pl.LazyFrame:
-        """The columns that the model and the labels need, by the model's names."""
+        """The columns that are `used`, by the model's names."""
         streams = self.cluster is not None or self.memory is not None
         return self._scan if streams else self._scan.collect().lazy()
 
+    @property
+    def used(self) -> list[str]:
+        """The columns that the model and the labels need, by the files' names."""
+        task = self.task
+        return list(dict.fromkeys([*task.by, *task.columns, *task.predictors, *self.labels]))
+
     @cached_property
     def _scan(self) -> pl.LazyFrame:
-        task = self.task
-        names = dict.fromkeys([*task.by, *task.columns, *task.predictors, *self.labels])
-        return self.table.frame.select(map(col, names)).rename(task.aliases)
+        return self.table.frame.select(map(col, self.used)).rename(self.task.aliases)
 
     @property
     def shown_labels(self) -> list[str]:
@@ -105,7 +107,7 @@ class Job:
         """The saved model, or else one fitted to the table."""
         if self.saved is not None:
             return self.saved
-        self.progress("Learning fences", _READ)
+        self.progress("Learning fences", FITTING)
         task, fallback = self.task, self.request.choice.fallback
         shared = task.rules.get(None, [])
         rule = {name: [*task.rules.get(name, []), *shared] or [IQR()] for name in task.columns}
@@ -117,7 +119,7 @@ class Job:
     def find(self, top: int) -> findings.Findings:
         """Judge the table, and list its `top` worst values."""
         model = self.model
-        self.progress("Judging rows", _FITTED)
+        self.progress("Judging rows", JUDGING)
         if self.cluster is not None:
             return self.cluster.find(model, self.shown_labels, top)
         return findings.find(model, self.rows, self.shown_labels, top)
@@ -160,7 +162,7 @@ def _open(request: Request, scratch: Path, progress: Progress) -> Job:
     sheets = []
     for sheet in open_sheets(files, options, scratch, hold=hold):
         sheets.append(sheet)
-        progress("Reading", _READ * len(sheets) / (len(files) + 1))
+        progress("Reading", FITTING * len(sheets) / (len(files) + 1))
 
     names = names_in(sheets)
     task = _task_of_model(saved, names) if saved else _task_of_options(request, names)

@@ -92,7 +92,8 @@ class FileOptions:
 
     def for_reader(self) -> ReadOptions:
         """Check the options, and put them as the reader takes them."""
-        given = dict(vars(self), missing=tuple(self.missing or ()), text=tuple(self.text or ()))
+        given = dataclasses.asdict(self)
+        given.update(missing=tuple(self.missing or ()), text=tuple(self.text or ()))
         return ReadOptions(**given, from_command=True)
 
 

@@ -13,6 +13,7 @@ _UNWRAPPED = 10_000
 
 # Told what is being done, and the share of the whole job that is finished.
 Progress = Callable[[str, float], None]
+FITTING, JUDGING, WRITING = 0.3, 0.6, 0.75  # Roughly where these stages begin.
 
 
 def harmless(text: object) -> str:

@@ -1,0 +1,50 @@
+"""On a cluster, the command gives what it gives alone."""
+
+from pathlib import Path
+
+import polars as pl
+import pytest
+from distributed import LocalCluster
+
+import polars_outliers as po
+
+WORDS = "--columns wind_speed,pressure --by origin"
+
+
+@pytest.fixture(scope="module")
+def scheduler():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster:
+        yield f"--scheduler {cluster.scheduler_address}"
+
+
+@pytest.fixture(params=["files", "partitions"])
+def folder(request, run, weather):
+    for (origin,), rows in pl.read_parquet(weather).group_by("origin"):
+        path = Path(f"in/{origin}.parquet")
+        if request.param == "partitions":
+            path, rows = Path(f"in/origin={origin}/0.parquet"), rows.drop("origin")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        rows.write_parquet(path)
+
+
+def test_check(run, folder, scheduler):
+    words = f"check in {WORDS} --label hour --top 50 --json"
+    assert run(f"{words} {scheduler}").json == run(words).json
+
+
+def test_fit_and_clean(run, folder, scheduler):
+    for name, where in {"alone": "", "cluster": scheduler}.items():
+        run(f"fit in {WORDS} -o {name}.parquet {where}")
+        words = f"clean in --model {name}.parquet --action drop --keep hour=3"
+        run(f"{words} -o {name}/ --changes {name}.csv {where}")
+    assert po.load("cluster.parquet").fences.equals(po.load("alone.parquet").fences)
+    assert po.read_table("cluster").equals(po.read_table("alone"))
+    assert Path("cluster.csv").read_text() == Path("alone.csv").read_text()
+    assert not list(Path("cluster").rglob(".*"))
+
+
+def test_refusals(run, sales, scheduler):
+    assert "only Parquet" in run(f"check sales.csv {scheduler}", status=2).err
+    words = f"clean sales.csv --columns price --action drop -o o.parquet {scheduler}"
+    assert "name a folder" in run(words, status=2).err
