@@ -95,5 +95,5 @@ def test_the_namespace_delegates(name):
 def test_inside_lists_and_structs():
     lists = pl.DataFrame({"x": [B, B[::-1]]}).select(pl.col("x").list.eval(po.cap(pl.element())))
     assert lists["x"].to_list() == [[10, 11, 12, 13, 16], [16, 13, 12, 11, 10]]
-    structs = column(B).select(pl.struct("x").struct.with_fields(po.cap(pl.field("x"))))
+    structs = column(B).select(pl.struct("x").struct.with_fields(x=po.cap(pl.field("x"))))
     assert structs.unnest("x")["x"].to_list() == [10, 11, 12, 13, 16]

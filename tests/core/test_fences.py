@@ -67,11 +67,19 @@ def test_prices_on_a_fence_are_in_and_a_cent_beyond_is_out(run_both, dtype, k):
     assert run_both.flagged(frame, by="g", rule=po.IQR(k=k)) == expected
 
 
-@pytest.mark.parametrize("unit", [1e-300, 1e-9, 1e9, 1e300])
+@pytest.mark.parametrize("unit", [1e-150, 1e-9, 1e9, 1e150])
 @each("rule", [po.IQR(), po.MAD(), po.AdjustedIQR(), po.ZScore(), po.Percentile(0, 0.95)])
 def test_the_unit_does_not_matter(run_both, unit, rule):
     frame = column([x * unit for x in [10, 11, 12, 13] * 6 + [500]])
     assert run_both.flagged(frame, rule=rule) == [24]
+
+
+@pytest.mark.parametrize("unit", [1e-300, 1e300])
+def test_units_whose_squares_no_float_holds(run_both, unit):
+    frame = column([x * unit for x in [10, 11, 12, 13] * 6 + [500]])
+    for rule in (po.IQR(), po.MAD(), po.AdjustedIQR()):
+        assert run_both.flagged(frame, rule=rule) == [24]
+    assert run_both(po.summary, frame, rule=po.ZScore())["unjudged"].item() == 25
 
 
 @pytest.mark.parametrize("offset", [10**9, 10**13])

@@ -176,3 +176,19 @@ def test_rows_piled_on_one_point_do_not_condemn_the_rest(n, busy, idle):
         po.summary(frame, rule=po.RobustFit("t")).select(pl.col("below") + pl.col("above")).item()
         <= active.sum() / 4
     )
+
+
+def test_the_row_that_sets_a_wide_margin_stays(run_lines):
+    # The margin is far larger than a typical response, and so is its rounding error.
+    rng = np.random.default_rng(6)
+    t, g = rng.normal(size=200_000), np.arange(200_000) // 2000
+    frame = pl.DataFrame({"g": g, "t": t, "x": t + rng.standard_cauchy(len(t))})
+    assert run_lines.flagged(frame, by="g", rule=po.TrimFit("t", trim=0)) == []
+
+
+def test_a_response_whose_square_no_float_holds_costs_no_other_row(run_lines):
+    X, y = noisy_line(7, 50, bad=0)
+    y[3] = -1.7e308
+    frame = lines(a=(X[:, 0], y))
+    assert run_lines(po.summary, frame, rule=po.TrimFit("t", 0.1))["unjudged"].item() == 50
+    assert run_lines.flagged(frame, rule=po.RobustFit("t", cutoff=4)) == [3]

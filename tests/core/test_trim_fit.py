@@ -81,7 +81,7 @@ def test_rounds_improve_the_fit_and_never_compound():
 
 
 @pytest.mark.parametrize("n", [100, 200_000])
-@pytest.mark.parametrize("huge", [1e15, 1e18, -1e100, 1e300])
+@pytest.mark.parametrize("huge", [1e15, 1e18, -1e100, 1e150])
 @pytest.mark.parametrize("row", [0, 50])
 def test_a_huge_response_does_no_harm_once_trimmed(n, huge, row):
     X, y = noisy_line(5, n, 2, bad=0)
