@@ -24,7 +24,7 @@ def speed_ups(figures):
     axis = alt.Axis(values=[0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500], format="~g")
     title = "times faster than the peer (ticks mark the targets)"
     base = alt.Chart(alt.Data(values=bars)).encode(
-        y=alt.Y("label:N", sort=None, title=None, axis=alt.Axis(labelLimit=500, ticks=False))
+        y=alt.Y("label:N", sort=None, title=None, axis=alt.Axis(labelLimit=500))
     )
     colour = alt.Scale(domain=list(COLOURS), range=list(COLOURS.values()))
     return alt.layer(

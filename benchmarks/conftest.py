@@ -65,8 +65,8 @@ def pytest_terminal_summary(terminalreporter, config):
             if (value := goal.value(row.measured)) is not None:
                 target, verdict = wording.target(goal), wording.verdict(goal, value)
                 figure = wording.figure(goal, value)
-                line = f"  {goal.label:<52}{figure:>14}   {target:<20}{verdict}"
+                line = f"  {goal.label:<52}{figure:>17}   {target:<25}{verdict}"
                 terminalreporter.line(line.rstrip(), red=not goal.met(value))
         if reads := wording.reads(row.measured):
-            terminalreporter.line(f"  {'time against one bare read':<52}{reads:>14}")
+            terminalreporter.line(f"  {'time against one bare read':<52}{reads:>17}")
         terminalreporter.line(f"    {wording.measurements(row.seconds, row.notes)}")

@@ -10,10 +10,12 @@ from benchmarks.goals import OURS, READ
 ONLY_PEERS = os.environ.get("BENCH_PEERS", "")
 
 # These keep the whole suite within a quarter of an hour on two cores.
-SECONDS_PER_ROW = 6
+SECONDS_PER_ROW = 4
 FEWEST_ROUNDS, MOST_ROUNDS = (1, 1) if TOY else (2, 9)
-SLOW_SECONDS = 4  # A peer that takes longer runs once.
-CLOSE = 1.25  # So does one that is further than this behind the best of its kind.
+SLOW_SECONDS = 4  # A peer that takes longer runs once, unless it sets the row's first figure.
+# A peer drops out once it is this far behind the best of its kind. A first call can take twice
+# its due, while the allocator gets pages from the system.
+BEHIND_AT_FIRST, BEHIND = 2, 1.25
 
 # BLAS threads spin for some 30 ms after a call, on the cores that the next call needs.
 SETTLE_SECONDS = 0 if TOY else 0.04
@@ -48,14 +50,18 @@ class Row:
             theirs = self._time(name, call)
             if same:
                 same(answer, theirs)
-        again = variants | {name: peers[name] for name in peers if self._may_win(name)}
+        again = variants | {
+            name: peers[name] for name in peers if self._close(name, BEHIND_AT_FIRST)
+        }
         if read:
             self._time(READ, read)
             again[READ] = read
 
         def others():
-            for name, call in again.items():
+            for name, call in list(again.items()):
                 self._time(name, call)
+                if name in peers and not self._close(name, BEHIND):
+                    del again[name]
             time.sleep(SETTLE_SECONDS)
 
         # Our first call may have compiled, so it counts for no more than the others together.
@@ -79,14 +85,18 @@ class Row:
         self.seconds[name] = min(seconds, self.seconds.get(name, seconds))
         return answer
 
-    def _may_win(self, peer):
-        """Tell whether more rounds of a peer could change a figure."""
-        kinds = [side for goal in self.work.goals for side in (goal.over, goal.under)]
-        best = max(
-            (min(self.seconds.get(name, float("inf")) for name in k) for k in kinds if peer in k),
-            default=self.seconds[peer],
-        )
-        return self.seconds[peer] <= min(CLOSE * best, SLOW_SECONDS)
+    def _close(self, peer, factor):
+        """Tell whether more rounds of a peer could change a figure, and are worth their time."""
+        seconds = self.seconds[peer]
+        for position, goal in enumerate(self.work.goals):
+            for kind in (goal.over, goal.under):
+                if peer in kind:
+                    best = min(self.seconds[name] for name in kind if name in self.seconds)
+                    if seconds <= min(factor * best, SLOW_SECONDS) or (
+                        position == 0 and seconds == best
+                    ):
+                        return True
+        return False
 
 
 def wanted(peer):
