@@ -192,3 +192,16 @@ def test_a_response_whose_square_no_float_holds_costs_no_other_row(run_lines):
     frame = lines(a=(X[:, 0], y))
     assert run_lines(po.summary, frame, rule=po.TrimFit("t", 0.1))["unjudged"].item() == 50
     assert run_lines.flagged(frame, rule=po.RobustFit("t", cutoff=4)) == [3]
+
+
+@pytest.mark.parametrize("n", [200, 160_000])
+@pytest.mark.parametrize("other_slope", [0, 3])
+def test_a_slope_that_rests_on_one_row_condemns_no_others(n, other_slope):
+    # The idle rows fit exactly whatever the slope of `load` is, and they all differ in `t`.
+    rng = np.random.default_rng(5)
+    active, t = rng.random(n) < 0.15, rng.normal(size=n)
+    load = active * rng.uniform(1, 9, n)
+    x = 2 * load + other_slope * t + active * rng.normal(size=n)
+    frame = pl.DataFrame({"load": load, "t": t, "x": x})
+    found = po.outliers(frame.lazy(), rule=po.RobustFit(["load", "t"])).collect()
+    assert found.height <= active.sum() / 4

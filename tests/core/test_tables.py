@@ -101,3 +101,10 @@ def test_a_verb_equals_fit_then_verb(run_both, rule, options):
     for verb, own in verbs.items():
         direct = run_both(getattr(po, verb), frame, **options, **own)
         assert_frame_equal(direct, run_both(getattr(model, verb), frame, **own), check_exact=True)
+
+
+@pytest.mark.parametrize("n", [600, 30_000])
+def test_scores_have_the_same_bits_on_every_path(run, n):
+    frame = pl.concat(messy(n=n).iter_slices(n // 30), rechunk=False)
+    expected = po.outliers(frame.rechunk(), "x", backend="polars")
+    assert_frame_equal(run(po.outliers, frame, "x"), expected, check_exact=True)
