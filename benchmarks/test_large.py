@@ -118,10 +118,11 @@ def test_dask(row, files):
                 n_workers=workers,
                 threads_per_worker=1,
                 host="127.0.0.1",
-                dashboard_address=None,
+                dashboard_address="127.0.0.1:0",
                 env={"POLARS_MAX_THREADS": "1"},
             )
             client = stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+            assert set(client.run(pl.thread_pool_size).values()) == {1}
             fit = partial(po.dask.fit, client, columns=COLUMNS, by="key")
             fit(files(10))  # The workers load the kernels before the clock starts.
             return partial(fit, files(50))

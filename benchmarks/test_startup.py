@@ -73,7 +73,8 @@ def crossover(times):
         return figures | {"behind at": lags[-1][0]}
     for (small, lag), (large, lead) in reversed(list(pairwise(lags))):
         if lag > 0:
-            return figures | {"crossover": small + (large - small) * lag / (lag - lead)}
+            between = small + (large - small) * lag / (lag - lead)
+            return figures | {"crossover": float(f"{between:.2g}")}
     return figures | {"ahead at": lags[0][0]}
 
 

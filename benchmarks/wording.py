@@ -4,9 +4,8 @@ from benchmarks.goals import OURS, READ
 
 
 def number(value):
-    """Round to three significant digits, with no exponent from 0.0001 up."""
-    rounded = float(f"{value:.3g}")
-    return f"{rounded:,.0f}" if abs(rounded) >= 100 else f"{rounded:g}"
+    """Round to three significant digits, or to a whole number from 100 up."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def duration(seconds):
