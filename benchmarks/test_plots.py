@@ -20,7 +20,7 @@ def frame():
 
 
 def measure(row, draw, find):
-    """Time a call that gives a chart's text, and check that it counts the outliers that are found."""
+    """Time a call that gives a chart's text, and check its count of outliers."""
 
     def same(text, outliers):
         assert f"{outliers['row'].n_unique():,} outliers in" in text

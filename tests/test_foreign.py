@@ -32,6 +32,7 @@ def awkward(request):
             "code": pd.Categorical([1, 1, 2, 2, 900], categories=[900, 2, 1, 7], ordered=True),
             "month": pd.period_range("2024-01", periods=5, freq="M"),
             "complex": np.arange(5) * 1j,
+            "undecoded": pd.Series(["caf\udce9"] * 5, dtype=object),
             "huge": [2**80, 1, 2, 3, 4],
             "lists": [[1], [], None, [2, 3], [4]],
         }

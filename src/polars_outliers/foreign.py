@@ -21,7 +21,13 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-_UNCONVERTIBLE = (pa.ArrowException, pl.exceptions.PolarsError, TypeError, OverflowError)
+_UNCONVERTIBLE = (
+    pa.ArrowException,
+    pl.exceptions.PolarsError,
+    TypeError,
+    ValueError,
+    OverflowError,
+)
 _DAY = 86_400 * 10**9
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
@@ -33,6 +39,7 @@ class _ForeignHost(Host, ABC):
         for name, count in Counter(names).items():
             if count > 1:
                 raise OutlierError(f"the frame has {count} columns named {name!r}: rename them")
+        # `_read` needs the original before `Host` is set up, which then replaces it.
         self.original = original
         self._positions = {name: i for i, name in enumerate(names)}
         super().__init__(pl.DataFrame({name: self._read(i) for i, name in enumerate(names)}))
@@ -117,8 +124,10 @@ class PandasHost(_ForeignHost):
             return pl.Series(column.to_numpy(object, na_value=None).tolist(), dtype=pl.Object)
 
     def _dense(self, position: int) -> Any:
+        import pandas as pd
+
         column = self.original.iloc[:, position]
-        return column.sparse.to_dense() if hasattr(column, "sparse") else column
+        return column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column
 
     def _patched(self, new: pl.Series) -> Any:
         """Write the values that differ into a copy of the column, and leave the rest alone."""
@@ -138,7 +147,7 @@ class PandasHost(_ForeignHost):
             else:
                 mapper = pd.ArrowDtype if isinstance(column.dtype, pd.ArrowDtype) else None
                 column.iloc[moved.to_numpy()] = values.to_pandas(types_mapper=mapper).array
-        sparse = hasattr(original, "sparse")
+        sparse = isinstance(original.dtype, pd.SparseDtype)
         if emptied.any():
             if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
                 column, sparse = column.convert_dtypes(), False

@@ -34,7 +34,7 @@ def test_a_wild_value_is_pinned_and_named_and_leaves_the_boxes_legible(weather):
     chart = po.plot.box(weather, "wind_speed", by="origin", label="time_hour")
     (panel,) = chart.vconcat
     assert panel.layer[0].encoding.x["scale"]["domain"][1] < 60
-    assert "Off the scale, as triangles: 1 point." in notes(panel)
+    assert "Triangles lie off the scale." in notes(panel)
     assert "2013-02-12 08:00 UTC: 1,048.36<" in svg(chart)
 
 
@@ -69,7 +69,7 @@ def test_many_outliers_are_sampled_with_the_worst_of_every_group():
     chart = po.plot.box(frame, by="key")
     drawn = layers(chart.vconcat[0], "point", "outliers")["row"]
     listed = po.outliers(frame, by="key")["row"]
-    assert {*listed[:100], x.size - 1} <= set(drawn) < set(listed)
+    assert {*listed[:25], x.size - 1} <= set(drawn) < set(listed)
     assert f"Draws {len(drawn):,} outliers" in notes(chart.vconcat[0])
     assert "samples of about 100,000" in notes(chart.vconcat[0])
     assert len(drawn) < 1500

@@ -61,6 +61,13 @@ def test_unjudged_groups_have_no_line(frame, on, by, rows, shown):
     assert shown in svg(chart)
 
 
+def test_a_row_far_out_along_the_line_does_not_set_the_scale(frame):
+    frame = pl.DataFrame({"x": [*frame["x"], 1e4]}).with_columns(y=2 * pl.col("x"))
+    (panel,) = po.plot.fit(frame, "y", rule=po.RobustFit("x")).concat
+    assert panel.layer[0].encoding.x["scale"]["domain"][1] < 15
+    assert layers(panel, "point", "other rows").drop_nulls("shape")["row"].item() == 200
+
+
 def test_dates_and_missing_values(frame):
     frame = frame.with_columns(x=(pl.col("x") * 100 + 19_000).cast(pl.Int32).cast(pl.Date))
     frame[0, "x"], frame[1, "y"], frame[2, "y"] = None, float("nan"), float("inf")

@@ -11,6 +11,10 @@ from polars_outliers.plot.source import Groups, Source
 MOST_GROUPS = 9
 # A panel's width and height, by the number of panels in a row.
 _SIZES = {1: (620, 400), 2: (340, 260), 3: (230, 190)}
+# The fields from which the lines are worked out.
+_LINED = ("x", "y", "y_fitted")
+# Rows far out along a line are no outliers, so this share at each end may lie off the scale.
+_TAIL = 0.01
 
 
 def fit_chart(source: Source, column: str) -> alt.ConcatChart:
@@ -33,11 +37,7 @@ def fit_chart(source: Source, column: str) -> alt.ConcatChart:
         drawable=x.is_not_null() & y.is_not_null(), usable=x.is_finite() & y.is_finite()
     )
     totals = {"margin": pl.col("y_margin").min()}
-    for name in ("x", "y", "y_fitted"):
-        usable = pl.when("usable").then(name)
-        inlier = pl.when("usable", ~pl.col("outlier")).then(name)
-        totals |= {f"{name}_mean": usable.mean()}
-        totals |= {f"{name}_min": inlier.min(), f"{name}_max": inlier.max()}
+    totals |= {f"{name}_mean": pl.when("usable").then(name).mean() for name in _LINED}
     groups = source.groups(rows, MOST_GROUPS, totals)
     points = source.named(groups.points(rows, POINTS // 3, POINTS * 2 // 3))
 
@@ -50,30 +50,33 @@ def fit_chart(source: Source, column: str) -> alt.ConcatChart:
         "margin",
         *["plain line"] * (not residuals),
     ]
-    panels, pinned = [], 0
+    panels, pinned = [], False
     lines = _with_slopes(rows, groups).iter_rows(named=True)
     for name, line in zip(groups.names(28), lines, strict=True):
         own = points.filter(group=line["group"])
         margin = line["margin"] or 0.0
-        band = [line["y_fitted_min"] - margin, line["y_fitted_max"] + margin] if margin else []
+        through = line["x_mean"], line["y_fitted_mean"], line["y_fitted_slope"]
+        x_bulk, y_bulk = _bulk(own, "x"), _bulk(own, "y")
+        band = [end + side * margin for end in _line(x_bulk, *through)["y"] for side in (-1, 1)]
         panel = Panel(
-            Scale.around([line["x_min"], line["x_max"]], own["x"], x_name, x_type),
-            Scale.around([line["y_min"], line["y_max"], *band], own["y"], y_name, dtype, residuals),
+            Scale.around(x_bulk, own["x"], x_name, x_type),
+            Scale.around([*y_bulk, *band], own["y"], y_name, dtype, residuals),
             width,
             height,
             legend,
         )
-        refitted = _ends(panel.x, line["x_mean"], line["y_fitted_mean"], line["y_fitted_slope"])
+        ends = [panel.x.low, panel.x.high]
+        refitted = _line(ends, *through)
         panel.add(refitted.with_columns(y=y - margin, y2=y + margin), "area", "margin", opacity=0.4)
         panel.add_points(own, values, own.filter("outlier")["row"][: 6 // across])
         if not residuals:
-            plain = _ends(panel.x, line["x_mean"], line["y_mean"], line["y_slope"])
+            plain = _line(ends, line["x_mean"], line["y_mean"], line["y_slope"])
             panel.add(plain, "line", "plain line", strokeDash=[6, 4], strokeWidth=1.5)
         panel.add(refitted, "line", "refitted line", strokeWidth=2)
         counts = f"{name}: {line['outliers']:,} of {line['values']:,}"
         title = alt.TitleParams(counts, fontSize=12, fontWeight="normal", color=INK, offset=4)
         panels.append(panel.chart(title if groups.keys else None))
-        pinned += panel.pinned
+        pinned |= panel.pinned
 
     caption = f"{text.caption([column])} against {text.caption(predictors)}"
     if source.model.by:
@@ -84,17 +87,23 @@ def fit_chart(source: Source, column: str) -> alt.ConcatChart:
 
 def _with_slopes(rows: pl.LazyFrame, groups: Groups) -> pl.DataFrame:
     """Add the least-squares slopes of the values and the fitted values, over all usable rows."""
-    rows = groups.rows(rows.filter("usable"), "x_mean", "y_mean", "y_fitted_mean")
-    x, *ys = (pl.col(name) - pl.col(f"{name}_mean") for name in ("x", "y", "y_fitted"))
+    rows = groups.rows(rows.filter("usable"), *(f"{name}_mean" for name in _LINED))
+    x, *ys = (pl.col(name) - pl.col(f"{name}_mean") for name in _LINED)
     slopes = (((y * x).sum() / (x * x).sum()).name.suffix("_slope") for y in ys)
     found = rows.group_by("group").agg(slopes).collect()
     return groups.shown.join(found, on="group", how="left", maintain_order="left")
 
 
-def _ends(scale: Scale, x: float | None, y: float | None, slope: float | None) -> pl.DataFrame:
-    """Give the ends of a line through a point, or no rows where there is no line."""
+def _bulk(points: pl.DataFrame, axis: str) -> list[float]:
+    values = points.filter("usable", ~pl.col("outlier"))[axis].sort()
+    cut = int(_TAIL * len(values))
+    return [values[cut], values[-1 - cut]] if len(values) else []
+
+
+def _line(at: list[float], x: float | None, y: float | None, slope: float | None) -> pl.DataFrame:
+    """Give a line through a point at these places, or no rows where there is no line."""
     height = pl.lit(y, pl.Float64) + pl.lit(slope, pl.Float64) * (
         pl.col("x") - pl.lit(x, pl.Float64)
     )
-    ends = pl.DataFrame({"x": [scale.low, scale.high]}).with_columns(y=height)
-    return ends.filter(pl.col("y").is_finite().all())
+    ends = pl.DataFrame({"x": at}, {"x": pl.Float64}).with_columns(y=height)
+    return ends.filter(pl.col("y").is_finite().all(ignore_nulls=False))

@@ -37,7 +37,7 @@ class Panel:
         self.x, self.y, self._width, self._height = x, y, width, height
         self._colours = alt.Scale(domain=list(legend), range=[COLOURS[kind] for kind in legend])
         self._layers: list[alt.Chart] = []
-        self.pinned = 0
+        self.pinned = False
 
     def add(self, data: pl.DataFrame, mark: str, kind: str | None = None, **style: Any) -> None:
         """Draw a mark for each row of `data`. `kind` is its entry in the legend."""
@@ -94,10 +94,10 @@ class Panel:
         titles = [text.caption([name]) + " " * (i + 1) for i, name in enumerate(values.values())]
         lines = ", ".join(f"{json.dumps(title)}: datum.v{i}" for i, title in enumerate(titles))
         tooltip = {"expr": f'{{"title": datum.name, "row": "" + datum.row, {lines}}}'}
-        self.pinned = points["shape"].count()
-        for kind, outlier, size in (("other rows", False, 16), ("outliers", True, 30)):
+        self.pinned = points["shape"].count() > 0
+        for kind, outlier, size in (("other rows", False, 22), ("outliers", True, 36)):
             chosen = points.filter(outlier=outlier).drop("outlier")
-            style = {"filled": True, "tooltip": tooltip, "size": size * (1 + (points.height < 300))}
+            style = {"filled": True, "tooltip": tooltip, "size": size}
             inside, beyond = chosen.filter(pl.col("shape").is_null()), chosen.drop_nulls("shape")
             if inside.height:
                 self.add(inside.drop("shape").reverse(), "point", kind, opacity=0.65, **style)
@@ -143,10 +143,10 @@ class Panel:
         return chart.properties(title=title) if title else chart
 
 
-def heading(title: str, notes: Sequence[str], pinned: int) -> alt.TitleParams:
+def heading(title: str, notes: Sequence[str], pinned: bool) -> alt.TitleParams:
     """Give a title, with the notes under it in as few lines as they fit."""
     if pinned:
-        notes = [*notes, f"Off the scale, as triangles: {text.count(pinned, 'point')}."]
+        notes = [*notes, "Triangles lie off the scale."]
     lines: list[str] = []
     for note in notes:
         if lines and len(lines[-1] + note) < _NOTE_LETTERS:

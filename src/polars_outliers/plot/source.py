@@ -19,6 +19,9 @@ from polars_outliers.rules.base import SIDES, LineRule
 
 Fields = dict[str, pl.Expr]
 
+# How many outliers are drawn for being the worst. Many more would look like a cluster of their own.
+_WORST = 25
+
 
 def lot(seed: int = 0) -> pl.Expr:
     """Give each row a number from 0 to 1 that looks random, and is the same in every run."""
@@ -58,13 +61,13 @@ class Groups:
         """
         rows = self.rows(rows.filter("drawable"), "outliers", "values", "worst")
         groups, flagged = max(self.shown.height, 1), pl.col("outlier")
-        room = pl.when(flagged).then(outliers * 0.7).otherwise(others) / groups
+        room = pl.when(flagged).then(outliers - _WORST).otherwise(others) / groups
         size = pl.when(flagged).then("outliers").otherwise(pl.col("values") - pl.col("outliers"))
         order, falling = ["badness", "row"], [True, False]
         worst = rows.filter(flagged, pl.col("badness") == pl.col("worst"))
         parts = [
             rows.filter(lot() * size < room),
-            rows.filter(flagged).top_k(int(outliers * 0.3), by=order, reverse=[False, True]),
+            rows.filter(flagged).top_k(_WORST, by=order, reverse=[False, True]),
             worst.group_by("group").agg(pl.all().first()).select(rows.collect_schema().names()),
         ]
         if self.shown["outliers"].sum() <= outliers:
