@@ -64,6 +64,12 @@ def test_text_keys_match_by_value(run_both, learned, given):
         (pl.Series(["a"], dtype=pl.Enum(["a"])), pl.Series(["a", "not in the enum"])),
         (pl.Series([date(2024, 1, 1)]), pl.Series([datetime(2024, 1, 1, h) for h in (0, 12)])),
         (pl.Series([1]).cast(pl.Datetime("ms")), pl.Series([1000, 1001]).cast(pl.Datetime("us"))),
+        (pl.Series([1]).cast(pl.Duration("ms")), pl.Series([1000, 1]).cast(pl.Duration("us"))),
+        (
+            pl.Series([0]).cast(pl.Datetime("ms", "UTC")),
+            pl.Series([0, 1]).cast(pl.Datetime("us", "Asia/Tokyo")),
+        ),
+        (pl.Series([1.5]).cast(pl.Decimal(2, 1)), pl.Series([1.5, 1.54]).cast(pl.Decimal(9, 2))),
     ],
     ids=lambda series: str(series.dtype),
 )
@@ -101,3 +107,9 @@ def test_a_group_does_not_depend_on_the_others(run_both, rule):
 def test_fixed_limits_hold_for_small_and_unseen_groups(run):
     model = run.fit(groups(a=[1]), "x", by="g", rule=po.Range(0, 10))
     assert run(model.flag, groups(a=[11], z=[11, 10]))["x_outlier"].to_list() == [True, True, False]
+
+
+def test_keys_whose_combinations_outnumber_any_integer(run_both):
+    keys = np.random.default_rng(0).integers(0, 60_000, (3000, 7)).repeat(5, axis=0)
+    frame = pl.DataFrame(keys).with_columns(x=np.tile(B, 3000) + keys[:, 0])
+    assert run_both.flagged(frame, by=frame.columns[:7]) == list(range(4, 15_000, 5))

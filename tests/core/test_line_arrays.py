@@ -50,7 +50,7 @@ def test_rows_with_gaps_are_left_out_and_keep_their_place(fit, n):
     X[0, 1], X[5, 0], y[[6, 7, 9]] = NAN, INF, (NAN, INF, -INF)
     usable = np.isfinite(X.sum(axis=1) + y)
     line, expected = fit(X, y), fit(X[usable], y[usable])
-    # A large robust search draws its sample by position, so gaps move the line by a few rows' worth.
+    # A large robust search draws its sample by position, so gaps may change a few rows.
     rows = n // 10_000 if fit is po.robust_fit else 0
     assert_allclose(beta(line), beta(expected), 1e-9 + rows / n)
     assert (line.outliers[usable] != expected.outliers).sum() <= rows
