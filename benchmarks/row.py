@@ -11,11 +11,10 @@ ONLY_PEERS = os.environ.get("BENCH_PEERS", "")
 
 # These keep the whole suite within a quarter of an hour on two cores.
 SECONDS_PER_ROW = 4
-FEWEST_ROUNDS, MOST_ROUNDS = (1, 1) if TOY else (2, 9)
-SLOW_SECONDS = 4  # A peer that takes longer runs once, unless it sets the row's first figure.
-# A peer drops out once it is this far behind the best of its kind. A first call can take twice
-# its due, while the allocator gets pages from the system.
-BEHIND_AT_FIRST, BEHIND = 2, 1.25
+MOST_ROUNDS = 1 if TOY else 9
+LONG_ROUND_SECONDS = 8  # One such round follows the first calls. Shorter ones come twice at least.
+SLOW_SECONDS = 2  # A peer that takes longer runs once, unless it may set the row's first figure.
+CLOSE = 1.25  # The runner-up among peers stays in while it is this close to the best.
 
 # BLAS threads spin for some 30 ms after a call, on the cores that the next call needs.
 SETTLE_SECONDS = 0 if TOY else 0.04
@@ -50,9 +49,10 @@ class Row:
             theirs = self._time(name, call)
             if same:
                 same(answer, theirs)
-        again = variants | {
-            name: peers[name] for name in peers if self._close(name, BEHIND_AT_FIRST)
-        }
+        again = variants | {name: peers[name] for name in peers if self._may_count(name)}
+        if len(peers) > 2:
+            # The first one paid for the allocator's growth, which can hide that it is the best.
+            again.update([next(iter(peers.items()))])
         if read:
             self._time(READ, read)
             again[READ] = read
@@ -60,17 +60,18 @@ class Row:
         def others():
             for name, call in list(again.items()):
                 self._time(name, call)
-                if name in peers and not self._close(name, BEHIND):
+                if name in peers and not self._may_count(name):
                     del again[name]
             time.sleep(SETTLE_SECONDS)
 
         # Our first call may have compiled, so it counts for no more than the others together.
         cost = sum(self.seconds[name] for name in again) or self.seconds[OURS]
         cost += min(cost, self.seconds[OURS])
-        rounds = min(max(int(SECONDS_PER_ROW / cost), FEWEST_ROUNDS), MOST_ROUNDS)
+        fewest = 1 if cost > LONG_ROUND_SECONDS else 2
+        rounds = min(max(int(SECONDS_PER_ROW / cost), fewest), MOST_ROUNDS)
         self._benchmark.pedantic(ours, setup=others, rounds=rounds)
         if self._benchmark.stats:
-            self.seconds[OURS] = self._benchmark.stats.stats.min
+            self.seconds[OURS] = min(self.seconds[OURS], self._benchmark.stats.stats.min)
         return answer
 
     def once(self, measure):
@@ -85,17 +86,15 @@ class Row:
         self.seconds[name] = min(seconds, self.seconds.get(name, seconds))
         return answer
 
-    def _close(self, peer, factor):
+    def _may_count(self, peer):
         """Tell whether more rounds of a peer could change a figure, and are worth their time."""
         seconds = self.seconds[peer]
         for position, goal in enumerate(self.work.goals):
-            for kind in (goal.over, goal.under):
-                if peer in kind:
-                    best = min(self.seconds[name] for name in kind if name in self.seconds)
-                    if seconds <= min(factor * best, SLOW_SECONDS) or (
-                        position == 0 and seconds == best
-                    ):
-                        return True
+            kind = goal.over if peer in goal.over else goal.under
+            if peer in kind and (position == 0 or seconds <= SLOW_SECONDS):
+                leaders = sorted(self.seconds[name] for name in kind if name in self.seconds)[:2]
+                if seconds in leaders and seconds <= CLOSE * leaders[0]:
+                    return True
         return False
 
 

@@ -1,5 +1,6 @@
 """Tables on disk: 4 Float64 columns in 1,000 groups. At full size these need 13 GB of space."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
@@ -24,15 +25,18 @@ ROWS_PER_FILE = size(MILLIONS_PER_FILE * 1_000_000)
 def files(scratch):
     """Give the paths that hold so many millions of rows. Each file is written once."""
 
+    def path_of(seed):
+        path = scratch / f"{seed}.parquet"
+        if not path.exists():
+            rng = np.random.default_rng(seed)
+            key = rng.integers(0, size(1000, toy=20), ROWS_PER_FILE)
+            values = {name: measurements(rng, ROWS_PER_FILE) for name in COLUMNS}
+            pl.DataFrame({"key": key} | values).write_parquet(path)
+        return str(path)
+
     def paths(millions):
-        found = [scratch / f"{i}.parquet" for i in range(millions // MILLIONS_PER_FILE)]
-        for seed, path in enumerate(found):
-            if not path.exists():
-                rng = np.random.default_rng(seed)
-                key = rng.integers(0, size(1000, toy=20), ROWS_PER_FILE)
-                values = {name: measurements(rng, ROWS_PER_FILE) for name in COLUMNS}
-                pl.DataFrame({"key": key} | values).write_parquet(path)
-        return list(map(str, found))
+        with ThreadPoolExecutor(2) as pool:
+            return list(pool.map(path_of, range(millions // MILLIONS_PER_FILE)))
 
     return paths
 
