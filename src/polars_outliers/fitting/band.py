@@ -6,32 +6,46 @@ that the pass allowed for. The bounds are checked, so the result is exact.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from polars_outliers.fitting.sweeps import EVERY_ROW, NO_WIDTHS, Sweeper
 from polars_outliers.fitting.work import new_work
-from polars_outliers.kernels.brackets import WIDTH
 from polars_outliers.kernels.concentrate import Work, add_rows, rank
-from polars_outliers.kernels.gram import ROWS, SUMS
+from polars_outliers.kernels.gram import ROWS, SQUARES, SUMS
 from polars_outliers.kernels.jit import Floats, Ints
-from polars_outliers.kernels.line import LEVEL, TERMS
+from polars_outliers.kernels.line import LEVEL, TERMS, fill_residuals
 from polars_outliers.kernels.sweep import Gate
+from polars_outliers.tolerance import EPSILON, LARGEST
 
-# The share of rows in a band. Wider ones last more rounds, and make each of them dearer.
-_SHARE = 0.04
-_SAMPLE_ROWS = 8192
+# The largest share of rows in a band. Wider ones last more rounds, and make each of them dearer.
+_SHARE = 0.08
+# Standard errors of the sample's cut on each side. A miss, once in 2,000 bands, costs three passes.
+_WIDTH = 3.5
+# Sums by subtraction, or around a distant line, may lose this factor of their precision.
+_LOSS = 200.0
+# In cuts over the root of the rows: a little over the usual drift on normal data.
+_WANDER = 0.8
+_SAMPLE_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Cross-products, and the line and basis around which they were taken."""
+
+    moments: Floats
+    origin: Floats
+    basis: Floats
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """The h rows nearest a line: their gate, and their sums around `origin`."""
+    """The h rows nearest a line: their gate and their sums."""
 
     gate: Gate
     objective: float
-    origin: Floats
-    moments: Floats
+    sums: Sums
 
 
 def gap(line: Floats, other: Floats) -> tuple[float, Floats]:
@@ -49,58 +63,104 @@ class Band:
 
     gate: Gate
     low: float
-    moments: Floats
+    safe: Sums
     rows: Floats
     numbers: Ints
     work: Work
 
     @classmethod
     def gather(
-        cls, sweeper: Sweeper, sample: Floats, line: Floats, basis: Floats, share: float
+        cls, sweeper: Sweeper, gate: Gate, low: float, total: Sums | None, basis: Floats
     ) -> "Band | None":
-        """Make a pass, unless the sample shows that too many rows lie near the cut."""
-        job, size = sweeper.job, sample.shape[1]
-        if size == 0:
-            return None
-        most = sweeper.room / (2 * (len(sample) + 1) * sweeper.size)
-        error = WIDTH * (math.sqrt(share * (1 - share) / size) + 1 / size)
-        half = max(min(_SHARE, most) / 4, error)
-        spare, keep = np.empty((2, size)), np.empty(size, np.bool_)
-        high = np.inf
-        if share + half < 1:
-            high = rank(sample, 0, line, math.ceil((share + half) * size), 0.0, spare, keep)[0]
-        low = rank(sample, 0, line, max(int((share - half) * size), 1), 0.0, spare, keep)[0]
-        # The slopes may move a typical row as far as the level may.
-        offsets = np.abs(sample[:-1, :: -(-size // _SAMPLE_ROWS)] - centre_of(line)[:, None])
-        typical = offsets.mean(axis=1) * len(offsets)
-        widths = min(high - low, low) / 2 / np.where(typical > 0, typical, np.inf)
-        distances, reach = spare[0, :: -(-size // _SAMPLE_ROWS)], widths @ offsets
-        if np.mean((distances + reach >= low) & (distances - reach <= high)) > 2 * most:
-            return None
-        gate = Gate(line.copy(), widths, high, EVERY_ROW if high < np.inf else -1)
-        moments, rows, numbers = sweeper.split(gate, low, basis)
-        work = new_work(job.epsilons, job.recipe.intercept, len(numbers))
-        work.basis[:] = basis
-        return cls(gate, low, moments, rows, numbers, work)
+        """Make a pass. With the `total` of all rows it sums just the few that aren't safe.
+
+        Gives None if that subtraction would lose digits, as it does to a trimmed 1e15.
+        """
+        origin, basis = (total.origin, total.basis) if total else (gate.line, basis.copy())
+        moments, rows, numbers = sweeper.split(gate, low, total is not None, origin, basis)
+        if total:
+            moments, p = total.moments - moments, len(gate.widths)
+            kept = np.append(moments.diagonal()[: p + 1], moments[SQUARES, : p + 1])
+            whole = np.append(total.moments.diagonal()[: p + 1], total.moments[SQUARES, : p + 1])
+            if not ((whole <= _LOSS * kept).all() and kept[p] <= _LOSS * moments[ROWS, 0] * low**2):
+                return None
+        job = sweeper.job
+        work = new_work(job.epsilons, job.recipe.intercept, len(numbers))._replace(basis=basis)
+        return cls(gate, low, Sums(moments, origin, basis), rows, numbers, work)
 
     def rank(self, line: Floats, h: int) -> Ranking | None:
         """Find the h rows nearest a line, if the band is sure to tell."""
-        origin, work = self.gate.line, self.work
-        shift, turn = gap(origin, line)
-        wanted = h - int(self.moments[ROWS, 0])
-        if not (0 < wanted <= len(self.numbers) and (np.abs(turn) <= self.gate.widths).all()):
+        safe, work = self.safe, self.work
+        shift, turn = gap(self.gate.line, line)
+        wanted = h - int(safe.moments[ROWS, 0])
+        needed = np.abs(turn) + _rounding(self.gate.line)
+        with np.errstate(divide="ignore", over="ignore"):
+            used = np.linalg.norm(needed[needed > 0] / self.gate.widths[needed > 0])
+        if not (0 < wanted <= len(self.numbers) and used <= 1):
             return None
         keep = np.empty(len(self.numbers), np.bool_)
         cut = rank(self.rows, 0, line, wanted, 0.0, work.spare, keep)[0]
-        # Residuals from another line also differ by their rounding.
-        error = abs(shift) + (0 if shift == 0 and not turn.any() else 1e-9 * cut)
+        error = abs(shift) + 1e-12 * cut + 4 * EPSILON * abs(line[LEVEL])
         if not (self.low <= cut - error and cut + error <= self.gate.high):
             return None
         tied = np.flatnonzero(work.spare[0, : len(keep)] == cut)
         gate = Gate(line, NO_WIDTHS, cut, int(self.numbers[tied[keep[tied]][-1]]))
-        work.moments[:] = self.moments
-        add_rows(self.rows, 0, keep, origin, work)
-        return Ranking(gate, _squares(work, shift, turn), origin, work.moments.copy())
+        work.moments[:] = safe.moments
+        add_rows(self.rows, 0, keep, safe.origin, work)
+        sums = replace(safe, moments=work.moments.copy())
+        return Ranking(gate, _squares(work, *gap(safe.origin, line)), sums)
+
+
+def plan_band(sweeper: Sweeper, sample: Floats, line: Floats, share: float) -> tuple[Gate, float] | None:
+    """Choose a band's gate and `low` from a sample, or None if too many rows lie near the cut.
+
+    A trial round on the sample shows how far the level will move. The band covers that if it can.
+    """
+    size = sample.shape[1]
+    if size == 0:
+        return None
+    most = min(_SHARE, 0.75 * sweeper.room / ((len(sample) + 1) * sweeper.size))
+    error = _WIDTH * (math.sqrt(share * (1 - share) / size) + 1 / size)
+    errors = np.empty(size)
+    fill_residuals(sample, line, errors)
+    some = slice(None, None, -(-size // _SAMPLE_ROWS))
+    offsets = np.abs(sample[:-1, some] - centre_of(line)[:, None])
+    typical = offsets.mean(axis=1)
+    typical[typical == 0] = np.inf
+
+    def between(distances: Floats) -> tuple[float, float]:
+        ranks = [max(int((share - error) * size), 0), min(int((share + error) * size), size - 1)]
+        low, high = np.partition(distances, ranks)[ranks]
+        return low, high if share + error < 1 else max(high, LARGEST / 4)
+
+    distances = np.abs(errors)
+    low, high = between(distances)
+    inner = errors[distances <= high]
+    # The first step is the mean of the kept residuals, and those that follow shrink from there.
+    pull = 1.5 * float(inner.mean()) if sweeper.job.recipe.intercept and len(inner) else 0.0
+    # How far a coefficient wanders from round to round, at one typical offset from its centre.
+    wander = _WANDER * min(high, 2 * low) / math.sqrt(sweeper.size)
+    for lean, leeway in ((pull / 2, wander), (pull / 2, 0.7 * wander), (0.0, 0.0)):
+        # A band that would not outlast this round may as well be narrow.
+        if leeway and abs(pull) > high / 4:
+            continue
+        ahead = line.copy()
+        ahead[LEVEL] += lean
+        slack = 1.2 * abs(lean) + 4 * leeway + 1e-9 * low + 8 * EPSILON * abs(line[LEVEL])
+        root = math.sqrt(len(typical))
+        widths = (root + 2) * leeway / typical + 2 * root * _rounding(line)
+        gate = Gate(ahead, widths, high + slack, EVERY_ROW)
+        moved, reach = np.abs(errors[some] - lean), np.linalg.norm(widths * offsets.T, axis=1)
+        near = np.mean((moved + reach >= low - slack) & (moved - reach <= gate.high))
+        if near <= (most if leeway else sweeper.room / (len(sample) + 1) / sweeper.size):
+            return gate, low - slack
+    return None
+
+
+def _rounding(line: Floats) -> Floats:
+    """Give the widths that cover summing a fitted value in another order."""
+    coef = line[TERMS:].reshape(3, -1)[1]
+    return (len(coef) + 4) * EPSILON * np.abs(coef)  # type: ignore[no-any-return]
 
 
 def centre_of(line: Floats) -> Floats:

@@ -57,7 +57,8 @@ def floats(column: Column, span: slice) -> Floats:
     part = column.slice(span.start, span.stop - span.start)
     if part.dtype != pl.Float64:
         part = (part.to_physical() if part.dtype.is_temporal() else part).cast(pl.Float64)
-    return read_only(part.to_numpy())
+    # Left to `to_numpy`, nulls take six times as long, and hold the GIL.
+    return read_only((part.fill_null(np.nan) if part.has_nulls() else part).to_numpy())
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,7 @@ class Block:
 
     def sample(self, name: str, rows: Indices) -> Floats:
         """Give some of the values, without converting the others."""
-        column = self.columns[name][self.span]
-        picked = column[rows] if isinstance(column, np.ndarray) else column.gather(pl.Series(rows))
-        return floats(picked, slice(0, len(rows)))
+        return floats(self.columns[name][self.span][rows], slice(0, len(rows)))
 
 
 class Source(Protocol):

@@ -118,6 +118,6 @@ def _agrees(key: pl.Series, found: Groups) -> bool:
     examples = key.gather(found.examples).rechunk()
 
     def agrees(span: slice) -> bool:
-        return examples.gather(pl.Series(found.codes[span])).equals(key[span])
+        return examples[found.codes[span]].equals(key[span])
 
     return all(pool.run(agrees, spans(len(key))))

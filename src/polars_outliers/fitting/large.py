@@ -3,14 +3,14 @@
 import numpy as np
 
 from polars_outliers import status
-from polars_outliers.fitting.band import Band, Ranking, centre_of, gap
+from polars_outliers.fitting.band import Band, Ranking, Sums, centre_of, gap, plan_band
 from polars_outliers.fitting.sweeps import EVERY_ROW, Sweeper, open_gate
 from polars_outliers.fitting.work import MOST_ROUNDS, Trace, most_rounds, new_lines, new_work
 from polars_outliers.kernels import robust, scales, search
 from polars_outliers.kernels.concentrate import kept_rows, refit
 from polars_outliers.kernels.gram import ROWS
 from polars_outliers.kernels.jit import Floats
-from polars_outliers.kernels.line import SCALE, SLACK, TERMS, conclude, is_exact, refuse
+from polars_outliers.kernels.line import MARGIN, SCALE, SLACK, TERMS, conclude, is_exact, refuse
 from polars_outliers.kernels.solve import AGAIN, PASSES, SOLVED, solve
 from polars_outliers.kernels.sweep import Gate
 from polars_outliers.tolerance import EPSILON
@@ -34,7 +34,7 @@ class _Fit:
         self.sweeper, self.recipe = sweeper, sweeper.job.recipe
         self.p = len(sweeper.job.predictors)
         self.q = self.p + self.recipe.intercept
-        rows = max(int(sweeper.size ** (2 / 3)), search.FINALIST_ROWS, 100 * self.q)
+        rows = max(int(2 * sweeper.size ** (2 / 3)), search.FINALIST_ROWS, 100 * self.q)
         rows = max(min(rows, sweeper.room // (4 * (self.p + 1))), 10 * self.q)
         self.sample = sweeper.sample(rows, self.recipe.seed)
         self.work = new_work(sweeper.job.epsilons, self.recipe.intercept)
@@ -46,10 +46,10 @@ class _Fit:
             spread = self.sample[:, :: self.sample.shape[1] // len(some)][:, : len(some)].copy()
             refit(spread, 0, some, guess, self.work)
             guess[~np.isfinite(guess)] = 0.0
-        gate = open_gate(new_lines(1, self.p)[0])
-        moments = sweeper.sums(gate, guess, self.work.basis)
-        self.n = int(moments[ROWS, 0])
-        self.plain, self.plain_squares = self._solve(gate, guess, moments)
+        total = self._sums(open_gate(guess), guess)
+        self.total: Sums | None = total
+        self.n = int(total.moments[ROWS, 0])
+        self.plain = self._solve(open_gate(guess), total)[0]
 
     def trimmed(self) -> Trace:
         h = kept_rows(self.n, self.recipe.trim)
@@ -78,22 +78,25 @@ class _Fit:
             scale = scales.raw_scale(trace.objective, h, n, self.p, recipe.trim)
         high = scales.REWEIGHT_CUTOFF * scale + raw[SLACK]
         gate = Gate(raw, raw[TERMS + 2 * self.p :], high, EVERY_ROW)
-        moments = self.sweeper.sums(gate, raw, self.work.basis)
-        line, squares = self._solve(gate, raw, moments)
+        sums = self._sums(gate, raw)
+        line, squares = self._solve(gate, sums)
         if line is None:
             return self._refused(status.SINGULAR)
-        kept = int(moments[ROWS, 0])
+        kept = int(sums.moments[ROWS, 0])
         scale = scales.reweighted_scale(squares, kept, n, self.p, recipe.trim)
         conclude(line, n, scale, recipe.cutoff * scale, is_exact(line, squares, kept))
         size = self.sample.shape[1]
         piled = robust.repeats(self.sample, size) * n // max(size, 1)
-        robust.reject_poor(line, self.sweeper.count_flags(line), n - piled, recipe.trim)
+        base = recipe.intercept / kept
+        lone = bool(line[MARGIN] == 0) and self.sweeper.has_lone_row(line, self._whitening(), base)
+        robust.reject_poor(line, self.sweeper.count_flags(line), n - piled, recipe.trim, lone)
         plain = np.full_like(line, np.nan) if self.plain is None else self.plain
         return Trace(line, trace.objective, trace.converged, [plain, raw, line], gate)
 
     def _search(self, h: int) -> list[Floats]:
         """Search the sample for starts, with more rows if it lacks some predictor's rare values."""
-        rows = self.sample
+        step = max(self.sample.shape[1] // search.FINALIST_ROWS, 1)
+        rows = self.sample[:, ::step]
         if rows.shape[1] < min(self.n, search.FINALIST_ROWS) / 2:
             # Most rows aren't usable, so it takes a denser sample to find enough that are.
             dense = search.FINALIST_ROWS * self.sweeper.size // self.n
@@ -114,10 +117,8 @@ class _Fit:
         return []
 
     def _whitening(self) -> Floats:
-        """Give the transform under which a row's squared length is its leverage."""
-        p, room = self.p, self.work.room
-        with np.errstate(all="ignore"):
-            return np.tril(room[:p, :p]) / np.sqrt(room[-2, :p, None])  # type: ignore[no-any-return]
+        """Give the last solve's transform under which a row's squared length is its leverage."""
+        return np.tril(self.work.room[: self.p, : self.p])
 
     def _descend(self, line: Floats, h: int, limit: int, still: float) -> tuple[Trace, float, bool]:
         """Trim and refit. Gives the trace, the last cut, and whether its best rows had full rank."""
@@ -129,7 +130,7 @@ class _Fit:
             trace.converged = h == self.n and line is self.plain
             if trace.converged:
                 return trace, cut, True
-            following, squares = self._solve(ranking.gate, ranking.origin, ranking.moments)
+            following, squares = self._solve(ranking.gate, ranking.sums)
             if following is None:
                 trace.converged = is_exact(trace.line, trace.objective, h)
                 return trace, cut, False
@@ -143,29 +144,38 @@ class _Fit:
                 return trace, 0.0, True
 
     def _rank(self, line: Floats, h: int) -> Ranking:
-        basis = self.work.basis
-        if self.band and np.array_equal(self.band.work.basis, basis):
-            if ranking := self.band.rank(line, h):
-                return ranking
-        self.band = None
-        self.band = Band.gather(self.sweeper, self.sample, line, basis, h / self.n)
+        if self.band and (ranking := self.band.rank(line, h)):
+            return ranking
+        self.band, basis = None, self.work.basis
+        if plan := plan_band(self.sweeper, self.sample, line, h / self.n):
+            self.band = Band.gather(self.sweeper, *plan, self.total, basis)
+            if self.band is None:
+                self.total = None
+                self.band = Band.gather(self.sweeper, *plan, None, basis)
         if self.band and (ranking := self.band.rank(line, h)):
             return ranking
         self.band = None
         gate = self.sweeper.exact_gate(line, h, self.n)
-        moments = self.sweeper.sums(gate, line, basis)
-        return Ranking(gate, float(moments[self.p, self.p]), line, moments)
+        sums = self._sums(gate, line)
+        return Ranking(gate, float(sums.moments[self.p, self.p]), sums)
 
-    def _solve(self, gate: Gate, origin: Floats, moments: Floats) -> tuple[Floats | None, float]:
+    def _sums(self, gate: Gate, origin: Floats) -> Sums:
+        basis = self.work.basis.copy()
+        return Sums(self.sweeper.sums(gate, origin, basis), origin.copy(), basis)
+
+    def _solve(self, gate: Gate, sums: Sums) -> tuple[Floats | None, float]:
         """Fit the rows that pass a gate, given their sums, with more passes if accuracy asks."""
-        line, work = origin.copy(), self.work
+        line, work = sums.origin.copy(), self.work
+        work.basis[:] = sums.basis
         for _ in range(PASSES):
             verdict, squares = solve(
-                moments, work.epsilons, work.intercept, line, work.basis, work.room
+                sums.moments, work.epsilons, work.intercept, line, work.basis, work.room
             )
             if verdict != AGAIN:
                 return line if verdict == SOLVED else None, squares
-            moments = self.sweeper.sums(gate, line, work.basis)
+            # Whatever else was summed around the old line or basis is no better.
+            self.band = self.total = None
+            sums = self._sums(gate, line)
         return None, np.nan
 
     def _is_still(self, line: Floats, following: Floats, distance: float) -> bool:

@@ -53,6 +53,16 @@ def _count(keys: Mapping[str, str], frame: pl.LazyFrame, first: int) -> pl.DataF
     return grouped.agg(size).collect(engine="streaming")
 
 
+def fingerprint(parts: Parts, names: Sequence[str]) -> int:
+    """Give a checksum of some columns' rows, in a pass of its own."""
+    return sum(parts.map(partial(_fingerprint, names))) % 2**64
+
+
+def _fingerprint(names: Sequence[str], frame: pl.LazyFrame, first: int) -> int:
+    total = frame.select(pl.struct(map(col, names)).hash().sum())
+    return int(total.collect(engine="streaming").item())
+
+
 @dataclass(frozen=True)
 class Reader:
     """Reads a part in batches, with each row's code. If `only`, just the rows of the one group."""

@@ -16,6 +16,8 @@ from polars_outliers.fitting.work import new_tile, new_work
 from polars_outliers.kernels import sweep
 from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
 from polars_outliers.kernels.line import TERMS, TILE
+from polars_outliers.kernels.robust import has_lone_row
+from polars_outliers.kernels.split import STRETCH, split_block
 from polars_outliers.kernels.sweep import Gate, Rows
 from polars_outliers.statistics import LineJob, Quantile
 
@@ -43,9 +45,9 @@ def rows_of(block: Block, job: LineJob) -> Rows:
     matrix = block.columns.get(_MATRIX)
     if isinstance(matrix, np.ndarray):
         x = matrix[block.span]
-        in_place = x.dtype == np.float64 and x.flags.aligned and min(x.strides) >= 0
-        if not in_place or any(stride % 8 for stride in x.strides):
-            x = np.require(x, np.float64, "CA")
+        in_place = x.dtype == np.float64 and x.flags.aligned and min(x.strides) > 0
+        if not (in_place and 8 in x.strides and not any(stride % 8 for stride in x.strides)):
+            x = np.array(x, np.float64, order="C")
     else:
         x = np.stack([block.values(name) for name in job.predictors]).T
     down, across = (stride // 8 for stride in x.strides)
@@ -83,16 +85,29 @@ class Sweeper:
 
     def sums(self, gate: Gate, line: Floats, basis: Floats) -> Floats:
         """Sum the cross-products of the rows that pass a gate."""
-        return self.fold(partial(_sums, self.job, gate, None, line, basis), _add)[0]
+        return self.fold(partial(_sums, self.job, gate, line, basis), _add)
 
-    def split(self, gate: Gate, low: float, basis: Floats) -> tuple[Floats, Floats, Ints]:
-        """Sum the rows that stay within `low`. Give the others that pass, and their numbers."""
-        moments, near = self.fold(partial(_sums, self.job, gate, low, gate.line, basis), _add)
-        return moments, np.hstack([rows for rows, _ in near]), np.hstack([ids for _, ids in near])
+    def split(
+        self, gate: Gate, low: float, unsafe: bool, origin: Floats, basis: Floats
+    ) -> tuple[Floats, Floats, Ints]:
+        """Give the sums, near rows and row numbers of `kernels.split.split_block`."""
+        step = partial(_split, self.job, gate, low, unsafe, origin, basis)
+        moments, near = self.fold(step, _add_splits)
+        numbers = np.concatenate([numbers for _, numbers in near])
+        rows, done = np.empty((len(self.job.inputs), len(numbers))), len(numbers)
+        while near:
+            piece = near.pop()[0]
+            rows[:, done - piece.shape[1] : done] = piece
+            done -= piece.shape[1]
+        return moments, rows, numbers
 
     def count_flags(self, line: Floats) -> int:
         """Count the usable rows that a line flags."""
         return self.fold(partial(_count_flags, line), sum)
+
+    def has_lone_row(self, line: Floats, whitening: Floats, base: float) -> bool:
+        """Run `kernels.robust.has_lone_row` on all rows."""
+        return self.fold(partial(_has_lone_row, line, whitening, base), any)
 
     def exact_gate(self, line: Floats, h: int, n: int) -> Gate:
         """Find the gate that just the h nearest rows pass, however many are tied."""
@@ -156,26 +171,34 @@ def _influential(line: Floats, whitening: Floats, rows: Rows) -> list[Floats]:
     return [data[:, chance < _LEVERAGE_WEIGHT * leverage]]
 
 
-_Sums = tuple[Floats, list[tuple[Floats, Ints]]]
+def _sums(job: LineJob, gate: Gate, line: Floats, basis: Floats, rows: Rows) -> Floats:
+    work = new_work(job.epsilons, job.recipe.intercept)._replace(basis=basis.copy())
+    sweep.add_block(rows, gate, line, work, new_tile(len(basis)), np.empty(TILE, np.bool_))
+    return work.moments
 
 
-def _sums(
-    job: LineJob, gate: Gate, low: float | None, line: Floats, basis: Floats, rows: Rows
-) -> _Sums:
-    p = len(job.predictors)
-    work = new_work(job.epsilons, job.recipe.intercept)
-    work.basis[:] = basis
-    near = np.empty(0 if low is None else len(rows.y) + 1, np.uint32)
-    masks = np.empty((2, TILE), np.bool_)
-    size = sweep.add_block(rows, gate, low or 0.0, line, work, new_tile(p + 1), masks, near)
-    if low is None:
-        return work.moments, []
-    return work.moments, [(_take(rows, near[:size], p), near[:size] + np.int64(rows.first))]
-
-
-def _add(parts: list[_Sums]) -> _Sums:
+def _add(parts: list[Floats]) -> Floats:
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.sum([part[0] for part in parts], axis=0), chained([part[1] for part in parts])
+        return np.sum(parts, axis=0)  # type: ignore[no-any-return]
+
+
+_Split = tuple[Floats, list[tuple[Floats, Ints]]]
+
+
+def _split(
+    job: LineJob, gate: Gate, low: float, unsafe: bool, origin: Floats, basis: Floats, rows: Rows
+) -> _Split:
+    work = new_work(job.epsilons, job.recipe.intercept)._replace(basis=basis.copy())
+    m, most = len(basis), STRETCH + TILE + 8
+    near, numbers = np.empty((len(rows.y), m)), np.empty(len(rows.y), np.int64)
+    room = np.empty((m, most)), np.empty((2, STRETCH + 8))
+    lists = np.empty((2, most), np.bool_), np.empty(most, np.uint32)
+    size = split_block(rows, gate, low, unsafe, origin, work, *room, *lists, near, numbers)
+    return work.moments, [(near[:size].T.copy(), numbers[:size].copy())]
+
+
+def _add_splits(parts: list[_Split]) -> _Split:
+    return _add([part[0] for part in parts]), chained([part[1] for part in parts])
 
 
 def judge(
@@ -196,6 +219,13 @@ def _count_flags(line: Floats, rows: Rows) -> int:
     flags = np.empty(len(rows.y), np.bool_)
     judge(rows, line, np.empty(len(flags)), flags)
     return int(np.count_nonzero(flags) - np.count_nonzero(np.abs(rows.y) == math.inf))
+
+
+def _has_lone_row(line: Floats, whitening: Floats, base: float, rows: Rows) -> bool:
+    flags = np.empty(len(rows.y), np.bool_)
+    judge(rows, line, np.empty(len(flags)), flags)
+    data = _take(rows, np.arange(len(flags), dtype=np.uint32), len(whitening))
+    return has_lone_row(data, flags, line, whitening, base)
 
 
 def _distances(line: Floats, rows: Rows) -> Floats:

@@ -16,18 +16,18 @@ BLOCK = 3
 
 
 @helper
-def _centre(values: Floats, centre: float, keep: Mask, out: Floats) -> None:
-    for i in range(len(keep)):
-        offset = values[i] - centre
-        out[i] = offset if keep[i] else 0.0
+def _kept_offset(value: float, centre: float, keep: bool) -> float:
+    return value - centre if keep else 0.0
 
 
 @summing
-def _sums(values: Floats) -> tuple[float, float]:
+def _centre(values: Floats, centre: float, keep: Mask, out: Floats) -> tuple[float, float]:
     first = second = 0.0
-    for i in range(len(values)):
-        first += values[i]
-        second += values[i] * values[i]
+    for i in range(len(keep)):
+        offset = _kept_offset(values[i], centre, keep[i])
+        out[i] = offset
+        first += offset
+        second += offset * offset
     return first, second
 
 
@@ -85,11 +85,9 @@ def accumulate(
     """Add the kept rows of one tile, given their residuals from `line`."""
     p, count = len(data) - 1, len(keep)
     for j in range(p + 1):
-        _centre(data[j, start:], line[TERMS + j] if j < p else 0.0, keep, tile[j])
-        first, second = _sums(tile[j, :count])
+        first, second = _centre(data[j, start:], line[TERMS + j] if j < p else 0.0, keep, tile[j])
         if j == p:
-            _centre(errors, 0.0, keep, tile[p])
-            first = _sums(tile[p, :count])[0]
+            first = _centre(errors, 0.0, keep, tile[p])[0]
         moments[SUMS, j] += first
         moments[SQUARES, j] += second
     kept = 0

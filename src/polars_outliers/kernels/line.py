@@ -8,6 +8,7 @@ import numpy as np
 
 from polars_outliers import status
 from polars_outliers.kernels.jit import Floats, Ints, Mask, helper, kernel
+from polars_outliers.tolerance import EPSILON, LINE_EPSILONS
 
 COUNT, STATUS, SCALE, MARGIN, LEVEL, SLACK, TERMS = range(7)
 
@@ -33,6 +34,13 @@ def residuals(data: Floats, start: int, line: Floats, out: Floats) -> None:
         x, centre, coef = data[j, start:], line[TERMS + j], line[TERMS + p + j]
         for i in range(len(out)):
             out[i] -= coef * (x[i] - centre)
+
+
+@kernel
+def fill_residuals(data: Floats, line: Floats, out: Floats) -> None:
+    """Give the residuals of all rows."""
+    for start in range(0, len(out), 8 * TILE):
+        residuals(data, start, line, out[start : start + 8 * TILE])
 
 
 @helper
@@ -79,7 +87,7 @@ def flag_groups(data: Floats, starts: Ints, lines: Floats, spare: Floats, out: M
 @kernel
 def is_exact(line: Floats, squares: float, rows: float) -> bool:
     """Tell whether a sum of squared residuals is no more than rounding error."""
-    return bool(squares <= rows * (line[SLACK] / 2) ** 2)
+    return bool(squares <= rows * line[SLACK] * line[SLACK] / 4)
 
 
 @kernel
@@ -99,4 +107,5 @@ def conclude(line: Floats, n: int, scale: float, margin: float, exact: bool) -> 
     line[COUNT] = n
     line[STATUS] = status.ZERO_SPREAD if flat else status.OK
     line[SCALE] = 0.0 if exact else scale
+    line[SLACK] += LINE_EPSILONS * EPSILON * margin
     line[MARGIN] = np.nan if flat else 0.0 if exact else margin

@@ -10,8 +10,8 @@ from polars_outliers.kernels.line import (
     MARGIN,
     SCALE,
     STATUS,
+    TERMS,
     conclude,
-    copy,
     flag_rows,
     is_exact,
     refuse,
@@ -51,9 +51,27 @@ def repeats(data: Floats, n: int) -> int:
 
 
 @kernel
-def reject_poor(line: Floats, flagged: int, n: int, trim: float) -> None:
-    """Withdraw the margin of a line that flags too many rows."""
-    if flagged > n - kept_rows(n, max(trim, POOR_SHARE)):
+def has_lone_row(data: Floats, flags: Mask, line: Floats, whitening: Floats, base: float) -> bool:
+    """Tell whether a row that isn't flagged has a leverage of 1, so that any line could fit it.
+
+    A row's leverage is `base` plus the squared length of its whitened offsets.
+    """
+    for i in range(len(flags)):
+        leverage = base
+        for j in range(len(data) - 1):
+            offset = 0.0
+            for k in range(j + 1):
+                offset += whitening[j, k] * (data[k, i] - line[TERMS + k])
+            leverage += offset * offset
+        if 1 - 1e-6 < leverage < np.inf and not flags[i] and abs(data[-1, i]) < np.inf:
+            return True
+    return False
+
+
+@kernel
+def reject_poor(line: Floats, flagged: int, n: int, trim: float, lone: bool) -> None:
+    """Withdraw the margin of a line that flags too many rows, or is exact thanks to a `lone` one."""
+    if flagged > (0 if lone else n - kept_rows(n, max(trim, POOR_SHARE))):
         line[STATUS], line[MARGIN] = status.POOR_FIT, np.nan
 
 
@@ -98,14 +116,13 @@ def robust_groups(
             for i in range(n):
                 kept[i] = not kept[i]
             squares = refit(rows, 0, kept, line, work)
-            if np.isnan(squares) and scale == 0:
-                copy(raw, line)
-                squares = 0.0
         if np.isnan(squares):
             refuse(line, n, status.SINGULAR)
             continue
         scale = reweighted_scale(squares, count, n, p, trim)
         conclude(line, n, scale, cutoff * scale, is_exact(line, squares, count))
         flagged = flag_rows(rows, 0, line, work.spare, masks[2, :n])
-        reject_poor(line, flagged, n - repeats(rows, n), trim)
+        base = work.intercept / count
+        lone = line[MARGIN] == 0 and has_lone_row(rows, masks[2, :n], line, work.room, base)
+        reject_poor(line, flagged, n - repeats(rows, n), trim, lone)
     return objective, converged

@@ -31,7 +31,7 @@ _APART = 0.2
 @helper
 def _count_starts(n: int, h: int, q: int) -> int:
     """Enough for five clean starts if all but h rows are bad, and for the many local minima."""
-    return int(min(max(100.0 * q, 5 / (h / n) ** q, 150.0 * q * (n - h) / h * 3), 5000.0))
+    return int(min(max(100.0 * q, 5 / math.pow(h / n, q), 150.0 * q * (n - h) / h * 3), 5000.0))
 
 
 @helper
@@ -58,7 +58,7 @@ def _start(
     return False
 
 
-@kernel
+@helper
 def descend(
     data: Floats,
     start: int,
@@ -108,22 +108,22 @@ def _offer(line: Floats, best: Floats) -> None:
 def _keep_rivals(data: Floats, size: int, h: int, lines: Floats, spare: Floats) -> None:
     """Strike out the lines that can't win on more rows: the clearly worse, and near copies."""
     count = min(size, TILE)
-    for line in lines:
-        residuals(data, 0, line, spare[0, :count])
-        for other in lines:
-            if other[SCALE] < line[SCALE] < np.inf:
-                residuals(data, 0, other, spare[1, :count])
-                apart = 0.0
+    for j in range(len(lines)):
+        for k in range(len(lines)):
+            if lines[k, SCALE] < lines[j, SCALE] < np.inf:
+                residuals(data, 0, lines[j], spare[0, :count])
+                residuals(data, 0, lines[k], spare[1, :count])
+                typical, apart = math.sqrt(abs(lines[k, SCALE]) / h), 0.0
                 for i in range(count):
-                    apart += min(abs(spare[0, i] - spare[1, i]), math.sqrt(abs(other[SCALE]) / h))
-                worse = line[SCALE] > other[SCALE] * (1 + _SCORE_ERROR / math.sqrt(size))
-                if worse or apart < _APART * count * math.sqrt(abs(other[SCALE]) / h):
-                    line[SCALE] = np.inf
+                    apart += min(abs(spare[0, i] - spare[1, i]), typical)
+                worse = lines[j, SCALE] > lines[k, SCALE] * (1 + _SCORE_ERROR / math.sqrt(size))
+                if worse or apart < _APART * count * typical:
+                    lines[j, SCALE] = np.inf
 
 
 @helper
 def _share(h: int, n: int, rows: int) -> int:
-    return min(math.ceil(rows * (h / n)), h)
+    return (rows * h + n - 1) // n
 
 
 @kernel
@@ -160,21 +160,22 @@ def search(data: Floats, keep: Mask, h: int, seed: int, pool: Floats, work: Work
         if parts == 1:
             break
         rows *= 4
-    for candidate in early:
-        if candidate[SCALE] < np.inf:
-            descend(data, 0, keep[:merged], _share(h, n, merged), 2, 0.0, candidate, trial, work)
-            _offer(candidate, late)
-    size = min(max(FINALIST_ROWS, merged), n)
-    for candidate in late:
-        if candidate[SCALE] < np.inf:
-            descend(data, 0, keep[:size], _share(h, n, size), STEPS, _CLOSE, candidate, trial, work)
-    _keep_rivals(data, size, _share(h, n, size), late, work.spare)
+    sample = min(max(FINALIST_ROWS, merged), n)
+    # The lines go on to more rows in stages: the merged subsamples, the finalists' sample, all.
     converged, line[SCALE] = False, np.inf
-    for candidate in late:
-        if candidate[SCALE] < np.inf:
-            still = descend(data, 0, keep, h, STEPS, 0.0, candidate, trial, work)
-            if candidate[SCALE] < line[SCALE]:
-                copy(candidate, line)
+    for stage in range(3):
+        size, lines = (merged, sample, n)[stage], late if stage else early
+        steps, close = STEPS if stage else 2, _CLOSE if stage == 1 else 0.0
+        for i in range(len(lines)):
+            if lines[i, SCALE] == np.inf:
+                continue
+            still = descend(data, 0, keep[:size], _share(h, n, size), steps, close, lines[i], trial, work)
+            if stage == 0:
+                _offer(lines[i], late)
+            elif stage == 2 and lines[i, SCALE] < line[SCALE]:
+                copy(lines[i], line)
                 converged = still
+        if stage == 1:
+            _keep_rivals(data, size, _share(h, n, size), late, work.spare)
     copy(line, pool[0])
     return converged

@@ -55,7 +55,7 @@ def solve(
     """Improve `line` and `basis`, around which the sums were taken.
 
     Returns the verdict and the residual sum of squares. `room` has 2 (p + 1) + 4 rows of p + 1,
-    and its first p + 1 get the transform that makes the centred predictors orthogonal.
+    and its first p get the triangular transform that makes the centred predictors orthonormal.
     """
     m, n = len(basis), moments[ROWS, 0]
     p = m - 1
@@ -69,9 +69,9 @@ def solve(
         means[j] = moments[SUMS, j] / n if intercept else 0.0
         square = moments[SQUARES, j] / n
         if j < p:
-            variance = max(square - means[j] ** 2, 0.0)
+            variance = max(square - means[j] * means[j], 0.0)
             off_centre |= square > LOSS * variance
-            square = (centre[j] + means[j]) ** 2 + variance
+            square = (centre[j] + means[j]) * (centre[j] + means[j]) + variance
         sizes[j] = math.sqrt(square)
     _factor(moments, basis, lower, inverse, notes)
 
@@ -80,7 +80,7 @@ def solve(
         noise = 0.0
         for k in range(j + 1):
             noise += FENCE_EPSILONS * abs(inverse[j, k]) * epsilons[k] * sizes[k]
-        if max(pivots[j], _NOISE * moments[j, j]) <= n * noise**2:
+        if max(pivots[j], _NOISE * moments[j, j]) <= n * noise * noise:
             return SINGULAR, np.nan
         collinear |= moments[j, j] > LOSS * pivots[j]
 
@@ -106,9 +106,10 @@ def solve(
     for k in range(p):
         variance = 0.0
         for j in range(k, p):
-            variance += inverse[j, k] ** 2 / pivots[j]
+            inverse[j, k] /= math.sqrt(pivots[j])
+            variance += inverse[j, k] * inverse[j, k]
         drift[k] = line[SLACK] * math.sqrt(n * variance)
     if sizes[p] == 0:
         return SOLVED, 0.0
-    rough = moments[p, p] > max(LOSS * pivots[p], n * (LINE_EPSILONS * floor) ** 2)
+    rough = moments[p, p] > max(LOSS * pivots[p], n * LINE_EPSILONS * floor * LINE_EPSILONS * floor)
     return AGAIN if rough else SOLVED, pivots[p]

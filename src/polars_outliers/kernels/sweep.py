@@ -1,6 +1,6 @@
 """Passes over a block of rows that lies in the caller's own memory, in any order.
 
-Predictor j of row i is `x[i * row_step + j * column_step]`. A gate says which rows a pass keeps:
+Predictor j of row i is `x[i * row_step + j * column_step]`, and one of those steps is 1. A gate says which rows a pass keeps:
 those whose distance from its line, less their reach, is below `high`, or equals it in a row up to
 `last`.
 """
@@ -40,7 +40,19 @@ def _load(rows: Rows, start: int, tile: Floats) -> int:
     """Copy up to a tile of rows, and ask for the next while these are worked on."""
     p, y = len(tile) - 1, rows.y[start : start + TILE]
     count, step = len(y), rows.row_step
-    for j in range(p + 1):
+    done = 0
+    if step > 1:
+        # Four predictors at a time, so that each visit to a row uses half a cache line.
+        done = p - p % 4
+        for j in range(0, done, 4):
+            source = rows.x[start * step + j :]
+            first, second, third, fourth = tile[j], tile[j + 1], tile[j + 2], tile[j + 3]
+            for i in range(count):
+                at = i * step
+                prefetch(source, at + TILE * step)
+                first[i], second[i] = source[np.uintp(at)], source[np.uintp(at + 1)]
+                third[i], fourth[i] = source[np.uintp(at + 2)], source[np.uintp(at + 3)]
+    for j in range(done, p + 1):
         target = tile[j]
         source = rows.x[start * step + j * rows.column_step :] if j < p else y
         if j == p or step == 1:
@@ -51,8 +63,6 @@ def _load(rows: Rows, start: int, tile: Floats) -> int:
         else:
             for i in range(count):
                 target[i] = source[np.uintp(i * step)]
-            for i in range(0, TILE, 8):
-                prefetch(rows.x, (start + 2 * TILE) * step + j * TILE + i)
     return count
 
 
@@ -70,40 +80,18 @@ def _pass_gate(tile: Floats, first: int, gate: Gate, spare: Floats, keep: Mask) 
 
 
 @kernel
-def add_block(
-    rows: Rows,
-    gate: Gate,
-    low: float,
-    line: Floats,
-    work: Work,
-    tile: Floats,
-    masks: Mask,
-    near: Indices,
-) -> int:
-    """Add the rows that pass the gate to the sums around `line`.
-
-    Given room in `near`, those that could come as far as `low` from the line are listed there
-    instead. Returns their number.
-    """
-    size, same = 0, True
+def add_block(rows: Rows, gate: Gate, line: Floats, work: Work, tile: Floats, marks: Mask) -> None:
+    """Add the rows that pass the gate to the sums around `line`."""
+    same = True
     for i in range(len(line)):
         same &= line[i] == gate.line[i]
     for start in range(0, len(rows.y), TILE):
         count = _load(rows, start, tile)
-        keep, close = masks[0, :count], masks[1, :count]
-        errors, reach = work.spare[0, :count], work.spare[1, :count]
+        keep, errors = marks[:count], work.spare[0, :count]
         _pass_gate(tile, rows.first + start, gate, work.spare, keep)
-        if len(near):
-            for i in range(count):
-                close[i] = keep[i] & (abs(errors[i]) + reach[i] >= low)
-                keep[i] ^= close[i]
-            for i in range(count):
-                near[np.uintp(size)] = start + i
-                size += close[i]
         if not same:
             residuals(tile, 0, line, errors)
         accumulate(tile, 0, errors, keep, line, work.basis, work.tile, work.moments)
-    return size
 
 
 @kernel

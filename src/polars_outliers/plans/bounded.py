@@ -5,16 +5,22 @@ import polars as pl
 from polars_outliers.fitting import bounded
 from polars_outliers.fitting.disk import LocalStore
 from polars_outliers.fitting.partitions import Store
+from polars_outliers.fitting.scan import changed, fingerprint
 from polars_outliers.plans.learn import Measure
 from polars_outliers.plans.task import Task
 
 
 def store_measurer(store: Store, task: Task, memory: int) -> Measure:
     """Return the way to measure a table that is never held whole."""
+    # Each measurement checks its own passes. This ties the groups' to that of all rows, which is last.
+    before = fingerprint(store, list(task.dtypes)) if task.fallback else None
 
     def measure(grouped: bool) -> pl.LazyFrame:
         keys = dict(zip(task.keys, task.by, strict=True)) if grouped else {}
-        return bounded.measure(store, keys, task.jobs, memory).lazy()
+        table = bounded.measure(store, keys, task.jobs, memory)
+        if not grouped and fingerprint(store, list(task.dtypes)) != before:
+            raise changed()
+        return table.lazy()
 
     return measure
 

@@ -140,9 +140,10 @@ class ColumnFences:
 
     def score(self) -> pl.Expr:
         """An outlier's signed distance beyond its fence, in the unit of the rule that set it."""
+        # Polars divides by a constant this way, so doing it always gives the same bits everywhere.
         scores = [
             pl.when(self.beyond(side), rule.fence(side) == self.fence(side)).then(
-                (self.value - rule.fence(side)) / rule.unit()
+                (self.value - rule.fence(side)) * (1 / rule.unit())
             )
             for side in self.sides
             for rule in self._checking(side)

@@ -25,21 +25,22 @@ def outliers_table(
     carried = {f"{PREFIX}label{i}": col(name) for i, name in enumerate(theirs)}
     mixed = long.is_mixed(schema[column] for column in task.rules)
     columns = [_fields(attachment, column, mixed) for column in task.rules]
-    sums = {}
-    for i, (column, fields) in enumerate(zip(task.rules, columns, strict=True)):
-        for name, total in hints.totals(col(column), schema[column]).items():
-            sums[f"{PREFIX}{name}{i}"], fields[name] = total, pl.col(f"{PREFIX}{name}{i}")
-    keys = {f"{PREFIX}group{i}": col(name) for i, name in enumerate(task.by)}
     if suspects is None:
         flagged = pl.any_horizontal(fields["flag"] for fields in columns)
-        rows = _flagged_rows(attachment.attach(frame.with_row_index(ROW)), flagged, keys, sums)
-    elif keys:
-        totals = frame.group_by(**keys).agg(**sums)
-        rows = attachment.attach(suspects).with_columns(**keys)
-        rows = rows.join(totals, on=list(keys), how="left", nulls_equal=True)
+        rows = attachment.attach(frame.with_row_index(ROW)).filter(flagged)
     else:
-        rows = attachment.attach(suspects).join(frame.select(**sums), how="cross")
+        rows = attachment.attach(suspects)
     found = long.stack(rows.with_columns(**carried), [ROW, *carried], columns).filter("flag")
+    found = found.sort(pl.col("score").abs(), ROW, long.POSITION, descending=[True, False, False])
+    # After the sort, so that one reading of a scan can feed both sides with neither one waiting.
+    keys = dict(list(carried.items())[: len(task.by)])
+    found = found.join(
+        _totals(frame, attachment, keys),
+        on=[*keys, long.POSITION],
+        how="left",
+        nulls_equal=True,
+        maintain_order="left",
+    )
     error = long.by_position(hints.precision(schema[column]) for column in task.rules)
     row, *ours = long.named(
         {
@@ -50,7 +51,6 @@ def outliers_table(
         },
         theirs,
     )
-    found = found.sort(pl.col("score").abs(), ROW, long.POSITION, descending=[True, False, False])
     restored = [pl.col(label).alias(name) for label, name in zip(carried, theirs, strict=True)]
     return found.select(row, *restored, *ours)
 
@@ -69,17 +69,11 @@ def _fields(attachment: Attachment, column: str, mixed: bool) -> dict[str, pl.Ex
     }
 
 
-def _flagged_rows(
-    rows: pl.LazyFrame, flagged: pl.Expr, keys: dict[str, pl.Expr], sums: dict[str, pl.Expr]
-) -> pl.LazyFrame:
-    """Give the flagged rows with their groups' sums, from one reading.
-
-    Given two readings of a scan, Polars would keep all of it in memory for the second. So each
-    flagged row becomes a group of its own, and the others fold into one for each key.
-    """
-    own = f"{PREFIX}own"
-    rows = rows.with_columns(pl.when(flagged).then(pl.col(ROW)).alias(own), **keys)
-    folded = rows.group_by(own, *keys).agg(pl.all().first(), **sums)
-    totals = pl.col(list(sums)).sum()
-    folded = folded.with_columns(totals.over(list(keys)) if keys else totals)
-    return folded.filter(pl.col(own).is_not_null())
+def _totals(frame: pl.LazyFrame, attachment: Attachment, keys: dict[str, pl.Expr]) -> pl.LazyFrame:
+    sums, columns = {}, []
+    for i, column in enumerate(attachment.task.rules):
+        totals = hints.totals(col(column), attachment.schema[column])
+        sums |= {f"{PREFIX}{name}{i}": total for name, total in totals.items()}
+        columns.append({name: pl.col(f"{PREFIX}{name}{i}") for name in totals})
+    table = frame.group_by(**keys).agg(**sums) if keys else frame.select(**sums)
+    return long.stack(table, list(keys), columns)
