@@ -19,7 +19,6 @@ from polars_outliers.rules import (
 from polars_outliers.verbs import clean, fences, fit, flag, outliers, summary
 
 if TYPE_CHECKING:
-    from polars_outliers import plot as plot
     from polars_outliers.files import read_table
     from polars_outliers.fitting.arrays import robust_fit, trim_fit
     from polars_outliers.fitting.line_fit import LineFit

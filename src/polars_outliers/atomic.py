@@ -12,7 +12,7 @@ from pathlib import Path
 def replacing(path: str | os.PathLike[str], folder: Path | None = None) -> Iterator[Path]:
     """Give a path to write to, which takes the place of `path` once the block succeeds."""
     target = Path(path).resolve()
-    # Beside the target by default, since a rename is atomic only within one file system. The name matches
+    # Near the target, since a rename is atomic only within one file system. The name matches
     # no data glob, so what a kill leaves behind is never read as input.
     temporary = (folder or target.parent) / f".{uuid.uuid4().hex}.partial"
     try:

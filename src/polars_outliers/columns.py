@@ -1,5 +1,7 @@
 """Columns by their literal names, and their values as Float64."""
 
+from collections.abc import Mapping
+
 import polars as pl
 import polars.selectors as cs
 
@@ -12,6 +14,11 @@ _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6}
 def col(name: str) -> pl.Expr:
     """Return the column of exactly this name, which `pl.col` may take for a pattern."""
     return cs.by_name(name).as_expr() if name == "*" or name.startswith("^") else pl.col(name)
+
+
+def struct(fields: Mapping[str, pl.Expr]) -> pl.Expr:
+    """Gather named expressions in a struct."""
+    return pl.struct(field.alias(name) for name, field in fields.items())
 
 
 def is_measurable(dtype: pl.DataType) -> bool:

@@ -5,7 +5,7 @@ from functools import partial
 
 import polars as pl
 
-from polars_outliers.columns import as_float, col, usable
+from polars_outliers.columns import as_float, col, struct, usable
 from polars_outliers.errors import OutlierError
 from polars_outliers.plans.cap import capped, shown_fence
 from polars_outliers.plans.fences import ColumnFences, RuleFences
@@ -99,7 +99,7 @@ def _build(
         fields = {"value": values} if per_row else {}
         for i, entry in enumerate(rules):
             fields[f"rule{i}"] = _terms(usable(values, dtype), entry, dtype, terms[i])
-        combined = pl.struct(**fields).struct.with_fields(outcome=outcome)
+        combined = struct(fields).struct.with_fields(outcome=outcome)
         return combined.struct.field("outcome").alias(name)
 
     return (col(expr) if isinstance(expr, str) else expr).pipe_with_dtype(for_column)
@@ -109,9 +109,9 @@ def _terms(
     values: pl.Expr, rule: LevelRule, dtype: pl.DataType, terms: dict[str, pl.Expr]
 ) -> pl.Expr:
     statistics = {name: aggregate(found, values) for name, found in rule.statistics.items()}
-    settled = settle(pl.struct(n=values.count(), **statistics), rule, dtype)
+    settled = settle(struct({"n": values.count(), **statistics}), rule, dtype)
     # Only the terms in use are repeated on every row.
-    wanted = pl.struct(**(terms or {"n": pl.field("n")}))
+    wanted = struct(terms or {"n": pl.field("n")})
     return settled.struct.with_fields(wanted=wanted).struct.field("wanted")
 
 

@@ -1,6 +1,5 @@
 """Models as Parquet files. docs/models.md describes the format."""
 
-import dataclasses
 import hashlib
 import io
 import json
@@ -98,12 +97,11 @@ def _swap(content: bytes, old: bytes, new: bytes) -> bytes:
     return head + new + tail
 
 
-def _describe(rule: Any) -> dict[str, Any]:
+def _describe(rule: Rule) -> dict[str, Any]:
     kind = type(rule).__name__
     if RULES.get(kind) is not type(rule):
         raise OutlierError(f"a model with the rule {kind} can't be saved: only built-in rules can")
-    options = {field.name: getattr(rule, field.name) for field in dataclasses.fields(rule)}
-    return {"rule": kind, **{name: _encode(value) for name, value in options.items()}}
+    return {"rule": kind, **{name: _encode(value) for name, value in vars(rule).items()}}
 
 
 def _rebuild(description: dict[str, Any]) -> Rule:

@@ -22,9 +22,9 @@ T = TypeVar("T")
 
 def submit_all(
     client: Client, task: Callable[[Any], object], items: Iterable[object]
-) -> list[Future]:
+) -> list["Future[Any]"]:
     """Start a task for each item. Each keeps to its one thread, as Dask fills the others."""
-    return client.map(partial(_alone, task), list(items), pure=False)  # type: ignore[no-any-return]
+    return client.map(partial(_alone, task), list(items), pure=False)
 
 
 def run_all(client: Client, task: Callable[[Any], T], items: Iterable[object]) -> list[T]:
@@ -62,7 +62,7 @@ class ClusterStore:
 
 @dataclass(frozen=True)
 class _Shuffle:
-    """Small groups travel to one worker each. Giants stay in their files, and are read in passes."""
+    """Small groups travel to one worker each. Giants stay in their files, read in passes."""
 
     store: ClusterStore
     splitter: Splitter

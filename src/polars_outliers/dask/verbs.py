@@ -184,7 +184,8 @@ def _total(summaries: list[pl.DataFrame], model: Model) -> pl.DataFrame:
 
 
 def _listed(paths: Paths) -> list[str]:
-    return list(map(os.fspath, [paths] if isinstance(paths, str | os.PathLike) else paths))
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    return [os.fspath(path) for path in listed]
 
 
 def _on_worker(client: Client, task: Callable[[Any], T], argument: object) -> T:

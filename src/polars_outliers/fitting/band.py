@@ -111,7 +111,9 @@ class Band:
         return Ranking(gate, _squares(work, *gap(safe.origin, line)), sums)
 
 
-def plan_band(sweeper: Sweeper, sample: Floats, line: Floats, share: float) -> tuple[Gate, float] | None:
+def plan_band(
+    sweeper: Sweeper, sample: Floats, line: Floats, share: float
+) -> tuple[Gate, float] | None:
     """Choose a band's gate and `low` from a sample, or None if too many rows lie near the cut.
 
     A trial round on the sample shows how far the level will move. The band covers that if it can.

@@ -53,7 +53,7 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
 def floats(column: Column, span: slice) -> Floats:
     """Give part of a column as Float64 with NaN for null. It is copied only if it must be."""
     if isinstance(column, np.ndarray):
-        return read_only(np.require(column[span], np.float64, "CA"))
+        return read_only(np.require(column[span], np.float64, ["C", "A"]))
     part = column.slice(span.start, span.stop - span.start)
     if part.dtype != pl.Float64:
         part = (part.to_physical() if part.dtype.is_temporal() else part).cast(pl.Float64)
@@ -63,7 +63,7 @@ def floats(column: Column, span: slice) -> Floats:
 
 @dataclass(frozen=True)
 class Block:
-    """The rows `span` of some columns. `first` numbers the first; numbers rise from block to block."""
+    """The rows `span` of some columns. Their numbers start at `first`, and rise with the blocks."""
 
     columns: Mapping[str, Column]
     span: slice

@@ -64,7 +64,7 @@ def find_groups(keys: list[pl.Series], rows: int) -> Groups:
     if found.sizes.all():
         return found
     used = found.sizes > 0
-    numbers = (np.cumsum(used) - used).astype(np.uint32)
+    numbers: Indices = (np.cumsum(used) - used).astype(np.uint32)
     pool.run(lambda span: group.renumber(found.codes[span], numbers), spans(rows))
     return Groups(found.codes, found.sizes[used], found.examples[used])
 

@@ -12,7 +12,7 @@ from polars_outliers.fitting import pool
 from polars_outliers.fitting.answers import answer_fields
 from polars_outliers.fitting.blocks import InMemory, floats, spans
 from polars_outliers.fitting.grouping import Groups, find_groups
-from polars_outliers.fitting.levels import Found, measure_column
+from polars_outliers.fitting.levels import Found, measure_columns
 from polars_outliers.fitting.lines import fit_groups, flag_lines, lay_out
 from polars_outliers.fitting.passes import measure_passes
 from polars_outliers.kernels.flags import flag_levels
@@ -61,7 +61,7 @@ def as_table(keys: list[pl.Series], jobs: Mapping[str, Job], answers: Answers) -
 
 
 def measure(frame: pl.DataFrame, keys: Mapping[str, str], jobs: Mapping[str, Job]) -> pl.DataFrame:
-    """Answer jobs for each group. `keys` maps the keys' names in the result to those in the frame."""
+    """Answer jobs for each group. `keys` maps names in the result to names in the frame."""
     return Measurement(frame, keys, jobs).table()
 
 
@@ -102,9 +102,9 @@ class Measurement:
 
         def flag(i: int) -> pl.Series:
             column, out = self._columns[self._jobs[names[i]].column], np.empty(self._rows, np.bool_)
-            codes = self._groups.codes
+            codes, limits = self._groups.codes, np.column_stack([lower[i], upper[i]]).ravel()
             pool.run(
-                lambda s: flag_levels(floats(column, s), codes[s], lower[i], upper[i], out[s]),
+                lambda s: flag_levels(floats(column, s), codes[s], limits, out[s]),
                 spans(self._rows),
             )
             return pl.Series(out)
@@ -123,12 +123,8 @@ class Measurement:
         if ranked and self._rows >= LARGE_GROUP * max(len(groups.sizes), 4):
             source = InMemory(self._columns, self._rows, groups.codes)
             found = measure_passes(source, groups.sizes, ranked, room=max(2 * self._rows, 1 << 23))
-        if rest := [name for name in wanted if name not in found]:
-            groups.places  # noqa: B018 (once, before the threads need it)
-            results = pool.run_outer(
-                lambda name: measure_column(self._columns[name], groups, wanted[name]), rest
-            )
-            found |= dict(zip(rest, results, strict=True))
+        if rest := {name: statistics for name, statistics in wanted.items() if name not in found}:
+            found |= measure_columns(self._columns, groups, rest)
         return found
 
     def _fit_lines(self, name: str, job: LineJob, groups: Groups, flag: bool) -> None:

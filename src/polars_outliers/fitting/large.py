@@ -23,8 +23,10 @@ _RAW_STILL = 1e-4
 
 def fit_large(sweeper: Sweeper) -> Trace:
     """Fit a group as the job's recipe says."""
-    fit = _Fit(sweeper)
-    return fit.trimmed() if sweeper.job.recipe.cutoff is None else fit.robust()
+    # Huge values may overflow an estimate from the sample, which at worst costs another pass.
+    with np.errstate(over="ignore", invalid="ignore"):
+        fit = _Fit(sweeper)
+        return fit.trimmed() if sweeper.job.recipe.cutoff is None else fit.robust()
 
 
 class _Fit:
@@ -94,7 +96,7 @@ class _Fit:
         return Trace(line, trace.objective, trace.converged, [plain, raw, line], gate)
 
     def _search(self, h: int) -> list[Floats]:
-        """Search the sample for starts, with more rows if it lacks some predictor's rare values."""
+        """Search the sample for starts, with more rows if it lacks some rare value."""
         step = max(self.sample.shape[1] // search.FINALIST_ROWS, 1)
         rows = self.sample[:, ::step]
         if rows.shape[1] < min(self.n, search.FINALIST_ROWS) / 2:

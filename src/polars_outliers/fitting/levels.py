@@ -1,6 +1,7 @@
 """Statistics of groups that are moved together in memory."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import polars as pl
@@ -43,9 +44,25 @@ def deviations(squares: Floats, counts: Ints) -> Floats:
     return np.sqrt(squares / np.where(counts > 1, counts - 1, np.nan))
 
 
-def measure_column(column: Column, groups: Groups, statistics: set[Statistic]) -> Found:
-    """Measure every group of one column."""
-    values = np.empty(groups.starts[-1])
+def measure_columns(
+    columns: Mapping[str, Column], groups: Groups, wanted: Mapping[str, set[Statistic]]
+) -> dict[str, Found]:
+    """Measure every group of some columns."""
+    # Fresh memory costs as much as the move into it, so a thread keeps its own for the next column.
+    own = threading.local()
+    groups.places  # noqa: B018 (once, before the threads need it)
+
+    def measure(name: str) -> Found:
+        if not hasattr(own, "values"):
+            own.values = np.empty(groups.starts[-1])
+        return _measure_column(columns[name], groups, wanted[name], own.values)
+
+    return dict(zip(wanted, pool.run_outer(measure, wanted), strict=True))
+
+
+def _measure_column(
+    column: Column, groups: Groups, statistics: set[Statistic], values: Floats
+) -> Found:
     groups.arrange(column, values)
     size = len(groups.sizes)
     counts, stages = np.empty(size, np.int64), by_centre(statistics)
@@ -91,5 +108,5 @@ def _medcouples(values: Floats, starts: Ints, counts: Ints, out: Floats) -> None
 
 def medcouple_of(values: pl.Series) -> float:
     """Give the medcouple of a series, or NaN if it has no usable value."""
-    _, found = measure_column(values, Groups.single(len(values)), {Medcouple()})
+    _, found = measure_columns({"": values}, Groups.single(len(values)), {"": {Medcouple()}})[""]
     return float(found[Medcouple()][0])

@@ -106,6 +106,6 @@ def _numbers(values: ArrayLike, name: str) -> NDArray[Any]:
         raise OutlierError(f"{name} must be an array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
         raise OutlierError(f"{name} must hold floats or integers, not {array.dtype}")
-    if np.ma.is_masked(values):
+    if isinstance(values, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(values), np.nan, array)
     return array

@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Splitter:
-    """Sends each group to a partition: the first `small` hold whole groups, the rest one giant each.
+    """Sends each group to a partition: the first `small` hold whole groups, the rest a giant each.
 
     A piece of a partition has a row for each of `names`, and the codes last.
     """

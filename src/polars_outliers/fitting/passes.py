@@ -23,8 +23,8 @@ from polars_outliers.statistics import Deviation, Mean, Quantile, Statistic
 
 _NO_CENTRES: Floats = np.empty(0)
 # A window holds this many rows for each group: enough for the vector loops to pay.
-_RUN = 256
-_SMALLEST_WINDOW = 2048
+_RUN = 384
+_SMALLEST_WINDOW = 512
 # A thinned bracket still gathers this many values, which narrows it sevenfold or more.
 FEWEST_GATHERED = 1024
 
@@ -139,7 +139,8 @@ def _find_quantiles(source: Source, sizes: Ints, searches: dict[str, _Search], r
     for span in spans(len(names), max(1, int(room / sampled) - 3)):
         _start(source, sizes, {name: searches[name] for name in names[span]}, stride)
     for attempt in range(1, 2**31):
-        bundle, total = {}, 0.0
+        bundle: dict[str, _Search] = {}
+        total = 0.0
         for name, search in searches.items():
             need = search.expected.sum()
             if need > 0 and (not bundle or total + need <= room):
@@ -188,7 +189,7 @@ def _sift(sieves: dict[str, _Sieve], attempt: int, block: Block) -> dict[str, _S
         group.place_in_windows(block.codes, width, stops, places)
     else:
         stops[:, 0] = np.minimum(block.size - width * np.arange(len(stops)), width)
-    window, results = np.empty(width), {}
+    window, results = np.zeros(width + brackets.PADDING), {}
     out = np.empty(block.size * max(sieve.brackets.shape[1] for sieve in sieves.values()) + 1)
     for name, sieve in sieves.items():
         shape = sieve.brackets.shape[:2]

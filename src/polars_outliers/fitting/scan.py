@@ -49,7 +49,7 @@ def _count(keys: Mapping[str, str], frame: pl.LazyFrame, first: int) -> pl.DataF
     size = pl.len().cast(pl.Int64).alias(SIZE)
     if not keys:
         return frame.select(size).collect(engine="streaming")
-    grouped = frame.group_by(**{key: col(name) for key, name in keys.items()})
+    grouped = frame.group_by(col(name).alias(key) for key, name in keys.items())
     return grouped.agg(size).collect(engine="streaming")
 
 

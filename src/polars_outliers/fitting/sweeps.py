@@ -77,11 +77,13 @@ class Sweeper:
     def sample(self, rows: int, seed: int) -> Floats:
         """Give about this many random rows, less those that aren't usable."""
         step = partial(_sample, self.job, max(1, self.size // rows), seed)
-        return _usable(np.hstack(self.source.fold(self.job.inputs, step, chained)))
+        pieces: list[Floats] = self.source.fold(self.job.inputs, step, chained)
+        return _usable(np.hstack(pieces))
 
     def influential(self, line: Floats, whitening: Floats) -> Floats:
         """Give rows picked by their leverage, among which the rare values of predictors are."""
-        return _usable(np.hstack(self.fold(partial(_influential, line, whitening), chained)))
+        pieces: list[Floats] = self.fold(partial(_influential, line, whitening), chained)
+        return _usable(np.hstack(pieces))
 
     def sums(self, gate: Gate, line: Floats, basis: Floats) -> Floats:
         """Sum the cross-products of the rows that pass a gate."""
@@ -103,7 +105,7 @@ class Sweeper:
 
     def count_flags(self, line: Floats) -> int:
         """Count the usable rows that a line flags."""
-        return self.fold(partial(_count_flags, line), sum)
+        return self.fold(partial(_count_flags, line), lambda counts: sum(counts))
 
     def has_lone_row(self, line: Floats, whitening: Floats, base: float) -> bool:
         """Run `kernels.robust.has_lone_row` on all rows."""
@@ -112,7 +114,7 @@ class Sweeper:
     def exact_gate(self, line: Floats, h: int, n: int) -> Gate:
         """Find the gate that just the h nearest rows pass, however many are tied."""
         cut = self._select(partial(_distances, line), h, n)
-        below, ties = self.fold(partial(_count_to, line, cut), sum)  # type: ignore[arg-type]
+        below, ties = self.fold(partial(_count_to, line, cut), _add).astype(int)
         if below + ties == h:
             return Gate(line, NO_WIDTHS, cut, EVERY_ROW)
         last = self._select(partial(_tied_rows, line, cut), h - below, ties)
@@ -233,7 +235,7 @@ def _distances(line: Floats, rows: Rows) -> Floats:
     return np.abs(errors, out=errors)
 
 
-def _count_to(line: Floats, cut: float, rows: Rows) -> Ints:
+def _count_to(line: Floats, cut: float, rows: Rows) -> Floats:
     distances = _distances(line, rows)
     return np.array([np.count_nonzero(distances < cut), np.count_nonzero(distances == cut)])
 

@@ -9,12 +9,14 @@ import math
 
 import numpy as np
 
-from polars_outliers.kernels.bits import lowest_bit, random_below, random_bits
+from polars_outliers.kernels.bits import lowest_bit, prefetch, random_below, random_bits
 from polars_outliers.kernels.jit import Floats, Indices, Ints, helper, kernel
 from polars_outliers.kernels.select import blend, position, select_pair
 
 # Standard errors on each side of a sample's quantile: one side in 300,000 misses.
 WIDTH = 4.5
+# What a window holds beyond its rows.
+PADDING = 64
 
 
 @kernel
@@ -68,22 +70,23 @@ def _count(values: Floats, low: float, high: float, counts: Ints) -> None:
 
 
 @helper
-def _gather(values: Floats, low: float, high: float, out: Floats) -> int:
-    """Copy out the values strictly inside. Few are, so they are found as bits, 64 at a time."""
+def _gather(values: Floats, count: int, low: float, high: float, out: Floats) -> int:
+    """Copy out those of `count` values that lie strictly inside.
+
+    Few do, so they are found as bits, 64 at a time. That reads up to 63 values past the count.
+    """
     size = 0
-    whole = len(values) & -64
-    for start in range(0, whole, 64):
+    for start in range(0, count, 64):
         bits = 0
         for i in range(64):
             value = values[np.uintp(start + i)]
             bits |= int((value > low) & (value < high)) << i
+        if count - start < 64:
+            bits &= (1 << (count - start)) - 1
         while bits:
             out[np.uintp(size)] = values[np.uintp(start + lowest_bit(bits))]
             size += 1
             bits &= bits - 1
-    for value in values[whole:]:
-        out[np.uintp(size)] = value
-        size += (value > low) & (value < high)
     return size
 
 
@@ -116,11 +119,11 @@ def sift(
     run on vectors. With `centres`, values count as their distances from those. `out` gets a run for
     each window, group and bracket, and `sizes` their lengths.
     """
-    total = 0
+    total, width = 0, len(window) - PADDING
     for w in range(len(stops)):
-        part = values[w * len(window) : (w + 1) * len(window)]
+        part = values[w * width : (w + 1) * width]
         if len(places):
-            targets = places[w * len(window) :]
+            targets = places[w * width :]
             for i in range(len(part)):
                 window[targets[i]] = part[i]
         else:
@@ -128,7 +131,10 @@ def sift(
                 window[i] = part[i]
         start = 0
         for g in range(stops.shape[1]):
-            group = window[start : stops[w, g]]
+            group, padded = window[start : stops[w, g]], window[start:]
+            # The next window loads while this one is tested.
+            for i in range(0, len(group), 8):
+                prefetch(values, (w + 1) * width + start + i)
             start = int(stops[w, g])
             finite = 0
             for i in range(len(group)):
@@ -145,7 +151,7 @@ def sift(
                 low, high, share = brackets[g, t, 0], brackets[g, t, 1], brackets[g, t, 2]
                 if share > 0:
                     _count(group, low, high, counts[g, t])
-                    size = _gather(group, low, high, out[total:])
+                    size = _gather(padded, len(group), low, high, out[total:])
                     if share < 1:
                         size = _thin(out[total : total + size], share, seed, total + w)
                     sizes[w, g, t] = size

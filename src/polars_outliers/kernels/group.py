@@ -1,6 +1,12 @@
 """Numbering groups, and moving each group's values together."""
 
+import numpy as np
+
+from polars_outliers.kernels.bits import prefetch
 from polars_outliers.kernels.jit import Floats, Indices, Ints, kernel
+
+# How many rows ahead a scatter asks for its target: enough to cover a trip to memory.
+_AHEAD = 48
 
 
 @kernel
@@ -88,7 +94,9 @@ def place_in_windows(codes: Indices, window: int, stops: Indices, places: Indice
 @kernel
 def scatter(values: Floats, places: Indices, out: Floats) -> None:
     """Move values to their places."""
+    last = len(values) - 1
     for i in range(len(values)):
+        prefetch(out, places[np.uintp(min(i + _AHEAD, last))])
         out[places[i]] = values[i]
 
 

@@ -70,7 +70,7 @@ def has_lone_row(data: Floats, flags: Mask, line: Floats, whitening: Floats, bas
 
 @kernel
 def reject_poor(line: Floats, flagged: int, n: int, trim: float, lone: bool) -> None:
-    """Withdraw the margin of a line that flags too many rows, or is exact thanks to a `lone` one."""
+    """Withdraw the margin of a line that flags too many rows, or is exact by a `lone` one."""
     if flagged > (0 if lone else n - kept_rows(n, max(trim, POOR_SHARE))):
         line[STATUS], line[MARGIN] = status.POOR_FIT, np.nan
 

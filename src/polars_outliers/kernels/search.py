@@ -30,8 +30,9 @@ _APART = 0.2
 
 @helper
 def _count_starts(n: int, h: int, q: int) -> int:
-    """Enough for five clean starts if all but h rows are bad, and for the many local minima."""
-    return int(min(max(100.0 * q, 5 / math.pow(h / n, q), 150.0 * q * (n - h) / h * 3), 5000.0))
+    """Enough for five clean starts if all but h rows are bad, and more as h leaves more minima."""
+    minima = 100.0 * q * max(1.0, 4.5 * (n - h) / h - 0.5)
+    return int(min(max(minima, 5 / math.pow(h / n, q)), 5000.0))
 
 
 @helper
@@ -169,7 +170,9 @@ def search(data: Floats, keep: Mask, h: int, seed: int, pool: Floats, work: Work
         for i in range(len(lines)):
             if lines[i, SCALE] == np.inf:
                 continue
-            still = descend(data, 0, keep[:size], _share(h, n, size), steps, close, lines[i], trial, work)
+            still = descend(
+                data, 0, keep[:size], _share(h, n, size), steps, close, lines[i], trial, work
+            )
             if stage == 0:
                 _offer(lines[i], late)
             elif stage == 2 and lines[i, SCALE] < line[SCALE]:

@@ -12,6 +12,8 @@ _LINEAR, _LOWER, _HIGHER, _NEAREST, _MIDPOINT, _EQUIPROBABLE = range(len(METHODS
 
 # Up to here a branch-free insertion sort beats another partition; 8 to 20 time alike.
 _SMALL = 12
+# A group of up to this size is sorted once for all its quantiles.
+_SORTED = 24
 
 
 @helper
@@ -109,15 +111,22 @@ def blend(low: float, high: float, weight: float) -> float:
     return low if weight == 0 or low == high else weight * (high - low) + low
 
 
+@helper
+def _count_finite(values: Floats) -> int:
+    size = 0
+    for i in range(len(values)):
+        size += abs(values[i]) < np.inf
+    return size
+
+
 @kernel
 def compact(values: Floats, starts: Ints, counts: Ints) -> None:
     """Move each group's finite values to its front, in order, and count them."""
+    # One long loop over many tiny groups is far faster than a short one for each.
+    whole = 64 * len(counts) > len(values) and _count_finite(values) == len(values)
     for g in range(len(counts)):
         group = values[starts[g] : starts[g + 1]]
-        size = 0
-        for i in range(len(group)):
-            size += abs(group[i]) < np.inf
-        counts[g] = size
+        counts[g] = size = len(group) if whole else _count_finite(group)
         if size < len(group):
             size = 0
             for i in range(len(group)):
@@ -134,13 +143,13 @@ def quantiles(
     for g in range(len(counts)):
         group = values[starts[g] : starts[g] + counts[g]]
         n, done = len(group), 0
-        if n <= _SMALL:
+        if n <= _SORTED:
             _sort_small(group)
         for t in range(len(shares)):
             rank, weight = position(n, shares[t], methods[t])
             if n == 0:
                 low = high = np.nan
-            elif n <= _SMALL:
+            elif n <= _SORTED:
                 low, high = group[rank], group[min(rank + 1, n - 1)]
             else:
                 done = done if done <= rank else 0

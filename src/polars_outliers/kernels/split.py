@@ -1,8 +1,8 @@
 """The pass that sorts a block's rows into safe, near the cut, and far beyond it.
 
 It reads the rows where they lie, and copies out only the few that it must sum or keep. Here a
-row's reach is the length of its offsets times the widths: the most that its fitted value moves while
-the changes of the slopes, over their widths, have a length of up to 1.
+row's reach is the length of its offsets times the widths: the most that its fitted value moves
+while the changes of the slopes, over their widths, have a length of up to 1.
 """
 
 import math

@@ -1,8 +1,8 @@
 """Passes over a block of rows that lies in the caller's own memory, in any order.
 
-Predictor j of row i is `x[i * row_step + j * column_step]`, and one of those steps is 1. A gate says which rows a pass keeps:
-those whose distance from its line, less their reach, is below `high`, or equals it in a row up to
-`last`.
+Predictor j of row i is `x[i * row_step + j * column_step]`, and one of those steps is 1. A gate
+says which rows a pass keeps: those whose distance from its line, less their reach, is below `high`,
+or equals it in a row up to `last`.
 """
 
 from typing import NamedTuple

@@ -1,6 +1,7 @@
 """What the verbs do with a frame, once there are parameters or a way to learn them."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
@@ -56,8 +57,8 @@ class Actor:
         self._refuse_overwrite(names, "drop it, or pass another suffix")
         self._warn()
         if self._direct:
-            flags = zip(names, self._direct.flags, strict=True)
-            return self._host.with_columns(pl.DataFrame(dict(flags)))
+            known = dict(zip(names, self._direct.flags, strict=True))
+            return self._host.with_columns(pl.DataFrame(known))
         attachment = self._attachment()
         flags = {name: attachment.flag(column) for name, column in names.items()}
         return self._with_columns(attachment.attach, flags)
@@ -118,7 +119,8 @@ class Actor:
         if direct := vars(self).get("_direct"):
             return direct.learned  # type: ignore[no-any-return]
         measure = learn.measurer(self._frame, self._task, self._backend)
-        return learn.learn(self._task, measure, lazy=isinstance(self._frame, pl.LazyFrame))
+        learned = learn.learn(self._task, measure, lazy=isinstance(self._frame, pl.LazyFrame))
+        return replace(learned, beside=not (self._kernels or self._task.by))
 
     def _attachment(self) -> Attachment:
         return Attachment(self._learned, self._host.schema)

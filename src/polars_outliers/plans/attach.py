@@ -7,6 +7,8 @@ import polars as pl
 from polars_outliers.columns import PREFIX, as_float, col, family, tick
 from polars_outliers.plans.fences import ColumnFences, LineFences, RuleFences
 from polars_outliers.plans.learn import Learned
+from polars_outliers.plans.native import measure_beside
+from polars_outliers.plans.settle import settle_table
 from polars_outliers.plans.task import Check, Schema
 from polars_outliers.rules.base import LineRule
 from polars_outliers.tolerance import FENCE_EPSILONS, epsilon
@@ -39,6 +41,8 @@ class Attachment:
         if not task.by:
             if isinstance(groups, pl.DataFrame):
                 return frame.with_columns(**self._literals(groups))
+            if self.learned.beside:
+                return settle_table(measure_beside(frame, task), task).with_columns(**self._terms)
             return frame.join(groups.select(**self._terms), how="cross", maintain_order="left")
         table = groups.lazy().select(*task.keys, **self._terms)
         frame = with_keys(frame, self.learned)

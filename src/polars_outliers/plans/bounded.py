@@ -12,7 +12,7 @@ from polars_outliers.plans.task import Task
 
 def store_measurer(store: Store, task: Task, memory: int) -> Measure:
     """Return the way to measure a table that is never held whole."""
-    # Each measurement checks its own passes. This ties the groups' to that of all rows, which is last.
+    # Each measurement checks its own passes. This ties the groups' to the overall one after it.
     before = fingerprint(store, list(task.dtypes)) if task.fallback else None
 
     def measure(grouped: bool) -> pl.LazyFrame:

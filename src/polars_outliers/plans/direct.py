@@ -9,7 +9,7 @@ from polars_outliers.columns import PREFIX
 from polars_outliers.fitting.in_memory import Measurement
 from polars_outliers.plans import long, settle
 from polars_outliers.plans.fences import OUTWARD, RuleFences
-from polars_outliers.plans.learn import Learned, collect, learn
+from polars_outliers.plans.learn import Learned, learn
 from polars_outliers.plans.task import Task
 from polars_outliers.rules.base import SIDES
 from polars_outliers.tolerance import epsilon
@@ -22,7 +22,8 @@ class DirectFlags:
         self.task = task
         keys = dict(zip(task.keys, task.by, strict=True))
         self._measured = measured = Measurement(frame, keys, task.jobs, flag_lines=True)
-        flags, statuses = dict(measured.line_flags), {}
+        flags = dict(measured.line_flags)
+        statuses = {name: measured.answers[name]["status"] for name in flags}
         for (rule, dtype), names in settle.kinds(task).items():
             # One long table for all columns: Polars' cost for each expression would dominate.
             table = measured.long(names).lazy()
@@ -35,7 +36,7 @@ class DirectFlags:
             }
             codes, lower, upper = (
                 series.to_numpy().reshape(len(names), -1)
-                for series in collect(table.select("status", **limits))
+                for series in table.select("status", **limits).collect(engine="streaming")
             )
             flags |= measured.flag_levels(names, lower, upper)
             statuses |= dict(zip(names, codes, strict=True))
@@ -57,7 +58,7 @@ class DirectFlags:
         """Give the position, `status` and `n` of the groups and columns that aren't ok."""
         answers = self._measured.answers
         names = [check.name for check in self.task.checks]
-        codes = [self._statuses.get(name, answers[name].get("status")) for name in names]
+        codes = [self._statuses[name] for name in names]
         failed = [np.flatnonzero(code) for code in codes]
         return pl.LazyFrame(
             {

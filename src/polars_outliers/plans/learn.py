@@ -27,12 +27,14 @@ class Learned:
     """Parameters: a row for each group, with its keys and a struct for each check.
 
     `unseen` is the row for every other group. It is None while the parameters serve only the
-    frame that they came from.
+    frame that they came from. If `beside`, a plan should work them out next to that frame's rows,
+    which without keys is twice as fast as a join.
     """
 
     task: Task
     groups: pl.DataFrame | pl.LazyFrame
     unseen: pl.DataFrame | None = None
+    beside: bool = False
 
 
 # Measures a task's checks in each group, or, given False, in all rows together.

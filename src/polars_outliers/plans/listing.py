@@ -70,10 +70,12 @@ def _fields(attachment: Attachment, column: str, mixed: bool) -> dict[str, pl.Ex
 
 
 def _totals(frame: pl.LazyFrame, attachment: Attachment, keys: dict[str, pl.Expr]) -> pl.LazyFrame:
-    sums, columns = {}, []
+    sums: dict[str, pl.Expr] = {}
+    columns = []
     for i, column in enumerate(attachment.task.rules):
         totals = hints.totals(col(column), attachment.schema[column])
         sums |= {f"{PREFIX}{name}{i}": total for name, total in totals.items()}
         columns.append({name: pl.col(f"{PREFIX}{name}{i}") for name in totals})
-    table = frame.group_by(**keys).agg(**sums) if keys else frame.select(**sums)
+    named = [key.alias(name) for name, key in keys.items()]
+    table = frame.group_by(named).agg(**sums) if keys else frame.select(**sums)
     return long.stack(table, list(keys), columns)

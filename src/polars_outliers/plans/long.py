@@ -18,7 +18,7 @@ def stack(frame: pl.LazyFrame, index: Sequence[str], columns: Sequence[Fields]) 
     positioned = [{POSITION: pl.lit(i, pl.UInt32), **fields} for i, fields in enumerate(columns)]
     structs = {f"{PREFIX}struct{i}": struct for i, struct in enumerate(_aligned(positioned))}
     names = {"variable_name": f"{PREFIX}variable", "value_name": f"{PREFIX}fields"}
-    stacked = frame.select(*index, **structs).unpivot(list(structs), index=index, **names)  # type: ignore[arg-type]
+    stacked = frame.select(*index, **structs).unpivot(list(structs), index=index, **names)
     return stacked.drop(names["variable_name"]).unnest(names["value_name"])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from polars_outliers.columns import PREFIX, col, usable
+from polars_outliers.columns import PREFIX, col, struct, usable
 from polars_outliers.plans.task import Task
 from polars_outliers.statistics import Deviation, LevelJob, Mean, Medcouple, Quantile, Statistic
 
@@ -41,18 +41,30 @@ def _medcouple(values: pl.Series) -> float:
 
 def measure(frame: pl.LazyFrame, task: Task, grouped: bool) -> pl.LazyFrame:
     """Give a row for each group: the keys, and a struct of statistics for each check."""
-    names = {column: f"{PREFIX}value{i}" for i, column in enumerate(task.rules)}
     keys = {key: col(name) for key, name in zip(task.keys, task.by, strict=True) if grouped}
+    masked, steps, structs = _stages(task, together=not keys)
+    table = frame.select(**keys, **masked)
+    table = table.group_by(list(keys)).agg(**steps) if keys else table.select(**steps)
+    return table.select(*keys, **structs)
+
+
+def measure_beside(frame: pl.LazyFrame, task: Task) -> pl.LazyFrame:
+    """Add the structs of a task without keys to every row, as constants."""
+    for stage in _stages(task, together=True):
+        frame = frame.with_columns(**stage)
+    return frame
+
+
+def _stages(task: Task, together: bool) -> tuple[dict[str, pl.Expr], ...]:
+    """Give the usable values, their aggregates, and those gathered in a struct for each check."""
+    names = {column: f"{PREFIX}value{i}" for i, column in enumerate(task.rules)}
     masked = {name: usable(col(column), task.dtypes[column]) for column, name in names.items()}
     steps: dict[str, pl.Expr] = {}
     structs = {}
     for name, job in task.jobs.items():
         assert isinstance(job, LevelJob)
-        fields = _fields(names[job.column], job.statistics, steps, together=not keys)
-        structs[name] = pl.struct(**fields)
-    table = frame.select(**keys, **masked)
-    table = table.group_by(list(keys)).agg(**steps) if keys else table.select(**steps)
-    return table.select(*keys, **structs)
+        structs[name] = struct(_fields(names[job.column], job.statistics, steps, together))
+    return masked, steps, structs
 
 
 def _fields(

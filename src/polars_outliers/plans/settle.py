@@ -6,6 +6,7 @@ from functools import cache
 import polars as pl
 
 from polars_outliers import status
+from polars_outliers.columns import struct
 from polars_outliers.plans.task import Task
 from polars_outliers.rules.base import SIDES, LevelRule, Lookup
 
@@ -31,7 +32,7 @@ def steps(rule: LevelRule, dtype: pl.DataType, get: Lookup) -> list[dict[str, pl
         .otherwise(code(status.OK))
     )
     # Values near the largest float can overflow a fence, which then holds nothing back.
-    fences = {
+    fences: dict[str, pl.Expr] = {
         side: pl.when(get("status") == status.OK, get(side).is_finite()).then(get(side))
         if side in rule.sides
         else pl.lit(None, pl.Float64)
@@ -65,7 +66,7 @@ def settle_table(measured: pl.LazyFrame, task: Task) -> pl.LazyFrame:
             get, known = cache(pl.col(name).struct.field), ["n", *rule.statistics]
             for i, step in enumerate(steps(rule, dtype, get)):
                 fields = {field: get(field) for field in known} | step
-                stages[i][name], known = pl.struct(**fields), list(fields)
+                stages[i][name], known = struct(fields), list(fields)
     for stage in stages.values():
         measured = measured.with_columns(**stage)
     return measured
@@ -78,7 +79,7 @@ def fall_back(groups: pl.LazyFrame, overall: pl.LazyFrame, task: Task) -> pl.Laz
         assert isinstance(dtype, pl.Struct)
         own, other = pl.col(name).struct.field, pl.col(f"{name}_overall").struct.field
         fields = {field.name: other(field.name) for field in dtype.fields}
-        lent = pl.struct(**fields | {"n": own("n"), "status": code(status.FALLBACK)})
+        lent = struct(fields | {"n": own("n"), "status": code(status.FALLBACK)})
         lends = pl.when(own("status") == status.TOO_SMALL, other("status") == status.OK)
         chosen[name] = lends.then(lent).otherwise(pl.col(name))
     return groups.join(overall, how="cross", suffix="_overall").select(*task.keys, **chosen)
