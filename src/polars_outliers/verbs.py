@@ -70,7 +70,7 @@ def fit(
     """
     hosted = host(frame)
     task = resolve(hosted.schema, columns, by, rule, fallback)
-    measure = learn.measurer(hosted.frame, task, backend)
+    measure = learn.measurer(hosted.frame, task, learn.uses_kernels(hosted.frame, task, backend))
     if memory is not None:
         from polars_outliers.plans.bounded import scan_measurer
 

@@ -38,7 +38,7 @@ def test_models_agree_with_those_from_memory(client, tmp_path, shape):
 
 def test_workers_run_polars_on_their_own_threads_only(client, tmp_path):
     po.dask.fit(client, write(cases.table("few"), tmp_path), "y")
-    assert set(client.run(lambda: __import__("polars").thread_pool_size()).values()) == {1}
+    assert set(client.run(pl.thread_pool_size).values()) == {1}
 
 
 @pytest.mark.parametrize("action", ["drop", "cap", "null"])

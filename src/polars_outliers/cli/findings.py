@@ -61,8 +61,7 @@ def count_rows(rows: pl.LazyFrame) -> int:
 def list_worst(model: Model, rows: pl.LazyFrame, labels: Sequence[str], top: int) -> pl.DataFrame:
     """List the `top` worst values."""
     listing = model.outliers(rows if top else rows.clear(), label=labels).head(top)
-    # The listing reads the rows twice, and Polars would hold them all to read them only once.
-    return listing.collect(optimizations=pl.QueryOptFlags(comm_subplan_elim=False))
+    return listing.collect()
 
 
 def find(model: Model, rows: pl.LazyFrame, labels: Sequence[str], top: int) -> Findings:

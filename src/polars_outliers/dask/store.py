@@ -51,6 +51,7 @@ class ClusterStore:
 
     client: Client
     parts: list[Part]
+    small_parts = True
 
     def map(self, task: Callable[[pl.LazyFrame, int], T]) -> list[T]:
         return run_all(self.client, partial(_on_part, task), self.parts)

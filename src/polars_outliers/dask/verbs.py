@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -32,8 +31,8 @@ PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 
 _DEFAULT = IQR()
-# Larger files are read in parts of about this many values, so that one file can fill a cluster.
-_PART_VALUES = 1 << 25
+# Files are read in parts of up to this many values, 128 MiB, so one file can fill a cluster.
+_PART_VALUES = 1 << 24
 # The budget of a task where workers have no memory limit.
 _MEMORY = 1 << 30
 
@@ -65,7 +64,8 @@ def fit(
     >>> from distributed import Client
     >>> path = getfixture("tmp_path") / "a.parquet"
     >>> pl.DataFrame({"x": [10, 11, 12, 13, 50]}).write_parquet(path)
-    >>> with Client(processes=False, dashboard_address=None, host="127.0.0.1") as client:
+    >>> local = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    >>> with Client(dashboard_address=None, **local) as client:
     ...     model = po.dask.fit(client, path, "x")
     ...     po.dask.summary(client, path, model)["above"].item()
     ...     po.dask.clean(client, path, model, path.parent / "out", action="drop")["rows"].item()
@@ -196,15 +196,19 @@ def _call(task: Callable[[Any], T], argument: object, _: None) -> T:
     return task(argument)
 
 
+class _ThreadLimit(WorkerPlugin):
+    """Sizes Polars' own pool like its worker, where no query has started that pool yet."""
+
+    idempotent = True
+
+    def __init__(self) -> None:
+        self._caller = os.getpid()
+
+    def setup(self, worker: Any) -> None:
+        if os.getpid() != self._caller:
+            os.environ.setdefault("POLARS_MAX_THREADS", str(worker.state.nthreads))
+            pl.Config.reload_env_vars()
+
+
 def _limit_threads(client: Client) -> None:
-    """Size Polars' own pool like its worker, where Polars hasn't started yet."""
-
-    # Defined here, it travels as code, and so runs before the worker imports Polars.
-    class Limit(WorkerPlugin):
-        idempotent = True
-
-        def setup(self, worker: Any) -> None:
-            if "polars" not in sys.modules or worker.nanny:
-                os.environ.setdefault("POLARS_MAX_THREADS", str(worker.state.nthreads))
-
-    client.register_plugin(Limit(), name="polars-outliers-threads")
+    client.register_plugin(_ThreadLimit(), name="polars-outliers-threads")

@@ -36,7 +36,7 @@ def measure(
     """Answer jobs for each group, as `in_memory.measure` does, within about `memory` bytes."""
     room = max(int(memory * _VALUES_SHARE) // 8, 16 * FEWEST_GATHERED)
     groups = count_groups(store, keys)
-    sizes, reader = groups[SIZE].to_numpy(), Reader(keys, groups, room)
+    sizes, reader = groups[SIZE].to_numpy(), Reader(keys, groups, room, store.small_parts)
     names = list(dict.fromkeys(name for job in jobs.values() for name in job.inputs))
     if not sizes.any():
         empty = pl.DataFrame(schema=dict.fromkeys(names, pl.Float64))

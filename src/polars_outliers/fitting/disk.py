@@ -23,6 +23,7 @@ class LocalStore:
     """One lazy frame."""
 
     frame: pl.LazyFrame
+    small_parts = False
 
     def map(self, task: Callable[[pl.LazyFrame, int], T]) -> list[T]:
         return [task(self.frame, 0)]

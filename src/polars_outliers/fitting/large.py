@@ -123,7 +123,7 @@ class _Fit:
         return np.tril(self.work.room[: self.p, : self.p])
 
     def _descend(self, line: Floats, h: int, limit: int, still: float) -> tuple[Trace, float, bool]:
-        """Trim and refit. Gives the trace, the last cut, and whether its best rows had full rank."""
+        """Trim and refit. Gives the trace, the last cut, and whether its rows had full rank."""
         trace = Trace(line, history=[line], gate=open_gate(new_lines(1, self.p)[0]))
         while True:
             rounds = len(trace.history) - 1

@@ -70,5 +70,9 @@ class Partitions(Protocol):
 class Store(Parts, Protocol):
     """A table in parts that can also be split by group: on one machine, or on a cluster."""
 
+    @property
+    def small_parts(self) -> bool:
+        """Whether each part fits in memory."""
+
     def split(self, splitter: Splitter) -> AbstractContextManager[Partitions]:
         """Split the rows, and clear them away afterwards."""

@@ -13,7 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers.fitting import pool
-from polars_outliers.fitting.blocks import NO_CODES, Block, Source, chained, offsets, spans
+from polars_outliers.fitting.blocks import (
+    NO_CODES,
+    Block,
+    Source,
+    batches,
+    chained,
+    offsets,
+    read_only,
+    spans,
+)
 from polars_outliers.fitting.grouping import Groups
 from polars_outliers.fitting.levels import Found, as_arrays, by_centre, deviations
 from polars_outliers.kernels import brackets, group, select
@@ -90,8 +99,11 @@ class _Search:
     def start(self, pieces: list[Floats], groups: Groups, sizes: Ints) -> None:
         """Set the brackets from a sample."""
         sample, counts = np.empty(groups.starts[-1]), np.empty(len(sizes), np.int64)
-        groups.arrange(np.concatenate(pieces), sample)
-        pieces.clear()
+        done = len(sample)
+        while pieces:
+            piece = pieces.pop()
+            done -= len(piece)
+            group.scatter(read_only(piece), groups.places[done:], sample)
         select.compact(sample, groups.starts, counts)
         if len(self.centres):
             select.distances(sample, groups.starts, counts, self.centres, sample)
@@ -109,25 +121,23 @@ class _Search:
         self.brackets[..., 2] = np.minimum(most / np.maximum(self.expected, 1), 1) * unknown
         return _Sieve(self.brackets, self.centres)
 
-    def advance(self, sifted: _Sifted) -> None:
-        """Take in a pass's results."""
-        self.usable = sifted.usable
-        starts = offsets(sum(sizes.sum(0, np.int64) for _, sizes in sifted.runs))  # type: ignore[arg-type]
-        gathered, cursors = np.empty(starts[-1]), starts[:-1].copy()
-        while sifted.runs:
-            group.deal(*sifted.runs.pop(), cursors, gathered)
-        brackets.resolve(
-            gathered,
-            starts,
-            sifted.usable,
-            sifted.counts,
-            self.shares,
-            self.methods,
-            self.brackets,
-            self.proven,
-            self.expected,
-            self.out,
-        )
+    def advance(self, sifted: _Sifted, room: int) -> None:
+        """Take in a pass's results. Piling the runs up copies them, so that is done in parts."""
+        self.usable, wanted = sifted.usable, len(self.shares)
+        piles = offsets(sum(sizes.sum(0, np.int64) for _, sizes in sifted.runs))  # type: ignore[arg-type]
+
+        def resolve(part: slice) -> None:
+            starts = piles[part.start * wanted : part.stop * wanted + 1]
+            starts = starts - starts[0]
+            gathered, cursors = np.empty(starts[-1]), starts[:-1].copy()
+            for run in sifted.runs:
+                group.deal(*run, part.start * wanted, cursors, gathered)
+            counted = sifted.usable[part], sifted.counts[part], self.shares, self.methods
+            state = (each[part] for each in (self.brackets, self.proven, self.expected, self.out))
+            brackets.resolve(gathered, starts, *counted, *state)
+
+        pool.run(resolve, batches(piles[::wanted], max(room // (4 * pool.size()), 1)))
+        sifted.runs.clear()
 
 
 def _find_quantiles(source: Source, sizes: Ints, searches: dict[str, _Search], room: int) -> None:
@@ -147,7 +157,8 @@ def _find_quantiles(source: Source, sizes: Ints, searches: dict[str, _Search], r
                 bundle[name], total = search, total + need
         if not bundle:
             return
-        _advance(source, bundle, room if len(bundle) > 1 else room / 2, attempt)
+        # With few groups, one part's copy may be most of what was gathered.
+        _advance(source, bundle, room if len(sizes) >= 8 else room // 2, attempt)
 
 
 def _start(source: Source, sizes: Ints, searches: dict[str, _Search], stride: int) -> None:
@@ -162,10 +173,10 @@ def _start(source: Source, sizes: Ints, searches: dict[str, _Search], stride: in
     pool.run(lambda name: searches[name].start(pieces[name], groups, sizes), names)
 
 
-def _advance(source: Source, searches: dict[str, _Search], room: float, attempt: int) -> None:
+def _advance(source: Source, searches: dict[str, _Search], room: int, attempt: int) -> None:
     sieves = {name: search.sieve(room) for name, search in searches.items()}
     sifted = source.fold(list(sieves), partial(_sift, sieves, attempt), _add)
-    pool.run(lambda name: searches[name].advance(sifted[name]), searches)
+    pool.run_outer(lambda name: searches[name].advance(sifted[name], room), searches)
 
 
 def pick_rows(block: Block, stride: int, seed: int = 0) -> Indices:

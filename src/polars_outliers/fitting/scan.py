@@ -13,13 +13,15 @@ from polars_outliers.columns import PREFIX, col
 from polars_outliers.errors import OutlierError
 from polars_outliers.fitting import pool
 from polars_outliers.fitting.blocks import BLOCK_ROWS, NO_CODES, Block, InMemory
+from polars_outliers.fitting.grouping import Groups
 from polars_outliers.kernels.digest import digest
-from polars_outliers.kernels.jit import Ints
+from polars_outliers.kernels.jit import Indices, Ints
 
 T = TypeVar("T")
 
 CODE = f"{PREFIX}code"
 SIZE = f"{PREFIX}size"
+_TABLE_SLOTS = 1 << 20
 
 
 class Parts(Protocol):
@@ -65,17 +67,21 @@ def _fingerprint(names: Sequence[str], frame: pl.LazyFrame, first: int) -> int:
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads a part in batches, with each row's code. If `only`, just the rows of the one group."""
+    """Reads a part in batches, with each row's code. If `only`, just the rows of the one group.
+
+    If `whole`, a part is read before its batches are worked on, so that one thread runs at a time.
+    """
 
     keys: Mapping[str, str]
     groups: pl.DataFrame
     room: int
+    whole: bool
     only: bool = False
 
     def batches(self, frame: pl.LazyFrame, first: int, names: Sequence[str]) -> Iterator[InMemory]:
         keys = {key: col(name) for key, name in self.keys.items()}
-        frame = frame.select(*map(col, names), **keys)
-        if keys:
+        frame, table = frame.select(*map(col, names), **keys), self._table()
+        if keys and table is None:
             frame = frame.join(
                 self.groups.lazy().select(*keys).with_row_index(CODE),
                 on=list(keys),
@@ -87,14 +93,38 @@ class Reader:
         # Polars reads ahead by a few batches, so each takes a small part of the room.
         block = int(np.clip(self.room // (16 * (len(names) + 1)), 1024, BLOCK_ROWS))
         blocks = int(np.clip(self.room // (16 * (len(names) + 1) * block), 1, pool.size()))
-        for batch in frame.collect_batches(chunk_size=block * blocks, engine="streaming"):
-            columns, codes = {series.name: series for series in batch}, NO_CODES
-            if keys and columns[CODE].has_nulls():
-                raise changed()
-            if self.groups.height > 1:
-                codes = columns[CODE].to_numpy().astype(np.uint32)
+        if self.whole:
+            batches = frame.collect().iter_slices(block)
+        else:
+            batches = frame.collect_batches(chunk_size=block * blocks, engine="streaming")
+        for batch in batches:
+            columns = {series.name: series for series in batch}
+            codes = self._codes(columns, table) if keys else NO_CODES
             yield InMemory(columns, batch.height, codes, first, block)
             first += batch.height
+
+    def _table(self) -> tuple[int, Indices] | None:
+        """Give the lowest key and the code of each from there, if that can spare us the join."""
+        key = self.groups.to_series()
+        if self.only or len(self.keys) != 1 or key.has_nulls() or not key.dtype.is_signed_integer():
+            return None
+        if (span := key[-1] - key[0] + 1) > _TABLE_SLOTS or max(-key[0], key[-1]) >= 2**62:
+            return None
+        table = np.full(span + 2, len(key), np.uint32)
+        table[key.cast(pl.Int64).to_numpy() - key[0] + 1] = np.arange(len(key))
+        return key[0] - 1, table
+
+    def _codes(self, columns: dict[str, pl.Series], table: tuple[int, Indices] | None) -> Indices:
+        found = columns[CODE if table is None else self.groups.columns[0]]
+        if found.has_nulls():
+            raise changed()
+        if table is None:
+            codes = found.to_numpy().astype(np.uint32)
+        else:
+            codes = table[1].take(found.cast(pl.Int64).to_numpy() - table[0], mode="clip")
+        if codes.max(initial=0) >= self.groups.height:
+            raise changed()
+        return codes if self.groups.height > 1 else NO_CODES
 
     def check_sizes(self, sizes: Ints) -> None:
         """Refuse a pass that found other groups than were counted."""
@@ -104,7 +134,7 @@ class Reader:
     def sizes(self, batch: InMemory) -> Ints:
         """Count each group's rows in a batch."""
         if len(batch.codes):
-            return np.bincount(batch.codes, minlength=self.groups.height)
+            return Groups.of_codes(batch.codes, self.groups.height).sizes
         return np.array([batch.size])
 
 

@@ -101,14 +101,18 @@ def scatter(values: Floats, places: Indices, out: Floats) -> None:
 
 
 @kernel
-def deal(values: Floats, sizes: Indices, cursors: Ints, out: Floats) -> None:
-    """Append consecutive runs of values to their piles. Each row of `sizes` has a run a pile."""
+def deal(values: Floats, sizes: Indices, first: int, cursors: Ints, out: Floats) -> None:
+    """Append consecutive runs of values to their piles. Each row of `sizes` has a run a pile.
+
+    Only the piles from `first` on that have a cursor are dealt.
+    """
     start = 0
     for w in range(len(sizes)):
-        for pile in range(len(cursors)):
+        for pile in range(sizes.shape[1]):
             size = int(sizes[w, pile])
-            run, target = values[start : start + size], out[cursors[pile] :]
-            for i in range(size):
-                target[i] = run[i]
+            if 0 <= pile - first < len(cursors):
+                run, target = values[start : start + size], out[cursors[pile - first] :]
+                for i in range(size):
+                    target[i] = run[i]
+                cursors[pile - first] += size
             start += size
-            cursors[pile] += size

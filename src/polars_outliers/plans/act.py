@@ -30,7 +30,7 @@ class Actor:
     def __init__(
         self, host: Host, task: Task, backend: Backend = "auto", model: Learned | None = None
     ) -> None:
-        self._host, self._task, self._backend, self._model = host, task, backend, model
+        self._host, self._task, self._model = host, task, model
         self._frame = host.frame
         self._kernels = model is None and learn.uses_kernels(host.frame, task, backend)
 
@@ -118,7 +118,7 @@ class Actor:
             return self._model
         if direct := vars(self).get("_direct"):
             return direct.learned  # type: ignore[no-any-return]
-        measure = learn.measurer(self._frame, self._task, self._backend)
+        measure = learn.measurer(self._frame, self._task, self._kernels)
         learned = learn.learn(self._task, measure, lazy=isinstance(self._frame, pl.LazyFrame))
         return replace(learned, beside=not (self._kernels or self._task.by))
 

@@ -16,10 +16,13 @@ from polars_outliers.plans.task import Task
 
 Backend = Literal["auto", "polars", "numba"]
 
-# From how many values "auto" takes the kernels: where they win, with and without numba's load
-# time. benchmarks/test_startup.py measures both.
+# When "auto" takes the kernels, as benchmarks/test_startup.py measures it. Once numba is loaded
+# they always win, but below this many values by less than it takes to load one more kernel.
 KERNEL_VALUES = 200_000
-KERNEL_VALUES_COLD = 20_000_000
+# Loading numba takes as long as the kernels save on this many grouped values, or on three times
+# as many without groups.
+KERNEL_VALUES_COLD = 50_000_000
+_values_seen = 0
 
 
 @dataclass(frozen=True)
@@ -48,13 +51,21 @@ def uses_kernels(frame: pl.DataFrame | pl.LazyFrame, task: Task, backend: Backen
         return True
     if backend == "polars" or isinstance(frame, pl.LazyFrame):
         return False
-    loaded = "polars_outliers.kernels.select" in sys.modules
-    return frame.height * len(task.checks) >= (KERNEL_VALUES if loaded else KERNEL_VALUES_COLD)
+    values = frame.height * len(task.checks)
+    # Sums differ between back ends in the last bit, so their choice can't depend on earlier calls.
+    if not native.is_ranked(task):
+        return values >= KERNEL_VALUES_COLD
+    if values < KERNEL_VALUES:
+        return False
+    # A process that keeps coming back repays the loading too, so all its calls count.
+    global _values_seen
+    _values_seen += values if task.by else values // 3
+    return "polars_outliers.kernels.select" in sys.modules or _values_seen >= KERNEL_VALUES_COLD
 
 
-def measurer(frame: pl.DataFrame | pl.LazyFrame, task: Task, backend: Backend) -> Measure:
+def measurer(frame: pl.DataFrame | pl.LazyFrame, task: Task, kernels: bool) -> Measure:
     """Return the way to measure this frame."""
-    if uses_kernels(frame, task, backend):
+    if kernels:
         return partial(_measure_in_kernels, frame, task)
     return partial(native.measure, frame.lazy(), task)
 

@@ -17,6 +17,12 @@ def is_native(task: Task) -> bool:
     )
 
 
+def is_ranked(task: Task) -> bool:
+    """Tell whether a task needs only quantiles, which every back end gives bit for bit."""
+    levels = [job for job in task.jobs.values() if isinstance(job, LevelJob)]
+    return all(isinstance(each, Quantile) for job in levels for each in job.statistics.values())
+
+
 def aggregate(statistic: Statistic, values: pl.Expr) -> pl.Expr:
     """Reduce finite Float64 values and nulls to one statistic."""
     match statistic:

@@ -1,0 +1,18 @@
+import os
+
+import numpy as np
+
+# Without the JIT the kernels are plain Python, so their tests shrink.
+COMPILED = os.environ.get("NUMBA_DISABLE_JIT") != "1"
+SEEDS = range(6 if COMPILED else 1)
+
+PATTERNS = {
+    "random": lambda rng, n: rng.standard_t(2, n),
+    "sorted": lambda rng, n: np.sort(rng.normal(size=n)),
+    "reversed": lambda rng, n: -np.arange(n, dtype=float),
+    "constant": lambda rng, n: np.full(n, 7.0),
+    "few-valued": lambda rng, n: rng.integers(0, 4, n).astype(float),
+    "periodic": lambda rng, n: (np.arange(n) % 16).astype(float),
+    "mostly zero": lambda rng, n: rng.exponential(size=n) * (rng.random(n) < 0.3),
+    "holes": lambda rng, n: rng.normal(size=n) + rng.choice([0, 0, 0, np.nan, np.inf, -np.inf], n),
+}
