@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from polars_outliers.fitting import pool
+from polars_outliers.fitting.blocks import spans
 from polars_outliers.fitting.sweeps import EVERY_ROW, NO_WIDTHS, Sweeper
 from polars_outliers.fitting.work import new_work
 from polars_outliers.kernels.concentrate import Work, add_rows, rank
@@ -28,6 +30,8 @@ _LOSS = 200.0
 # In cuts over the root of the rows: a little over the usual drift on normal data.
 _WANDER = 0.8
 _SAMPLE_ROWS = 4096
+# The values of a band that one thread sums at a time.
+_PART_VALUES = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ class Band:
             if not ((whole <= _LOSS * kept).all() and kept[p] <= _LOSS * moments[ROWS, 0] * low**2):
                 return None
         job = sweeper.job
-        work = new_work(job.epsilons, job.recipe.intercept, len(numbers))._replace(basis=basis)
+        work = new_work(job.epsilons, job.recipe.intercept, len(numbers))
         return cls(gate, low, Sums(moments, origin, basis), rows, numbers, work)
 
     def rank(self, line: Floats, h: int) -> Ranking | None:
@@ -105,10 +109,15 @@ class Band:
             return None
         tied = np.flatnonzero(work.spare[0, : len(keep)] == cut)
         gate = Gate(line, NO_WIDTHS, cut, int(self.numbers[tied[keep[tied]][-1]]))
-        work.moments[:] = safe.moments
-        add_rows(self.rows, 0, keep, safe.origin, work)
-        sums = replace(safe, moments=work.moments.copy())
-        return Ranking(gate, _squares(work, *gap(safe.origin, line)), sums)
+
+        def add(span: slice) -> Floats:
+            own = new_work(work.epsilons.tolist(), work.intercept)._replace(basis=safe.basis)
+            add_rows(self.rows, span.start, keep[span], safe.origin, own)
+            return own.moments
+
+        parts = pool.run(add, spans(len(keep), _PART_VALUES // len(self.rows)))
+        sums = replace(safe, moments=sum(parts, safe.moments))
+        return Ranking(gate, _squares(sums, *gap(safe.origin, line)), sums)
 
 
 def plan_band(
@@ -170,13 +179,13 @@ def centre_of(line: Floats) -> Floats:
     return line[TERMS:].reshape(3, -1)[0]  # type: ignore[no-any-return]
 
 
-def _squares(work: Work, shift: float, turn: Floats) -> float:
+def _squares(sums: Sums, shift: float, turn: Floats) -> float:
     """Give the sum of squared residuals from a line this far from the origin of the sums."""
-    moments, p = work.moments, len(turn)
+    moments, p = sums.moments, len(turn)
     weights = np.append(-turn, 1.0)
     total = float(moments[SUMS, : p + 1] @ weights)
     for j in range(p - 1, 0, -1):
-        weights[:j] -= weights[j] * work.basis[j, :j]
+        weights[:j] -= weights[j] * sums.basis[j, :j]
     lower = np.tril(moments[: p + 1, : p + 1])
     quadratic = 2 * weights @ lower @ weights - weights**2 @ lower.diagonal()
     return max(float(quadratic - 2 * shift * total + moments[ROWS, 0] * shift**2), 0.0)

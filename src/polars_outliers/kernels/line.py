@@ -12,8 +12,9 @@ from polars_outliers.tolerance import EPSILON, LINE_EPSILONS
 
 COUNT, STATUS, SCALE, MARGIN, LEVEL, SLACK, TERMS = range(7)
 
-# Rows are handled this many at a time, which keeps a tile of 32 predictors near the first cache.
-TILE = 128
+# Rows are handled this many at a time. Half as many cost more in loop overhead than they gain in
+# the first cache.
+TILE = 256
 
 
 @helper

@@ -15,7 +15,7 @@ from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask, helper, ker
 from polars_outliers.kernels.line import LEVEL, TERMS, TILE
 from polars_outliers.kernels.sweep import Gate, Rows
 
-STRETCH = 4 * TILE
+STRETCH = 2 * TILE
 # How many values ahead of the sums memory is asked for.
 _AHEAD = 512
 

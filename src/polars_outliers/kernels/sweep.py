@@ -58,7 +58,7 @@ def _load(rows: Rows, start: int, tile: Floats) -> int:
         if j == p or step == 1:
             for i in range(count):
                 target[i] = source[i]
-            for i in range(2 * TILE, 3 * TILE, 8):
+            for i in range(TILE, 2 * TILE, 8):
                 prefetch(source, i)
         else:
             for i in range(count):
