@@ -72,6 +72,18 @@ def join(frame, columns, by):
     return _attach(frame, columns, by, lists.select(**each))
 
 
+def list_join(frame, columns, by):
+    """Gather each group's values in a list, take the quartiles of that, and join."""
+    lists = frame.lazy().select(*by, **_masked(frame, columns))
+    lists = lists.group_by(by).agg(pl.all()) if by else lists.select(pl.all().implode())
+    each = {
+        f"{name} {i}": pl.col(f"{name} finite").list.agg(pl.element().quantile(share, "linear"))
+        for name in columns
+        for i, share in enumerate((0.25, 0.75))
+    }
+    return _attach(frame, columns, by, lists.select(*by, **each))
+
+
 def struct_window(frame, columns, by):
     """One window for each column, with its quartiles held once in a struct."""
 
@@ -161,7 +173,7 @@ def _collect(plan, engine, frame, columns, by):
 # Each takes (frame, columns, by), and gives the call to time.
 POLARS_PLANS = {
     f"Polars {plan.__name__.replace('_', ' ')} ({engine})": partial(_collect, plan, engine)
-    for plan in (join, struct_window, plain_window)
+    for plan in (join, list_join, struct_window, plain_window)
     for engine in ENGINES
 }
 PEERS = POLARS_PLANS | {"DuckDB": in_duckdb, "pandas": in_pandas}

@@ -48,20 +48,22 @@ def _medcouple(values: pl.Series) -> float:
 def measure(frame: pl.LazyFrame, task: Task, grouped: bool) -> pl.LazyFrame:
     """Give a row for each group: the keys, and a struct of statistics for each check."""
     keys = {key: col(name) for key, name in zip(task.keys, task.by, strict=True) if grouped}
-    masked, steps, structs = _stages(task, together=not keys)
+    masked, steps, structs = _stages(task, in_lists=bool(keys))
     table = frame.select(**keys, **masked)
-    table = table.group_by(list(keys)).agg(**steps) if keys else table.select(**steps)
-    return table.select(*keys, **structs)
+    if keys:
+        # A quantile of each group's list takes half the time of a grouped quantile.
+        table = table.group_by(list(keys)).agg(list(masked))
+    return table.select(*keys, **steps).select(*keys, **structs)
 
 
 def measure_beside(frame: pl.LazyFrame, task: Task) -> pl.LazyFrame:
     """Add the structs of a task without keys to every row, as constants."""
-    for stage in _stages(task, together=True):
+    for stage in _stages(task, in_lists=False):
         frame = frame.with_columns(**stage)
     return frame
 
 
-def _stages(task: Task, together: bool) -> tuple[dict[str, pl.Expr], ...]:
+def _stages(task: Task, in_lists: bool) -> tuple[dict[str, pl.Expr], ...]:
     """Give the usable values, their aggregates, and those gathered in a struct for each check."""
     names = {column: f"{PREFIX}value{i}" for i, column in enumerate(task.rules)}
     masked = {name: usable(col(column), task.dtypes[column]) for column, name in names.items()}
@@ -69,24 +71,29 @@ def _stages(task: Task, together: bool) -> tuple[dict[str, pl.Expr], ...]:
     structs = {}
     for name, job in task.jobs.items():
         assert isinstance(job, LevelJob)
-        structs[name] = struct(_fields(names[job.column], job.statistics, steps, together))
+        structs[name] = struct(_fields(names[job.column], job.statistics, steps, in_lists))
     return masked, steps, structs
 
 
 def _fields(
-    name: str, statistics: Mapping[str, Statistic], steps: dict[str, pl.Expr], together: bool
+    name: str, statistics: Mapping[str, Statistic], steps: dict[str, pl.Expr], in_lists: bool
 ) -> dict[str, pl.Expr]:
     """Refer to a column's statistics, adding to `steps` those that it doesn't hold yet."""
+    values = pl.element() if in_lists else pl.col(name)
 
     def step(key: object, expression: pl.Expr) -> pl.Expr:
-        steps[f"{name} {key}"] = expression
+        steps[f"{name} {key}"] = pl.col(name).list.agg(expression) if in_lists else expression
         return pl.col(f"{name} {key}")
 
-    values = pl.col(name)
     fields = {"n": step("n", values.count()).cast(pl.Int64)}
     plain = [s for s in statistics.values() if isinstance(s, Quantile) and s.around is None]
     for field, statistic in statistics.items():
-        if together and isinstance(statistic, Quantile) and len(plain) > 1 and statistic in plain:
+        if (
+            not in_lists
+            and isinstance(statistic, Quantile)
+            and len(plain) > 1
+            and statistic in plain
+        ):
             # Several quantiles cost little more than one, but Polars offers that only ungrouped.
             shares = [quantile.share for quantile in plain]
             found = step(plain, values.quantile(shares, statistic.interpolation))
