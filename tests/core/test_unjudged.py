@@ -114,3 +114,9 @@ def test_a_fallback_that_is_itself_unjudged_changes_nothing(run):
     frame = groups(a=[1], b=[900])
     assert run.fences(frame, by="g", fallback="overall") == [("too_small", None, None)] * 2
     assert run.flagged(frame, by="g", fallback="overall") == []
+
+
+@pytest.mark.parametrize("backend", ["polars", "numba"])
+def test_one_row_has_no_deviation(backend):
+    found = po.fences(pl.DataFrame({"x": [1.0]}), rule=po.ZScore(min_rows=1), backend=backend)
+    assert found["status"].item() == "too_small"

@@ -7,7 +7,7 @@ from polars_outliers.fitting.band import Band, Ranking, Sums, centre_of, gap, pl
 from polars_outliers.fitting.sweeps import EVERY_ROW, Sweeper, open_gate
 from polars_outliers.fitting.work import MOST_ROUNDS, Trace, most_rounds, new_lines, new_work
 from polars_outliers.kernels import robust, scales, search
-from polars_outliers.kernels.concentrate import kept_rows, refit
+from polars_outliers.kernels.concentrate import kept_rows, rank, refit
 from polars_outliers.kernels.gram import ROWS
 from polars_outliers.kernels.jit import Floats
 from polars_outliers.kernels.line import MARGIN, SCALE, SLACK, TERMS, conclude, is_exact, refuse
@@ -75,9 +75,9 @@ class _Fit:
         if not traces:
             return self._refused(status.SINGULAR)
         trace, self.band = min(traces, key=lambda each: each.objective), None
-        raw, scale = trace.line, 0.0
+        raw, scale, piled = trace.line, 0.0, self._piled(trace.line, h)
         if not is_exact(raw, trace.objective, h):
-            scale = scales.raw_scale(trace.objective, h, n, self.p, recipe.trim)
+            scale = scales.raw_scale(trace.objective, h, n, piled, self.p, recipe.trim)
         high = scales.REWEIGHT_CUTOFF * scale + raw[SLACK]
         gate = Gate(raw, raw[TERMS + 2 * self.p :], high, EVERY_ROW)
         sums = self._sums(gate, raw)
@@ -85,15 +85,22 @@ class _Fit:
         if line is None:
             return self._refused(status.SINGULAR)
         kept = int(sums.moments[ROWS, 0])
-        scale = scales.reweighted_scale(squares, kept, n, self.p, recipe.trim)
+        scale = scales.reweighted_scale(squares, kept, n, piled, self.p, recipe.trim)
         conclude(line, n, scale, recipe.cutoff * scale, is_exact(line, squares, kept))
-        size = self.sample.shape[1]
-        piled = robust.repeats(self.sample, size) * n // max(size, 1)
         base = recipe.intercept / kept
         lone = bool(line[MARGIN] == 0) and self.sweeper.has_lone_row(line, self._whitening(), base)
         robust.reject_poor(line, self.sweeper.count_flags(line), n - piled, recipe.trim, lone)
         plain = np.full_like(line, np.nan) if self.plain is None else self.plain
         return Trace(line, trace.objective, trace.converged, [plain, raw, line], gate)
+
+    def _piled(self, line: Floats, h: int) -> int:
+        """Estimate `robust.piled_rows` from the sample."""
+        size = self.sample.shape[1]
+        if size == 0:
+            return 0
+        keep = np.empty(size, np.bool_)
+        rank(self.sample, 0, line, -(-size * h // self.n), 0.0, np.empty((2, size)), keep)
+        return int(robust.piled_rows(self.sample, keep) * self.n // size)
 
     def _search(self, h: int) -> list[Floats]:
         """Search the sample for starts, with more rows if it lacks some rare value."""

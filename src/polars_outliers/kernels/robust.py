@@ -21,8 +21,10 @@ from polars_outliers.kernels.search import search
 
 # A fit that flags more than this share, or than `trim`, has not found the group's one line.
 POOR_SHARE = 0.25
-# This many random rows miss a pile of a third of the rows once in 17,000 times.
-_PROBES = 24
+# Fewer repeats happen by chance, and move the scale by under a tenth.
+_PILE_ROWS, _PILE_SHARE = 4, 0.1
+# This many random rows miss a pile of a fifth of the rows once in 7,500 times.
+_PROBES = 40
 
 
 @kernel
@@ -32,22 +34,22 @@ def robust_rows(n: int, q: int, trim: float) -> int:
 
 
 @kernel
-def repeats(data: Floats, n: int) -> int:
-    """Count the repeats of the most common row.
+def piled_rows(data: Floats, keep: Mask) -> int:
+    """Count the repeats of the most common kept row, if they make a pile.
 
-    Any line through such a pile fits it, idle machines at (0, 0) for one. So those rows must not
-    hide that a line fits none of the others.
+    A pile, such as idle machines at (0, 0), fits any line through it and has no noise. So it must
+    neither shrink the scale of the other rows, nor hide that a line fits none of them.
     """
-    most = 0
+    n, most = len(keep), 0
     for probe in range(min(_PROBES, n)):
         row, count = probe if n <= _PROBES else random_below(0, probe, n), -1
-        for i in range(n):
+        for i in range(n if keep[row] else 0):
             j = len(data) - 1
             while j >= 0 and data[j, i] == data[j, row]:
                 j -= 1
             count += j < 0
         most = max(most, count)
-    return most
+    return most if most >= max(_PILE_ROWS, _PILE_SHARE * n) else 0
 
 
 @kernel
@@ -106,11 +108,13 @@ def robust_groups(
             continue
         h, kept = robust_rows(n, q, trim), masks[1, :n]
         converged = search(rows, kept, h, seed, pool, work)
-        squares, count = np.nan, 0
+        squares, count, piled = np.nan, 0, 0
         if raw[SCALE] < np.inf:
             take_usable(data, starts[g], starts[g + 1], masks[0], rows)
             objective = rank(rows, 0, raw, h, 0.0, work.spare, kept)[1]
-            scale = 0.0 if is_exact(raw, objective, h) else raw_scale(objective, h, n, p, trim)
+            piled, scale = piled_rows(rows, kept), 0.0
+            if not is_exact(raw, objective, h):
+                scale = raw_scale(objective, h, n, piled, p, trim)
             raw[MARGIN] = REWEIGHT_CUTOFF * scale
             count = n - flag_rows(rows, 0, raw, work.spare, kept)
             for i in range(n):
@@ -119,10 +123,10 @@ def robust_groups(
         if np.isnan(squares):
             refuse(line, n, status.SINGULAR)
             continue
-        scale = reweighted_scale(squares, count, n, p, trim)
+        scale = reweighted_scale(squares, count, n, piled, p, trim)
         conclude(line, n, scale, cutoff * scale, is_exact(line, squares, count))
         flagged = flag_rows(rows, 0, line, work.spare, masks[2, :n])
         base = work.intercept / count
         lone = line[MARGIN] == 0 and has_lone_row(rows, masks[2, :n], line, work.room, base)
-        reject_poor(line, flagged, n - repeats(rows, n), trim, lone)
+        reject_poor(line, flagged, n - piled, trim, lone)
     return objective, converged

@@ -66,13 +66,17 @@ def trimmed_scale(squares: float, h: int, n: int, q: int) -> float:
 
 
 @kernel
-def raw_scale(squares: float, h: int, n: int, p: int, trim: float) -> float:
-    """Give the scale of a least trimmed squares fit on p predictors."""
+def raw_scale(squares: float, h: int, n: int, piled: int, p: int, trim: float) -> float:
+    """Give the scale of a least trimmed squares fit on p predictors. `piled` rows don't count."""
+    piled = min(piled, h - 1)
+    h, n = h - piled, n - piled
     return math.sqrt(squares / h) * _consistency(h, n) * _small_sample(n, p, trim, 0)
 
 
 @kernel
-def reweighted_scale(squares: float, kept: int, n: int, p: int, trim: float) -> float:
+def reweighted_scale(squares: float, kept: int, n: int, piled: int, p: int, trim: float) -> float:
     """Give the scale of the refit that follows it."""
+    piled = min(piled, kept - 1)
+    kept, n = kept - piled, n - piled
     factor = _consistency(kept, n) * _small_sample(n, p, trim, 2) if kept < n else 1.0
     return math.sqrt(squares / max(kept - 1, 1)) * factor
