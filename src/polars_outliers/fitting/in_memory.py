@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from polars_outliers.fitting import pool
 from polars_outliers.fitting.answers import answer_fields
-from polars_outliers.fitting.blocks import InMemory, floats, spans
+from polars_outliers.fitting.blocks import BLOCK_ROWS, InMemory, floats, spans
 from polars_outliers.fitting.grouping import Groups, find_groups
 from polars_outliers.fitting.levels import Found, measure_columns
 from polars_outliers.fitting.lines import fit_groups, flag_lines, lay_out
@@ -121,7 +121,9 @@ class Measurement:
             if statistics and all(isinstance(statistic, Quantile) for statistic in statistics)
         }
         if ranked and self._rows >= LARGE_GROUP * max(len(groups.sizes), 4):
-            source = InMemory(self._columns, self._rows, groups.codes)
+            # Long blocks cost less Python, and ranks don't depend on where they are cut.
+            rows = np.clip(self._rows // (4 * pool.size()) + 1, BLOCK_ROWS // 2, 4 * BLOCK_ROWS)
+            source = InMemory(self._columns, self._rows, groups.codes, block_rows=int(rows))
             found = measure_passes(source, groups.sizes, ranked, room=max(2 * self._rows, 1 << 23))
         if rest := {name: statistics for name, statistics in wanted.items() if name not in found}:
             found |= measure_columns(self._columns, groups, rest)

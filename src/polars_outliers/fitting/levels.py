@@ -18,7 +18,7 @@ from polars_outliers.statistics import Deviation, Mean, Medcouple, Quantile, Sta
 Found = tuple[Ints, dict[Statistic, Floats]]
 
 # Groups are taken in runs of about this many rows, which stay in cache from kernel to kernel.
-_RUN_ROWS = 1 << 16
+_RUN_ROWS = 1 << 17
 # From this size NumPy's vectorised sort repays a call from Python.
 _NUMPY_SORT = 128
 

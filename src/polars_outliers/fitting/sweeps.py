@@ -30,7 +30,7 @@ EVERY_ROW = 2**62
 # Under this name, a source of arrays holds all predictors as one matrix.
 _MATRIX = f"{PREFIX}matrix"
 # A block of arrays holds about this many values, whatever the number of predictors.
-_BLOCK_VALUES = 1 << 20
+_BLOCK_VALUES = 1 << 21
 # A row is picked for its leverage with this many times that chance.
 _LEVERAGE_WEIGHT = 20
 
