@@ -12,7 +12,8 @@ ONLY_PEERS = os.environ.get("BENCH_PEERS", "")
 # These keep the whole suite within a quarter of an hour on two cores.
 SECONDS_PER_ROW = 4
 MOST_ROUNDS = 1 if TOY else 9
-LONG_ROUND_SECONDS = 8  # One such round follows the first calls. Shorter ones come twice at least.
+# One such round follows the first calls. Shorter ones come four times at least.
+LONG_ROUND_SECONDS = 8
 SLOW_SECONDS = 2  # A peer that takes longer runs once, unless it may set the row's first figure.
 CLOSE = 1.25  # The runner-up among peers stays in while it is this close to the best.
 
@@ -67,7 +68,7 @@ class Row:
         # Our first call may have compiled, so it counts for no more than the others together.
         cost = sum(self.seconds[name] for name in again) or self.seconds[OURS]
         cost += min(cost, self.seconds[OURS])
-        fewest = 1 if cost > LONG_ROUND_SECONDS else 2
+        fewest = 1 if cost > LONG_ROUND_SECONDS else 4
         rounds = min(max(int(SECONDS_PER_ROW / cost), fewest), MOST_ROUNDS)
         self._benchmark.pedantic(ours, setup=others, rounds=rounds)
         if self._benchmark.stats:

@@ -99,3 +99,13 @@ def test_both_robust_fits_find_the_line():
     assert swept.objective == pytest.approx(small.objective, rel=1e-3)
     for trace in (small, swept):
         assert np.abs(fitted(trace.line, x) - 3 - x[:, 0]).mean() < 4 / np.sqrt(len(y))
+
+
+@pytest.mark.skipif(not COMPILED, reason="takes many rows")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_copies_of_the_best_line_are_run_on_all_rows_once(seed, monkeypatch):
+    x, y = draw("plain", seed, 2)
+    descend, runs = large._Fit._descend, []
+    monkeypatch.setattr(large._Fit, "_descend", lambda *given: runs.append(1) or descend(*given))
+    large.fit_large(Sweeper.of_arrays(x, y, job_for(x, robust_recipe(3, 0.25, 3.0, 0, None))))
+    assert len(runs) == 1

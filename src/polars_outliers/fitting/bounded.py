@@ -1,5 +1,7 @@
 """Measuring a table that doesn't fit in memory: by passes, or split by group."""
 
+import ctypes
+import sys
 from collections.abc import Mapping
 from functools import partial
 
@@ -55,7 +57,14 @@ def measure(
                 f"memory holds {rows:,}: allow more memory, or use IQR or MAD"
             )
         table = _measure_split(store, Splitter.plan(reader, names, sizes, rows), sizes, jobs)
+    _return_memory()
     return pl.DataFrame([*groups.drop(SIZE), *table])
+
+
+def _return_memory() -> None:
+    """Have glibc give back what NumPy freed, which Polars' own allocator can't reuse."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _measure_source(

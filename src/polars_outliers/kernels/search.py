@@ -111,7 +111,7 @@ def _keep_rivals(data: Floats, size: int, h: int, lines: Floats, spare: Floats) 
     count = min(size, TILE)
     for j in range(len(lines)):
         for k in range(len(lines)):
-            if lines[k, SCALE] < lines[j, SCALE] < np.inf:
+            if j != k and lines[k, SCALE] <= lines[j, SCALE] < np.inf:
                 residuals(data, 0, lines[j], spare[0, :count])
                 residuals(data, 0, lines[k], spare[1, :count])
                 typical, apart = math.sqrt(abs(lines[k, SCALE]) / h), 0.0
