@@ -44,6 +44,19 @@ def test_fit_and_clean(run, folder, scheduler):
     assert not list(Path("cluster").rglob(".*"))
 
 
+def test_files_are_read_as_they_are_alone(run, scheduler):
+    prices = ["10,5", "11,5", "12,5", "13,5", "50,5"]
+    for code, name in {"00501": "price", "501": "Price", "A1": "PRICE", "B2": "price"}.items():
+        Path(f"in/zip={code}").mkdir(parents=True)
+        pl.DataFrame({name: prices}).write_parquet(f"in/zip={code}/0.pq")
+    for name, where in {"alone": "", "cluster": scheduler}.items():
+        run(f"fit in/zip=[05A]* --columns price --by zip -o {name}.parquet {where}")
+        run(f"clean in/zip=A1 in/zip=B2 --model {name}.parquet --action cap -o {name}/ {where}")
+    assert po.load("cluster.parquet").fences["zip"].to_list() == ["00501", "501", "A1"]
+    assert po.read_table("cluster").equals(po.read_table("alone"))
+    assert po.read_table("cluster")["PRICE"][4::5].to_list() == [16.5, 50.5]
+
+
 def test_refusals(run, sales, scheduler):
     assert "only Parquet" in run(f"check sales.csv {scheduler}", status=2).err
     words = f"clean sales.csv --columns price --action drop -o o.parquet {scheduler}"

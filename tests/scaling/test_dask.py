@@ -75,6 +75,21 @@ def test_hive_folders_and_differing_widths(client, tmp_path):
     assert_frame_equal(cleaned, pl.DataFrame({"x": [10, 11, 12, 13, 16]}).cast(pl.Int8))
 
 
+def test_a_folder_gives_the_rows_that_read_table_finds(client, tmp_path):
+    names = ["a.parquet", "b.pq", "C.PARQUET", "_k=1/d.parquet", "../elsewhere/e.parquet"]
+    for position, name in enumerate([*names, "_temporary/f.parquet", ".g.parquet"]):
+        (path := tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        pl.DataFrame({"x": range(position, position + 5)}).write_parquet(path)
+    (tmp_path / "in" / "linked").symlink_to(tmp_path / "elsewhere")
+    table = po.read_table(tmp_path / "in")
+    (tmp_path / "in" / "manifest.csv").write_text("x\n1\n")
+    model = po.dask.fit(client, tmp_path / "in", "x")
+    assert table.height == 25
+    assert_frame_equal(model.fences, po.fences(table, "x"))
+    po.dask.clean(client, tmp_path / "in", model, tmp_path / "out", action="drop")
+    assert_frame_equal(po.read_table(tmp_path / "out"), table)
+
+
 @pytest.mark.parametrize("fault", ["absent", "cut", "garbled", "no column", "text"])
 def test_an_unreadable_file_is_named(client, tmp_path, fault):
     frame = cases.table("few")

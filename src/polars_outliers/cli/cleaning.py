@@ -1,8 +1,8 @@
 """Writing the cleaned table, and the record of what was changed in it."""
 
 import dataclasses
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property, partial
 from itertools import accumulate, chain
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from polars_outliers.files.rewrite import Edit, can_rewrite, rewrite
 from polars_outliers.files.sheet import FILE, LINE
 from polars_outliers.files.text import scratch_file
 from polars_outliers.files.write import write_table
+from polars_outliers.model import Model
 from polars_outliers.plans.act import Action
 
 _ROW = "<polars-outliers row>"
@@ -53,13 +54,14 @@ class Cleaner:
         if can_rewrite(self._parts, format):
             rewrite(self._parts, [self._edits(index) for index in indices], draft, named)
         else:
-            rows = pl.concat(map(self._cleaned, indices), how="diagonal_relaxed")
+            rows = pl.concat((self._plan(index)() for index in indices), how="diagonal_relaxed")
             write_table(rows, draft, format, named)
 
     def write_each(self, drafts: dict[Path, Path]) -> None:
         """Write each file in its own format. Its partition stays in the folder's name."""
         if self._job.cluster is not None:
-            self._job.cluster.clean(self._model, self._action, self._keep, list(drafts.values()))
+            plans = [self._plan(index, part.partition) for index, part in enumerate(self._parts)]
+            self._job.cluster.write(plans, list(drafts.values()))
             return
         for index, (named, draft) in enumerate(drafts.items()):
             self._job.progress(f"Writing {named}", WRITING + (1 - WRITING) * index / len(drafts))
@@ -70,8 +72,7 @@ class Cleaner:
         if part.sheet.text is not None:
             rewrite([dataclasses.replace(part, partition={})], [self._edits(index)], draft, named)
         else:
-            rows = self._cleaned(index).drop(pl.selectors.by_name(part.partition))
-            write_table(rows, draft, part.sheet.format, named)
+            write_table(self._plan(index, part.partition)(), draft, part.sheet.format, named)
 
     def write_changes(self, draft: Path, named: Path, format: str) -> None:
         """Write a row for each value that was altered, or that its row was dropped for."""
@@ -99,9 +100,10 @@ class Cleaner:
         marked = rows.with_columns(self._keep.fill_null(False).alias(_KEPT))
         return marked.drop(pl.selectors.by_name(extra)).rename(self._job.task.aliases)
 
-    def _cleaned(self, index: int) -> pl.LazyFrame:
-        rows = self._model.clean(self._rows(index), action=self._action, keep=pl.col(_KEPT))
-        return rows.drop(_KEPT, FILE, LINE, strict=False).rename(self._own_names)
+    def _plan(self, index: int, without: Iterable[str] = ()) -> Callable[[], pl.LazyFrame]:
+        """Give the way to one file's cleaned rows, in a form that can travel to a worker."""
+        rows = self._rows(index)
+        return partial(_cleaned, self._model, self._action, rows, self._own_names, list(without))
 
     def _touched(self, index: int) -> pl.LazyFrame:
         if index in self._spools:
@@ -166,3 +168,10 @@ class Cleaner:
         ours = {unused(name, taken): field for name, field in ours.items()}
         theirs = old.drop(_ROW, LINE, strict=False).rename(self._own_names)
         return listing.select(**ours).hstack(theirs)
+
+
+def _cleaned(
+    model: Model, action: Action, rows: pl.LazyFrame, own_names: dict[str, str], without: list[str]
+) -> pl.LazyFrame:
+    cleaned = model.clean(rows, action=action, keep=pl.col(_KEPT)).rename(own_names)
+    return cleaned.drop(pl.selectors.by_name(_KEPT, FILE, LINE, *without, require_all=False))

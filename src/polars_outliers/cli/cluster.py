@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from polars_outliers import dask
 from polars_outliers.cli.findings import Findings, count_rows, list_worst, with_outliers
-from polars_outliers.dask.files import File, find_files
-from polars_outliers.dask.store import run_all
+from polars_outliers.dask import jobs
+from polars_outliers.dask.files import File
+from polars_outliers.dask.store import limit_threads, run_all
 from polars_outliers.errors import OutlierError
 from polars_outliers.model import Model
-from polars_outliers.plans.act import Action
-from polars_outliers.plans.task import Fallback, Rules
+from polars_outliers.plans.task import Fallback, Rules, resolve
+from polars_outliers.sizes import parse_size
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -33,7 +33,9 @@ def connect(address: str, job: "Job") -> Iterator["Cluster"]:
     """Connect to a scheduler, once the job is known to suit it."""
     from distributed import Client
 
-    paths = _worker_paths(job)
+    for part in job.table.parts:
+        if part.sheet.format != "parquet":
+            raise OutlierError(f"--scheduler reads only Parquet, and {part.sheet.path} is not")
     try:
         client = Client(address, timeout=_CONNECT_SECONDS)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
@@ -41,46 +43,29 @@ def connect(address: str, job: "Job") -> Iterator["Cluster"]:
     with client:
         if not client.nthreads():  # type: ignore[no-untyped-call]
             raise OutlierError(f"--scheduler {address}: the cluster has no workers")
-        yield Cluster(client, paths, job)
-
-
-def _worker_paths(job: "Job") -> list[str]:
-    """Name the job's files so that workers find the same ones, with the same partitions."""
-    parts = job.table.parts
-    for part in parts:
-        if part.sheet.format != "parquet":
-            raise OutlierError(f"--scheduler reads only Parquet, and {part.sheet.path} is not")
-    files = [os.path.abspath(part.sheet.path) for part in parts]
-    keys = {key for part in parts for key in part.partition}
-    if not keys & {*job.used, *job.request.also_reads}:
-        return files
-    # Workers take `key=value` for a column only in a folder that they search themselves.
-    folders = [os.path.commonpath([os.path.dirname(file) for file in files])]
-    if {file.path for file in find_files(folders)} != set(files):
-        raise OutlierError(
-            f"--scheduler takes partition columns only from a whole folder: name {folders[0]}"
-        )
-    return folders
+        limit_threads(client)
+        yield Cluster(client, job)
 
 
 class Cluster:
-    """A job's files, as workers read them."""
+    """Has workers run the plans by which the command reads each file, so that results agree."""
 
-    def __init__(self, client: "Client", paths: list[str], job: "Job") -> None:
-        self._client, self._paths, self._job = client, paths, job
-        found = {file.path: file for file in find_files(paths)}
-        self._files = [found[os.path.abspath(part.sheet.path)] for part in job.table.parts]
+    def __init__(self, client: "Client", job: "Job") -> None:
+        self._client, self._job = client, job
+        self._files = [
+            File(part.sheet.path, job.select_used(part.rows)) for part in job.table.parts
+        ]
 
     def fit(self, by: list[str], rule: Rules, fallback: Fallback) -> Model:
         """Learn the model."""
         memory = self._job.request.resources.memory
-        return dask.fit(
-            self._client, self._paths, by=by, rule=rule, fallback=fallback, memory=memory
-        )
+        task = partial(resolve, columns=None, by=by, rule=rule, fallback=fallback)
+        budget = None if memory is None else parse_size(memory)
+        return jobs.fit(self._client, self._files, task, budget)
 
     def find(self, model: Model, labels: Sequence[str], top: int) -> Findings:
         """Judge the files. Only counts and each file's worst values come back."""
-        summary = dask.summary(self._client, self._paths, model)
+        summary = jobs.summary(self._client, self._files, model)
         offsets = accumulate(self._job.heights, initial=0)
         tally = partial(_tally, model, labels, top)
         found = run_all(self._client, tally, list(zip(self._files, offsets, strict=False)))
@@ -91,17 +76,18 @@ class Cluster:
             worst = worst.with_columns(pl.nth(-1).replace("total", None))
         return Findings(model, summary, sum(count for count, _ in found), worst)
 
-    def clean(self, model: Model, action: Action, keep: pl.Expr, drafts: Sequence[Path]) -> None:
-        """Have workers write each file's cleaned rows, and move them to the `drafts`."""
-        folders = [path if os.path.isdir(path) else os.path.dirname(path) for path in self._paths]
-        root = os.path.commonpath(folders)
+    def write(self, plans: Sequence[Callable[[], pl.LazyFrame]], drafts: Sequence[Path]) -> None:
+        """Have workers write the result of each file's plan, and move those to the `drafts`."""
         # Beside the output, which the workers see too.
-        with tempfile.TemporaryDirectory(".partial", ".", drafts[0].parent) as staging:
+        with tempfile.TemporaryDirectory(".partial", ".", drafts[0].parent) as name:
             # Workers may run under another account: let in whoever may write the output.
-            os.chmod(staging, drafts[0].parent.stat().st_mode)
-            dask.clean(self._client, self._paths, model, staging, action=action, keep=keep)
-            for file, draft in zip(self._files, drafts, strict=True):
-                Path(staging, os.path.relpath(file.path, root)).replace(draft)
+            os.chmod(name, drafts[0].parent.stat().st_mode)
+            folder = Path(name).absolute()
+            targets = (folder / str(index) for index in range(len(plans)))
+            outputs = list(map(jobs.Output, self._files, plans, targets))
+            jobs.write(self._client, outputs, folder)
+            for output, draft in zip(outputs, drafts, strict=True):
+                output.target.replace(draft)
 
 
 def _tally(
@@ -109,5 +95,5 @@ def _tally(
 ) -> tuple[int, pl.DataFrame]:
     file, offset = placed
     with file.named():
-        worst = list_worst(model, file.scan(), labels, top).with_columns(pl.nth(0) + offset)
-        return count_rows(with_outliers(model, file.scan())), worst
+        worst = list_worst(model, file.rows, labels, top).with_columns(pl.nth(0) + offset)
+        return count_rows(with_outliers(model, file.rows)), worst

@@ -95,7 +95,11 @@ class Job:
 
     @cached_property
     def _scan(self) -> pl.LazyFrame:
-        return self.table.frame.select(map(col, self.used)).rename(self.task.aliases)
+        return self.select_used(self.table.frame)
+
+    def select_used(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """Take the columns that are `used` from some of the table's rows, by the model's names."""
+        return rows.select(map(col, self.used)).rename(self.task.aliases)
 
     @property
     def shown_labels(self) -> list[str]:

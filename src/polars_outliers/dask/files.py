@@ -1,6 +1,6 @@
 """Parquet files as the workers see them."""
 
-import glob
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,22 +10,20 @@ import polars as pl
 
 from polars_outliers.columns import col, family
 from polars_outliers.errors import OutlierError
+from polars_outliers.files.paths import find_sources
 
 
 @dataclass(frozen=True)
 class File:
-    """A file. If it was found in a folder, `key=value` folders above it are its columns too."""
+    """A file, and the plan that gives its rows."""
 
-    path: str
-    hive: bool
-
-    def scan(self) -> pl.LazyFrame:
-        return pl.scan_parquet(self.path, glob=False, hive_partitioning=self.hive)
+    path: Path
+    rows: pl.LazyFrame
 
     def describe(self) -> tuple[pl.Schema, int]:
         """Give the schema and the number of rows."""
         with self.named():
-            return self.scan().collect_schema(), self.scan().select(pl.len()).collect().item()
+            return self.rows.collect_schema(), self.rows.select(pl.len()).collect().item()
 
     @contextmanager
     def named(self) -> Iterator[None]:
@@ -39,25 +37,19 @@ class File:
 
 
 def find_files(paths: Sequence[str]) -> list[File]:
-    """Expand folders and globs. A file counts once, however often it is named."""
-    files: dict[Path, File] = {}
-    for given in paths:
-        path = Path(given)
-        if path.is_dir():
-            found = sorted(path.rglob("*.parquet"))
-            hidden = (".", "_")
-            found = [
-                p for p in found if not any(s.startswith(hidden) for s in p.relative_to(path).parts)
-            ]
-        else:
-            found = [path] if path.exists() else sorted(map(Path, glob.glob(given, recursive=True)))
-        if not found:
-            raise OutlierError(f"the workers find no Parquet file at {given}")
-        for each in found:
-            files.setdefault(each.resolve(), File(str(each), path.is_dir()))
-    if not files:
-        raise OutlierError("paths is empty: name at least one Parquet file")
-    return list(files.values())
+    """Expand folders and globs. Below a named folder, `key=value` folders are columns too."""
+    folders = set(named_folders(paths))
+    files = []
+    for source in find_sources(paths, "parquet"):
+        path = Path(os.path.abspath(source.path))
+        hive = not folders.isdisjoint(path.parents)
+        files.append(File(path, pl.scan_parquet(source.path, glob=False, hive_partitioning=hive)))
+    return files
+
+
+def named_folders(paths: Sequence[str]) -> list[Path]:
+    """Give those of the paths that are folders, in full."""
+    return [Path(os.path.abspath(p)) for p in map(os.path.expanduser, paths) if os.path.isdir(p)]
 
 
 def common_schema(schemas: Sequence[pl.Schema]) -> pl.Schema:
@@ -91,4 +83,4 @@ class Part:
 
     def scan(self) -> pl.LazyFrame:
         columns = (col(name).cast(dtype) for name, dtype in self.dtypes.items())
-        return self.file.scan().slice(self.offset, self.rows).select(columns)
+        return self.file.rows.slice(self.offset, self.rows).select(columns)

@@ -1,6 +1,7 @@
 """Passes and splits as futures."""
 
 import operator
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
-from distributed import Client, Future
+from distributed import Client, Future, WorkerPlugin
 
 from polars_outliers.dask.files import Part
 from polars_outliers.fitting import pool
@@ -34,6 +35,11 @@ def run_all(client: Client, task: Callable[[Any], T], items: Iterable[object]) -
         return client.gather(futures)  # type: ignore[no-untyped-call, no-any-return]
     finally:
         client.cancel(futures)  # type: ignore[no-untyped-call]
+
+
+def run_one(client: Client, task: Callable[[Any], T], item: object) -> T:
+    """Run one task on a worker."""
+    return run_all(client, task, [item])[0]
 
 
 def _alone(task: Callable[[Any], T], item: object) -> T:
@@ -95,3 +101,22 @@ def _pieces(splitter: Splitter, frame: pl.LazyFrame, first: int) -> list[Floats]
 
 def _on_partition(splitter: Splitter, task: Callable[[pl.DataFrame], T], pieces: list[Floats]) -> T:
     return task(splitter.frame(np.hstack(pieces)))
+
+
+class _ThreadLimit(WorkerPlugin):
+    """Sizes Polars' own pool like its worker, where no query has started that pool yet."""
+
+    idempotent = True
+
+    def __init__(self) -> None:
+        self._caller = os.getpid()
+
+    def setup(self, worker: Any) -> None:
+        if os.getpid() != self._caller:
+            os.environ.setdefault("POLARS_MAX_THREADS", str(worker.state.nthreads))
+            pl.Config.reload_env_vars()
+
+
+def limit_threads(client: Client) -> None:
+    """Keep Polars on each worker to that worker's threads."""
+    client.register_plugin(_ThreadLimit(), name="polars-outliers-threads")

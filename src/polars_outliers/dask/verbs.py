@@ -1,40 +1,30 @@
 """The verbs on a cluster."""
 
 import os
-import shutil
-import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import get_args
 
 import polars as pl
-from distributed import Client, WorkerPlugin, get_worker, worker_client
+from distributed import Client
 
 from polars_outliers import arguments
-from polars_outliers.atomic import replacing
 from polars_outliers.columns import col
-from polars_outliers.dask.files import File, Part, common_schema, find_files
-from polars_outliers.dask.store import ClusterStore, run_all
+from polars_outliers.dask import jobs
+from polars_outliers.dask.files import File, find_files, named_folders
+from polars_outliers.dask.store import limit_threads, run_one
 from polars_outliers.errors import OutlierError
-from polars_outliers.fitting.blocks import spans
 from polars_outliers.model import Model
 from polars_outliers.plans.act import Action
-from polars_outliers.plans.bounded import store_measurer
-from polars_outliers.plans.learn import learn_model
-from polars_outliers.plans.task import Fallback, Names, Rules, Task, resolve
+from polars_outliers.plans.task import Fallback, Names, Rules, resolve
 from polars_outliers.rules import IQR
 from polars_outliers.sizes import parse_size
 
-T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 
 _DEFAULT = IQR()
-# Files are read in parts of up to this many values, 128 MiB, so one file can fill a cluster.
-_PART_VALUES = 1 << 24
-# The budget of a task where workers have no memory limit.
-_MEMORY = 1 << 30
 
 
 def fit(
@@ -73,36 +63,15 @@ def fit(
     5
     """
     budget = None if memory is None else parse_size(memory)
-    _limit_threads(client)
-    files = _on_worker(client, find_files, _listed(paths))
-    described = run_all(client, File.describe, files)
-    task = resolve(common_schema([schema for schema, _ in described]), columns, by, rule, fallback)
-    parts, first = [], 0
-    for file, (schema, rows) in zip(files, described, strict=True):
-        with file.named():
-            task.check_frame(schema)
-        count = -(-rows * len(task.dtypes) // _PART_VALUES)
-        for span in spans(rows, -(-rows // count)) if rows else [slice(0, 0)]:
-            size = span.stop - span.start
-            parts.append(Part(file, span.start, size, first + span.start, dict(task.dtypes)))
-        first += rows
-    return _on_worker(client, partial(_learn, task, budget), parts)
-
-
-def _learn(task: Task, memory: int | None, parts: list[Part]) -> Model:
-    """Drive the passes from a worker, so that samples and candidates never reach the caller."""
-    worker = get_worker()
-    limit = worker.memory_manager.memory_limit
-    memory = memory or (limit // (4 * worker.state.nthreads) if limit else _MEMORY)
-    with worker_client() as client:
-        return Model(learn_model(task, store_measurer(ClusterStore(client, parts), task, memory)))
+    task = partial(resolve, columns=columns, by=by, rule=rule, fallback=fallback)
+    limit_threads(client)
+    return jobs.fit(client, run_one(client, find_files, _listed(paths)), task, budget)
 
 
 def summary(client: Client, paths: Paths, model: Model) -> pl.DataFrame:
     """Give `model.summary` of all the files together. See `fit` for an example."""
-    _limit_threads(client)
-    files = _on_worker(client, find_files, _listed(paths))
-    return _total(run_all(client, partial(_summarise, model), files), model)
+    limit_threads(client)
+    return jobs.summary(client, run_one(client, find_files, _listed(paths)), model)
 
 
 def clean(
@@ -122,27 +91,23 @@ def clean(
     `po.clean`. See `fit` for an example.
     """
     arguments.one_of("action", action, get_args(Action))
-    out = os.fspath(out_dir)
-    staging = Path(out, f".{uuid.uuid4().hex}.partial")
-    _limit_threads(client)
-    pairs = _on_worker(client, partial(_targets, out, overwrite), _listed(paths))
+    limit_threads(client)
+    pairs = run_one(client, partial(_targets, Path(out_dir), overwrite), _listed(paths))
     # A file that can't be read or doesn't fit the model stops the job before any is written.
-    counts = _total(run_all(client, partial(_summarise, model), [f for f, _ in pairs]), model)
-    try:
-        run_all(client, partial(_clean, model, action, keep, staging), pairs)
-    finally:
-        _on_worker(client, partial(shutil.rmtree, ignore_errors=True), staging)
+    counts = jobs.summary(client, [file for file, _ in pairs], model)
+    outputs = [
+        jobs.Output(file, partial(_cleaned, model, action, keep, file), target)
+        for file, target in pairs
+    ]
+    jobs.write(client, outputs, Path(out_dir))
     return counts
 
 
-def _targets(out_dir: str, overwrite: bool, paths: list[str]) -> list[tuple[File, Path]]:
+def _targets(out_dir: Path, overwrite: bool, paths: list[str]) -> list[tuple[File, Path]]:
     files = find_files(paths)
-    folders = [os.path.abspath(path) for path in paths if os.path.isdir(path)]
-    root = os.path.commonpath(
-        [*folders, *(os.path.dirname(os.path.abspath(f.path)) for f in files)]
-    )
-    targets = [Path(out_dir, os.path.relpath(file.path, root)) for file in files]
-    inputs = {Path(file.path).resolve() for file in files}
+    root = os.path.commonpath([*named_folders(paths), *(file.path.parent for file in files)])
+    targets = [out_dir / file.path.relative_to(root) for file in files]
+    inputs = {file.path.resolve() for file in files}
     for target in targets:
         if target.resolve() in inputs:
             raise OutlierError(f"{target} is an input, which is never overwritten: change out_dir")
@@ -151,64 +116,11 @@ def _targets(out_dir: str, overwrite: bool, paths: list[str]) -> list[tuple[File
     return list(zip(files, targets, strict=True))
 
 
-def _summarise(model: Model, file: File) -> pl.DataFrame:
-    with file.named():
-        return model.summary(file.scan()).collect(engine="streaming")
-
-
-def _clean(
-    model: Model, action: Action, keep: pl.Expr | None, staging: Path, pair: tuple[File, Path]
-) -> None:
-    file, target = pair
-    with file.named():
-        stored = pl.read_parquet_schema(file.path)
-        cleaned = model.clean(file.scan(), action=action, keep=keep).select(map(col, stored))
-        for folder in (staging, target.parent):
-            folder.mkdir(parents=True, exist_ok=True)
-        with replacing(target, staging) as temporary:
-            cleaned.sink_parquet(temporary)
-
-
-def _total(summaries: list[pl.DataFrame], model: Model) -> pl.DataFrame:
-    schema = common_schema([table.schema for table in summaries])
-    filled = [table for table in summaries if table.select(pl.nth(-5).sum()).item()]
-    tables = [
-        table.select(col(n).cast(t) for n, t in schema.items()) for table in filled or summaries
-    ]
-    keys = [col(name) for name in model.by]
-    column, status, *counts = map(col, schema.names()[len(keys) :])
-    total = (
-        pl.concat(tables).group_by(*keys, column).agg(status.first(), *(c.sum() for c in counts))
-    )
-    return total.sort(*keys, column.cast(pl.Enum(model.columns)), nulls_last=True)
+def _cleaned(model: Model, action: Action, keep: pl.Expr | None, file: File) -> pl.LazyFrame:
+    stored = pl.scan_parquet(file.path, glob=False, hive_partitioning=False).collect_schema()
+    return model.clean(file.rows, action=action, keep=keep).select(map(col, stored))
 
 
 def _listed(paths: Paths) -> list[str]:
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     return [os.fspath(path) for path in listed]
-
-
-def _on_worker(client: Client, task: Callable[[Any], T], argument: object) -> T:
-    return run_all(client, partial(_call, task, argument), [None])[0]
-
-
-def _call(task: Callable[[Any], T], argument: object, _: None) -> T:
-    return task(argument)
-
-
-class _ThreadLimit(WorkerPlugin):
-    """Sizes Polars' own pool like its worker, where no query has started that pool yet."""
-
-    idempotent = True
-
-    def __init__(self) -> None:
-        self._caller = os.getpid()
-
-    def setup(self, worker: Any) -> None:
-        if os.getpid() != self._caller:
-            os.environ.setdefault("POLARS_MAX_THREADS", str(worker.state.nthreads))
-            pl.Config.reload_env_vars()
-
-
-def _limit_threads(client: Client) -> None:
-    client.register_plugin(_ThreadLimit(), name="polars-outliers-threads")

@@ -57,15 +57,21 @@ def format_of(path: Path) -> str | None:
     return FORMATS.get(Path(path.stem if is_gzipped(path) else path.name).suffix.lower())
 
 
-def find_sources(patterns: Iterable[str | os.PathLike[str]]) -> list[Source]:
-    """Expand files, folders and globs, in order. A file reached twice counts once."""
+def find_sources(
+    patterns: Iterable[str | os.PathLike[str]], format: str | None = None
+) -> list[Source]:
+    """Expand files, folders and globs, in order. A file reached twice counts once.
+
+    With a `format`, folders give only their files of that format.
+    """
     found: dict[Path, Source] = {}
     for pattern in map(os.path.expanduser, patterns):
         # A name that exists is literal, whatever brackets it holds.
         hits = [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
-        files = [file for hit in hits for file in _files_in(Path(hit))]
+        files = [file for hit in hits for file in _files_in(Path(hit), format)]
         if not files:
-            raise OutlierError(f"{pattern}: " + ("no tables in it" if hits else "no such file"))
+            cause = f"no {format + ' files' if format else 'tables'} in it"
+            raise OutlierError(f"{pattern}: {cause if hits else 'no such file'}")
         for file in files:
             found.setdefault(file.resolve(), Source.at(file))
     if not found:
@@ -73,7 +79,7 @@ def find_sources(patterns: Iterable[str | os.PathLike[str]]) -> list[Source]:
     return list(found.values())
 
 
-def _files_in(path: Path) -> list[Path]:
+def _files_in(path: Path, format: str | None) -> list[Path]:
     if path.is_file():
         return [path]
     if not path.is_dir():
@@ -82,7 +88,8 @@ def _files_in(path: Path) -> list[Path]:
     for folder, folders, names in os.walk(path, onerror=_reraise, followlinks=True):
         folders[:] = [name for name in folders if _is_visible(name)]
         files += [Path(folder, name) for name in names if _is_visible(name)]
-    return sorted(filter(format_of, files))
+    wanted = [format] if format else FORMATS.values()
+    return sorted(file for file in files if format_of(file) in wanted)
 
 
 def _reraise(error: OSError) -> None:

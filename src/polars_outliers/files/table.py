@@ -113,7 +113,9 @@ def _open(path: Path, options: ReadOptions, scratch: Path, hold: bool) -> Sheet:
         raise OutlierError(f"{path} is empty")
     match format:
         case "parquet":
-            return Sheet(path, format, pl.scan_parquet(path, glob=False, hive_partitioning=False))
+            # In full, since a Dask worker in another folder may run this plan.
+            scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
+            return Sheet(path, format, scan)
         case "ipc":
             return Sheet(path, format, pl.scan_ipc(path, glob=False, hive_partitioning=False))
         case "csv" | "tsv":
