@@ -1,6 +1,7 @@
 """Timing a call beside its peers."""
 
 import os
+import random
 import re
 import time
 
@@ -9,7 +10,7 @@ from benchmarks.goals import OURS, READ
 
 ONLY_PEERS = os.environ.get("BENCH_PEERS", "")
 
-# These keep the whole suite within a quarter of an hour on two cores.
+# These keep the whole suite within half an hour on two cores.
 SECONDS_PER_ROW = 4
 MOST_ROUNDS = 1 if TOY else 9
 # One such round follows the first calls. Shorter ones come four times at least.
@@ -37,11 +38,11 @@ class Row:
     def note(self, figures=(), **more):
         self.notes.update(figures, **more)
 
-    def race(self, ours, peers=None, same=None, read=None, variants=None):
+    def race(self, ours, peers=None, same=None, read=None, variants=None, close=False):
         """Time `ours` in turns with the others, keep each one's best, and return our answer.
 
         `variants` are further calls of ours, which run in every round. `same(our_answer, theirs)`
-        checks them and the `peers`.
+        checks them and the `peers`. A `close` race gets the most rounds, unless they are long.
         """
         variants = variants or {}
         peers = {name: call for name, call in (peers or {}).items() if wanted(name)}
@@ -58,8 +59,11 @@ class Row:
             self._time(READ, read)
             again[READ] = read
 
+        shuffler = random.Random(0)
+
         def others():
-            for name, call in list(again.items()):
+            # A call finds memory as the last one left it, which can be worth a third of its time.
+            for name, call in shuffler.sample(list(again.items()), len(again)):
                 self._time(name, call)
                 if name in peers and not self._may_count(name):
                     del again[name]
@@ -68,7 +72,7 @@ class Row:
         # Our first call may have compiled, so it counts for no more than the others together.
         cost = sum(self.seconds[name] for name in again) or self.seconds[OURS]
         cost += min(cost, self.seconds[OURS])
-        fewest = 1 if cost > LONG_ROUND_SECONDS else 4
+        fewest = 1 if cost > LONG_ROUND_SECONDS else MOST_ROUNDS if close else 4
         rounds = min(max(int(SECONDS_PER_ROW / cost), fewest), MOST_ROUNDS)
         self._benchmark.pedantic(ours, setup=others, rounds=rounds)
         if self._benchmark.stats:

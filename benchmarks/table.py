@@ -3,7 +3,7 @@
 from benchmarks.goals import OURS, Goal, amount, faster, ratio, within, work
 from benchmarks.peers.fences import ENGINES, PEERS, POLARS_PLANS
 
-NATIVE = "ours, native plan"
+NATIVE = {engine: f"ours, native plan ({engine})" for engine in ENGINES}
 PATTERNS = ("sorted", "reversed", "constant", "few-valued", "periodic")
 
 
@@ -14,7 +14,8 @@ def _flag(key, title, at_least=3, native=1.15, pandas=None):
         title,
         faster("the fastest peer", at_least, PEERS),
         *([faster("pandas", pandas)] if pandas else []),
-        Goal(label, (NATIVE,), tuple(POLARS_PLANS), at_most=native),
+        Goal(label, tuple(NATIVE.values()), tuple(POLARS_PLANS), at_most=native),
+        Goal("the same, with ours on the default engine", (NATIVE["streaming"],), (*POLARS_PLANS,)),
     )
 
 

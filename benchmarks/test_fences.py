@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import polars as pl
 import pytest
@@ -25,14 +27,17 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_flag(row, shape):
     frame, columns, by = shape.frame(), shape.columns, shape.by
+
+    def native(engine):
+        return po.flag(frame.lazy(), columns, by=by, backend="polars").collect(engine=engine)
+
     row.race(
         lambda: po.flag(frame, columns, by=by),
         {name: prepare(frame, columns, by) for name, prepare in PEERS.items() if wanted(name)},
         same=assert_same_flags,
         read=lambda: read_frame(frame),
-        variants={
-            NATIVE: lambda: po.flag(frame.lazy(), columns, by=by, backend="polars").collect()
-        },
+        variants={name: partial(native, engine) for engine, name in NATIVE.items()},
+        close=True,
     )
 
 

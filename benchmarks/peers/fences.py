@@ -84,6 +84,15 @@ def list_join(frame, columns, by):
     return _attach(frame, columns, by, lists.select(*by, **each))
 
 
+def inner_list_join(frame, columns, by):
+    """The same, with lists that never leave the aggregation."""
+    quartiles = {str(i): pl.element().quantile(s, "linear") for i, s in enumerate((0.25, 0.75))}
+    both = pl.all().implode().list.agg(pl.struct(**quartiles))
+    masked = frame.lazy().select(*by, *(_finite(frame, name) for name in columns))
+    structs = masked.group_by(by).agg(both) if by else masked.select(both)
+    return _attach(frame, columns, by, structs.unnest(columns, separator=" "))
+
+
 def struct_window(frame, columns, by):
     """One window for each column, with its quartiles held once in a struct."""
 
@@ -173,7 +182,7 @@ def _collect(plan, engine, frame, columns, by):
 # Each takes (frame, columns, by), and gives the call to time.
 POLARS_PLANS = {
     f"Polars {plan.__name__.replace('_', ' ')} ({engine})": partial(_collect, plan, engine)
-    for plan in (join, list_join, struct_window, plain_window)
+    for plan in (join, list_join, inner_list_join, struct_window, plain_window)
     for engine in ENGINES
 }
 PEERS = POLARS_PLANS | {"DuckDB": in_duckdb, "pandas": in_pandas}

@@ -47,53 +47,74 @@ def _medcouple(values: pl.Series) -> float:
 
 def measure(frame: pl.LazyFrame, task: Task, grouped: bool) -> pl.LazyFrame:
     """Give a row for each group: the keys, and a struct of statistics for each check."""
-    keys = {key: col(name) for key, name in zip(task.keys, task.by, strict=True) if grouped}
-    masked, steps, structs = _stages(task, in_lists=bool(keys))
-    table = frame.select(**keys, **masked)
-    if keys:
-        # A quantile of each group's list takes half the time of a grouped quantile.
-        table = table.group_by(list(keys)).agg(list(masked))
-    return table.select(*keys, **steps).select(*keys, **structs)
+    if not (grouped and task.by):
+        for stage in _stages(task):
+            frame = frame.select(**stage)
+        return frame
+    keys = dict(zip(task.keys, map(col, task.by), strict=True))
+    names, masked = _masked(task)
+    measured, structs = {}, {}
+    for column, name in names.items():
+        jobs = {check.name: _statistics(task, check.name) for check in task.checks_of[column]}
+        wanted = {str(each): each for own in jobs.values() for each in own.values()}
+        fields = {key: aggregate(each, pl.element()) for key, each in wanted.items()}
+        # A quantile of each group's list takes half the time of a grouped quantile. The lists
+        # stay within the aggregation, since the streaming engine copies those that leave it.
+        measured[name] = (
+            pl.col(name).implode().list.agg(struct({"n": pl.element().count()} | fields))
+        )
+        get = pl.col(name).struct.field
+        for check, own in jobs.items():
+            found = {field: get(str(each)) for field, each in own.items()}
+            structs[check] = struct({"n": get("n").cast(pl.Int64)} | found)
+    table = frame.select(**keys, **masked).group_by(task.keys).agg(**measured)
+    return table.select(*keys, **structs)
 
 
 def measure_beside(frame: pl.LazyFrame, task: Task) -> pl.LazyFrame:
     """Add the structs of a task without keys to every row, as constants."""
-    for stage in _stages(task, in_lists=False):
+    for stage in _stages(task):
         frame = frame.with_columns(**stage)
     return frame
 
 
-def _stages(task: Task, in_lists: bool) -> tuple[dict[str, pl.Expr], ...]:
-    """Give the usable values, their aggregates, and those gathered in a struct for each check."""
+def _masked(task: Task) -> tuple[dict[str, str], dict[str, pl.Expr]]:
+    """Give a working name for each column, and the usable values under those names."""
     names = {column: f"{PREFIX}value{i}" for i, column in enumerate(task.rules)}
-    masked = {name: usable(col(column), task.dtypes[column]) for column, name in names.items()}
+    return names, {name: usable(col(column), task.dtypes[column]) for column, name in names.items()}
+
+
+def _statistics(task: Task, check: str) -> Mapping[str, Statistic]:
+    job = task.jobs[check]
+    assert isinstance(job, LevelJob)
+    return job.statistics
+
+
+def _stages(task: Task) -> tuple[dict[str, pl.Expr], ...]:
+    """Without keys: the usable values, their aggregates, and a struct of those for each check."""
+    names, masked = _masked(task)
     steps: dict[str, pl.Expr] = {}
-    structs = {}
-    for name, job in task.jobs.items():
-        assert isinstance(job, LevelJob)
-        structs[name] = struct(_fields(names[job.column], job.statistics, steps, in_lists))
+    structs = {
+        check.name: struct(_fields(names[check.column], _statistics(task, check.name), steps))
+        for check in task.checks
+    }
     return masked, steps, structs
 
 
 def _fields(
-    name: str, statistics: Mapping[str, Statistic], steps: dict[str, pl.Expr], in_lists: bool
+    name: str, statistics: Mapping[str, Statistic], steps: dict[str, pl.Expr]
 ) -> dict[str, pl.Expr]:
     """Refer to a column's statistics, adding to `steps` those that it doesn't hold yet."""
-    values = pl.element() if in_lists else pl.col(name)
+    values = pl.col(name)
 
     def step(key: object, expression: pl.Expr) -> pl.Expr:
-        steps[f"{name} {key}"] = pl.col(name).list.agg(expression) if in_lists else expression
+        steps[f"{name} {key}"] = expression
         return pl.col(f"{name} {key}")
 
     fields = {"n": step("n", values.count()).cast(pl.Int64)}
     plain = [s for s in statistics.values() if isinstance(s, Quantile) and s.around is None]
     for field, statistic in statistics.items():
-        if (
-            not in_lists
-            and isinstance(statistic, Quantile)
-            and len(plain) > 1
-            and statistic in plain
-        ):
+        if isinstance(statistic, Quantile) and len(plain) > 1 and statistic in plain:
             # Several quantiles cost little more than one, but Polars offers that only ungrouped.
             shares = [quantile.share for quantile in plain]
             found = step(plain, values.quantile(shares, statistic.interpolation))
