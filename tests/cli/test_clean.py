@@ -150,6 +150,24 @@ def test_a_model_reads_todays_file_its_own_way(run):
     }
 
 
+def test_a_text_key_that_looks_like_a_float_today(run):
+    levels = {"1.1": 10, "1.10": 100, "alpha": 0, "beta": 0, "gamma": 0}
+    rows = (f"{key},{level + i}\n" for key, level in levels.items() for i in range(4))
+    Path("history.csv").write_text("version,x\n" + "".join(rows))
+    Path("today.csv").write_text("version,x\n1.1,11\n1.10,101\n1.10,11\n")
+    run("fit history.csv --columns x --by version -o model.parquet")
+    run("clean today.csv --model model.parquet --action drop -o out.csv")
+    assert Path("out.csv").read_text() == "version,x\n1.1,11\n1.10,101\n"
+
+
+@pytest.mark.parametrize("memory", ["", "--memory 64MiB"])
+def test_a_cap_among_plain_decimal_commas(run, memory):
+    typed = "id;x\n1;10,50\n2;11,50\n3;NA\n4;12,50\n5;13,50\n6;{}\n"
+    Path("in.csv").write_text(typed.format("50,50"))
+    assert "decimal comma" in run(f"clean in.csv --columns x --action cap -o out.csv {memory}").out
+    assert Path("out.csv").read_text() == typed.format("16,5")
+
+
 def test_a_day_with_no_rows(run, sales):
     run("fit sales.csv --columns price --by shop -o m.parquet")
     Path("today.csv").write_text("id,shop,price\n")

@@ -120,8 +120,8 @@ def test_words_for_missing_stay_in_text(read):
 @pytest.mark.parametrize(
     ("late", "value"), [("00501", "00501"), ('"007"', "007"), ("0.5", 0.5), ("0", 0)]
 )
-def test_a_late_cell_in_a_large_file(read, late, value):
-    assert read("k,x\n" + "abcdefghijklm,10001\n" * 250_000 + f"a,{late}\n")["x"][-1] == value
+def test_a_late_cell_among_integers(read, late, value):
+    assert read("k,x\n" + "abcdefghijklm,10001\n" * 2000 + f"a,{late}\n")["x"][-1] == value
 
 
 @pytest.mark.parametrize(("late", "value"), [("1.250", 1250), ("NaN", None), ("7", 7)])

@@ -43,6 +43,12 @@ def filled(cells: pl.Expr, missing: Iterable[str]) -> pl.Expr:
     return pl.when(~stripped.is_in([*MISSING, *missing])).then(stripped)
 
 
+def may_be_code(cells: pl.Expr) -> pl.Expr:
+    """Tell which whole numbers would be spelled otherwise as integers: +49, -0 and 00501."""
+    # Comparisons are several times faster than a pattern, and a plus sorts before a minus.
+    return (cells < "-1") | cells.is_between(pl.lit("00"), pl.lit("1"), "left")
+
+
 def _bare(cells: pl.Expr) -> pl.Expr:
     """Take off a symbol, and put any kind of minus sign in front."""
     return (

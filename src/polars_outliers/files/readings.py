@@ -1,6 +1,6 @@
 """Deciding what each text column holds. Every cell has a say, and doubt is never guessed away."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -39,10 +39,22 @@ class Reading:
 
 
 def settle(
-    cells: pl.LazyFrame, sheets: Sequence[Sheet], kin: Sheet, options: ReadOptions, needs: Needs
+    cells: pl.LazyFrame,
+    sheets: Sequence[Sheet],
+    kin: Sheet,
+    options: ReadOptions,
+    needs: Needs,
+    floats: Mapping[str, str],
 ) -> dict[str, Reading]:
-    """Choose a reading for each text column of `cells`, which come from files like `kin`."""
-    return _Settler(cells, sheets, kin, options, needs).readings()
+    """Choose a reading for each text column of `cells`, which come from files like `kin`.
+
+    `floats` are the columns that were parsed with the files, each with its decimal mark.
+    """
+    parsed = {
+        name: Reading(col(name).fill_nan(None), mark, note="decimal comma" * (mark == ","))
+        for name, mark in floats.items()
+    }
+    return parsed | _Settler(cells, sheets, kin, options, needs, floats.values()).readings()
 
 
 class _Settler:
@@ -53,6 +65,7 @@ class _Settler:
         kin: Sheet,
         options: ReadOptions,
         needs: Needs,
+        marks: Iterable[str],
     ) -> None:
         self.cells, self.sheets, self.kin = cells, sheets, kin
         self.options, self.needs = options, needs
@@ -71,8 +84,7 @@ class _Settler:
             named = [name for name in self.names if name in needs.values]
             self.census |= numbers.take_census(cells, named, options.missing)
         self.marks = {each.mark for each in self.census.values() if each.is_numeric} - {None}
-        if kin.dialect and pl.Float64 in schema.values():
-            self.marks.add(".")
+        self.marks.update(marks)
 
     def readings(self) -> dict[str, Reading]:
         return {name: self._read(name) for name in self.names}
@@ -92,7 +104,11 @@ class _Settler:
             if name in self.needs.text or self._spellings(name):
                 tests[name] = pl.lit(True)
             elif seen.filled and not (seen.numbers or seen.booleans or name in self.needs.values):
-                tests[name] = 2 * cell.str.contains(numbers.ROUGHLY).sum() < (~is_missing).sum()
+                # Where the sample allows it, a comparison does the work of the slower pattern.
+                is_word = cell.is_between(pl.lit("A"), pl.lit("{"), "left")
+                if not self.sample.select((is_word | is_missing).all()).item():
+                    is_word = ~cell.str.contains(numbers.ROUGHLY)
+                tests[name] = 2 * (is_word & ~is_missing).sum() > (~is_missing).sum()
             elif (cast := self._simple_cast(name)) is not None:
                 casts[name] = cast
                 tests[name] = (cast.is_not_null() | is_missing).all()
@@ -108,8 +124,7 @@ class _Settler:
         if any(map(numbers.is_number, self.options.missing)):
             return None
         if seen.plain == seen.whole_by_point == seen.filled:
-            is_code = cell.str.starts_with("0") & (cell != "0")
-            return pl.when(~is_code).then(cell.cast(pl.Int64, strict=False))
+            return pl.when(~numbers.may_be_code(cell)).then(cell.cast(pl.Int64, strict=False))
         if seen.mark is None or self.options.decimal not in (None, seen.mark):
             return None
         whole = seen.whole_by_point if seen.mark == "." else seen.whole_by_comma
@@ -137,8 +152,7 @@ class _Settler:
         # JSON's quotes make its padding deliberate, but in a key it would still split a group.
         if self.kin.is_typed or (self.kin.format == "jsonl" and name not in self.needs.spared):
             return Reading(col(name), left_out=left_out)
-        stripped = col(name).str.strip_chars()
-        return Reading(pl.when(stripped != "").then(stripped), left_out=left_out)
+        return Reading(col(name).str.strip_chars().replace("", None), left_out=left_out)
 
     def _read(self, name: str) -> Reading:
         seen, is_named = self.census[name], name in self.needs.values

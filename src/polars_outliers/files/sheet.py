@@ -1,6 +1,7 @@
 """One file's table, as found and before its text is read as numbers or dates."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -20,7 +21,8 @@ class Dialect:
     separator: str
     headings: list[str]  # One for each cell of a record, empty columns included.
     first_line: int
-    footer_line: int | None
+    footer_line: int | None = None
+    mark: str = "."  # The decimal mark of the columns that arrive as floats.
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,32 @@ class Sheet:
     notes: tuple[str, ...] = ()
     text: Text | None = None
     dialect: Dialect | None = None
+    # Gives the cells again, with those at some positions of a record as text.
+    reread: Callable[[Collection[int]], pl.LazyFrame] | None = None
 
     @cached_property
     def names(self) -> list[str]:
         """The file's own columns."""
         return [name for name in self.cells.collect_schema() if name != LINE]
+
+    @cached_property
+    def marks(self) -> dict[str, str]:
+        """The columns of a delimited file that are floats already, with their decimal mark."""
+        if self.dialect is None:
+            return {}
+        floats = self.cells.select(pl.selectors.float()).collect_schema()
+        return dict.fromkeys(floats, self.dialect.mark)
+
+    def with_text(self, names: Collection[str]) -> "Sheet":
+        """Give these columns as they were typed, which numbers forget: 1.10 is not 1.1."""
+        if self.dialect is None or self.reread is None:
+            return self
+        parsed = self.cells.select(pl.selectors.numeric()).collect_schema()
+        if parsed.keys().isdisjoint(names):
+            return self
+        cells = self.reread([i for i, name in enumerate(self.dialect.headings) if name in names])
+        spelled = dict(zip(cells.collect_schema(), self.cells.collect_schema(), strict=True))
+        return replace(self, cells=cells.rename(spelled))
 
     @property
     def is_typed(self) -> bool:

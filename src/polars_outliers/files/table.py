@@ -1,6 +1,8 @@
 """Many files as one table."""
 
 import dataclasses
+import operator
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -154,7 +156,12 @@ def assemble(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) -> Tab
         kind = (sheet.format, sheet.dialect and sheet.dialect.separator)
         kinds.setdefault(kind, []).append(index)
     parts: dict[int, Part] = {}
+    sheets = list(sheets)
     for members in kinds.values():
+        agreed = _agreeing([sheets[i] for i in members], as_text)
+        for index, sheet in zip(members, agreed, strict=True):
+            sheets[index] = sheet
+        marks = {name: mark for i in members for name, mark in sheets[i].marks.items()}
         cells = [sheets[i].cells.with_columns(pl.lit(i, pl.UInt32).alias(FILE)) for i in members]
         kin = sheets[members[0]]
         if kin.is_typed:
@@ -164,7 +171,8 @@ def assemble(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) -> Tab
             if not kin.is_typed:
                 kept = pl.selectors.by_name(as_text, require_all=False)
                 joint = joint.with_columns(kept.cast(pl.String))
-            readings, types = settle(joint, sheets, kin, options, needs), joint.collect_schema()
+            readings = settle(joint, sheets, kin, options, needs, marks)
+            types = joint.collect_schema()
         for index, rows in zip(members, cells, strict=True):
             rows = _typed(rows, sheets[index], readings, types).with_columns(
                 pl.lit(keys[key][index], keys[key].dtype).alias(key) for key in partitions[index]
@@ -178,13 +186,26 @@ def assemble(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) -> Tab
     return Table(ordered, pl.concat(frames, how="diagonal_relaxed"))
 
 
+def _agreeing(kin: list[Sheet], as_text: set[str]) -> list[Sheet]:
+    """Take as text, in all files, a column that is text in one or has two decimal marks."""
+    text = set(as_text)
+    marks: dict[str, set[str]] = defaultdict(set)
+    for sheet in kin:
+        if sheet.dialect:
+            text.update(sheet.cells.select(pl.selectors.string()).collect_schema())
+        for name, mark in sheet.marks.items():
+            marks[name].add(mark)
+    text.update(name for name, found in marks.items() if len(found) > 1)
+    agreed = [sheet.with_text(text) for sheet in kin]
+    # A file that is read again may give up on its other columns too.
+    return kin if all(map(operator.is_, kin, agreed)) else _agreeing(agreed, text)
+
+
 def _typed(
     cells: pl.LazyFrame, sheet: Sheet, readings: dict[str, Reading], joint: pl.Schema
 ) -> pl.LazyFrame:
     """Apply the readings, after giving a text file's columns the types of its kin."""
     schema = cells.collect_schema()
-    if sheet.dialect:
-        cells = cells.with_columns(pl.selectors.float().fill_nan(None))
     unlike = [
         name
         for name, dtype in schema.items()

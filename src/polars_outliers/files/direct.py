@@ -1,0 +1,167 @@
+"""Polars' own reader on a regular delimited file, parsing the columns that are plainly numbers.
+
+The first rows suggest the types. Every later cell must bear them out, or the file is read as text.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import NamedTuple
+
+import polars as pl
+import polars.selectors as cs
+
+from polars_outliers.columns import col
+from polars_outliers.files import numbers
+from polars_outliers.files.layout import Row
+from polars_outliers.files.names import fold
+from polars_outliers.files.options import ReadOptions
+from polars_outliers.files.sheet import LINE, Dialect
+from polars_outliers.files.text import Text
+
+_PLAIN = {mark: re.compile(rf"(?:-?\d+(?:[{mark}]\d+)?(?:e[+-]?\d+)?)?") for mark in ".,"}
+# A decimal mark that can't be a thousands separator.
+_EVIDENT = {
+    mark: re.compile(rf"-?(?:\d+[{mark}](?:\d\d?|\d{{4,}})|0[{mark}]\d+)(?:e[+-]?\d+)?")
+    for mark in ".,"
+}
+_DOUBT = "<polars-outliers doubt>"
+_MISFITS = (
+    pl.exceptions.ComputeError,
+    pl.exceptions.SchemaError,
+    pl.exceptions.InvalidOperationError,
+)
+
+
+@dataclass(frozen=True)
+class Types:
+    """The columns to parse as numbers, their decimal mark, and their word for a missing value."""
+
+    floats: tuple[str, ...] = ()
+    integers: tuple[str, ...] = ()
+    mark: str = "."
+    missing: str | None = None
+
+    def without(self, names: Collection[str]) -> "Types":
+        """Leave some columns as text."""
+        floats, integers = (
+            tuple(name for name in own if name not in names) for own in (self.floats, self.integers)
+        )
+        return replace(self, floats=floats, integers=integers)
+
+
+class Loaded(NamedTuple):
+    """Cells that have all been parsed once, so that no later pass fails."""
+
+    cells: pl.LazyFrame
+    height: int
+
+
+def evident_types(dialect: Dialect, body: Sequence[Row], options: ReadOptions) -> Types:
+    """Pick the columns that Polars can read as numbers itself, going by their first cells."""
+    if any(map(numbers.is_number, options.missing)):
+        return Types()
+    word = _missing_word(body, options)
+    as_text = set(map(fold, options.text))
+    columns = {
+        name: [c for row in body for c in row.cells[position : position + 1] if c != word]
+        for position, name in enumerate(dialect.headings)
+        if fold(name) not in as_text
+    }
+    # Under a format such as %Y%m%d, digits may be a date.
+    integers = () if "%" in (options.dates or "") else _integers(columns)
+    for mark in options.decimal or ".,":
+        floats = tuple(name for name, cells in columns.items() if _are_floats(cells, mark))
+        if floats and mark != dialect.separator:
+            return Types(floats, integers, mark, word)
+    return Types((), integers, missing=word)
+
+
+def _missing_word(body: Sequence[Row], options: ReadOptions) -> str | None:
+    """Give the commonest word for a missing value, such as R's NA. Polars takes only one."""
+    words = {*numbers.MISSING, *options.missing} - {""}
+    found = Counter(cell for row in body for cell in row.cells if cell in words)
+    # A row without a number would send `_read` back to the start.
+    if found and all(any(map(numbers.is_number, row.cells)) for row in body):
+        return found.most_common(1)[0][0]
+    return None
+
+
+def _integers(columns: dict[str, list[str]]) -> tuple[str, ...]:
+    whole = re.compile(r"(?:0|-?[1-9][0-9]{0,17})?").fullmatch
+    return tuple(name for name, cells in columns.items() if any(cells) and all(map(whole, cells)))
+
+
+def _are_floats(cells: list[str], mark: str) -> bool:
+    if not all(map(_PLAIN[mark].fullmatch, cells)):
+        return False
+    evident = sum(map(bool, map(_EVIDENT[mark].fullmatch, cells)))
+    # One 1,23 among many like 1,234 may be a slip, which the other columns have a say in.
+    return evident > 0 and (mark == "." or 2 * evident >= sum("," in cell for cell in cells))
+
+
+def read_direct(text: Text, dialect: Dialect, types: Types, hold: bool) -> Loaded | None:
+    """Load the cells with these types or else as text. Give None if the file isn't regular."""
+    for attempt in dict.fromkeys([types, Types()]):
+        with suppress(*_MISFITS):
+            if loaded := _read(text, dialect, attempt, hold):
+                return loaded
+    return None
+
+
+def _read(text: Text, dialect: Dialect, types: Types, hold: bool) -> Loaded | None:
+    floats, typed = set(types.floats), [*types.floats, *types.integers]
+    has_commas = bool(floats) and types.mark == ","
+    cells = pl.scan_csv(
+        text.utf8,
+        glob=False,
+        has_header=False,
+        separator=dialect.separator,
+        skip_lines=dialect.first_line - 1,
+        schema={name: pl.Float64 if name in floats else pl.String for name in dialect.headings},
+        decimal_comma=has_commas,
+        null_values=dict.fromkeys(typed, types.missing) if types.missing and typed else None,
+        row_index_name=LINE,
+    )
+    # Polars would read 00501 as 501, so integers arrive as text, to be looked at on their way.
+    doubts = [numbers.may_be_code(col(name)) for name in types.integers]
+    if types.missing and typed:
+        # A row whose only numbers were missing words would now pass for a blank one, or a note.
+        doubts.append(pl.all_horizontal(cs.by_name(typed).is_null()))
+    cells = cells.with_columns(
+        cs.by_name(types.integers).cast(pl.Int64), pl.any_horizontal(False, *doubts).alias(_DOUBT)
+    )
+    line = pl.col(LINE).cast(pl.Int64) + dialect.first_line
+    if text.has_quotes:
+        breaks = _count_in_text("\n")
+        line = line + breaks.cum_sum() - breaks
+    points = _count_in_text(".").cast(pl.Int64).sum() if has_commas else pl.lit(0)
+    cells = cells.select(pl.exclude(LINE), line)
+    loaded, (in_doubt, in_text) = load(cells, hold, pl.col(_DOUBT).any(), points)
+    # Even with decimal commas Polars takes 1.250 for 1.25, so each point must be in a text cell.
+    if in_doubt or (has_commas and in_text != _count_points(text, dialect.first_line)):
+        return None
+    return Loaded(loaded.cells.drop(_DOUBT), loaded.height)
+
+
+def _count_in_text(character: str) -> pl.Expr:
+    return pl.sum_horizontal(0, cs.string().str.count_matches(character, literal=True))
+
+
+def _count_points(text: Text, first_line: int) -> int:
+    with text.utf8.open("rb") as file:
+        for _ in islice(file, first_line - 1):
+            pass
+        return sum(b.count(b".") for b in iter(lambda: file.read(2**18), b"") if b"." in b)
+
+
+def load(cells: pl.LazyFrame, hold: bool, *totals: pl.Expr) -> tuple[Loaded, list[int]]:
+    """Parse every cell once, so that a fault shows now, and take some totals in that pass."""
+    if hold:
+        cells = cells.collect().lazy()
+    wanted = (total.alias(f"{LINE}{i}") for i, total in enumerate([pl.len(), *totals]))
+    height, *found = cells.select(*wanted, pl.all().null_count()).collect().row(0)
+    return Loaded(cells, height), found[: len(totals)]

@@ -1,0 +1,91 @@
+"""Numbers that Polars parses with the file are those that reading each cell as text gives."""
+
+import random
+from datetime import date
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from polars_outliers import OutlierError
+from polars_outliers.files import direct, layout, read_table
+
+STRAYS = [
+    *("", " ", "NA", "NaN", "-", ".", "7", " 7", "7 ", "007", "-0", "-07", "+7", "+491234567890"),
+    *("1.250", "1,250", "2.5", "2,5", "1.250,5", "1e3", "inf", "(3)", "5%", "word", "9" * 20),
+    *('""', '"7"', '"NA"', '"a\nb"', "Source: our own survey of shops"),
+]
+
+
+def random_file(rng, separator, mark, kinds, word):
+    def cell(kind):
+        if word and rng.random() < 0.05:
+            return word
+        if kind == "float":
+            return f"{rng.uniform(-50, 50):.2f}".replace(".", mark)
+        return str(rng.randint(-5, 2000)) if kind == "integer" else rng.choice(["a", "St. B", "NA"])
+
+    rows = [[str(i), *map(cell, kinds)] for i in range(rng.choice([5, 60]))]
+    for _ in range(rng.choice([0, 1, 1, 2])):
+        stray = rng.choice(STRAYS)
+        row = rng.choice([rows[-1], rng.choice(rows)])
+        for position in rng.choice([[rng.randrange(len(row))], range(len(row))]):
+            row[position] = f'"{stray}"' if separator in stray else stray
+    names = [f"c.{i}" for i in range(len(kinds) + 1)]
+    return "".join(separator.join(row) + "\n" for row in [names, *rows])
+
+
+def outcome(paths):
+    try:
+        return read_table(paths)
+    except OutlierError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("seed", [*range(100), 251, 272, 306])
+def test_agrees_with_reading_text(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    separator, mark = rng.choice([",.", ";,", ";.", "\t,"])
+    kinds = rng.choices(["float", "float", "integer", "text"], k=rng.randint(1, 3))
+    word = rng.choice([None, "NA", "-"])
+    paths = [tmp_path / f"{i}.csv" for i in range(rng.randint(1, 2))]
+    for path in paths:
+        path.write_text(random_file(rng, separator, mark, kinds, word))
+    monkeypatch.setattr(layout, "HEAD_ROWS", 12)
+    fast = outcome(paths)
+    monkeypatch.setattr(direct, "evident_types", lambda *_: direct.Types())
+    slow = outcome(paths)
+    if isinstance(slow, str):
+        assert str(fast) == slow
+    else:
+        assert_frame_equal(fast, slow, check_exact=True)
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["k,n,x\na,1,2.5\nb,2,NA\n", "k;n;x.y\nSt. A;1;2,5\nb;2;\n", "k,n,x\na,1,2.5\nb,2,\n"],
+)
+def test_plain_files_need_no_second_reading(read, monkeypatch, content):
+    schemas = []
+    trim = layout.trim
+    monkeypatch.setattr(
+        layout, "trim", lambda cells, *a: schemas.append(cells.collect_schema()) or trim(cells, *a)
+    )
+    assert read(content).drop("k").rows() == [(1, 2.5), (2, None)]
+    assert [schema.dtypes()[:3] for schema in schemas] == [[pl.String, pl.Int64, pl.Float64]]
+
+
+def test_a_row_of_missing_words_is_a_row(read):
+    table = read("n,x\n1,NA\n" + "1,2.5\n" * 500 + "NA,NA\n1,2.5\n")
+    assert table[-2:].rows() == [(None, None), (1, 2.5)]
+
+
+def test_a_column_that_another_file_makes_text_stays_as_typed(tmp_path):
+    (tmp_path / "a.csv").write_text("version,x\n1.10,1\n1.1,2\n")
+    (tmp_path / "b.csv").write_text("Version,x\n" + "beta,3\n" * 3)
+    assert read_table(tmp_path)["version"].to_list() == ["1.10", "1.1", *["beta"] * 3]
+
+
+def test_digits_are_dates_under_a_format(read):
+    table = read("day,x\n" + "20240131,1234567890\n" * 3, dates="%Y%m%d")
+    assert table["day"][-1] == date(2024, 1, 31)
