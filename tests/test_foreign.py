@@ -261,3 +261,24 @@ def test_without_pyarrow_the_error_names_the_install_command():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install pyarrow" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("dtype", [">f8", ">f4", ">i4", ">u2", np.longdouble])
+def test_numbers_that_arrow_lacks_are_checked(dtype):
+    frame = pd.DataFrame({"x": np.array(B, dtype), "y": 1.0 * np.arange(5)})
+    assert po.outliers(frame)["value"].tolist() == [50]
+    assert po.flag(frame)["x_outlier"].tolist() == [False] * 4 + [True]
+    capped, dropped = (po.clean(frame, "x", action=action)["x"] for action in ("cap", "drop"))
+    assert (capped.dtype, capped.tolist()) == (dtype, [10, 11, 12, 13, 16])
+    assert (dropped.dtype, dropped.tolist()) == (dtype, B[:4])
+    assert po.clean(frame, "x", action="null")["x"].isna().tolist() == [False] * 4 + [True]
+    assert po.summary(frame, "y", by="x")["x"].tolist() == B
+
+
+@pytest.mark.parametrize("kind", [pa.table, lambda columns: pa.table(columns).to_pandas()])
+@pytest.mark.parametrize(("upper", "seconds"), [(1.8, [None, None]), (2.0, [2, 2]), (3.9, [2, 3])])
+def test_a_cap_in_whole_seconds_stays_inside_the_fences(kind, upper, seconds):
+    rule = po.Range(dt.timedelta(seconds=1.2), dt.timedelta(seconds=upper))
+    frame = kind({"x": pa.array([0, 9], pa.duration("s"))})
+    capped = pa.array(po.clean(frame, "x", rule=rule, action="cap")["x"])
+    assert capped.equals(pa.array(seconds, pa.duration("s")))

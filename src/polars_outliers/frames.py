@@ -16,6 +16,10 @@ class Host:
         self.schema = frame.collect_schema()
         self.original: Any = frame
 
+    def grain(self, name: str) -> int:
+        """Return how many steps of a column's Polars type make one of its own."""
+        return 1
+
     def table(self, table: pl.DataFrame) -> Any:
         """Return a new table."""
         return table
@@ -40,11 +44,11 @@ def host(frame: object) -> Host:
         return Host(frame)
     # A library that was never imported made no frame, so neither is imported here.
     if (pandas := sys.modules.get("pandas")) and isinstance(frame, pandas.DataFrame):
-        from polars_outliers.foreign import PandasHost
+        from polars_outliers.foreign.pandas_host import PandasHost
 
         return PandasHost(frame)
     if (arrow := sys.modules.get("pyarrow")) and isinstance(frame, arrow.Table):
-        from polars_outliers.foreign import ArrowHost
+        from polars_outliers.foreign.arrow_host import ArrowHost
 
         return ArrowHost(frame)
     raise OutlierError(

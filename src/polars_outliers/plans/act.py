@@ -35,10 +35,11 @@ class Actor:
         self._kernels = model is None and learn.uses_kernels(host.frame, task, backend)
 
     def fences(self) -> Any:
-        return self._table(tables.fences_table(self._learned))
+        return self._table(tables.fences_table(self._learn()))
 
     def summary(self) -> Any:
-        return self._table(tables.summary_table(self._frame.lazy(), self._attachment()))
+        attachment = Attachment(self._learn(), self._host.schema)
+        return self._table(tables.summary_table(self._frame.lazy(), attachment))
 
     def outliers(self, label: Names | None) -> Any:
         labels = select(label, self._host.schema, "label")
@@ -80,7 +81,10 @@ class Actor:
         source: Attachment | DirectFlags
         if action == "cap":
             source = self._attachment()
-            results = {name: capped(col(name), source.fences(name)) for name in self._task.rules}
+            results = {
+                name: capped(col(name), source.fences(name), self._host.grain(name))
+                for name in self._task.rules
+            }
         else:
             source = self._direct or self._attachment()
             flags = {name: source.flag(name) for name in self._task.rules}
@@ -114,10 +118,12 @@ class Actor:
 
     @cached_property
     def _learned(self) -> Learned:
+        return self._direct.learned if self._direct else self._learn()
+
+    def _learn(self) -> Learned:
+        """Give the parameters alone, for the verbs that need no flags from the kernels."""
         if self._model is not None:
             return self._model
-        if direct := vars(self).get("_direct"):
-            return direct.learned  # type: ignore[no-any-return]
         measure = learn.measurer(self._frame, self._task, self._kernels)
         learned = learn.learn(self._task, measure, lazy=isinstance(self._frame, pl.LazyFrame))
         return replace(learned, beside=not (self._kernels or self._task.by))

@@ -11,13 +11,16 @@ _FLOAT32 = (2.0**-149, (2 - 2.0**-23) * 2.0**127)
 _FLOAT16 = (2.0**-24, 65504.0)
 
 
-def capped(original: pl.Expr, fences: ColumnFences) -> pl.Expr:
-    """Put the nearest value inside the fences in each outlier's place, or null if there is none."""
+def capped(original: pl.Expr, fences: ColumnFences, grain: int = 1) -> pl.Expr:
+    """Put the nearest value inside the fences in each outlier's place, or null if there is none.
+
+    A time is a multiple of `grain` steps of its type.
+    """
     if fences.dtype == pl.Null:
         return original
     result = original
     for side in fences.sides:
-        value = _inward(fences, side)
+        value = _inward(fences, side, grain)
         tests = [value.is_finite()]
         for other in fences.sides:
             if other != side:
@@ -43,7 +46,7 @@ def to_type(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return value.cast(dtype, strict=False)
 
 
-def _inward(fences: ColumnFences, side: Side) -> pl.Expr:
+def _inward(fences: ColumnFences, side: Side, grain: int = 1) -> pl.Expr:
     """Round a fence to a value of the column's type that doesn't lie beyond it."""
     dtype, fence, out = fences.dtype, fences.fence(side), OUTWARD[side]
     if dtype == pl.Float64:
@@ -56,7 +59,7 @@ def _inward(fences: ColumnFences, side: Side) -> pl.Expr:
         inner = (nearest - out * step).cast(dtype).cast(pl.Float64)
         return pl.when(out * (nearest - fence) > 0).then(inner).otherwise(nearest)
     digits = 10.0**dtype.scale if isinstance(dtype, pl.Decimal) else 1.0
-    scale = out * digits / fences.step
+    scale = out * digits / (fences.step * grain)
     # The next whole step outward still counts as on the fence if rounding error reaches it.
     outer, reached = (fence * scale).ceil(), (fences.limit(side) * scale).floor()
-    return out * outer.clip(upper_bound=reached) / digits
+    return out * grain * outer.clip(upper_bound=reached) / digits
