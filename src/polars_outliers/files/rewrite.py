@@ -51,7 +51,7 @@ def rewrite(
         with _writing(path, first.text, is_gzipped(named)) as target:
             if first.dialect is None:
                 for part, own in zip(parts, edits, strict=True):
-                    target.writelines(_ended(_edited(part, own, None), part is not parts[-1]))
+                    _write_lines(target, _ended(_edited(part, own, None), part is not parts[-1]))
             else:
                 _write_delimited(parts, edits, target, format_of(named))
     except UnicodeEncodeError as error:
@@ -69,6 +69,12 @@ def _writing(path: Path, like: Text, gzipped: bool) -> Iterator[TextIO]:
         target = stack.enter_context(io.TextIOWrapper(packed, like.encoding, newline=""))
         target.write("\ufeff" * like.has_bom)
         yield target
+
+
+def _write_lines(target: TextIO, lines: Iterator[str]) -> None:
+    # Encoding many lines in one call takes half the time of `writelines`.
+    while joined := "".join(islice(lines, 256)):
+        target.write(joined)
 
 
 def _dialect(part: Part) -> Dialect:
@@ -97,11 +103,11 @@ def _write_delimited(
         for part in parts
     )
     if alike and len(parts) == 1:
-        target.writelines(_edited(parts[0], edits[0], None))
+        _write_lines(target, _edited(parts[0], edits[0], None))
     elif alike:
-        target.writelines(_ended(top, True, newline))
+        _write_lines(target, _ended(top, True, newline))
         for part, own in zip(parts, edits, strict=True):
-            target.writelines(_ended(_edited(part, own, _dialect(part)), True, newline))
+            _write_lines(target, _ended(_edited(part, own, _dialect(part)), True, newline))
     else:
         names = list(dict.fromkeys(n for p in parts for n in [*p.sheet.names, *p.partition]))
         target.write(separator.join(quote(name, separator) for name in names) + newline)
