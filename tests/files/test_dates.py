@@ -1,5 +1,6 @@
 from datetime import UTC, date, datetime
 
+import polars as pl
 import pytest
 
 DAYS = [date(2024, 1, 31), date(2024, 2, 1), date(2024, 9, 15)]
@@ -60,3 +61,23 @@ def test_a_given_format(read):
 def test_text_that_is_not_all_dates_is_kept(read):
     cells = ["2024-01-31", "2024-02-01", "2024-02-30", "2024-03-01"]
     assert read(table(cells))["when"].to_list() == cells
+
+
+@pytest.mark.parametrize("rows", [3, 1100])
+def test_a_wide_table_takes_no_more_queries_than_a_narrow_one(read, monkeypatch, rows):
+    def queries_over_the_table(repeats):
+        cells = ["word", "2024-01-31", " 31/01/2024", "01/02/2024", "7"] * repeats
+        lines = [[f"c{i}" for i in range(len(cells) + repeats)]]
+        lines += [cells + [""] * repeats] * rows + [cells + ["2024-02-01"] * repeats]
+        plans = []
+        collect = pl.LazyFrame.collect
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                pl.LazyFrame, "collect", lambda s, **k: plans.append(s) or collect(s, **k)
+            )
+            table = read("".join(",".join(line) + "\n" for line in lines))
+        assert table.dtypes[:5] == [pl.String, pl.Date, pl.Date, pl.String, pl.Int64]
+        assert table.dtypes[-1] == pl.Date
+        return len(plans)
+
+    assert queries_over_the_table(8) == queries_over_the_table(1)

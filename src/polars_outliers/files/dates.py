@@ -1,10 +1,15 @@
 """Dates in their common spellings."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from typing import NamedTuple
 
 import polars as pl
+
+from polars_outliers.columns import col
+from polars_outliers.files.numbers import filled
 
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]{0,6}"
 _TIME = r"(?:(?P<gap>T|,? )(?P<time>\d\d?:\d\d)(?P<seconds>:\d\d(?:\.\d+)?)?"
@@ -88,3 +93,47 @@ def spellings(sample: pl.Series, dates: str | None) -> list[Spelling]:
     month_first = Spelling(tuple(re.sub("^%d(.)%m", r"%m\1%d", f) for f in day_first.formats))
     both = [day_first, month_first]
     return [each for each in both if each.order == dates] or both
+
+
+class Verdict(NamedTuple):
+    """A column's best spelling, the cells to parse by it, and those that cast doubt, if any do."""
+
+    spelling: Spelling
+    cells: pl.Expr
+    misfits: pl.Expr | None = None
+    unclear: pl.Expr | None = None  # These read either way, as different days.
+
+
+def weigh(
+    cells: pl.LazyFrame, columns: Mapping[str, Sequence[Spelling]], missing: Sequence[str]
+) -> dict[str, Verdict]:
+    """Try each column's spellings on all of its cells, in two passes for all the columns."""
+    # Most columns have one spelling and no padding, which spares them the stripping.
+    single = {name: own[0] for name, own in columns.items() if len(own) == 1 and not missing}
+    fit = cells.select(
+        (col(name).is_null() | spelling.parse(col(name)).is_not_null()).all().alias(name)
+        for name, spelling in single.items()
+    )
+    found = {s.name: Verdict(single[s.name], col(s.name)) for s in fit.collect() if s.item()}
+
+    tests: dict[str, list[pl.Expr]] = {}
+    for name in columns.keys() - found.keys():
+        cell = filled(col(name), missing)
+        parsed = [spelling.parse(cell) for spelling in columns[name]]
+        differ = parsed[0] != parsed[1] if len(parsed) > 1 else pl.lit(False)
+        tests[name] = [*(cell.is_not_null() & each.is_null() for each in parsed), differ]
+    counts = cells.select(
+        pl.concat_list(test.sum() for test in own).alias(name) for name, own in tests.items()
+    )
+    for series in counts.collect():
+        name, (*failures, differing) = series.name, series[0]
+        best = failures.index(min(failures))
+        # Nobody writes the month first between dots.
+        is_open = not any(failures) and not columns[name][0].formats[0].startswith("%d.")
+        found[name] = Verdict(
+            columns[name][best],
+            filled(col(name), missing),
+            misfits=tests[name][best] if failures[best] else None,
+            unclear=tests[name][-1] if is_open and differing else None,
+        )
+    return found

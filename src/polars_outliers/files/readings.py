@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
@@ -74,20 +75,35 @@ class _Settler:
         if kin.is_typed and not needs.every_number:
             self.names = [name for name in self.names if name in needs.values]
         height = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // max(len(self.names), 1), 10))
-        self.sample = cells.select(pl.selectors.by_name(self.names)).head(height).collect()
-        self.census = numbers.take_census(self.sample.lazy(), self.names, options.missing)
+        sample = cells.select(pl.selectors.by_name(self.names)).head(height).collect()
+        self.census = numbers.take_census(sample.lazy(), self.names, options.missing)
+        # A query costs time in step with the table's width, so none is made for a lone column.
+        self.sample = {series.name: series for series in sample}
+        self.spellings: dict[str, list[dates.Spelling]] = {}
+        unsampled = [name for name, seen in self.census.items() if not seen.filled]
         self.casts: dict[str, pl.Expr] = {}
-        is_whole = self.sample.height < height
+        is_whole = sample.height < height
         if not is_whole and not kin.is_typed:
             self.census |= numbers.take_census(cells, self._unproven(), options.missing)
         elif not is_whole:
             named = [name for name in self.names if name in needs.values]
             self.census |= numbers.take_census(cells, named, options.missing)
+        self._sample_late([name for name in unsampled if self.census[name].filled])
         self.marks = {each.mark for each in self.census.values() if each.is_numeric} - {None}
         self.marks.update(marks)
 
     def readings(self) -> dict[str, Reading]:
         return {name: self._read(name) for name in self.names}
+
+    def _in_sample(self, name: str, expression: pl.Expr) -> pl.Series:
+        return self.sample[name].to_frame().select(expression).to_series()
+
+    def _sample_late(self, late: list[str]) -> None:
+        """Sample anew the columns whose first values lie below the sample."""
+        firsts = (self._filled(n).drop_nulls().head(_SAMPLE_ROWS).implode().alias(n) for n in late)
+        for lists in self.cells.select(firsts).collect():
+            self.sample[lists.name] = lists[0].alias(lists.name)
+            self.spellings.pop(lists.name, None)
 
     def _filled(self, name: str) -> pl.Expr:
         return numbers.filled(col(name), self.options.missing)
@@ -106,7 +122,7 @@ class _Settler:
             elif seen.filled and not (seen.numbers or seen.booleans or name in self.needs.values):
                 # Where the sample allows it, a comparison does the work of the slower pattern.
                 is_word = cell.is_between(pl.lit("A"), pl.lit("{"), "left")
-                if not self.sample.select((is_word | is_missing).all()).item():
+                if not self._in_sample(name, is_word | is_missing).all():
                     is_word = ~cell.str.contains(numbers.ROUGHLY)
                 tests[name] = 2 * (is_word & ~is_missing).sum() > (~is_missing).sum()
             elif (cast := self._simple_cast(name)) is not None:
@@ -138,15 +154,10 @@ class _Settler:
     def _spellings(self, name: str) -> list[dates.Spelling]:
         if self.census[name].is_numeric and "%" not in (self.options.dates or ""):
             return []
-        sample = self.sample.select(self._filled(name)).to_series()
-        if not sample.count() and self.census[name].filled:
-            sample = (
-                self.cells.select(self._filled(name))
-                .drop_nulls()
-                .head(_SAMPLE_ROWS)
-                .collect()[name]
-            )
-        return dates.spellings(sample, self.options.dates)
+        if name not in self.spellings:
+            sample = self._in_sample(name, self._filled(name))
+            self.spellings[name] = dates.spellings(sample, self.options.dates)
+        return self.spellings[name]
 
     def _text(self, name: str, left_out: str | None = None) -> Reading:
         # JSON's quotes make its padding deliberate, but in a key it would still split a group.
@@ -164,8 +175,8 @@ class _Settler:
             return Reading(self._filled(name).str.to_lowercase() == "true")
         is_due = is_named
         try:
-            if spellings := self._spellings(name):
-                return self._read_dates(name, spellings)
+            if name in self._dates:
+                return self._read_dates(name)
             if seen.is_numeric and seen.codes and not is_named:
                 return self._text(name, "codes, with leading zeros or very many digits")
             if seen.is_numeric and not is_named and self._has_many_words(name):
@@ -186,7 +197,7 @@ class _Settler:
         if 10 * (seen.filled - seen.numbers) < seen.filled:
             return False
         words = cell.filter(~numbers.fits(cell, ".") & ~numbers.fits(cell, ","))
-        return bool(self.sample.select(words.n_unique() > _MOST_STRAYS).item())
+        return self._in_sample(name, words).n_unique() > _MOST_STRAYS
 
     def _read_numbers(self, name: str, seen: Census) -> Reading:
         cell = self._filled(name)
@@ -239,37 +250,25 @@ class _Settler:
                 return "."
         return of_file
 
-    def _read_dates(self, name: str, spellings: list[dates.Spelling]) -> Reading:
-        cell = col(name)
-        if (
-            len(spellings) > 1
-            or self.options.missing
-            or not self._all(cell.is_null() | spellings[0].parse(cell).is_not_null())
-        ):
-            return self._weigh_dates(name, spellings)
-        return _dates_reading(cell, spellings[0])
+    @cached_property
+    def _dates(self) -> dict[str, dates.Verdict]:
+        names = [name for name in self.names if name not in self.needs.text]
+        if self.kin.is_typed:
+            names = [name for name in names if name in self.needs.values]
+        spelled = {name: found for name in names if (found := self._spellings(name))}
+        return dates.weigh(self.cells, spelled, self.options.missing)
 
-    def _all(self, test: pl.Expr) -> bool:
-        return bool(self.cells.select(test.all()).collect().item())
-
-    def _weigh_dates(self, name: str, spellings: list[dates.Spelling]) -> Reading:
-        cell = self._filled(name)
-        parsed = [each.parse(cell) for each in spellings]
-        misfits = [cell.is_not_null() & each.is_null() for each in parsed]
-        counts = self.cells.select(m.sum().alias(str(i)) for i, m in enumerate(misfits)).collect()
-        failures = counts.row(0)
-        best = failures.index(min(failures))
-        if failures[best]:
-            raise _Doubt(misfits[best], "is not a date like the others", is_stray=True)
-        # Nobody writes the month first between dots.
-        if failures == (0, 0) and not spellings[0].formats[0].startswith("%d."):
-            differ = parsed[0] != parsed[1]
-            if not self._all(~differ):
-                orders = (self.options.mend("dates", each.order) for each in spellings)
-                raise _Doubt(
-                    differ, f"may have the day or the month first. Pass {' or '.join(orders)}"
-                )
-        return _dates_reading(cell, spellings[best])
+    def _read_dates(self, name: str) -> Reading:
+        spelling, cell, misfits, unclear = self._dates[name]
+        if misfits is not None:
+            raise _Doubt(misfits, "is not a date like the others", is_stray=True)
+        if unclear is not None:
+            orders = (self.options.mend("dates", each.order) for each in self._spellings(name))
+            raise _Doubt(
+                unclear, f"may have the day or the month first. Pass {' or '.join(orders)}"
+            )
+        note = spelling.order and f"{spelling.order} dates"
+        return Reading(spelling.parse(cell), spelling=spelling, note=note)
 
     def _error(self, name: str, doubt: "_Doubt") -> OutlierError:
         """Name the first cell in doubt, and what settles it."""
@@ -287,11 +286,6 @@ class _Settler:
             if name not in self.needs.values:
                 message += f", or {self.options.mend('text', name)} to keep the column as text"
         return OutlierError(message)
-
-
-def _dates_reading(cell: pl.Expr, spelling: dates.Spelling) -> Reading:
-    note = spelling.order and f"{spelling.order} dates"
-    return Reading(spelling.parse(cell), spelling=spelling, note=note)
 
 
 class _Doubt(Exception):
