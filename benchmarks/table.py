@@ -166,6 +166,7 @@ TABLE = {
     "files": [
         work("read_csv[clean]", "`read_table`, a clean CSV", within("Polars")),
         work("read_csv[decimal_commas]", "`read_table`, decimal commas", within("Polars")),
+        work("read_csv_from_r", "`read_table`, quoted text and `NA`", within("Polars")),
         work("clean_csv", "The `clean` command, CSV to CSV", within("Polars")),
     ],
     "plots": [

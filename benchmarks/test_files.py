@@ -37,6 +37,14 @@ def test_read_csv(row, frame, path, dialect):
     assert_frame_equal(table, frame)
 
 
+def test_read_csv_from_r(row, frame, path):
+    frame = frame.with_columns(pl.when(pl.col("id") % 50 != 7).then(pl.col("a", "b")))
+    frame.write_csv(path, null_value="NA", quote_style="non_numeric")
+    peers = {"Polars": lambda: pl.read_csv(path, null_values="NA")}
+    table = row.race(lambda: po.read_table(path), peers, same=assert_frame_equal)
+    assert_frame_equal(table, frame)
+
+
 def test_clean_csv(row, frame, path):
     frame.write_csv(path)
 
