@@ -38,11 +38,11 @@ class Row:
     def note(self, figures=(), **more):
         self.notes.update(figures, **more)
 
-    def race(self, ours, peers=None, same=None, read=None, variants=None, close=False):
+    def race(self, ours, peers=None, same=None, read=None, variants=None, fewest=4):
         """Time `ours` in turns with the others, keep each one's best, and return our answer.
 
         `variants` are further calls of ours, which run in every round. `same(our_answer, theirs)`
-        checks them and the `peers`. A `close` race gets the most rounds, unless they are long.
+        checks them and the `peers`. A close race needs more than the usual `fewest` rounds.
         """
         variants = variants or {}
         peers = {name: call for name, call in (peers or {}).items() if wanted(name)}
@@ -72,8 +72,8 @@ class Row:
         # Our first call may have compiled, so it counts for no more than the others together.
         cost = sum(self.seconds[name] for name in again) or self.seconds[OURS]
         cost += min(cost, self.seconds[OURS])
-        fewest = 1 if cost > LONG_ROUND_SECONDS else MOST_ROUNDS if close else 4
-        rounds = min(max(int(SECONDS_PER_ROW / cost), fewest), MOST_ROUNDS)
+        fewest = 1 if TOY or cost > LONG_ROUND_SECONDS else fewest
+        rounds = max(min(int(SECONDS_PER_ROW / cost), MOST_ROUNDS), fewest)
         self._benchmark.pedantic(ours, setup=others, rounds=rounds)
         if self._benchmark.stats:
             self.seconds[OURS] = min(self.seconds[OURS], self._benchmark.stats.stats.min)

@@ -37,7 +37,7 @@ def test_flag(row, shape):
         same=assert_same_flags,
         read=lambda: read_frame(frame),
         variants={name: partial(native, engine) for engine, name in NATIVE.items()},
-        close=True,
+        fewest=29 if shape in (SHAPES["100_groups"], SHAPES["10k_groups"]) else 9,
     )
 
 

@@ -33,7 +33,7 @@ def test_read_csv(row, frame, path, dialect):
     frame.write_csv(path, **DIALECTS[dialect])
     # Polars is told the dialect, and trusts the first rows for the types.
     peers = {"Polars": lambda: pl.read_csv(path, **DIALECTS[dialect])}
-    table = row.race(lambda: po.read_table(path), peers, same=assert_frame_equal)
+    table = row.race(lambda: po.read_table(path), peers, same=assert_frame_equal, fewest=29)
     assert_frame_equal(table, frame)
 
 
@@ -41,7 +41,7 @@ def test_read_csv_from_r(row, frame, path):
     frame = frame.with_columns(pl.when(pl.col("id") % 50 != 7).then(pl.col("a", "b")))
     frame.write_csv(path, null_value="NA", quote_style="non_numeric")
     peers = {"Polars": lambda: pl.read_csv(path, null_values="NA")}
-    table = row.race(lambda: po.read_table(path), peers, same=assert_frame_equal)
+    table = row.race(lambda: po.read_table(path), peers, same=assert_frame_equal, fewest=29)
     assert_frame_equal(table, frame)
 
 
