@@ -16,7 +16,7 @@ from polars_outliers.cli import budget, findings
 from polars_outliers.cli.options import Choice, FileOptions, Resources, RuleOptions
 from polars_outliers.cli.rules import build_rules
 from polars_outliers.cli.terminal import FITTING, JUDGING, Progress, progress_bar
-from polars_outliers.columns import col
+from polars_outliers.columns import col, family
 from polars_outliers.errors import OutlierError
 from polars_outliers.files.names import resolve, resolve_all
 from polars_outliers.files.paths import Source
@@ -160,6 +160,10 @@ def _open(request: Request, scratch: Path, progress: Progress) -> Job:
     if request.resources.memory is not None:
         parse_size(request.resources.memory)
     saved = _saved_model(request)
+    # A key must be read as the model has it, whatever today's few values look like.
+    keys = {name: saved.fences.schema[name] for name in saved.by} if saved else {}
+    text = [name for name, dtype in keys.items() if family(dtype) == "text"]
+    options = dataclasses.replace(options, text=(*options.text, *text))
     hold = request.resources.memory is None and budget.text_fits(request.sources)
     files = [source.path for source in request.sources]
     progress("Reading", 0)
@@ -171,16 +175,10 @@ def _open(request: Request, scratch: Path, progress: Progress) -> Job:
     names = names_in(sheets)
     task = _task_of_model(saved, names) if saved else _task_of_options(request, names)
     labels = resolve_all(request.choice.label, names)
-    values, text = [*task.columns, *task.predictors], []
-    # A key must be read as the model has it, whatever today's few values look like.
-    for name in task.by if saved else ():
-        dtype = saved.fences.schema[task.aliases.get(name, name)] if saved else pl.Null()
-        if dtype in (pl.String, pl.Categorical, pl.Enum):
-            text.append(name)
-        elif dtype != pl.Null:
-            values.append(name)
+    values = [*task.columns, *task.predictors]
+    values += [resolve(n, names) for n, dtype in keys.items() if n not in text and dtype != pl.Null]
     spared = [*task.by, *labels, *(resolve(name, names) for name in request.also_reads)]
-    table = assemble(sheets, options, Needs(values, text, spared, every_number=not task.columns))
+    table = assemble(sheets, options, Needs(values, spared=spared, every_number=not task.columns))
     if not task.columns:
         task = dataclasses.replace(task, columns=_numeric(table, {*spared, *task.predictors}))
     return Job(request, table, task, labels, saved, scratch, progress)

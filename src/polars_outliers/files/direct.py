@@ -105,7 +105,7 @@ def _are_floats(cells: list[str], mark: str) -> bool:
 
 def read_direct(text: Text, dialect: Dialect, types: Types, hold: bool) -> Loaded | None:
     """Load the cells with these types or else as text. Give None if the file isn't regular."""
-    for attempt in dict.fromkeys([types, Types()]):
+    for attempt in [types, Types()] if types.floats or types.integers else [Types()]:
         with suppress(*_MISFITS):
             if loaded := _read(text, dialect, attempt, hold):
                 return loaded
@@ -163,5 +163,5 @@ def load(cells: pl.LazyFrame, hold: bool, *totals: pl.Expr) -> tuple[Loaded, lis
     if hold:
         cells = cells.collect().lazy()
     wanted = (total.alias(f"{LINE}{i}") for i, total in enumerate([pl.len(), *totals]))
-    height, *found = cells.select(*wanted, pl.all().null_count()).collect().row(0)
+    height, *found = cells.select(*wanted, pl.exclude(LINE).null_count()).collect().row(0)
     return Loaded(cells, height), found[: len(totals)]

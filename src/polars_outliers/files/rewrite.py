@@ -72,7 +72,7 @@ def _writing(path: Path, like: Text, gzipped: bool) -> Iterator[TextIO]:
 
 
 def _write_lines(target: TextIO, lines: Iterator[str]) -> None:
-    # Encoding many lines in one call takes half the time of `writelines`.
+    # Encoding many lines in one call takes two thirds of the time of `writelines`.
     while joined := "".join(islice(lines, 256)):
         target.write(joined)
 

@@ -140,7 +140,7 @@ def names_in(sheets: Sequence[Sheet]) -> list[str]:
 def assemble(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) -> Table:
     """Type the files' columns and stack their rows."""
     names = names_in(sheets)
-    as_text = {*needs.text, *(resolve(name, names) for name in options.text)}
+    as_text = {resolve(name, names) for name in options.text}
     needs = dataclasses.replace(needs, text=as_text)
     partitions = [_own_partition(sheet) for sheet in sheets]
     keys = _typed_partitions(partitions, as_text)
@@ -158,7 +158,7 @@ def assemble(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) -> Tab
     parts: dict[int, Part] = {}
     sheets = list(sheets)
     for members in kinds.values():
-        agreed = _agreeing([sheets[i] for i in members], as_text)
+        agreed = _agreeing([sheets[i] for i in members])
         for index, sheet in zip(members, agreed, strict=True):
             sheets[index] = sheet
         marks = {name: mark for i in members for name, mark in sheets[i].marks.items()}
@@ -186,9 +186,9 @@ def assemble(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) -> Tab
     return Table(ordered, pl.concat(frames, how="diagonal_relaxed"))
 
 
-def _agreeing(kin: list[Sheet], as_text: set[str]) -> list[Sheet]:
+def _agreeing(kin: list[Sheet]) -> list[Sheet]:
     """Take as text, in all files, a column that is text in one or has two decimal marks."""
-    text = set(as_text)
+    text: set[str] = set()
     marks: dict[str, set[str]] = defaultdict(set)
     for sheet in kin:
         if sheet.dialect:
@@ -198,7 +198,7 @@ def _agreeing(kin: list[Sheet], as_text: set[str]) -> list[Sheet]:
     text.update(name for name, found in marks.items() if len(found) > 1)
     agreed = [sheet.with_text(text) for sheet in kin]
     # A file that is read again may give up on its other columns too.
-    return kin if all(map(operator.is_, kin, agreed)) else _agreeing(agreed, text)
+    return kin if all(map(operator.is_, kin, agreed)) else _agreeing(agreed)
 
 
 def _typed(
