@@ -11,12 +11,18 @@ from tests.core.support import python
 PACKAGE = Path(po.__file__).parent
 # From the top. A module that isn't listed is a leaf, and may import only other leaves.
 LAYERS = [
-    {"__init__", "__main__", "cli", "files", "plot", "sklearn", "dask"},
-    {"verbs", "expressions", "model", "storage"},
-    {"plans"},
+    {"__init__", "__main__", "cli", "dask", "plot", "sklearn"},
+    {"job"},
+    {"verbs", "expressions", "model", "arrays"},
+    {"files", "frames", "storage", "plans"},
+    {"views"},
+    {"engines"},
     {"rules"},
-    {"fitting"},
-    {"kernels"},
+    {"windows", "covariance"},
+    {"regression"},
+    {"trimming"},
+    {"quantiles"},
+    {"sources"},
 ]
 HEAVY = {"numba", "llvmlite", "pandas", "pyarrow", "scipy", "sklearn", "altair", "vl_convert"}
 HEAVY |= {"dask", "distributed", "fastexcel", "xlsxwriter", "typer", "rich"}
@@ -50,7 +56,7 @@ def test_imports_point_down():
 
 
 def test_kernels_know_nothing_of_polars():
-    files = list(PACKAGE.glob("kernels/*.py"))
+    files = [path for path in PACKAGE.rglob("*.py") if "@kernel" in path.read_text("utf-8")]
     assert files
     assert [path.name for path in files if any(p[0] == "polars" for p in imports(path))] == []
 

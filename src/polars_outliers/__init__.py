@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from polars_outliers.errors import OutlierError, UnjudgedWarning
+from polars_outliers.base.errors import OutlierError, UnjudgedWarning
 from polars_outliers.expressions import cap, is_outlier, lower_fence, upper_fence
 from polars_outliers.model import Model, load
 from polars_outliers.rules import (
@@ -19,16 +19,16 @@ from polars_outliers.rules import (
 from polars_outliers.verbs import clean, fences, fit, flag, outliers, summary
 
 if TYPE_CHECKING:
+    from polars_outliers.arrays import robust_fit, trim_fit
     from polars_outliers.files import read_table
-    from polars_outliers.fitting.arrays import robust_fit, trim_fit
-    from polars_outliers.fitting.line_fit import LineFit
+    from polars_outliers.regression.line_fit import LineFit
 
 # These load NumPy, numba or an extra, so they wait until they are used.
 _DEFERRED = {
     "read_table": "files",
-    "robust_fit": "fitting.arrays",
-    "trim_fit": "fitting.arrays",
-    "LineFit": "fitting.line_fit",
+    "robust_fit": "arrays",
+    "trim_fit": "arrays",
+    "LineFit": "regression.line_fit",
 }
 
 __all__ = [

@@ -5,8 +5,9 @@ from functools import partial
 
 import polars as pl
 
-from polars_outliers.columns import as_float, col, struct, usable
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.columns import as_float, col, struct, usable
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.tolerance import epsilon
 from polars_outliers.plans.cap import capped, shown_fence
 from polars_outliers.plans.fences import ColumnFences, RuleFences
 from polars_outliers.plans.native import aggregate
@@ -14,7 +15,6 @@ from polars_outliers.plans.settle import settle
 from polars_outliers.plans.task import as_rules, check_column
 from polars_outliers.rules import IQR, Rule
 from polars_outliers.rules.base import LevelRule
-from polars_outliers.tolerance import epsilon
 
 Rules = Rule | Sequence[Rule]
 _DEFAULT = IQR()

@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 import polars as pl
 
 from polars_outliers import storage
-from polars_outliers.frames import host
+from polars_outliers.frames.hosting import host
 from polars_outliers.plans.act import Action, Actor
 from polars_outliers.plans.learn import Learned, collect
 from polars_outliers.plans.tables import fences_table

@@ -11,12 +11,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
 
-from polars_outliers import arguments, verbs
-from polars_outliers.errors import OutlierError, UnjudgedWarning, needs_extra
-from polars_outliers.fitting.arrays import robust_fit, trim_fit
-from polars_outliers.fitting.line_fit import LineFit
-from polars_outliers.fitting.recipes import robust_recipe, trim_recipe
+from polars_outliers import verbs
+from polars_outliers.arrays import robust_fit, trim_fit
+from polars_outliers.base import arguments
+from polars_outliers.base.errors import OutlierError, UnjudgedWarning, needs_extra
 from polars_outliers.plans.task import Fallback, Names, Rules
+from polars_outliers.regression.line_fit import LineFit
+from polars_outliers.regression.recipes import robust_recipe, trim_recipe
 from polars_outliers.rules import IQR
 
 with needs_extra("sklearn"):

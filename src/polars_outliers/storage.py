@@ -10,9 +10,9 @@ from typing import Any
 
 import polars as pl
 
-from polars_outliers.atomic import replacing
-from polars_outliers.columns import PREFIX
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.atomic import replacing
+from polars_outliers.base.columns import PREFIX
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.plans.learn import Learned
 from polars_outliers.plans.task import Task, as_rules
 from polars_outliers.rules import RULES, Rule

@@ -5,15 +5,15 @@ from typing import cast
 
 import polars as pl
 
-from polars_outliers.errors import OutlierError
-from polars_outliers.frames import host
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.sizes import parse_size
+from polars_outliers.frames.hosting import host
 from polars_outliers.model import Frame, Model
 from polars_outliers.plans import learn
 from polars_outliers.plans.act import Action, Actor
 from polars_outliers.plans.learn import Backend
 from polars_outliers.plans.task import Fallback, Names, Rules, resolve
 from polars_outliers.rules import IQR
-from polars_outliers.sizes import parse_size
 
 _DEFAULT = IQR()
 

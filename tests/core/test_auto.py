@@ -16,7 +16,7 @@ def choices(rule, rows, calls):
 
 @pytest.fixture(autouse=True)
 def cold(monkeypatch):
-    monkeypatch.delitem(sys.modules, "polars_outliers.kernels.select", raising=False)
+    monkeypatch.delitem(sys.modules, "polars_outliers.quantiles.select", raising=False)
     monkeypatch.setattr(learn, "_values_seen", 0)
 
 

@@ -35,13 +35,13 @@ def test_editing_a_helper_leaves_no_stale_cache(tmp_path):
     source = Path(polars_outliers.__file__).parent
     shutil.copytree(source, package, ignore=shutil.ignore_patterns("__pycache__"))
     code = (
-        "import numpy as np; from polars_outliers.kernels.brackets import sample_rows as pick;"
+        "import numpy as np; from polars_outliers.quantiles.brackets import sample_rows as pick;"
         "rows = np.zeros(1, np.uint32); pick(1000, 1000, 1, rows);"
         "print(rows[0], len(pick.stats.cache_hits))"
     )
     row, hits = run("-c", code, cwd=tmp_path).split()
     assert (row != "0", hits) == (True, "0")
     assert run("-c", code, cwd=tmp_path).split() == [row, "1"]
-    helper = package / "kernels" / "bits.py"
+    helper = package / "base" / "bits.py"
     helper.write_text(helper.read_text().replace("2.0**-32 * bound", "0"))
     assert run("-c", code, cwd=tmp_path).split() == ["0", "0"]

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from polars_outliers.fitting.grouping import find_groups
+from polars_outliers.sources.grouping import find_groups
 
 KEYS = {
     "narrow": lambda codes: pl.Series(codes - 7),

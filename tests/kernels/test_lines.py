@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from polars_outliers.fitting import large
-from polars_outliers.fitting.lines import fit_one
-from polars_outliers.fitting.recipes import robust_recipe, trim_recipe
-from polars_outliers.fitting.sweeps import Sweeper
-from polars_outliers.kernels.line import LEVEL, TERMS
-from polars_outliers.statistics import LineJob
-from polars_outliers.tolerance import EPSILON
+from polars_outliers.base.statistics import LineJob
+from polars_outliers.base.tolerance import EPSILON
+from polars_outliers.regression import large
+from polars_outliers.regression.line import LEVEL, TERMS
+from polars_outliers.regression.lines import fit_one
+from polars_outliers.regression.recipes import robust_recipe, trim_recipe
+from polars_outliers.regression.sweeps import Sweeper
 from tests.kernels.patterns import COMPILED, SEEDS
 
 ROWS = 20_000 if COMPILED else 300

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from polars_outliers.fitting import passes
-from polars_outliers.fitting.blocks import NO_CODES, InMemory
-from polars_outliers.fitting.grouping import Groups
-from polars_outliers.fitting.levels import measure_columns
-from polars_outliers.statistics import Deviation, Mean, Medcouple, Quantile
+from polars_outliers.base.statistics import Deviation, Mean, Medcouple, Quantile
+from polars_outliers.quantiles import passes
+from polars_outliers.quantiles.levels import measure_columns
+from polars_outliers.sources.blocks import NO_CODES, InMemory
+from polars_outliers.sources.grouping import Groups
 from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS
 
 WANTED = {

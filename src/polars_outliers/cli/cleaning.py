@@ -8,11 +8,11 @@ from pathlib import Path
 
 import polars as pl
 
+from polars_outliers.base.columns import col
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.cli.findings import count_rows, with_outliers
 from polars_outliers.cli.job import Job
 from polars_outliers.cli.terminal import WRITING, harmless
-from polars_outliers.columns import col
-from polars_outliers.errors import OutlierError
 from polars_outliers.files.names import resolve, unused
 from polars_outliers.files.rewrite import Edit, can_rewrite, rewrite
 from polars_outliers.files.sheet import FILE, LINE

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.sizes import parse_size
 from polars_outliers.cli.findings import Findings, count_rows, list_worst, with_outliers
 from polars_outliers.dask import jobs
 from polars_outliers.dask.files import File
 from polars_outliers.dask.store import limit_threads, run_all
-from polars_outliers.errors import OutlierError
 from polars_outliers.model import Model
 from polars_outliers.plans.task import Fallback, Rules, resolve
-from polars_outliers.sizes import parse_size
 
 if TYPE_CHECKING:
     from distributed import Client

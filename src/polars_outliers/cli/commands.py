@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from polars_outliers.base.errors import OutlierError, needs_extra
 from polars_outliers.cli.cleaning import Cleaner, parse_keep
 from polars_outliers.cli.display import count, reading_notes, say, show, show_model
 from polars_outliers.cli.document import as_json
@@ -25,7 +26,6 @@ from polars_outliers.cli.options import (
 )
 from polars_outliers.cli.outputs import Outputs
 from polars_outliers.cli.terminal import WRITING
-from polars_outliers.errors import OutlierError, needs_extra
 from polars_outliers.files.paths import find_sources, relative_names
 from polars_outliers.files.write import output_format
 from polars_outliers.plans.act import Action

@@ -12,10 +12,10 @@ from contextlib import contextmanager
 import polars as pl
 import typer
 
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.cli.commands import app
 from polars_outliers.cli.guards import GuardError
 from polars_outliers.cli.terminal import harmless
-from polars_outliers.errors import OutlierError
 
 GUARD_PASSED, BAD_INPUT, OUR_FAULT = 1, 2, 3
 

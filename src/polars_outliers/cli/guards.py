@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.cli.findings import Findings
 from polars_outliers.cli.options import GuardOptions
-from polars_outliers.errors import OutlierError
 
 
 class GuardError(Exception):

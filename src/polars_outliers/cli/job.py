@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from polars_outliers import verbs
+from polars_outliers.base.columns import col, family
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.sizes import parse_size
 from polars_outliers.cli import budget, findings
 from polars_outliers.cli.options import Choice, FileOptions, Resources, RuleOptions
 from polars_outliers.cli.rules import build_rules
 from polars_outliers.cli.terminal import FITTING, JUDGING, Progress, progress_bar
-from polars_outliers.columns import col, family
-from polars_outliers.errors import OutlierError
 from polars_outliers.files.names import resolve, resolve_all
 from polars_outliers.files.paths import Source
 from polars_outliers.files.readings import Needs
 from polars_outliers.files.table import Table, assemble, names_in, open_sheets
 from polars_outliers.model import Model, load
 from polars_outliers.rules import IQR, Rule
-from polars_outliers.sizes import parse_size
 
 if TYPE_CHECKING:
     from polars_outliers.cli.cluster import Cluster

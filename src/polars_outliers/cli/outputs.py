@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from polars_outliers.atomic import replacing
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.atomic import replacing
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files.paths import Source
 
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import date, datetime, time
 from typing import Any
 
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.cli.options import RuleOptions
-from polars_outliers.errors import OutlierError
 from polars_outliers.files.names import resolve, resolve_all
 from polars_outliers.rules import RULES, Rule
 

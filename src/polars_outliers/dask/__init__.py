@@ -3,7 +3,7 @@
 The workers read and write the files themselves, so they must all see the same paths.
 """
 
-from polars_outliers.errors import needs_extra
+from polars_outliers.base.errors import needs_extra
 
 with needs_extra("dask"):
     from polars_outliers.dask.verbs import clean, fit, summary

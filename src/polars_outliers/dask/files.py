@@ -8,8 +8,8 @@ from pathlib import Path
 
 import polars as pl
 
-from polars_outliers.columns import col, family
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.columns import col, family
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files.paths import find_sources
 
 

@@ -10,15 +10,15 @@ from pathlib import Path
 import polars as pl
 from distributed import Client, get_worker, worker_client
 
-from polars_outliers.atomic import replacing
-from polars_outliers.columns import col
+from polars_outliers.base.atomic import replacing
+from polars_outliers.base.columns import col
 from polars_outliers.dask.files import File, Part, common_schema
 from polars_outliers.dask.store import ClusterStore, run_all, run_one
-from polars_outliers.fitting.blocks import spans
 from polars_outliers.model import Model
 from polars_outliers.plans.bounded import store_measurer
 from polars_outliers.plans.learn import learn_model
 from polars_outliers.plans.task import Schema, Task
+from polars_outliers.sources.blocks import spans
 
 # Files are read in parts of up to this many values, 128 MiB, so one file can fill a cluster.
 _PART_VALUES = 1 << 24

@@ -12,11 +12,11 @@ import numpy as np
 import polars as pl
 from distributed import Client, Future, WorkerPlugin
 
+from polars_outliers.base.jit import Floats
 from polars_outliers.dask.files import Part
-from polars_outliers.fitting import pool
-from polars_outliers.fitting.partitions import Splitter
-from polars_outliers.fitting.scan import Scan
-from polars_outliers.kernels.jit import Floats
+from polars_outliers.sources import pool
+from polars_outliers.sources.partitions import Splitter
+from polars_outliers.sources.scan import Scan
 
 T = TypeVar("T")
 

@@ -9,17 +9,17 @@ from typing import get_args
 import polars as pl
 from distributed import Client
 
-from polars_outliers import arguments
-from polars_outliers.columns import col
+from polars_outliers.base import arguments
+from polars_outliers.base.columns import col
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.sizes import parse_size
 from polars_outliers.dask import jobs
 from polars_outliers.dask.files import File, find_files, named_folders
 from polars_outliers.dask.store import limit_threads, run_one
-from polars_outliers.errors import OutlierError
 from polars_outliers.model import Model
 from polars_outliers.plans.act import Action
 from polars_outliers.plans.task import Fallback, Names, Rules, resolve
 from polars_outliers.rules import IQR
-from polars_outliers.sizes import parse_size
 
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import polars as pl
 
-from polars_outliers.columns import col
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.columns import col
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import direct, layout, limits, numbers
 from polars_outliers.files.layout import Row
 from polars_outliers.files.names import distinct

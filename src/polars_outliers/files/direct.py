@@ -14,7 +14,7 @@ from typing import NamedTuple
 import polars as pl
 import polars.selectors as cs
 
-from polars_outliers.columns import col
+from polars_outliers.base.columns import col
 from polars_outliers.files import numbers
 from polars_outliers.files.layout import Row
 from polars_outliers.files.names import fold

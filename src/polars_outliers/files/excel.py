@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from polars_outliers.errors import OutlierError, needs_extra
+from polars_outliers.base.errors import OutlierError, needs_extra
 from polars_outliers.files import layout, limits, numbers
 from polars_outliers.files.layout import Row
 from polars_outliers.files.names import distinct, matches

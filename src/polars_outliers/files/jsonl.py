@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import limits
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.sheet import LINE, Sheet

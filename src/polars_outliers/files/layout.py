@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_outliers.columns import col
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.columns import col
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import dates, numbers
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.sheet import LINE

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.errors import OutlierError
 
 MAX_COLUMNS = 20_000  # A spreadsheet ends at 16,384.
 MAX_LINE_BYTES = 16 * 2**20  # Over 800 bytes a cell at the widest table.

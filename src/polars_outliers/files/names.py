@@ -4,7 +4,7 @@ import difflib
 import unicodedata
 from collections.abc import Collection, Iterable
 
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.errors import OutlierError
 
 _LISTED = 12  # Names that fit in a one-line message.
 

@@ -4,7 +4,7 @@ import codecs
 import re
 from dataclasses import dataclass
 
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.errors import OutlierError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.errors import OutlierError
 
 FORMATS = {
     ".parquet": "parquet",

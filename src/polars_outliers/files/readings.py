@@ -6,8 +6,8 @@ from functools import cached_property
 
 import polars as pl
 
-from polars_outliers.columns import col
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.columns import col
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import dates, numbers
 from polars_outliers.files.numbers import Census
 from polars_outliers.files.options import ReadOptions

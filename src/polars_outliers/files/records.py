@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import limits
 
 _QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import numbers
 from polars_outliers.files.names import fold
 from polars_outliers.files.paths import format_of, is_gzipped

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import polars as pl
 
-from polars_outliers.columns import col
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.columns import col
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import limits, paths
 from polars_outliers.files.delimited import read_delimited
 from polars_outliers.files.excel import read_workbook

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import limits
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.paths import is_gzipped

@@ -6,7 +6,7 @@ from typing import Literal
 import polars as pl
 import polars.selectors as cs
 
-from polars_outliers.errors import OutlierError
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files.excel import write_workbook
 from polars_outliers.files.paths import FORMATS, format_of, is_gzipped
 

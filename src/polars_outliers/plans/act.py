@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import polars as pl
 
-from polars_outliers import arguments
-from polars_outliers.columns import PREFIX, col
-from polars_outliers.errors import OutlierError
-from polars_outliers.frames import Host
+from polars_outliers.base import arguments
+from polars_outliers.base.columns import PREFIX, col
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.frames.host import Host
 from polars_outliers.plans import learn, listing, tables, unjudged
 from polars_outliers.plans.attach import Attachment
 from polars_outliers.plans.cap import capped, shown_fence

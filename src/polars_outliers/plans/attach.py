@@ -4,14 +4,14 @@ from functools import partial
 
 import polars as pl
 
-from polars_outliers.columns import PREFIX, as_float, col, family, tick
+from polars_outliers.base.columns import PREFIX, as_float, col, family, tick
+from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 from polars_outliers.plans.fences import ColumnFences, LineFences, RuleFences
 from polars_outliers.plans.learn import Learned
 from polars_outliers.plans.native import measure_beside
 from polars_outliers.plans.settle import settle_table
 from polars_outliers.plans.task import Check, Schema
 from polars_outliers.rules.base import LineRule
-from polars_outliers.tolerance import FENCE_EPSILONS, epsilon
 
 _SEEN = f"{PREFIX}seen"
 

@@ -2,12 +2,12 @@
 
 import polars as pl
 
-from polars_outliers.fitting import bounded
-from polars_outliers.fitting.disk import LocalStore
-from polars_outliers.fitting.partitions import Store
-from polars_outliers.fitting.scan import changed, fingerprint
+from polars_outliers.engines.kernel import bounded
 from polars_outliers.plans.learn import Measure
 from polars_outliers.plans.task import Task
+from polars_outliers.sources.disk import LocalStore
+from polars_outliers.sources.partitions import Store
+from polars_outliers.sources.scan import changed, fingerprint
 
 
 def store_measurer(store: Store, task: Task, memory: int) -> Measure:

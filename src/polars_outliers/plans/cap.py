@@ -2,9 +2,9 @@
 
 import polars as pl
 
+from polars_outliers.base.tolerance import epsilon
 from polars_outliers.plans.fences import OUTWARD, ColumnFences
 from polars_outliers.rules.base import Side
-from polars_outliers.tolerance import epsilon
 
 # The smallest step and the largest value of the narrow float types.
 _FLOAT32 = (2.0**-149, (2 - 2.0**-23) * 2.0**127)

@@ -7,14 +7,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_outliers.columns import PREFIX
-from polars_outliers.fitting.in_memory import Measurement
+from polars_outliers.base.columns import PREFIX
+from polars_outliers.base.tolerance import epsilon
+from polars_outliers.engines.kernel.in_memory import Measurement
 from polars_outliers.plans import long, settle
 from polars_outliers.plans.fences import OUTWARD, RuleFences
 from polars_outliers.plans.learn import Learned, learn
 from polars_outliers.plans.task import Task
 from polars_outliers.rules.base import SIDES
-from polars_outliers.tolerance import epsilon
 
 
 class _Settled(NamedTuple):

@@ -7,9 +7,9 @@ from operator import add, and_, or_
 
 import polars as pl
 
-from polars_outliers import status
+from polars_outliers.base import status
+from polars_outliers.base.tolerance import FENCE_EPSILONS, LARGEST
 from polars_outliers.rules.base import SIDES, Lookup, Rule, Side
-from polars_outliers.tolerance import FENCE_EPSILONS, LARGEST
 
 OUTWARD: dict[Side, int] = {"lower": -1, "upper": 1}
 

@@ -2,8 +2,8 @@
 
 import polars as pl
 
-from polars_outliers.columns import usable
-from polars_outliers.tolerance import FENCE_EPSILONS, epsilon
+from polars_outliers.base.columns import usable
+from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 
 # 99 is left out, as too common among real values. Weather records add decimals: 999.9, 9999.99.
 _NINES = [float("9" * digits + end) for digits in range(3, 14) for end in ("", ".9", ".99")]

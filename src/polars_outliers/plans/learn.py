@@ -8,9 +8,9 @@ from typing import Literal, get_args
 
 import polars as pl
 
-from polars_outliers import arguments
-from polars_outliers.columns import col
-from polars_outliers.fitting.answers import answer_schema
+from polars_outliers.base import arguments
+from polars_outliers.base.columns import col
+from polars_outliers.engines.answers import answer_schema
 from polars_outliers.plans import native, settle
 from polars_outliers.plans.task import Task
 
@@ -60,7 +60,7 @@ def uses_kernels(frame: pl.DataFrame | pl.LazyFrame, task: Task, backend: Backen
     # A process that keeps coming back repays the loading too, so all its calls count.
     global _values_seen
     _values_seen += values if task.by else values // 3
-    return "polars_outliers.kernels.select" in sys.modules or _values_seen >= KERNEL_VALUES_COLD
+    return "polars_outliers.quantiles.select" in sys.modules or _values_seen >= KERNEL_VALUES_COLD
 
 
 def measurer(frame: pl.DataFrame | pl.LazyFrame, task: Task, kernels: bool) -> Measure:
@@ -77,7 +77,7 @@ def _measure_in_kernels(
     keys = dict(zip(task.keys, by, strict=False))
 
     def run(rows: pl.DataFrame) -> pl.DataFrame:
-        from polars_outliers.fitting.in_memory import measure
+        from polars_outliers.engines.kernel.in_memory import measure
 
         return measure(rows, keys, task.jobs)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from polars_outliers.columns import PREFIX, as_float, col
+from polars_outliers.base.columns import PREFIX, as_float, col
 from polars_outliers.plans import hints, long
 from polars_outliers.plans.attach import Attachment
 from polars_outliers.plans.cap import shown_fence

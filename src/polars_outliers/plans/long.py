@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
-from polars_outliers import status
-from polars_outliers.columns import PREFIX
+from polars_outliers.base import status
+from polars_outliers.base.columns import PREFIX
 
 # The position of the column that a row is about.
 POSITION = f"{PREFIX}position"

@@ -4,9 +4,16 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from polars_outliers.columns import PREFIX, col, struct, usable
+from polars_outliers.base.columns import PREFIX, col, struct, usable
+from polars_outliers.base.statistics import (
+    Deviation,
+    LevelJob,
+    Mean,
+    Medcouple,
+    Quantile,
+    Statistic,
+)
 from polars_outliers.plans.task import Task
-from polars_outliers.statistics import Deviation, LevelJob, Mean, Medcouple, Quantile, Statistic
 
 
 def is_native(task: Task) -> bool:
@@ -35,12 +42,12 @@ def aggregate(statistic: Statistic, values: pl.Expr) -> pl.Expr:
             return values.drop_nulls().implode().list.mean()
         case Deviation():
             return values.drop_nulls().implode().list.std()
-        case Medcouple():
+        case _:
             return values.map_batches(_medcouple, pl.Float64, returns_scalar=True)
 
 
 def _medcouple(values: pl.Series) -> float:
-    from polars_outliers.fitting.levels import medcouple_of
+    from polars_outliers.quantiles.levels import medcouple_of
 
     return medcouple_of(values)
 

@@ -5,8 +5,8 @@ from functools import cache
 
 import polars as pl
 
-from polars_outliers import status
-from polars_outliers.columns import struct
+from polars_outliers.base import status
+from polars_outliers.base.columns import struct
 from polars_outliers.plans.task import Task
 from polars_outliers.rules.base import SIDES, LevelRule, Lookup
 

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from polars_outliers import status
-from polars_outliers.columns import PREFIX, col
+from polars_outliers.base import status
+from polars_outliers.base.columns import PREFIX, col
+from polars_outliers.base.tolerance import epsilon
 from polars_outliers.plans import long
 from polars_outliers.plans.attach import Attachment
 from polars_outliers.plans.cap import shown_fence, to_type
@@ -13,7 +14,6 @@ from polars_outliers.plans.fences import ColumnFences, RuleFences
 from polars_outliers.plans.learn import Learned
 from polars_outliers.plans.task import Check, Task
 from polars_outliers.rules.base import SIDES, LevelRule, LineRule
-from polars_outliers.tolerance import epsilon
 
 
 def fences_table(learned: Learned) -> pl.LazyFrame:

@@ -9,12 +9,12 @@ from typing import Literal
 import polars as pl
 import polars.selectors as cs
 
-from polars_outliers import arguments
-from polars_outliers.columns import PREFIX, family, is_measurable
-from polars_outliers.errors import OutlierError
+from polars_outliers.base import arguments
+from polars_outliers.base.columns import PREFIX, family, is_measurable
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.statistics import Job, LevelJob, LineJob
+from polars_outliers.base.tolerance import epsilon
 from polars_outliers.rules.base import LevelRule, LineRule, Rule
-from polars_outliers.statistics import Job, LevelJob, LineJob
-from polars_outliers.tolerance import epsilon
 
 Names = str | pl.Expr | Iterable[str | pl.Expr]
 Rules = Rule | Sequence[Rule] | Mapping[str, Rule | Sequence[Rule]]

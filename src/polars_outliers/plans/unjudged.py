@@ -6,9 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
-from polars_outliers import status
-from polars_outliers.columns import col
-from polars_outliers.errors import UnjudgedWarning
+from polars_outliers.base import status
+from polars_outliers.base.columns import col
+from polars_outliers.base.errors import UnjudgedWarning
 from polars_outliers.plans import long
 from polars_outliers.plans.attach import Attachment
 from polars_outliers.plans.learn import Learned, collect

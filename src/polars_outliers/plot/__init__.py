@@ -1,6 +1,6 @@
 """Altair charts of outliers, drawn from summaries, a bounded sample and the worst rows."""
 
-from polars_outliers.errors import needs_extra
+from polars_outliers.base.errors import needs_extra
 
 with needs_extra("plot"):
     from polars_outliers.plot.verbs import box, fit, scatter

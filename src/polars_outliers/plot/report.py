@@ -9,9 +9,9 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from polars_outliers import status
-from polars_outliers.errors import needs_extra
-from polars_outliers.frames import host
+from polars_outliers.base import status
+from polars_outliers.base.errors import needs_extra
+from polars_outliers.frames.hosting import host
 from polars_outliers.model import Model
 from polars_outliers.plans.task import Names, select
 from polars_outliers.plot import text

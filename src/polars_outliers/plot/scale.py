@@ -8,7 +8,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from polars_outliers.columns import tick
+from polars_outliers.base.columns import tick
 from polars_outliers.plot import text
 
 # How many times wider than the bulk an axis may grow to take in other values.

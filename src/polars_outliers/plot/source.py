@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from polars_outliers import status
-from polars_outliers.columns import col
+from polars_outliers.base import status
+from polars_outliers.base.columns import col
 from polars_outliers.model import Model
 from polars_outliers.plans.attach import Attachment
 from polars_outliers.plans.fences import LineFences

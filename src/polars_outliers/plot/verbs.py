@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import altair as alt
 
 from polars_outliers import verbs
-from polars_outliers.errors import OutlierError
-from polars_outliers.frames import host
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.frames.hosting import host
 from polars_outliers.plans.task import Names, Rules, Task, resolve, select
 from polars_outliers.plot.boxes import box_chart
 from polars_outliers.plot.lines import fit_chart

@@ -6,8 +6,8 @@ from typing import ClassVar, Literal, NamedTuple
 
 import polars as pl
 
-from polars_outliers import arguments
-from polars_outliers.statistics import Recipe, Statistic
+from polars_outliers.base import arguments
+from polars_outliers.base.statistics import Recipe, Statistic
 
 Side = Literal["lower", "upper"]
 SIDES: tuple[Side, Side] = ("lower", "upper")

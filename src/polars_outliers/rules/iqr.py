@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from polars_outliers.base.statistics import Interpolation, Medcouple, Quantile, Statistic
 from polars_outliers.rules.base import Lookup
 from polars_outliers.rules.spread import SpreadRule, Tail, check_interpolation
-from polars_outliers.statistics import Interpolation, Medcouple, Quantile, Statistic
 
 
 @dataclass(frozen=True)

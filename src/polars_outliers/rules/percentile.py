@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from polars_outliers import arguments
-from polars_outliers.errors import OutlierError
+from polars_outliers.base import arguments
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.statistics import Interpolation, Quantile, Statistic
+from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 from polars_outliers.rules.base import Band, LearnedRule, LevelRule, Lookup, Side
 from polars_outliers.rules.spread import check_interpolation
-from polars_outliers.statistics import Interpolation, Quantile, Statistic
-from polars_outliers.tolerance import FENCE_EPSILONS, epsilon
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from datetime import date, time, timedelta
 
 import polars as pl
 
-from polars_outliers import arguments
-from polars_outliers.columns import family, tick
-from polars_outliers.errors import OutlierError
+from polars_outliers.base import arguments
+from polars_outliers.base.columns import family, tick
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.statistics import Statistic
 from polars_outliers.rules.base import Band, LevelRule, Lookup, Side
-from polars_outliers.statistics import Statistic
 
 Limit = float | date | time | timedelta
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from polars_outliers.errors import OutlierError
-from polars_outliers.fitting.recipes import robust_recipe, trim_recipe
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.statistics import Recipe
+from polars_outliers.regression.recipes import robust_recipe, trim_recipe
 from polars_outliers.rules.base import LineRule
-from polars_outliers.statistics import Recipe
 
 
 def _names(on: str | Sequence[str]) -> tuple[str, ...]:

@@ -5,10 +5,10 @@ from typing import Literal, get_args
 
 import polars as pl
 
-from polars_outliers import arguments
+from polars_outliers.base import arguments
+from polars_outliers.base.statistics import Interpolation
+from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 from polars_outliers.rules.base import SIDES, Band, LearnedRule, LevelRule, Lookup, Side
-from polars_outliers.statistics import Interpolation
-from polars_outliers.tolerance import FENCE_EPSILONS, epsilon
 
 Tail = Literal["both", "lower", "upper"]
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from polars_outliers.base.statistics import Deviation, Mean, Statistic
 from polars_outliers.rules.base import Lookup
 from polars_outliers.rules.spread import SpreadRule, Tail
-from polars_outliers.statistics import Deviation, Mean, Statistic
 
 
 @dataclass(frozen=True)

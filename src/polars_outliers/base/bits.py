@@ -1,0 +1,61 @@
+"""Bit tricks: random numbers from a counter, and two processor instructions."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from polars_outliers.base.jit import Floats, helper
+
+_LOW = 0xFFFFFFFF
+
+
+@helper
+def random_bits(seed: int, counter: int) -> int:
+    """Return 32 random bits that depend on nothing else. No product overflows 63 bits."""
+    bits = ((counter & _LOW) * 0x61C88647 + (seed & _LOW) + (counter >> 32) * 0x2C1B3C6D) & _LOW
+    bits = ((bits ^ (bits >> 16)) * 0x45D9F3B + (seed >> 32) + (seed & _LOW)) & _LOW
+    bits = ((bits ^ (bits >> 16)) * 0x45D9F3B) & _LOW
+    return bits ^ (bits >> 16)
+
+
+@helper
+def random_below(seed: int, counter: int, bound: int) -> int:
+    """Return a random integer from 0 up to `bound`."""
+    return int(random_bits(seed, counter) * 2.0**-32 * bound)
+
+
+def lowest_bit(bits: int) -> int:
+    """Return the position of the lowest bit that is set."""
+    return (int(bits) & -int(bits)).bit_length() - 1
+
+
+def prefetch(values: Floats, index: int) -> None:
+    """Start to bring a value into the cache. An index out of bounds does no harm."""
+
+
+def _lowest_bit(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.int64(types.int64), generate
+
+
+def _prefetch(_: Any, values: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(values)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # For reading, into the second-level cache, as data.
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 2, 1))])
+        return context.get_dummy_value()
+
+    return types.void(values, types.int64), generate
+
+
+if not config.DISABLE_JIT:
+    lowest_bit = intrinsic(_lowest_bit)
+    prefetch = intrinsic(_prefetch)

@@ -1,0 +1,113 @@
+"""What a rule asks to be measured in each group.
+
+Rules describe their needs with these records. Native plans, kernels, passes over a scan and a
+cluster each answer them in their own way, so a new rule needs no code in any of those.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+Interpolation = Literal["linear", "lower", "higher", "nearest", "midpoint", "equiprobable"]
+
+
+@dataclass(frozen=True)
+class Quantile:
+    """A quantile of the values, or of their distances from the quantile `around`."""
+
+    share: float
+    interpolation: Interpolation = "linear"
+    around: "Quantile | None" = None
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The arithmetic mean."""
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """The sample standard deviation."""
+
+
+@dataclass(frozen=True)
+class Medcouple:
+    """The robust skewness of Brys, Hubert and Struyf (2004)."""
+
+
+@dataclass(frozen=True)
+class Strays:
+    """In a group without spread, the median distance from `common` of the values that differ.
+
+    The spread is `edge` less `common`, or `edge` itself if that is a quantile of distances. It
+    is none, and a value doesn't differ, within `tolerance` times the size of `common`. The answer
+    is null for a group that has a spread, or in which fewer than `fewest` values differ.
+    """
+
+    common: Quantile
+    edge: Quantile
+    tolerance: float
+    fewest: int
+
+
+Statistic = Quantile | Mean | Deviation | Medcouple | Strays
+
+
+@dataclass(frozen=True)
+class LevelJob:
+    """Statistics of one column. The answer has a field for each, and the count `n`.
+
+    With `log` they are those of the logarithms of the positive values, which `n` counts, and the
+    answer also counts the `zeros` and the finite `negatives`.
+    """
+
+    column: str
+    statistics: Mapping[str, Statistic]
+    log: bool = False
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("n", *(("zeros", "negatives") if self.log else ()), *self.statistics)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to fit a line: by trimming, or by least trimmed squares if there is a `cutoff`."""
+
+    trim: float
+    min_rows: int
+    rounds: int | None = None
+    cutoff: float | None = None
+    seed: int = 0
+    intercept: bool = True
+
+
+@dataclass(frozen=True)
+class LineJob:
+    """A line through one column. `epsilons` holds the precision of each of `inputs`.
+
+    The answer puts a row's fitted value at `level + sum(coef * (x - centre))`, and its rounding
+    error at `slack + sum(drift * abs(x - centre))`.
+    """
+
+    column: str
+    predictors: tuple[str, ...]
+    epsilons: tuple[float, ...]
+    recipe: Recipe
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (*self.predictors, self.column)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        indices = range(len(self.predictors))
+        terms = [f"{term}{j}" for term in ("centre", "coef", "drift") for j in indices]
+        return ("n", "status", "scale", "margin", "level", "slack", *terms)
+
+
+Job = LevelJob | LineJob

@@ -1,1 +1,0 @@
-"""Drives the kernels. Importing the package itself loads no numba."""

@@ -1,0 +1,105 @@
+"""A frame's Polars twin, and the conversion of columns to and from it."""
+
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from polars_outliers.base.columns import tick
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.frames.host import Host
+
+UNCONVERTIBLE = (
+    pa.ArrowException,
+    pl.exceptions.PolarsError,
+    TypeError,
+    ValueError,
+    OverflowError,
+)
+_DAY = 86_400 * 10**9
+_NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+
+
+class ForeignHost(Host, ABC):
+    """A frame with a Polars twin, in which a column that Polars can't hold is of type Object."""
+
+    def __init__(self, original: Any, names: Sequence[str]) -> None:
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise OutlierError(f"the frame has {count} columns named {name!r}: rename them")
+        # `_read` needs the original before `Host` is set up, which then replaces it.
+        self.original = original
+        self._types: dict[int, Any] = {}  # The Arrow type of each column that has one.
+        self._positions = {name: i for i, name in enumerate(names)}
+        super().__init__(pl.DataFrame({name: self._read(i) for i, name in enumerate(names)}))
+        self.original = original
+
+    def grain(self, name: str) -> int:
+        kind, dtype = self._types.get(self._positions[name]), self.schema[name]
+        if kind is None or not dtype.is_temporal() or dtype == pl.Date:
+            return 1
+        # Polars lacks the coarser units of time.
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        return (_DAY if pa.types.is_date64(kind) else _NANOSECONDS[kind.unit]) // tick(dtype)
+
+    def table(self, table: pl.DataFrame) -> Any:
+        # A key gets its own type back by being copied from the first row that holds it.
+        sources = {}
+        for name in _theirs(table.columns):
+            keys = self._twin(name).to_frame("key").lazy().with_row_index("row")
+            found = table[name].to_frame("key").lazy()
+            found = found.join(
+                keys.group_by("key").agg(pl.col("row").min()),
+                on="key",
+                how="left",
+                nulls_equal=True,
+                maintain_order="left",
+            )
+            sources[name] = found.collect()["row"].to_numpy()
+        return self._assemble(table, sources)
+
+    def listing(self, table: pl.DataFrame) -> Any:
+        rows = table.to_series().to_numpy()
+        return self._assemble(table, dict.fromkeys(_theirs(table.columns[1:]), rows))
+
+    def _twin(self, name: str) -> pl.Series:
+        assert isinstance(self.frame, pl.DataFrame)
+        return self.frame.to_series(self._positions[name])
+
+    @abstractmethod
+    def _read(self, position: int) -> pl.Series:
+        """Convert one column."""
+
+    @abstractmethod
+    def _assemble(self, table: pl.DataFrame, sources: dict[str, Any]) -> Any:
+        """Convert a table, taking the columns in `sources` from those rows of the original."""
+
+
+def _theirs(names: list[str]) -> list[str]:
+    """Pick a result's keys and labels: they come before `column`, which a clash may lengthen."""
+    return names[: max(i for i, name in enumerate(names) if re.fullmatch("column_*", name))]
+
+
+def from_arrow(array: Any) -> pl.Series:
+    kind = array.type
+    if pa.types.is_timestamp(kind) and (kind.tz or "").startswith(("+", "-")):
+        # Polars knows no offsets such as +05:30.
+        array = array.cast(pa.timestamp(kind.unit, "UTC"))
+    elif pa.types.is_decimal256(kind) and kind.precision <= 38:
+        array = array.cast(pa.decimal128(kind.precision, kind.scale))
+    elif "decimal256(" in str(kind):
+        # Polars panics on these, nested or not, where other types raise.
+        raise TypeError("too many digits for Polars")
+    return pl.Series(array)
+
+
+def to_arrow(new: pl.Series, kind: Any) -> Any:
+    """Convert cleaned values to the Arrow type that they came from."""
+    if pa.types.is_dictionary(kind):
+        return pc.dictionary_encode(to_arrow(new, kind.value_type)).cast(kind)
+    return new.to_arrow().cast(kind)

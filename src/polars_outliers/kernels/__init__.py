@@ -1,1 +1,0 @@
-"""Numba kernels: serial loops that take arrays and fill arrays, without the GIL."""

@@ -1,0 +1,1 @@
+"""Exact statistics of each group's values."""
