@@ -1,0 +1,141 @@
+"""Rows in order: group after group, and by time within each. Ties keep the order of the rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polars_outliers.base.jit import Indices, Ints
+from polars_outliers.sources import pool
+from polars_outliers.sources.blocks import offsets, read_only, spans
+from polars_outliers.windows import sorting
+from polars_outliers.windows.sorting import Times
+
+_Array = TypeVar("_Array", bound=NDArray[Any])
+
+
+@dataclass(frozen=True)
+class Order:
+    """The row at each place, and the place at which each group `starts`.
+
+    `rows` is None if they were in order already. Rows without a time come after the last group.
+    """
+
+    size: int
+    starts: Ints
+    rows: Indices | None = None
+    row_times: Times | None = None
+
+    @cached_property
+    def times(self) -> Times:
+        """The time at each place."""
+        assert self.row_times is not None
+        return self.arrange(self.row_times)
+
+    def arrange(self, values: _Array) -> _Array:
+        """Give the value at each place."""
+        return values if self.rows is None else _gather(values, self.rows)
+
+    def rows_at(self, places: NDArray[np.integer]) -> Indices:
+        """Give the rows at some places."""
+        return places.astype(np.uint32) if self.rows is None else self.rows[places]
+
+    def places_of(self, rows: NDArray[np.integer]) -> NDArray[np.integer]:
+        """Give the places of some rows."""
+        return rows if self.rows is None else self._places[rows]
+
+    @cached_property
+    def _places(self) -> Indices:
+        assert self.rows is not None
+        rows, places = self.rows, np.empty_like(self.rows)
+        pool.run(lambda span: sorting.invert(rows[span], span.start, places), spans(self.size))
+        return places
+
+
+def find_order(size: int, codes: Indices, slots: int, order_by: Sequence[pl.Series] = ()) -> Order:
+    """Order `size` rows, whose group `codes` are below `slots`. One group needs no codes."""
+    times, timeless = _times(order_by) if order_by else (None, None)
+    if timeless is not None:
+        codes = np.where(timeless, np.uint32(slots), codes if len(codes) else np.uint32(0))
+    if not len(codes):
+        starts = np.array([0, *[size] * slots], np.int64)
+        in_order = times is None or _rises(times)
+        return Order(size, starts, None if in_order else _sort(times, codes), times)  # type: ignore[arg-type]
+    codes = read_only(codes)
+    if together := _rises(codes):
+        starts = np.searchsorted(codes, np.arange(slots + 1, dtype=np.uint32))
+    else:
+        sizes = np.zeros(slots + 1, np.int64)
+        sorting.count(codes, sizes)
+        starts = offsets(sizes[:slots])
+    latest = np.full(slots + 1, np.iinfo(np.int64).min)
+    if times is not None and not sorting.rise_in_groups(times, codes, latest):
+        return Order(size, starts, _sort(times, codes), times)
+    if together:
+        return Order(size, starts, None, times)
+    rows = np.empty(size, np.uint32)
+    sorting.list_by_group(codes, starts.copy(), rows)
+    return Order(size, starts, rows, times)
+
+
+def _times(order_by: Sequence[pl.Series]) -> tuple[Times, NDArray[np.bool_] | None]:
+    """Give integers that sort as the columns do, and which rows lack a value, if any do."""
+    columns = [each.fill_nan(None) if each.dtype.is_float() else each for each in order_by]
+    first = columns[0]
+    if len(columns) == 1 and first.dtype.is_float():
+        # Adding zero turns -0.0 into 0.0. The bits of negative floats sort backwards.
+        bits = (first.cast(pl.Float64).fill_null(0).to_numpy() + 0.0).view(np.int64)
+        times = np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
+    else:
+        narrow = first.dtype.is_integer() and first.dtype not in (pl.UInt64, pl.Int128, pl.UInt128)
+        if len(columns) > 1 or not (narrow or first.dtype.is_temporal()):
+            together = pl.DataFrame({str(i): each for i, each in enumerate(columns)})
+            first = (together.to_struct() if len(columns) > 1 else first).rank("dense")
+        times = first.to_physical().cast(pl.Int64).fill_null(0).to_numpy()
+    gaps = [each.is_null().to_numpy() for each in columns if each.has_nulls()]
+    return read_only(times), np.logical_or.reduce(gaps) if gaps else None
+
+
+def _rises(values: NDArray[np.integer]) -> bool:
+    parts = (values[span.start : span.stop + 1] for span in spans(len(values)))
+    return all((part[:-1] <= part[1:]).all() for part in parts)
+
+
+def _sort(times: Times, codes: Indices) -> Indices:
+    """Pack each row's group, time and number into one integer, as those sort far the fastest."""
+    size, earliest = len(times), int(times.min())
+    row_bits = size.bit_length()
+    time_bits = min(64 - row_bits - int(codes.max(initial=0)).bit_length(), 63 - row_bits)
+    lost_bits = max((int(times.max()) - earliest).bit_length() - time_bits, 0)
+    keys, rows = np.empty(size, np.uint64), np.empty(size, np.uint32)
+    layout = sorting.Packing(earliest, lost_bits, time_bits, row_bits)
+    pool.run(lambda s: sorting.pack(times[s], codes[s], s.start, layout, keys[s]), spans(size))
+    _sort_on_threads(keys)
+    tied = np.zeros(size, np.bool_)
+    sorting.unpack(keys, row_bits, rows, tied)
+    if lost_bits:
+        # Only the bits that had no room can tell these rows apart.
+        unsure = rows[tied]
+        rows[tied] = unsure[np.lexsort((times[unsure], keys[tied] >> np.uint64(row_bits)))]
+    return rows
+
+
+def _sort_on_threads(keys: NDArray[np.uint64]) -> None:
+    def halve(part: NDArray[np.uint64]) -> list[NDArray[np.uint64]]:
+        part.partition(len(part) // 2)
+        return np.split(part, [len(part) // 2])
+
+    parts = [keys]
+    while len(parts) < min(pool.size(), len(spans(len(keys)))):
+        parts = [half for halves in pool.run(halve, parts) for half in halves]
+    pool.run(np.ndarray.sort, parts)
+
+
+def _gather(values: _Array, rows: Indices) -> _Array:
+    out = np.empty_like(values)
+    pool.run(lambda span: sorting.gather(values, rows[span], out[span]), spans(len(rows)))
+    return read_only(out)  # type: ignore[return-value]

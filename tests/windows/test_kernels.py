@@ -1,0 +1,151 @@
+import datetime as dt
+from decimal import Decimal
+
+import numpy as np
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from polars_outliers.windows import moving
+from polars_outliers.windows.moving import Reach
+from polars_outliers.windows.order import find_order
+from polars_outliers.windows.track import Track
+from tests.windows import naive
+
+NO_CODES = np.empty(0, np.uint32)
+PATTERNS = {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "ties": lambda rng, n: rng.integers(0, 3, n).astype(float),
+    "trend": lambda rng, n: np.arange(n) + rng.normal(size=n),
+    "two levels by turns": lambda rng, n: np.arange(n) % 2 * 100 + rng.normal(size=n),
+    "holes": lambda rng, n: np.where(
+        rng.random(n) < 0.4, rng.choice([np.nan, np.inf, -np.inf], n), rng.normal(size=n)
+    ),
+}
+
+
+def assert_order(order, groups, times):
+    expected = naive.in_order(groups, times)
+    rows = order.rows_at(np.arange(order.size))
+    for group in range(len(order.starts) - 1):
+        found = rows[order.starts[group] : order.starts[group + 1]]
+        assert found.tolist() == expected.get(group, [])
+    assert_array_equal(order.places_of(rows), np.arange(order.size))
+
+
+@pytest.mark.parametrize("narrow", [0, 12, moving.NARROW])
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_windows_match_the_twin(pattern, narrow, monkeypatch):
+    monkeypatch.setattr(moving, "NARROW", narrow)
+    monkeypatch.setattr(moving, "_FEWEST_ROWS", 8)
+    rng = np.random.default_rng(narrow)
+    for _ in range(12):
+        size, slots = int(rng.choice([0, 1, 2, 9, 60, 300])), int(rng.choice([1, 2, 7]))
+        values, codes = PATTERNS[pattern](rng, size), rng.integers(0, slots, size, np.uint32)
+        times = [None if rng.random() < 0.05 else int(t) for t in rng.integers(0, 150, size)]
+        back = int(rng.choice([0, 1, 2, 5, 40, 1000]))
+        reach = Reach(back, back * int(rng.integers(2)), bool(rng.integers(2)))
+        fewest = int(rng.choice([1, 3]))
+        order = find_order(size, codes, slots, [pl.Series(times, dtype=pl.Int64)])
+        track = Track.of(values, order, reach, fewest)
+        medians, mads = naive.moving(
+            values, codes, times, reach.back, reach.ahead, reach.in_time, fewest
+        )
+        assert_array_equal(track.at(np.arange(size)), (medians, mads))
+        assert_array_equal(track.unjudged(), np.flatnonzero(np.isnan(medians)))
+        floors = [naive.floor((values - medians)[codes == g]) for g in range(slots)]
+        assert_allclose(track.noise(0.0, False).floor, floors, rtol=1e-12)
+        distances = abs(values - medians)
+        beyond = (distances > 2 * mads) & (distances > 0.5) | np.isinf(values)
+        suspects = track.suspects(2.0, np.full(slots, 0.5))
+        assert set(np.flatnonzero(beyond)) <= set(suspects)
+        assert not (distances[suspects] < 0.49).any()
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_a_long_series_with_wide_windows(pattern):
+    rng, size, half = np.random.default_rng(0), 70_000, 5000
+    values = PATTERNS[pattern](rng, size)
+    track = Track.of(values, find_order(size, NO_CODES, 1), Reach(half, half), 3)
+    for row in [0, size - 1, *rng.integers(0, size, 60)]:
+        window = values[max(row - half, 0) : row + half + 1]
+        median = np.median(window := window[np.isfinite(window)])
+        assert track.at(row) == (median, np.median(abs(window - median)))
+    assert_allclose(track.noise(0.0, False).floor, naive.floor(values - track.moving.median))
+
+
+@pytest.mark.parametrize("rising", ["times", "codes", "both", "neither"])
+@pytest.mark.parametrize("slots", [1, 5])
+def test_order_matches_the_twin(rising, slots):
+    rng = np.random.default_rng(slots)
+    # Times this far apart, and this close together, don't fit in one key with the row.
+    times = rng.choice([-(2**63), 0, 2**63 - 10], 500) + rng.integers(0, 10, 500)
+    codes = rng.integers(0, slots, 500, np.uint32)
+    times = np.sort(times) if rising in ("times", "both") else times
+    codes = np.sort(codes) if rising in ("codes", "both") else codes
+    order = find_order(500, codes if slots > 1 else NO_CODES, slots + 1, [pl.Series(times)])
+    assert_order(order, codes, times.tolist())
+    assert order.rows is None or rising != "both"
+
+
+def test_many_shuffled_rows_are_sorted():
+    times = np.random.default_rng(0).integers(0, 10**5, 600_000)
+    order = find_order(len(times), NO_CODES, 1, [pl.Series(times)])
+    assert_array_equal(order.rows, np.argsort(times, kind="stable"))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pl.Series([0.0, -0.0, -1.5, None, float("inf"), -2.0, 1e-300, float("nan")]),
+        pl.Series([2**64 - 1, 2**63, None, 0], dtype=pl.UInt64),
+        pl.Series([2**100, -(2**100), None, 0], dtype=pl.Int128),
+        pl.Series([Decimal("1.5"), None, Decimal("-2.25")]),
+        pl.Series(["b", None, "a", "b"]),
+        pl.Series(["b", "a", None, "c"], dtype=pl.Categorical),
+        pl.Series([True, None, False]),
+        pl.Series([dt.date(2024, 1, 2), None, dt.date(1900, 1, 1)]),
+        pl.Series([None, None]),
+    ],
+    ids=lambda times: str(times.dtype),
+)
+def test_any_type_that_sorts_gives_an_order(times):
+    listed = [None if t != t else t for t in times]
+    assert_order(find_order(len(times), NO_CODES, 1, [times]), [0] * len(times), listed)
+
+
+def test_later_columns_break_ties():
+    days, hours = pl.Series([2, 1, 1, 1, None]), pl.Series(["a", "c", "b", None, "a"])
+    order = find_order(5, NO_CODES, 1, [days, hours])
+    assert order.rows[: order.starts[1]].tolist() == [2, 1, 0]
+
+
+def test_spans_are_exact_to_the_nanosecond():
+    times = [-(2**63), 2**62, 2**62 + 1, 2**62 + 3, 2**63 - 1]
+    order = find_order(5, NO_CODES, 1, [pl.Series(times)])
+    track = Track.of(np.array([7.0, 1, 2, 4, 9]), order, Reach(1, 1, in_time=True), 1)
+    assert track.moving.median.tolist() == [7, 1.5, 1.5, 4, 9]
+
+
+def step_of(values, logged=False):
+    order = find_order(len(values), NO_CODES, 1)
+    track = Track.of(np.log(values) if logged else values, order, Reach(5, 5), 3)
+    return track.noise(1e-15, logged).step[0]
+
+
+@pytest.mark.parametrize("logged", [False, True])
+@pytest.mark.parametrize(("step", "offset"), [(1, 0), (0.5, 0), (0.01, 0), (1.8, 32), (250, 0)])
+@pytest.mark.parametrize("noise", [0.2, 0.3, 0.6])
+def test_the_step_of_rounded_readings_is_found(noise, step, offset, logged):
+    readings = np.round(20 + noise * np.random.default_rng(0).normal(size=3000))
+    readings[::500] += 40
+    assert step_of(readings * step + offset, logged) == pytest.approx(step)
+
+
+@pytest.mark.parametrize(
+    ("level", "error", "every"), [(20, 9999, 30), (0, 9999, 30), (5, 0, 30), (100, 115, 300)]
+)
+def test_an_error_that_repeats_is_no_step(level, error, every):
+    values = np.full(3000, float(level))
+    values[15::every] = error
+    assert step_of(values) == 0
