@@ -84,6 +84,7 @@ class Recipe:
     cutoff: float | None = None
     seed: int = 0
     intercept: bool = True
+    growing: bool = False  # Whether the margin may follow noise that changes along the line.
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,10 @@ class LineJob:
     """A line through one column. `epsilons` holds the precision of each of `inputs`.
 
     The answer puts a row's fitted value at `level + sum(coef * (x - centre))`, and its rounding
-    error at `slack + sum(drift * abs(x - centre))`.
+    error at `slack + sum(drift * abs(x - centre))`. Where the noise grows, its margin is the
+    largest of `margin`, `low_margin + low_slope * height` and `high_margin + high_slope * height`,
+    with `height` the fitted value less `level`. The responses that aren't outliers range from
+    `kept_min` to `kept_max`.
     """
 
     column: str
@@ -107,7 +111,9 @@ class LineJob:
     def fields(self) -> tuple[str, ...]:
         indices = range(len(self.predictors))
         terms = [f"{term}{j}" for term in ("centre", "coef", "drift") for j in indices]
-        return ("n", "status", "scale", "margin", "level", "slack", *terms)
+        growth = ("low_margin", "low_slope", "high_margin", "high_slope")
+        kept = ("kept_min", "kept_max")
+        return ("n", "status", "scale", "margin", "level", "slack", *terms, *growth, *kept)
 
 
 Job = LevelJob | LineJob

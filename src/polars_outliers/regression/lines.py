@@ -1,21 +1,33 @@
 """Lines for groups that lie one after another in memory."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from polars_outliers.base.jit import Floats, Ints, Mask
+from polars_outliers.base.jit import Floats, Indices, Ints, Mask
 from polars_outliers.base.statistics import LineJob
-from polars_outliers.regression import search
+from polars_outliers.regression import search, terms
 from polars_outliers.regression.concentrate import refit
 from polars_outliers.regression.large import fit_large
 from polars_outliers.regression.line import COUNT, TILE, flag_groups
+from polars_outliers.regression.margins import MARGIN_FIELDS, new_margins
 from polars_outliers.regression.robust import robust_groups
+from polars_outliers.regression.suspects import Examined, Fitted, add_predictor, list_rows
 from polars_outliers.regression.sweeps import Sweeper
 from polars_outliers.regression.trim import trim_groups
 from polars_outliers.regression.work import Trace, most_rounds, new_lines, new_work
 from polars_outliers.sources import pool
-from polars_outliers.sources.blocks import Column, batches, offsets
+from polars_outliers.sources.blocks import (
+    Column,
+    Source,
+    batches,
+    floats,
+    offsets,
+    read_only,
+    spans,
+)
 from polars_outliers.sources.grouping import Groups
 
 # Up to this size a group is fitted inside one kernel call. Beyond it, rounds that touch only the
@@ -23,6 +35,63 @@ from polars_outliers.sources.grouping import Groups
 KERNEL_ROWS = 1 << 16
 # The rows in one call: a few milliseconds' work or more, and few enough to share out evenly.
 _TRIM_RUN, _ROBUST_RUN = 1 << 16, 1 << 11
+
+
+# Each field of `LineJob.fields`, with a value for each group. NaN stands for null.
+Fields = dict[str, NDArray[Any]]
+# A term's numbers under their names among the fields: for a predictor, and for the response.
+_PREDICTOR_FIELDS = {"centre": "centre", "coef": "coef", "drift": "error"}
+_RESPONSE_FIELDS = {"level": "centre", "slack": "error"}
+# The fitted values of this many rows stay in the second-level cache.
+_EXAMINED_ROWS = 1 << 15
+
+
+def measure(columns: Sequence[Column], groups: Groups, job: LineJob) -> Fields:
+    """Fit a line to each group. The columns are the job's inputs."""
+    return _fields(job, fit_groups(lay_out(columns, groups), groups.starts, job))
+
+
+def measure_source(source: Source, size: int, job: LineJob, room: int) -> Fields:
+    """Fit one group by passes, holding about `room` values."""
+    return _fields(job, fit_large(Sweeper(source, job, size, room)).line[None])
+
+
+def _fields(job: LineJob, lines: Floats) -> Fields:
+    found = dict.fromkeys(job.fields, np.full(len(lines), np.nan)) | dict(
+        zip(job.fields, lines.T, strict=False)
+    )
+    return found | {"n": found["n"].astype(np.int64), "status": found["status"].astype(np.uint8)}
+
+
+def examine(
+    columns: Sequence[Column], codes: Indices, fields: Mapping[str, NDArray[Any]]
+) -> Examined:
+    """Find the rows that may be outliers, and those that a predictor leaves without a fitted value.
+
+    The columns are the predictors and the response. Without codes there is one group. A missing
+    response is in neither list, and a group without a margin lists only infinite responses.
+    """
+    *predictors, response = columns
+    margins = new_margins(fields["margin"])
+    for name in MARGIN_FIELDS:
+        margins[name] = fields.get(name, np.nan)
+    lines = terms.new_lines(len(margins), len(columns))
+    for name, part in _RESPONSE_FIELDS.items():
+        lines[part][:, -1] = fields[name]
+    for name, part in _PREDICTOR_FIELDS.items():
+        for j in range(len(predictors)):
+            lines[part][:, j] = fields[f"{name}{j}"]
+
+    def run(span: slice) -> Examined:
+        size, own = span.stop - span.start, read_only(codes[span])
+        fitted, rows = Fitted(*np.zeros((2, size))), Examined(*np.empty((2, size), np.int64))
+        for j, column in enumerate(predictors):
+            add_predictor(floats(column, span), own, lines, j, fitted)
+        counts = list_rows(floats(response, span), own, lines, margins, fitted, rows)
+        return Examined(*(each[:n] + span.start for each, n in zip(rows, counts, strict=True)))
+
+    parts = pool.run(run, spans(len(response), _EXAMINED_ROWS) or [slice(0, 0)])
+    return Examined(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def lay_out(columns: Sequence[Column], groups: Groups) -> Floats:
@@ -49,7 +118,7 @@ def fit_groups(data: Floats, starts: Ints, job: LineJob) -> Floats:
         lines[g] = fit_large(Sweeper.of_arrays(rows[:-1].T, rows[-1], job)).line
 
     pool.run_outer(fit, np.flatnonzero(sizes > KERNEL_ROWS).tolist())
-    return lines
+    return np.pad(lines, [(0, 0), (0, len(job.fields) - lines.shape[1])], constant_values=np.nan)
 
 
 def fit_one(data: Floats, job: LineJob) -> Trace:

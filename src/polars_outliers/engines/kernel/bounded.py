@@ -16,13 +16,10 @@ from polars_outliers.engines.kernel import in_memory
 from polars_outliers.engines.kernel.in_memory import (
     as_table,
     level_answers,
-    line_answer,
     wanted_statistics,
 )
 from polars_outliers.quantiles.passes import FEWEST_GATHERED, measure_passes
-from polars_outliers.regression.large import fit_large
-from polars_outliers.regression.lines import KERNEL_ROWS
-from polars_outliers.regression.sweeps import Sweeper
+from polars_outliers.regression.lines import KERNEL_ROWS, measure_source
 from polars_outliers.sources.blocks import Source
 from polars_outliers.sources.partitions import Splitter, Store
 from polars_outliers.sources.scan import CODE, SIZE, Reader, Scan, changed, count_groups
@@ -74,8 +71,7 @@ def _measure_source(
     answers = level_answers(jobs, measure_passes(source, sizes, wanted, room) if wanted else {})
     for name, job in jobs.items():
         if isinstance(job, LineJob):
-            line = fit_large(Sweeper(source, job, int(sizes[0]), room)).line
-            answers[name] = line_answer(job, line[None])
+            answers[name] = measure_source(source, int(sizes[0]), job, room)
     return as_table([], jobs, answers)
 
 
