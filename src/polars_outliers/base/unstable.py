@@ -1,0 +1,55 @@
+"""Every call that Polars marks unstable, and may change in a minor release.
+
+None has a stable form that is as fast. They are why pyproject.toml admits one minor release of
+Polars at a time: run the tests on the next one, mend this file, and then widen the range.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+
+
+def join_small(
+    rows: pl.LazyFrame,
+    small: pl.LazyFrame,
+    on: Sequence[str],
+    how: Literal["left", "inner"] = "left",
+) -> pl.LazyFrame:
+    """Look rows up in a small table, which alone is held. Order stays, and null keys match."""
+    return rows.join(
+        small, on=on, how=how, nulls_equal=True, maintain_order="left", build_side="force_right"
+    )
+
+
+def pipe_with_dtype(values: pl.Expr, build: Callable[[pl.Expr, pl.DataType], pl.Expr]) -> pl.Expr:
+    """Build an expression once the type of `values` is known."""
+    return values.pipe_with_dtype(build)
+
+
+def collect_batches(rows: pl.LazyFrame, chunk_size: int | None = None) -> Iterator[pl.DataFrame]:
+    """Stream a query's result, in order."""
+    return iter(rows.collect_batches(chunk_size=chunk_size, engine="streaming"))
+
+
+def read_parquet_metadata(content: bytes) -> dict[str, str]:
+    """Give the keys and values in a Parquet file's footer."""
+    return pl.read_parquet_metadata(content)
+
+
+def scan_lines(path: Path, number: str) -> pl.LazyFrame:
+    """Give a file's lines as the column `line`, counted from 1 in the column `number`."""
+    return pl.scan_lines(path, glob=False, row_index_name=number, row_index_offset=1)
+
+
+def scan_parquet_as(path: str, schema: pl.Schema | None, **options: Any) -> pl.LazyFrame:
+    """Scan one Parquet file, decoding its times in the units and zones of `schema`."""
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False, schema=schema, **options)
+
+
+def sink_parquet_as(
+    rows: pl.LazyFrame, target: Any, metadata: dict[str, str], arrow_schema: Any = None
+) -> None:
+    """Write Parquet with keys and values in its footer, and the fields of an Arrow schema."""
+    rows.sink_parquet(target, metadata=metadata, arrow_schema=arrow_schema)
