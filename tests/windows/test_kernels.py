@@ -46,7 +46,7 @@ def test_windows_match_the_twin(pattern, narrow, monkeypatch):
         back = int(rng.choice([0, 1, 2, 5, 40, 1000]))
         reach = Reach(back, back * int(rng.integers(2)), bool(rng.integers(2)))
         fewest = int(rng.choice([1, 3]))
-        order = find_order(size, codes, slots, [pl.Series(times, dtype=pl.Int64)])
+        order = find_order(size, codes, slots, pl.Series(times, dtype=pl.Int64))
         track = Track.of(values, order, reach, fewest)
         medians, mads = naive.moving(
             values, codes, times, reach.back, reach.ahead, reach.in_time, fewest
@@ -83,14 +83,14 @@ def test_order_matches_the_twin(rising, slots):
     codes = rng.integers(0, slots, 500, np.uint32)
     times = np.sort(times) if rising in ("times", "both") else times
     codes = np.sort(codes) if rising in ("codes", "both") else codes
-    order = find_order(500, codes if slots > 1 else NO_CODES, slots + 1, [pl.Series(times)])
+    order = find_order(500, codes if slots > 1 else NO_CODES, slots + 1, pl.Series(times))
     assert_order(order, codes, times.tolist())
     assert order.rows is None or rising != "both"
 
 
 def test_many_shuffled_rows_are_sorted():
     times = np.random.default_rng(0).integers(0, 10**5, 600_000)
-    order = find_order(len(times), NO_CODES, 1, [pl.Series(times)])
+    order = find_order(len(times), NO_CODES, 1, pl.Series(times))
     assert_array_equal(order.rows, np.argsort(times, kind="stable"))
 
 
@@ -111,18 +111,12 @@ def test_many_shuffled_rows_are_sorted():
 )
 def test_any_type_that_sorts_gives_an_order(times):
     listed = [None if t != t else t for t in times]
-    assert_order(find_order(len(times), NO_CODES, 1, [times]), [0] * len(times), listed)
-
-
-def test_later_columns_break_ties():
-    days, hours = pl.Series([2, 1, 1, 1, None]), pl.Series(["a", "c", "b", None, "a"])
-    order = find_order(5, NO_CODES, 1, [days, hours])
-    assert order.rows[: order.starts[1]].tolist() == [2, 1, 0]
+    assert_order(find_order(len(times), NO_CODES, 1, times), [0] * len(times), listed)
 
 
 def test_spans_are_exact_to_the_nanosecond():
     times = [-(2**63), 2**62, 2**62 + 1, 2**62 + 3, 2**63 - 1]
-    order = find_order(5, NO_CODES, 1, [pl.Series(times)])
+    order = find_order(5, NO_CODES, 1, pl.Series(times))
     track = Track.of(np.array([7.0, 1, 2, 4, 9]), order, Reach(1, 1, in_time=True), 1)
     assert track.moving.median.tolist() == [7, 1.5, 1.5, 4, 9]
 

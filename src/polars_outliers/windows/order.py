@@ -1,6 +1,5 @@
 """Rows in order: group after group, and by time within each. Ties keep the order of the rows."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -9,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_outliers.base.jit import Indices, Ints
+from polars_outliers.base.jit import Indices, Ints, Mask
 from polars_outliers.sources import pool
 from polars_outliers.sources.blocks import offsets, read_only, spans
 from polars_outliers.windows import sorting
@@ -56,15 +55,15 @@ class Order:
         return places
 
 
-def find_order(size: int, codes: Indices, slots: int, order_by: Sequence[pl.Series] = ()) -> Order:
+def find_order(size: int, codes: Indices, slots: int, order_by: pl.Series | None = None) -> Order:
     """Order `size` rows, whose group `codes` are below `slots`. One group needs no codes."""
-    times, timeless = _times(order_by) if order_by else (None, None)
+    times, timeless = (None, None) if order_by is None else _times(order_by)
     if timeless is not None:
         codes = np.where(timeless, np.uint32(slots), codes if len(codes) else np.uint32(0))
     if not len(codes):
         starts = np.array([0, *[size] * slots], np.int64)
-        in_order = times is None or _rises(times)
-        return Order(size, starts, None if in_order else _sort(times, codes), times)  # type: ignore[arg-type]
+        rows = None if times is None or _rises(times) else _sort(times, codes)
+        return Order(size, starts, rows, times)
     codes = read_only(codes)
     if together := _rises(codes):
         starts = np.searchsorted(codes, np.arange(slots + 1, dtype=np.uint32))
@@ -82,22 +81,19 @@ def find_order(size: int, codes: Indices, slots: int, order_by: Sequence[pl.Seri
     return Order(size, starts, rows, times)
 
 
-def _times(order_by: Sequence[pl.Series]) -> tuple[Times, NDArray[np.bool_] | None]:
-    """Give integers that sort as the columns do, and which rows lack a value, if any do."""
-    columns = [each.fill_nan(None) if each.dtype.is_float() else each for each in order_by]
-    first = columns[0]
-    if len(columns) == 1 and first.dtype.is_float():
+def _times(column: pl.Series) -> tuple[Times, Mask | None]:
+    """Give integers that sort as the column does, and which rows lack a value, if any do."""
+    dtype = column.dtype
+    if dtype.is_float():
+        column = column.fill_nan(None)
         # Adding zero turns -0.0 into 0.0. The bits of negative floats sort backwards.
-        bits = (first.cast(pl.Float64).fill_null(0).to_numpy() + 0.0).view(np.int64)
+        bits = (column.cast(pl.Float64).fill_null(0).to_numpy() + 0.0).view(np.int64)
         times = np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
     else:
-        narrow = first.dtype.is_integer() and first.dtype not in (pl.UInt64, pl.Int128, pl.UInt128)
-        if len(columns) > 1 or not (narrow or first.dtype.is_temporal()):
-            together = pl.DataFrame({str(i): each for i, each in enumerate(columns)})
-            first = (together.to_struct() if len(columns) > 1 else first).rank("dense")
-        times = first.to_physical().cast(pl.Int64).fill_null(0).to_numpy()
-    gaps = [each.is_null().to_numpy() for each in columns if each.has_nulls()]
-    return read_only(times), np.logical_or.reduce(gaps) if gaps else None
+        fits = dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128, pl.UInt128)
+        numbers = column.to_physical() if fits or dtype.is_temporal() else column.rank("dense")
+        times = numbers.cast(pl.Int64).fill_null(0).to_numpy()
+    return read_only(times), column.is_null().to_numpy() if column.has_nulls() else None
 
 
 def _rises(values: NDArray[np.integer]) -> bool:
