@@ -25,7 +25,7 @@ LAYERS = [
     {"sources"},
 ]
 HEAVY = {"numba", "llvmlite", "pandas", "pyarrow", "scipy", "sklearn", "altair", "vl_convert"}
-HEAVY |= {"dask", "distributed", "fastexcel", "xlsxwriter", "typer", "rich"}
+HEAVY |= {"dask", "distributed", "openpyxl", "xlsxwriter", "typer", "rich"}
 
 
 def depth(name):

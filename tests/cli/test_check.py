@@ -68,7 +68,7 @@ def test_no_numeric_column_is_left_out_in_silence(run):
 
 def test_a_stray_word_matters_only_in_a_judged_column(run, sales):
     sales.write_text(sales.read_text().replace("12", "twelve"))
-    assert "line 4, column 'price'" in run("check sales.csv", status=2).err
+    assert "line 4, column 'price'" in run("check sales.csv --columns price", status=2).err
     run("check sales.csv --missing twelve")
     run("check sales.csv --columns id")
 

@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from polars_outliers.files import read_table
+from tests.cli.conftest import run  # noqa: F401
 
 
 @pytest.fixture
@@ -13,3 +16,14 @@ def read(tmp_path):
         return read_table(path, **options)
 
     return read
+
+
+@pytest.fixture
+def refusal(run):  # noqa: F811
+    """Save text as a file, and give the error of judging its column x."""
+
+    def refusal(content, *more, name="table.csv"):
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return run(f"check {name} --columns x", *more, status=2).err
+
+    return refusal

@@ -1,7 +1,10 @@
 from datetime import UTC, date, datetime
+from pathlib import Path
 
 import polars as pl
 import pytest
+
+from polars_outliers import read_table
 
 DAYS = [date(2024, 1, 31), date(2024, 2, 1), date(2024, 9, 15)]
 
@@ -81,3 +84,26 @@ def test_a_wide_table_takes_no_more_queries_than_a_narrow_one(read, monkeypatch,
         return len(plans)
 
     assert queries_over_the_table(8) == queries_over_the_table(1)
+
+
+@pytest.mark.parametrize("mark", "/-.")
+def test_a_short_year_may_come_first(read, mark):
+    content = table(mark.join(["24", "03", day]) for day in ("10", "11", "17"))
+    assert read(content)["when"].dtype == pl.String
+    assert read(content, dates="year-first")["when"][0] == date(2024, 3, 10)
+    assert read(content, dates="day-first")["when"][0] == date(2010, 3, 24)
+    usual = table(mark.join([day, "03", "24"]) for day in ("10", "11", "17"))
+    assert read(usual)["when"][0] == date(2024, 3, 10)
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.tsv", "out/"])
+@pytest.mark.parametrize("separator", ",;")
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%d.%m.%Y", "%Y-%m-%d"])
+def test_files_keep_their_own_order_of_day_and_month(run, form, separator, output):
+    days = [date(2024, 1, 2), date(2024, 1, 13), date(2024, 3, 4)]
+    Path("a.csv").write_text("day,x\n" + "".join(f"{day:%m/%d/%Y},1\n" for day in days))
+    Path("b.csv").write_text(
+        table(day.strftime(form) for day in days).replace("when", "day").replace(";", separator)
+    )
+    run(f"clean a.csv b.csv --columns x --rule range --upper 5 --action drop -o {output}")
+    assert read_table(output)["day"].to_list() == days * 2

@@ -28,7 +28,8 @@ SAVED = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + CLEAN).encode("utf-16-be"),
-    "utf-16 unmarked": CLEAN.encode("utf-16-le"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "cr cr lf": CLEAN.replace("\n", "\r\r\n"),
     "windows-1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -115,6 +116,18 @@ def test_unclosed_quote_on_the_last_line(read):
         read('name,x\na,1\nb,2\n"c,3\n')
 
 
-def test_a_late_byte_of_another_encoding(read):
-    with pytest.raises(OutlierError, match="Name its encoding"):
-        read(("é,x\n" + "plain,1\n" * 100_000).encode() + b"caf\xe9,2\n")
+@pytest.mark.parametrize("rows", [8, 2000])
+@pytest.mark.parametrize("cell", [r'"12\" pipe"', r'"a \"b\" c"', r'"12\""', r'"a \"b, c\" d"'])
+def test_backslash_escapes_are_named(read, cell, rows):
+    with pytest.raises(OutlierError, match=f"line {rows - 6}: .* backslash"):
+        read("item,x\n" + "bolt,1.5\n" * (rows - 8) + f"{cell},10.0\n" * 8)
+
+
+@pytest.mark.parametrize("cell", ['"12" pipe"', '"Big" Joe', '"a "b" c"', "C:\\dir\\"])
+def test_stray_quotes_stay_in_their_cell(read, cell):
+    table = read("item,x\n" + "bolt,1\n" * 500 + f"{cell},2\n" * 8)
+    assert table.rows()[500:] == [(cell, 2)] * 8
+
+
+def test_a_backslash_may_end_a_quoted_cell(read):
+    assert read("path,x\n" + '"C:\\dir\\",2\n' * 8).rows() == [("C:\\dir\\", 2)] * 8

@@ -69,12 +69,11 @@ def test_stored_numbers_beside_typed_ones(tmp_path):
     assert read_table(path).rows() == [(1.234, 1.234), (2.5, 2), (1000.5, 3)]
 
 
-def test_stray_word_in_a_sheet_has_the_sheets_row(tmp_path):
+def test_stray_word_in_a_sheet_has_the_sheets_row(tmp_path, run):
     path = workbook(
         tmp_path / "a.xlsx", Data=[[], ["k", "x"], ["a", 1], ["b", "oops"], ["c", 2], ["d", 3]]
     )
-    with pytest.raises(OutlierError, match="line 4, column 'x'"):
-        read_table(path)
+    assert "line 4, column 'x'" in run("check --columns x", path, status=2).err
 
 
 def test_json_lines_as_python_writes_them(read):

@@ -73,3 +73,29 @@ def test_empty(read, content):
 def test_published_files(shared, name, height, column, first, last):
     values = read_table(shared / "messy" / name)[column]
     assert (len(values), values[0], values[-1]) == (height, first, last)
+
+
+@pytest.mark.parametrize(
+    ("top", "names"),
+    [
+        ("k,a,,b,\n,x,y,x,y\n", ["k", "a x", "a y", "b x", "b y"]),
+        ("k,a,a,b,b\n,x,y,x,y\n", ["k", "a x", "a y", "b x", "b y"]),
+        ("Title\nk,a,,b,\n,q,,q,\n,x,y,x,y\n", ["k", "a q x", "a q y", "b q x", "b q y"]),
+        ("k,a,b,c,d\nUnit,kg,m,m,s\n", list("kabcd")),
+        ("k,a,b,c,d\nTS,RN,V,V,V\n,,Avg,Avg,Max\n", list("kabcd")),
+        ("k,a,b,c,d\nSeries,000123,000124,000125,000126\nMonth,,,,\n", list("kabcd")),
+        ("TOA5,hill,CR1000,Std,CPU,Sig,Table\nk,a,b,c,d\nTS,RN,V,V,V\n", list("kabcd")),
+    ],
+)
+def test_several_header_rows(read, top, names):
+    table = read(top + "".join(f"2024-0{i},1,2,3,4\n" for i in range(1, 9)))
+    assert (table.columns, table.height) == (names, 8)
+
+
+@pytest.mark.parametrize("first", ["A1,pending", "unknown,", "unknown,NA", "7,pending", "B,5"])
+def test_an_odd_first_row_is_data(read, first):
+    assert read(f"k,x\n{first}\n" + "1,2\n" * 8).height == 9
+
+
+def test_scraps_below_a_blank_row_are_notes(read):
+    assert read("k,x,y\n" + BODY + "\nChecked,,\n,by,me\n").height == 4

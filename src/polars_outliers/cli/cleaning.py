@@ -14,7 +14,7 @@ from polars_outliers.cli.findings import count_rows, with_outliers
 from polars_outliers.cli.job import Job
 from polars_outliers.cli.terminal import WRITING, harmless
 from polars_outliers.files.names import resolve, unused
-from polars_outliers.files.rewrite import Edit, can_rewrite, rewrite
+from polars_outliers.files.rewrite import Edits, can_rewrite, rewrite
 from polars_outliers.files.sheet import FILE, LINE
 from polars_outliers.files.text import scratch_file
 from polars_outliers.files.write import write_table
@@ -131,16 +131,18 @@ class Cleaner:
         rows = self._model.clean(batch.lazy(), action="cap" if self._action == "cap" else "null")
         return rows.select(map(col, self._model.columns)).collect()
 
-    def _edits(self, index: int) -> Iterator[Edit]:
+    def _edits(self, index: int) -> Iterator[Edits]:
         for batch in self._batches(index):
             if self._action == "drop":
-                yield from (Edit(line, None) for line in batch[LINE])
+                yield Edits(batch[LINE], {})
                 continue
-            new = self._new_values(batch).to_dict(as_series=False)
-            values: list[dict[str, object]] = [{} for _ in range(batch.height)]
-            for at, name in self._listing(batch).select("at", "column").iter_rows():
-                values[at][self._own_names.get(name, name)] = new[name][at]
-            yield from map(Edit, batch[LINE], values)
+            new = self._new_values(batch)
+            listed = self._listing(batch).partition_by("column", as_dict=True)
+            replaced = {
+                self._own_names.get(name, name): batch.select(LINE, value=new[name])[own["at"]]
+                for (name,), own in listed.items()
+            }
+            yield Edits(batch[LINE].clear(), replaced)
 
     @cached_property
     def _offsets(self) -> list[int]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
+from itertools import combinations
 from typing import NamedTuple
 
 import polars as pl
@@ -35,9 +35,12 @@ class Spelling:
     @property
     def order(self) -> str | None:
         """Which of day and month comes first, where the digits alone don't tell."""
-        for form in self.formats:
-            if re.match("%d.%m|%m.%d", form):
-                return "day-first" if form.startswith("%d") else "month-first"
+        orders = {"%d.%m": "day-first", "%m.%d": "month-first", "%y.%m": "year-first"}
+        # Between dots the day is first, whatever the other cells do.
+        for form in sorted(self.formats, key=lambda form: form.startswith("%d.")):
+            for start, order in orders.items():
+                if re.match(start, form):
+                    return order
         return None
 
     def parse(self, cells: pl.Expr) -> pl.Expr:
@@ -54,12 +57,15 @@ class Spelling:
             for form in zoned or self.formats
         )
 
-    def write(self, value: date) -> str:
-        """Spell a date as the column does, with as much of the time as it needs."""
+    def write(self, values: pl.Series) -> pl.Series:
+        """Spell dates as the column does, with as much of the time as they need."""
         form = max(self.formats, key=len).replace("%#z", "%:z").replace("%.9f", "%.f")
-        if getattr(value, "second", 0) and "%S" not in form:
-            form = form.replace("%M", "%M:%S%.f")
-        return str(pl.Series([value]).dt.to_string(form.replace("%B", "%b")).item())
+        form = form.replace("%B", "%b")
+        if "%M" not in form or "%S" in form:
+            return values.dt.to_string(form)
+        is_exact = (values.dt.truncate("1m") == values).fill_null(True)
+        longer = values.dt.to_string(form.replace("%M", "%M:%S%.f"))
+        return values.dt.to_string(form).zip_with(is_exact, longer)
 
 
 def format_of(cell: str) -> str | None:
@@ -78,7 +84,7 @@ def format_of(cell: str) -> str | None:
 
 
 def spellings(sample: pl.Series, dates: str | None) -> list[Spelling]:
-    """Return the ways to read a column, judging by some filled cells: none, one or two."""
+    """Return the ways to read a column, judging by some filled cells. There may be none."""
     cells = sample.drop_nulls().unique(maintain_order=True).head(_SAMPLE)
     if dates and "%" in dates:
         given = Spelling((dates,))
@@ -90,9 +96,28 @@ def spellings(sample: pl.Series, dates: str | None) -> list[Spelling]:
     day_first = Spelling(tuple(sorted(dict.fromkeys(found), key=found.count, reverse=True)))
     if day_first.order is None:
         return [day_first]
-    month_first = Spelling(tuple(re.sub("^%d(.)%m", r"%m\1%d", f) for f in day_first.formats))
-    both = [day_first, month_first]
-    return [each for each in both if each.order == dates] or both
+
+    def turned(pattern: str, order: str) -> Spelling:
+        return Spelling(tuple(re.sub(pattern, order, form) for form in day_first.formats))
+
+    is_dotted = day_first.order and not any(re.match("%d[-/]%m", f) for f in day_first.formats)
+    ways = [day_first, turned("^%d(.)%m" if is_dotted else "^%d([-/])%m", r"%m\1%d")]
+    year_first = turned("^%d(.)%m.%y", r"%y\1%m\1%d")
+    if chosen := [each for each in (*ways, year_first) if each.order == dates]:
+        return chosen[:1]
+    # Nearly any 24/03/10 can be read from either end. That is a real doubt only if the dates lie
+    # closer together with the year first.
+    if year_first != day_first and cells.str.contains(r"^\d\d\D\d\d\D\d\d").all():
+        days = pl.select(
+            way.parse(pl.lit(cells)).alias(str(i)) for i, way in enumerate([*ways, year_first])
+        )
+        spans = {
+            each.name: each.cast(pl.Date).to_physical() for each in days if not each.has_nulls()
+        }
+        widths = {name: each.sort()[-1] - each.sort()[0] for name, each in spans.items()}
+        if "2" in widths and widths["2"] == min(widths.values()):
+            return [*ways, year_first]
+    return ways
 
 
 class Verdict(NamedTuple):
@@ -101,7 +126,8 @@ class Verdict(NamedTuple):
     spelling: Spelling
     cells: pl.Expr
     misfits: pl.Expr | None = None
-    unclear: pl.Expr | None = None  # These read either way, as different days.
+    unclear: pl.Expr | None = None  # These read in several ways, as different days.
+    rivals: Sequence[Spelling] = ()
 
 
 def weigh(
@@ -120,20 +146,28 @@ def weigh(
     for name in columns.keys() - found.keys():
         cell = filled(col(name), missing)
         parsed = [spelling.parse(cell) for spelling in columns[name]]
-        differ = parsed[0] != parsed[1] if len(parsed) > 1 else pl.lit(False)
-        tests[name] = [*(cell.is_not_null() & each.is_null() for each in parsed), differ]
+        differ = [parsed[i] != parsed[j] for i, j in combinations(range(len(parsed)), 2)]
+        tests[name] = [*(cell.is_not_null() & each.is_null() for each in parsed), *differ]
     counts = cells.select(
         pl.concat_list(test.sum() for test in own).alias(name) for name, own in tests.items()
     )
     for series in counts.collect():
-        name, (*failures, differing) = series.name, series[0]
+        name, ways = series.name, columns[series.name]
+        failures, differing = series[0][: len(ways)].to_list(), series[0][len(ways) :]
         best = failures.index(min(failures))
-        # Nobody writes the month first between dots.
-        is_open = not any(failures) and not columns[name][0].formats[0].startswith("%d.")
+        fitting = [i for i, failed in enumerate(failures) if not failed]
+        if 0 in fitting and all(form.startswith(("%d.", "%Y")) for form in ways[0].formats):
+            fitting = [i for i in fitting if i != 1]  # Nobody writes the month first between dots.
+        pairs = zip(
+            combinations(range(len(ways)), 2), differing, tests[name][len(ways) :], strict=True
+        )
         found[name] = Verdict(
-            columns[name][best],
+            ways[best],
             filled(col(name), missing),
             misfits=tests[name][best] if failures[best] else None,
-            unclear=tests[name][-1] if is_open and differing else None,
+            unclear=next(
+                (test for pair, n, test in pairs if n and set(pair) <= set(fitting)), None
+            ),
+            rivals=[ways[i] for i in fitting],
         )
     return found

@@ -15,7 +15,7 @@ from polars_outliers.files import direct, layout, limits, numbers
 from polars_outliers.files.layout import Row
 from polars_outliers.files.names import distinct
 from polars_outliers.files.options import ReadOptions
-from polars_outliers.files.records import Record, read_records
+from polars_outliers.files.records import Record, lines_of, read_records
 from polars_outliers.files.sheet import LINE, Dialect, Sheet
 from polars_outliers.files.text import Text, decode, scratch_file
 
@@ -38,15 +38,14 @@ def read_delimited(
         rows[0] = Row(1, [])
     header = layout.find_header(path, rows, options)
     names = distinct(header.headings)
-    body = [row for row in rows if row.line >= header.lines.stop]
-    first_line = max((r.line + len(r.lines) for r in head if r.line in header.lines), default=1)
+    body = [row for row in rows if row.line >= header.stop]
+    first_line = max((r.line + len(r.lines) for r in head if r.line < header.stop), default=1)
 
     dialect = Dialect(separator, names, first_line)
     types = direct.evident_types(dialect, body, options)
     unnamed = [name for name, heading in zip(names, header.headings, strict=True) if not heading]
     # Polars splits cells many times faster than the csv module, but only those of a regular file.
-    padded_quotes = any(f'{separator} "' in line for record in head for line in record.lines)
-    seems_regular = body and not (text.has_lone_returns or padded_quotes or separator == " ")
+    seems_regular = body and not (text.has_lone_returns or separator == " ")
 
     def read(as_text: Collection[int] = ()) -> layout.Body:
         wanted = types.without({names[position] for position in as_text})
@@ -54,27 +53,37 @@ def read_delimited(
         if loaded is None:
             regular = _make_regular(path, text, separator, header.headings, first_line, scratch)
             schema = dict.fromkeys([*names, _SURPLUS], pl.String()) | {LINE: pl.Int64()}
-            scan = pl.scan_csv(regular, has_header=False, schema=schema, raise_if_empty=False)
+            scan = pl.scan_csv(
+                regular, has_header=False, schema=schema, raise_if_empty=False, glob=False
+            )
             loaded, _ = direct.load(scan, hold)
         found = layout.trim(*loaded, body, options, _unseparated(text, separator))
-        cells = _refuse_surplus(path, found.cells, options)
+        cells = _refuse_surplus(path, found.cells, separator, options)
         return found._replace(cells=layout.drop_spacers(cells, unnamed))
 
-    cells, footer_line, remarks = read()
+    cells, footer, remarks = read()
     notes = (
-        text.encoding + " with BOM" * text.has_bom,
+        text.guess or text.encoding + " with BOM" * text.has_bom,
         _SEPARATORS.get(separator, f"separator {separator!r}"),
         *header.notes,
         *remarks,
     )
-    found = replace(dialect, footer_line=footer_line, mark=types.mark)
-    return Sheet(path, format, cells, notes, text, found, lambda as_text: read(as_text).cells)
+    found = replace(dialect, footer_line=footer[0] if footer else None, mark=types.mark)
+    return Sheet(
+        path,
+        format,
+        cells,
+        notes,
+        text,
+        found,
+        lambda at: read(at).cells,
+        header.lines,
+        len(footer),
+    )
 
 
 def _detect_separator(text: Text, format: str) -> str:
-    import clevercsv
-
-    with text.open() as file:
+    with text.utf8.open(encoding="utf-8-sig") as file:
         lines = file.read(_SNIFFED).replace("\0", "").splitlines()
     if lines and (declared := re.fullmatch("sep=([ -~\t])", lines[0])):
         return declared[1]
@@ -84,21 +93,27 @@ def _detect_separator(text: Text, format: str) -> str:
         cells = [line.strip() for line in lines[1:] if line.strip() not in numbers.MISSING]
         if any("," in cell for cell in cells) and all(map(numbers.is_number, cells)):
             return ";"
+    # Most files leave nothing to weigh, and the detector is slow to load.
+    bare = [re.sub('"[^"]*"', "", line) for line in lines]
+    counts = {each: {line.count(each) for line in bare} for each in _SEPARATORS}
+    if len(steady := [each for each, n in counts.items() if len(n) == 1 and 0 not in n]) == 1:
+        return steady[0]
+    import clevercsv
+
     dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=_SEPARATORS)
     return (dialect and dialect.delimiter) or ("\t" if format == "tsv" else ",")
 
 
 def _first_records(path: Path, text: Text, separator: str, options: ReadOptions) -> list[Record]:
-    skipped = (options.header_lines() or range(0)).stop
+    skipped = (options.header_lines() or (None, 0))[1]
     head: list[Record] = []
     cells = 0
-    with text.open() as file:
-        for record in islice(read_records(path, file, separator), skipped + layout.HEAD_ROWS):
-            limits.check_width(path, len(record.cells))
-            head.append(record)
-            cells += len(record.cells)
-            if cells > _HEAD_CELLS and record.line > skipped:
-                break
+    for record in islice(read_records(path, lines_of(text), separator), skipped + layout.HEAD_ROWS):
+        limits.check_width(path, len(record.cells))
+        head.append(record)
+        cells += len(record.cells)
+        if cells > _HEAD_CELLS and record.line > skipped:
+            break
     return head
 
 
@@ -115,21 +130,23 @@ def _make_regular(
             yield [*cells[:width], *[""] * (width - len(cells)), surplus, line]
 
     regular = scratch_file(scratch)
-    with text.open() as file, regular.open("w", encoding="utf-8", newline="") as target:
-        lines = islice(file, first_line - 1, None)
+    with regular.open("w", encoding="utf-8", newline="") as target:
+        lines = islice(lines_of(text), first_line - 1, None)
         csv.writer(target).writerows(rows(read_records(path, lines, separator, first_line)))
     return regular
 
 
-def _refuse_surplus(path: Path, cells: pl.LazyFrame, options: ReadOptions) -> pl.LazyFrame:
+def _refuse_surplus(
+    path: Path, cells: pl.LazyFrame, separator: str, options: ReadOptions
+) -> pl.LazyFrame:
     if _SURPLUS not in cells.collect_schema():
         return cells
     for line in cells.filter(col(_SURPLUS).is_not_null()).head(1).collect()[LINE]:
         raise OutlierError(
-            f"{path}, line {line}: there are more cells than column names. Put quotes around a "
-            f"cell that holds the separator, or name the right one, as in "
-            f"{options.mend('separator', ';')}, or the names' line, as in "
-            f"{options.mend('header', 2)}"
+            f"{path}, line {line}: there are more cells than column names, when split at "
+            f"{separator!r}. Put quotes around a cell that holds it. If the separator or the "
+            f"names' line is another, give it with {options.name('separator')} or "
+            f"{options.name('header')}"
         )
     return cells.drop(_SURPLUS)
 

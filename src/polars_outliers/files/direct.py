@@ -19,7 +19,8 @@ from polars_outliers.files import numbers
 from polars_outliers.files.layout import Row
 from polars_outliers.files.names import fold
 from polars_outliers.files.options import ReadOptions
-from polars_outliers.files.sheet import LINE, Dialect
+from polars_outliers.files.records import blocks
+from polars_outliers.files.sheet import LINE, Dialect, line_numbers
 from polars_outliers.files.text import Text
 
 _PLAIN = {mark: re.compile(rf"(?:-?\d+(?:[{mark}]\d+)?(?:e[+-]?\d+)?)?") for mark in ".,"}
@@ -62,8 +63,6 @@ class Loaded(NamedTuple):
 
 def evident_types(dialect: Dialect, body: Sequence[Row], options: ReadOptions) -> Types:
     """Pick the columns that Polars can read as numbers itself, going by their first cells."""
-    if any(map(numbers.is_number, options.missing)):
-        return Types()
     word = _missing_word(body, options)
     as_text = set(map(fold, options.text))
     columns = {
@@ -82,7 +81,7 @@ def evident_types(dialect: Dialect, body: Sequence[Row], options: ReadOptions) -
 
 def _missing_word(body: Sequence[Row], options: ReadOptions) -> str | None:
     """Give the commonest word for a missing value, such as R's NA. Polars takes only one."""
-    words = {*numbers.MISSING, *options.missing} - {""}
+    words = {*numbers.MISSING, *options.missing} - {"", *numbers.SIGNS}
     found = Counter(cell for row in body for cell in row.cells if cell in words)
     # A row without a number would send `_read` back to the start.
     if found and all(any(map(numbers.is_number, row.cells)) for row in body):
@@ -105,14 +104,21 @@ def _are_floats(cells: list[str], mark: str) -> bool:
 
 def read_direct(text: Text, dialect: Dialect, types: Types, hold: bool) -> Loaded | None:
     """Load the cells with these types or else as text. Give None if the file isn't regular."""
+    inside: list[int] = []  # Lines that go on with a quoted cell.
+    for block in blocks(text, dialect.separator) if text.has_quotes else ():
+        if not block.is_regular:
+            return None
+        lines = block.line + (~block.is_unquoted(block.starts)).nonzero()[0]
+        inside += lines[lines > dialect.first_line].tolist()
+    line = line_numbers(dialect.first_line, inside)
     for attempt in [types, Types()] if types.floats or types.integers else [Types()]:
         with suppress(*_MISFITS):
-            if loaded := _read(text, dialect, attempt, hold):
+            if loaded := _read(text, dialect, attempt, line, hold):
                 return loaded
     return None
 
 
-def _read(text: Text, dialect: Dialect, types: Types, hold: bool) -> Loaded | None:
+def _read(text: Text, dialect: Dialect, types: Types, line: pl.Expr, hold: bool) -> Loaded | None:
     floats, typed = set(types.floats), [*types.floats, *types.integers]
     has_commas = bool(floats) and types.mark == ","
     cells = pl.scan_csv(
@@ -134,21 +140,14 @@ def _read(text: Text, dialect: Dialect, types: Types, hold: bool) -> Loaded | No
     cells = cells.with_columns(
         cs.by_name(types.integers).cast(pl.Int64), pl.any_horizontal(False, *doubts).alias(_DOUBT)
     )
-    line = pl.col(LINE).cast(pl.Int64) + dialect.first_line
-    if text.has_quotes:
-        breaks = _count_in_text("\n")
-        line = line + breaks.cum_sum() - breaks
-    points = _count_in_text(".").cast(pl.Int64).sum() if has_commas else pl.lit(0)
+    dots = pl.sum_horizontal(0, cs.string().str.count_matches(".", literal=True))
+    points = dots.cast(pl.Int64).sum() if has_commas else pl.lit(0)
     cells = cells.select(pl.exclude(LINE), line)
     loaded, (in_doubt, in_text) = load(cells, hold, pl.col(_DOUBT).any(), points)
     # Even with decimal commas Polars takes 1.250 for 1.25, so each point must be in a text cell.
     if in_doubt or (has_commas and in_text != _count_points(text, dialect.first_line)):
         return None
     return Loaded(loaded.cells.drop(_DOUBT), loaded.height)
-
-
-def _count_in_text(character: str) -> pl.Expr:
-    return pl.sum_horizontal(0, cs.string().str.count_matches(character, literal=True))
 
 
 def _count_points(text: Text, first_line: int) -> int:

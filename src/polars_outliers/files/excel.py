@@ -3,15 +3,18 @@
 import math
 import re
 import tempfile
+import warnings
 import zipfile
-import zlib
-from datetime import date, datetime, time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import polars as pl
+import polars.selectors as cs
 
 from polars_outliers.base.errors import OutlierError, needs_extra
 from polars_outliers.files import layout, limits, numbers
@@ -20,134 +23,188 @@ from polars_outliers.files.names import distinct, matches
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.sheet import LINE, Sheet
 
-if TYPE_CHECKING:
-    from fastexcel import ExcelReader
-
-# The address of a cell that isn't empty.
-_ADDRESS = re.compile(
-    rb"""[<:]c\s[^<>]{0,200}?\br=["']([A-Za-z]+)(\d{1,12})["'][^<>]{0,200}(?<!/)>"""
-)
 _MAX_ROWS, _MAX_COLUMNS, _MAX_TEXT = 1_048_575, 16_384, 32_767  # Excel's own, below a header.
-_EXACT_INTEGERS = 10**15
+_DIGITS = 15  # Excel keeps no more of a number.
+_ESCAPE = re.compile("_x(00[01][0-9A-F]|005F)_")
+_FIGURE = re.compile(r"\W*\d[\d\W]*").fullmatch
+_DECIMAL_COMMA = re.compile(r"^\W*[\d.\s]*,\d+\W*$|\d\.\d{3}\.\d").search
+_SHOWN = {
+    datetime: "yyyy-mm-dd hh:mm:ss",
+    date: "yyyy-mm-dd",
+    time: "hh:mm:ss",
+    timedelta: "[h]:mm:ss",
+}
+
+
+class _Grid(NamedTuple):
+    """A sheet's stored values from its first row on, and where a formula may lack one."""
+
+    name: str
+    columns: list[tuple[Any, ...]]
+    unstored: set[str]
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     """Find the table in a workbook's sheet."""
-    with needs_extra("excel"):
-        import fastexcel
+    with _opened(path, values=True) as book:
+        grid, sheets = _choose_sheet(path, book, options), len(book.worksheets)
+    typed = (cell for column in grid.columns for cell in column if isinstance(cell, str))
+    has_commas = options.decimal == "," or any(map(_DECIMAL_COMMA, typed))
+    texts = pl.DataFrame(
+        [_as_text(c, has_commas).alias(str(i)) for i, c in enumerate(grid.columns)]
+    )
 
-    try:
-        _check_size(path)
-        book = fastexcel.read_excel(path)
-        name, grid = _choose_sheet(path, book, options)
-        grid = _with_exact_numbers(book, name, grid, options)
-    except (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, RuntimeError) as error:
-        cause = str(error).partition("\n")[0]
-        raise OutlierError(f"{path} is not a readable xlsx workbook: {cause}") from None
-
-    reach = (options.header_lines() or range(0)).stop + layout.HEAD_ROWS
+    reach = (options.header_lines() or (None, 0))[1] + layout.HEAD_ROWS
     rows = [
         Row(line, [(cell or "").strip() for cell in cells])
-        for line, cells in enumerate(grid.head(reach).iter_rows(), 1)
+        for line, cells in enumerate(texts.head(reach).iter_rows(), 1)
     ]
     header = layout.find_header(path, rows, options)
-    names = distinct(header.headings)
-    cells = (
-        grid.rename(dict(zip(grid.columns, names, strict=True)))
-        .with_columns(pl.int_range(1, pl.len() + 1).alias(LINE))
-        .slice(header.lines.stop - 1)
+    texts.columns = names = distinct(header.headings)
+    cells = texts.with_columns(pl.int_range(1, pl.len() + 1).alias(LINE)).slice(header.stop - 1)
+    body = layout.trim(cells.lazy(), cells.height, rows[header.stop - 1 :], options)
+    _refuse_unstored(path, grid, header.stop, body.footer[0] - 1 if body.footer else None)
+    table = body.cells.collect()
+    table = table.with_columns(
+        _with_clocks(table[name], column) for name, column in zip(names, grid.columns, strict=True)
     )
-    body = rows[header.lines.stop - 1 :]
-    trimmed, _, remarks = layout.trim(cells.lazy(), cells.height, body, options)
     unnamed = [name for name, heading in zip(names, header.headings, strict=True) if not heading]
-    others = f" of {len(book.sheet_names)}" if len(book.sheet_names) > 1 else ""
-    notes = (f"sheet {name!r}{others}", *header.notes, *remarks)
-    return Sheet(path, "xlsx", layout.drop_spacers(trimmed, unnamed), notes)
+    kept = layout.drop_spacers(table.lazy(), [n for n in unnamed if table[n].dtype == pl.String])
+    notes = (f"sheet {grid.name!r}" + f" of {sheets}" * (sheets > 1), *header.notes, *body.notes)
+    return Sheet(path, "xlsx", kept, notes, header=header.lines, footnotes=len(body.footer))
 
 
-def _check_size(path: Path) -> None:
+@contextmanager
+def _opened(path: Path, values: bool) -> Iterator[Any]:
+    """Open a workbook for its stored values, or else for its formulas."""
+    with needs_extra("excel"):
+        import openpyxl
+
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        try:
+            _check_packing(path)
+            yield openpyxl.load_workbook(file, read_only=True, data_only=values, keep_links=False)
+        except (OutlierError, MemoryError):
+            raise
+        except Exception as error:  # openpyxl has no one error for a damaged file.
+            cause = str(error).partition("\n")[0]
+            raise OutlierError(f"{path} is not a readable xlsx workbook: {cause}") from None
+
+
+def _check_packing(path: Path) -> None:
+    """Refuse a workbook that unpacks to far more than any real one of its size."""
+    size, tags = path.stat().st_size, 0
     with zipfile.ZipFile(path) as archive:
-        if (size := sum(part.file_size for part in archive.infolist())) > limits.MAX_WORKBOOK_BYTES:
-            raise OutlierError(
-                f"{path} unpacks to {size / 2**20:,.0f} MiB, and the limit is "
-                f"{limits.MAX_WORKBOOK_BYTES // 2**20:,} MiB: save it as CSV"
-            )
+        unpacked = sum(part.file_size for part in archive.infolist())
+        _check(path, unpacked, min(2**26 + 200 * size, limits.MAX_WORKBOOK_BYTES), "bytes")
         for part in archive.infolist():
-            rows = columns = 0
             with archive.open(part) as file:
-                block = b""
-                while more := file.read(2**22):
-                    block = block[-512:] + more
-                    if found := _ADDRESS.findall(block):
-                        letters, digits = map(set, zip(*found, strict=True))
-                        rows = max(rows, *map(int, digits))
-                        columns = max(columns, *map(_column_number, letters))
-            if rows * columns > limits.MAX_SHEET_CELLS:
+                while block := file.read(2**22):
+                    tags += block.count(b"<")
+                    _check(path, tags, 250_000 + 8 * size, "XML tags")
+
+
+def _check(path: Path, found: int, limit: int, what: str) -> None:
+    if found > limit:
+        raise OutlierError(
+            f"{path} unpacks to more than its limit of {limit:,} {what}: save as CSV"
+        )
+
+
+def _choose_sheet(path: Path, book: Any, options: ReadOptions) -> _Grid:
+    """Load the sheet that is named, or else the first visible one that is more than notes."""
+    if options.sheet is not None:
+        for name in matches(options.sheet, [sheet.title for sheet in book.worksheets]):
+            return _load(path, book[name])
+        raise OutlierError(f"{path} has no sheet {options.sheet!r}, only {book.sheetnames}")
+    grids = []
+    for sheet in [s for s in book.worksheets if s.sheet_state == "visible"] or book.worksheets:
+        grids.append(grid := _load(path, sheet))
+        figures = (sum(bool(_FIGURE(str(cell)[:40])) for cell in each) for each in grid.columns)
+        if any(count > 2 for count in figures):
+            return grid
+    return next((grid for grid in grids if grid.columns), grids[0])
+
+
+def _load(path: Path, sheet: Any) -> _Grid:
+    sheet.reset_dimensions()  # What a sheet says of its own size is often wrong.
+    rows: list[list[Any]] = []
+    unstored: set[str] = set()
+    most_text = 2**25 + 500 * path.stat().st_size
+    height = width = filled = seen = characters = 0
+    for cells in sheet.iter_rows():
+        rows.append(row := [cell.value for cell in cells])
+        empty = row.count(None)
+        if empty:
+            stored = (cell for cell in cells if hasattr(cell, "row") and cell.data_type == "n")
+            unstored.update(cell.coordinate for cell in stored if cell.value is None)
+        while row and row[-1] is None:
+            row.pop()
+        seen, filled = seen + len(cells), filled + len(cells) - empty
+        # A shared string is stored once, however many cells show it.
+        characters += sum(len(cell) for cell in row if isinstance(cell, str))
+        height, width = len(rows) if row else height, max(width, len(row))
+        limits.check_shape(path, height, width, filled)
+        _check(path, len(rows), _MAX_ROWS + 1, "rows")
+        _check(path, seen, limits.MAX_SHEET_CELLS, "cells")
+        _check(path, characters, most_text, "characters")
+    columns = list(zip_longest(*rows[:height]))
+    start = next((i for i, each in enumerate(columns) if each.count(None) < height), 0)
+    return _Grid(sheet.title, columns[start:], unstored)
+
+
+def _refuse_unstored(path: Path, grid: _Grid, first: int, last: int | None) -> None:
+    if not grid.unstored:
+        return
+    with _opened(path, values=False) as book:
+        book[grid.name].reset_dimensions()
+        for cell in chain.from_iterable(book[grid.name].iter_rows(first, last)):
+            if cell.data_type == "f" and cell.coordinate in grid.unstored:
                 raise OutlierError(
-                    f"{path} has a sheet that spans {rows:,} rows by {columns:,} columns, and the "
-                    f"limit is {limits.MAX_SHEET_CELLS:,} cells: clear stray cells, or save as CSV"
+                    f"{path}, cell {cell.coordinate}: a formula has no stored value. Open the "
+                    f"workbook in a spreadsheet program and save it, which stores the values"
                 )
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((code - 64) * 26**place for place, code in enumerate(letters.upper()[:-9:-1]))
+def _as_text(column: tuple[Any, ...], has_commas: bool) -> pl.Series:
+    """Spell stored values as text that reads back as them, so that a sheet is read as CSV is."""
+    is_days = all(cell.time() == time() for cell in column if isinstance(cell, datetime))
+    return pl.Series([_spell(cell, has_commas, is_days) for cell in column], dtype=pl.String)
 
 
-def _load(book: "ExcelReader", name: str, dtype: Any) -> pl.DataFrame:
-    # With `skip_rows=0` empty rows at the top stay, so that line numbers are the sheet's own.
-    return pl.DataFrame(book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype))
+def _spell(cell: Any, has_commas: bool = False, is_days: bool = False) -> str | None:
+    if isinstance(cell, float):
+        # A stored 1.234 must not pass for thousands, nor clash with decimal commas beside it.
+        parts = has_commas and re.fullmatch(r"(-?\d+)\.(\d+)(?:e(.*))?", repr(cell))
+        if parts and not cell.is_integer():
+            return f"{parts[1]}{parts[2]}e{int(parts[3] or 0) - len(parts[2])}"
+        return repr(cell).removesuffix(".0")
+    if isinstance(cell, str):
+        return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), cell) if "_x" in cell else cell
+    if isinstance(cell, datetime) and is_days:
+        return str(cell.date())
+    if isinstance(cell, timedelta):
+        hours, rest = divmod(abs(cell), timedelta(hours=1))
+        return f"{'-' * (cell < timedelta())}{hours:02}{str(rest)[1:]}"
+    return None if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 
-def _choose_sheet(
-    path: Path, book: "ExcelReader", options: ReadOptions
-) -> tuple[str, pl.DataFrame]:
-    """Load the sheet that is named, or else the first that is more than a page of notes."""
-    if options.sheet is not None:
-        for name in matches(options.sheet, book.sheet_names):
-            return name, _load(book, name, "string")
-        raise OutlierError(f"{path} has no sheet {options.sheet!r}, only {book.sheet_names}")
-    for name in book.sheet_names:
-        grid = _load(book, name, "string")
-        figures = grid.select(pl.all().str.contains(r"^\W*\d[\d\W]*$").sum())
-        if grid.width and max(figures.row(0)) > 2:
-            return name, grid
-    return book.sheet_names[0], _load(book, book.sheet_names[0], "string")
+def _with_clocks(texts: pl.Series, column: tuple[Any, ...]) -> pl.Series:
+    """Give a column of times of day, or of durations, its type back."""
+    clocks = {_spell(cell): cell for cell in column if isinstance(cell, time | timedelta)}
+    if not clocks or not texts.is_in([*clocks, *numbers.MISSING]).all():
+        return texts
+    if any(isinstance(cell, timedelta) for cell in clocks.values()):
+        times = {text: cell for text, cell in clocks.items() if isinstance(cell, time)}
+        clocks |= {text: datetime.combine(date.min, t) - datetime.min for text, t in times.items()}
+    return texts.replace_strict(clocks, default=None)
 
 
-def _with_exact_numbers(
-    book: "ExcelReader", name: str, grid: pl.DataFrame, options: ReadOptions
-) -> pl.DataFrame:
-    """Restore the digits that fastexcel rounds off when it turns a number into text."""
-    if grid.is_empty():
-        return grid
-    # Only a cell that is stored as a number, not as text, can be read as a Boolean too.
-    floats, stored = _load(book, name, "float"), _load(book, name, "boolean")
-    text, number = pl.col("text"), pl.col("number")
-    is_number = pl.col("stored").is_not_null() & text.cast(pl.Float64, strict=False).is_not_null()
-    digits = number.cast(pl.String).str.strip_suffix(".0")
-    # A stored 1.234 must not pass for thousands, nor clash with decimal commas typed beside it.
-    parts = digits.str.extract_groups(r"^(-?\d+)\.(\d+)$").struct
-    markless = pl.format("{}{}e-{}", parts[0], parts[1], parts[1].str.len_bytes())
-    commas = grid.select(pl.all().str.contains(r"^\W*[\d.\s]*,\d+\W*$|\d\.\d{3}\.\d").any())
-    is_numeric = text.str.contains(numbers.ROUGHLY).mean() > 1 / 3
-    among_commas = is_numeric & (options.decimal == "," or any(commas.row(0)))
-    is_date = text.str.contains(r"^\d{4}-\d\d-\d\d ")
-    all_midnight = (text.str.ends_with(" 00:00:00") | ~is_date).all()
-    exact = (
-        pl.when(is_number & among_commas)
-        .then(pl.coalesce(markless, digits))
-        .when(is_number)
-        .then(digits)
-        .when(is_date & all_midnight)
-        .then(text.str.head(10))
-        .otherwise(text)
-    )
-    return pl.DataFrame(
-        pl.DataFrame({"text": cells, "number": floats[cells.name], "stored": stored[cells.name]})
-        .select(exact.alias(cells.name))
-        .to_series()
-        for cells in grid
-    )
+class _Exact(float):
+    """A float that keeps its 17th digit, where xlsxwriter formats it to 16."""
+
+    def __format__(self, _: str) -> str:
+        return float.__repr__(self).upper().removesuffix(".0")
 
 
 def write_workbook(frame: pl.LazyFrame, path: Path) -> None:
@@ -158,17 +215,28 @@ def write_workbook(frame: pl.LazyFrame, path: Path) -> None:
     table = frame.head(_MAX_ROWS + 1).collect()
     if table.height > _MAX_ROWS or table.width > _MAX_COLUMNS:
         raise OutlierError("the table is too large for a worksheet: write Parquet or CSV")
-    table = table.with_columns(pl.selectors.datetime(time_zone="*").dt.to_string("iso"))
+    if nested := table.select(cs.nested() | cs.binary()).columns:
+        raise OutlierError(f"a worksheet's cells can't hold {nested[0]!r}: write Parquet")
+    # A cell has no time zone, and no less than a millisecond.
+    finer = table.select(
+        ((cs.datetime() | cs.time()).dt.nanosecond() % 10**6 != 0).any(),
+        (cs.duration().cast(pl.Duration("ms")) != cs.duration()).any(),
+    )
+    as_text = cs.datetime(time_zone="*") | cs.by_name([each.name for each in finer if each.item()])
+    table = table.with_columns(as_text.dt.to_string("iso"))
+    # An empty row would be skipped as blank by the next reader.
+    marked = next((i for i, dtype in enumerate(table.dtypes) if dtype != pl.String), 0)
     try:
         with (
             tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch,
             xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": scratch}) as book,
         ):
             sheet = book.add_worksheet()
-            shown = {datetime: "yyyy-mm-dd hh:mm:ss", date: "yyyy-mm-dd", time: "hh:mm:ss"}
-            styles = {kind: book.add_format({"num_format": code}) for kind, code in shown.items()}
+            styles = {kind: book.add_format({"num_format": code}) for kind, code in _SHOWN.items()}
             sheet.set_column(0, table.width - 1, 18)
             for row, values in enumerate(chain([table.columns], table.iter_rows())):
+                if values.count(None) == len(values):
+                    sheet.write_string(row, marked, "NA")
                 for position, value in enumerate(values):
                     _write_cell(sheet, row, position, value, styles)
     except xlsxwriter.exceptions.FileCreateError as error:
@@ -183,10 +251,12 @@ def _write_cell(sheet: Any, row: int, position: int, value: Any, styles: dict[An
     if isinstance(value, bool):
         sheet.write_boolean(row, position, value)
     elif (isinstance(value, float) and math.isfinite(value)) or (
-        isinstance(value, int | Decimal) and abs(float(value)) < _EXACT_INTEGERS
+        isinstance(value, int | Decimal) and len(Decimal(value).as_tuple().digits) <= _DIGITS
     ):
-        sheet.write_number(row, position, value)
-    elif type(value) in styles and getattr(value, "year", 1900) >= 1900:
+        sheet.write_number(row, position, _Exact(value))
+    elif isinstance(value, timedelta):
+        sheet.write_number(row, position, _Exact(value / timedelta(days=1)), styles[timedelta])
+    elif isinstance(value, time) or (isinstance(value, date) and value.isoformat() >= "1900-03"):
         sheet.write_datetime(row, position, value, styles[type(value)])
     elif len(text := str(value)) > _MAX_TEXT:
         raise OutlierError(f"row {row - 1} has text too long for a cell: write Parquet or CSV")

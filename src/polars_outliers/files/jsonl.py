@@ -2,65 +2,142 @@
 
 import glob
 import json
+import re
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import limits
+from polars_outliers.files.direct import load
 from polars_outliers.files.options import ReadOptions
-from polars_outliers.files.sheet import LINE, Sheet
+from polars_outliers.files.records import blocks, lines_of
+from polars_outliers.files.sheet import LINE, Sheet, line_numbers
 from polars_outliers.files.text import Text, decode, scratch_file
 
 _CONSTANTS = {"NaN": None, "Infinity": "inf", "-Infinity": "-inf"}
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+# Polars' inference takes time by the square of the keys, so it is shown this many bytes at once.
+_INFERRED = 2**15
+_SPARE_FIELDS = 500_000  # Absent fields that any file may have. Polars spends 150 bytes on each.
 
 
 def read_jsonl(path: Path, options: ReadOptions, scratch: Path, *, hold: bool) -> Sheet:
     """Read a file of one JSON object a line. With `hold` its rows are kept in memory."""
     text = decode(path, options, scratch)
-    try:
-        cells = _scan(path, text.utf8, hold)
-    except pl.exceptions.PolarsError:
-        cells = _scan(path, _make_strict(path, text, scratch), hold)
-    return Sheet(path, "jsonl", cells, (text.encoding,), text)
+    # In JSON a carriage return is a space, unless the file has no other line ends.
+    text = replace(text, has_lone_returns=text.has_lone_returns and not text.has_feeds)
+    lines = line_numbers(1, _blank_lines(path, text))
+
+    def scan(source: Text, schema: pl.Schema | None) -> Sheet:
+        literal = glob.escape(str(source.utf8))  # `scan_ndjson` takes every path for a pattern.
+        rows = pl.scan_ndjson(literal, schema=schema or _infer(source), row_index_name=LINE)
+        cells = load(rows.select(pl.exclude(LINE), lines), hold)[0].cells
+        return Sheet(path, "jsonl", cells, (text.guess or text.encoding,), text)
+
+    with suppress(pl.exceptions.PolarsError):
+        return scan(text, None)
+    strict, flat = _make_strict(path, text, scratch)
+    with suppress(pl.exceptions.PolarsError):
+        return scan(strict, None)
+    return scan(strict, flat)
 
 
-def _scan(path: Path, utf8: Path, hold: bool) -> pl.LazyFrame:
-    literal = glob.escape(str(utf8))  # `scan_ndjson` takes every path for a pattern.
-    schema = pl.scan_ndjson(literal, infer_schema_length=None).collect_schema()
-    limits.check_width(path, len(schema))
-    rows = pl.scan_ndjson(literal, schema=schema)
-    lines = (
-        pl.scan_lines(utf8, glob=False, row_index_name=LINE, row_index_offset=1)
-        .filter(pl.col("line").str.contains(r"\S"))
-        .select(pl.col(LINE).cast(pl.Int64))
-    )
-    cells = pl.concat([rows, lines], how="horizontal")
-    if hold:
-        return cells.collect().lazy()
-    cells.select(pl.all().null_count()).collect()  # A fault should show now.
-    return cells
+def _blank_lines(path: Path, text: Text) -> list[int]:
+    """List the lines that hold no row, and refuse those that Polars would skip or crash on."""
+    blank = []
+    for block in blocks(text):
+        openers = np.diff(block.find(b"{[").searchsorted(block.starts))
+        firsts = np.frombuffer(block.data, np.uint8)[block.starts[:-1]]
+        at = np.flatnonzero((firsts != ord("{")) | (openers > limits.MAX_DEPTH))
+        for line, typed in zip(
+            (at + block.line).tolist(),
+            block.cut(block.starts[at], block.starts[at + 1]),
+            strict=True,
+        ):
+            if not typed.strip():
+                blank.append(line)
+            elif not typed.lstrip().startswith(b"{"):
+                raise _not_an_object(path, line, typed.decode())
+            steps = (
+                1 if c in b"{[" else -1 for c in re.findall(rb"[][{}]", _STRING.sub(b"", typed))
+            )
+            if max(accumulate(steps), default=0) > limits.MAX_DEPTH:
+                raise OutlierError(
+                    f"{path}, line {line}: nesting passes the limit of {limits.MAX_DEPTH} levels"
+                )
+    return blank
 
 
-def _make_strict(path: Path, text: Text, scratch: Path) -> Path:
-    """Copy the file without Python's NaN and Infinity, or name the line that isn't JSON."""
+def _infer(text: Text) -> pl.Schema:
+    """Find the columns' types. Fail if nested objects have too few keys in common to be typed."""
+    known, seen = pl.DataFrame(), set()
+    size = rows = objects = fields = widest = 0
+    for block in blocks(text, size=_INFERRED):
+        size, rows = size + len(block.data), rows + len(block.starts) - 1
+        objects += block.data.count(b"{")
+        if len(block.data) > _INFERRED:
+            widest = max(widest, len(set(re.findall(rb'"[^"]*+"\s*:', block.data))))
+        if block.data.strip() and objects * widest <= _SPARE_FIELDS + 2 * size:
+            found = pl.scan_ndjson(block.data, infer_schema_length=None).collect_schema()
+            if (spelled := str(found)) not in seen:
+                seen.add(spelled)
+                known = pl.concat([known, found.to_frame()], how="diagonal_relaxed")
+                widths = _widths(pl.Struct(known.schema))
+                fields, widest = sum(widths), max(widths)
+        if max(rows * fields, objects * widest) > _SPARE_FIELDS + 2 * size:
+            break
+    else:
+        if 0 < known.width <= limits.MAX_COLUMNS and not (text.has_bom or text.has_lone_returns):
+            return known.schema
+    raise pl.exceptions.SchemaError
+
+
+def _widths(dtype: object) -> list[int]:
+    """Count the fields of each struct in a type."""
+    if isinstance(dtype, pl.Struct):
+        return [len(dtype.fields), *(n for field in dtype.fields for n in _widths(field.dtype))]
+    return _widths(dtype.inner) if isinstance(dtype, pl.List) else []
+
+
+def _make_strict(path: Path, text: Text, scratch: Path) -> tuple[Text, pl.Schema]:
+    """Copy the file without Python's NaN and Infinity, or name the line that isn't JSON.
+
+    In the schema that comes with the copy, nested and mixed columns are JSON text.
+    """
     strict = scratch_file(scratch)
-    objects = 0
-    with text.open() as file, strict.open("w", encoding="utf-8") as target:
-        for number, line in enumerate(file, 1):
+    kinds: dict[str, set[type]] = defaultdict(set)
+    rows = filled = 0
+    with strict.open("w", encoding="utf-8") as target:
+        for number, line in enumerate(lines_of(text), 1):
             if line.strip():
                 try:
                     row = json.loads(line, parse_constant=_CONSTANTS.get)
-                except (ValueError, RecursionError):
-                    row = None
-                if not isinstance(row, dict):
-                    raise OutlierError(
-                        f"{path}, line {number}: JSON Lines has one whole object on each line, "
-                        f"not {line.strip()[:40]!r}"
-                    )
-                objects += 1
-                target.write(json.dumps(row))
-            target.write("\n")
-    if not objects:
+                except ValueError:
+                    raise _not_an_object(path, number, line) from None
+                for key, value in row.items():
+                    is_huge = isinstance(value, int) and abs(value) >= 2**63
+                    kinds[key].add(str if is_huge else type(value))
+                rows, filled = rows + 1, filled + len(row)
+                limits.check_shape(path, rows, len(kinds), filled)
+                target.write(json.dumps(row) + "\n")
+    if not kinds:
         raise OutlierError(f"{path} is empty")
-    return strict
+    types: list[tuple[set[type], type[pl.DataType]]]
+    types = [({int}, pl.Int64), ({int, float}, pl.Float64), ({bool}, pl.Boolean)]
+    return Text(strict), pl.Schema(
+        (key, next((dtype for own, dtype in types if found - {type(None)} <= own), pl.String))
+        for key, found in kinds.items()
+    )
+
+
+def _not_an_object(path: Path, number: int, line: str) -> OutlierError:
+    return OutlierError(
+        f"{path}, line {number}: JSON Lines has one whole object on each line, "
+        f"not {line.strip()[:40]!r}"
+    )

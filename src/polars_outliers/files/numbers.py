@@ -1,18 +1,39 @@
 """Numbers as people write them: decimal marks, thousands, signs and currency symbols."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 
 import polars as pl
 
+from polars_outliers.base.tolerance import EPSILON
+
+# What statistics offices put in place of a figure. Beside single digits they may be answers.
+SIGNS = ("x", "X", "?", "*", "**", "***", "/")
 MISSING = (
-    *("", "NA", "N/A", "n/a", "na", "N.A.", "n.a.", "#N/A", "#NV", "<NA>", "NaN", "nan", "NAN"),
-    *("NULL", "null", "None", r"\N", "-", "--", "\u2013", "\u2014", ".", "..", "...", "…"),
+    *("", "NA", "N/A", "n/a", "na", "N.A.", "n.a.", "<NA>", "NaN", "nan", "NAN", "NaT", "n.d."),
+    *("NULL", "null", "None", r"\N", "-", "--", "---", ".", "..", "...", "…", ":", "k.A.", "k. A."),
+    *("\u2013", "\u2014", "\u2015", "\u2212", "\uff0d", "·", *SIGNS),
+    *("(NA)", "(X)", "(D)", "(S)", "[x]", "[c]", "[z]", "[u]"),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!"),
+    *("#FIELD!", "#BLOCKED!", "#CONNECT!", "#BUSY!", "#UNKNOWN!", "#GETTING_DATA", "#ERROR!"),
+    *("#NV", "#WERT!", "#BEZUG!", "#ZAHL!", "#VALEUR!", "#NOM?", "#N/D", "#¡DIV/0!", "#¡VALOR!"),
 )
 
-_SYMBOL = "[$€£¥₹%]"
+_SYMBOL = r"(?:(?:US|R|AU?|CA?|HK|NZ)?\$|[€£¥₹₽₩₺₪₫₴₦₱฿%])"
+# Full-width digits and signs, and other dashes for a minus.
+_NARROW = {
+    wide: unicodedata.normalize("NFKC", wide)
+    for wide in map(chr, [*range(0xFF04, 0xFF1A), 0xFFE1, 0xFFE5, 0xFFE6])
+} | {"\u2212": "-", "\u2013": "-"}
+_NARROWING = str.maketrans(_NARROW)
 _GAP = "[ '\u2019\u00a0\u202f\u2009]"
+# By significant digits, the relative error that counts as noise. A difference of close numbers has
+# much of it, and one value in 100,000 comes that near to six digits by chance.
+_NOISE = {12: 4 * EPSILON, 6: 5e-12}
 
 
 def _grammar(mark: str) -> str:
@@ -26,21 +47,47 @@ def _grammar(mark: str) -> str:
 # By decimal mark. Python and Polars read these patterns alike.
 _GRAMMAR = {mark: _grammar(mark) for mark in ".,"}
 _ANY_NUMBER = re.compile("|".join(_GRAMMAR.values()))
-_TRIMMINGS = re.compile(rf"^[-\u2212(\s]*{_SYMBOL}?\s*|\s*{_SYMBOL}?[-)\s]*$")
+_TRIMMINGS = re.compile(rf"^[-+(\s]*{_SYMBOL}?[(\s]*|[-)\s]*{_SYMBOL}?[-)\s]*$")
+has_symbol = re.compile(_SYMBOL).search
 
 # What every number matches, cheaply: a column with few such cells is text.
-ROUGHLY = r"^[^0-9A-Za-z]*[0-9]"
+ROUGHLY = r"^[^0-9A-Za-z]*(?:[A-Z]{1,2}\$\W*)?\d"
 
 
 def is_number(cell: str) -> bool:
     """Tell whether one cell is a number under either decimal mark."""
-    return len(cell) < 100 and bool(_ANY_NUMBER.match(_TRIMMINGS.sub("", cell)))
+    return len(cell) < 100 and bool(
+        _ANY_NUMBER.match(_TRIMMINGS.sub("", cell.translate(_NARROWING)))
+    )
 
 
 def filled(cells: pl.Expr, missing: Iterable[str]) -> pl.Expr:
     """Strip padding, and turn the words for a missing value into null."""
     stripped = cells.str.strip_chars()
     return pl.when(~stripped.is_in([*MISSING, *missing])).then(stripped)
+
+
+def without(values: pl.Expr, dtype: pl.DataType, missing: Iterable[str]) -> pl.Expr | None:
+    """Hide the values that are said to be missing, however spelled. Give None if none can be."""
+    tests = []
+    for word in missing:
+        with suppress(ValueError):
+            if dtype in (pl.Date, pl.Datetime):
+                moment = datetime.fromisoformat(word)
+                is_day = len(word) <= len("9999-12-31")
+                tests.append(
+                    values.dt.date() == moment.date()
+                    if is_day
+                    else values.cast(pl.Datetime("us")) == moment
+                )
+            elif dtype.is_integer() and re.fullmatch(r"[-+]?\d{1,38}(?:[.,]0*)?", word):
+                tests.append(
+                    values.cast(pl.Int128) == pl.lit(int(re.split("[.,]", word)[0]), pl.Int128)
+                )
+            elif dtype.is_float() or dtype.is_decimal():
+                own = dtype if dtype.is_float() else pl.Float64()
+                tests.append(values.cast(own) == pl.lit(float(word.replace(",", "."))).cast(own))
+    return pl.when(~pl.any_horizontal(tests)).then(values) if tests else None
 
 
 def may_be_code(cells: pl.Expr) -> pl.Expr:
@@ -52,8 +99,11 @@ def may_be_code(cells: pl.Expr) -> pl.Expr:
 def _bare(cells: pl.Expr) -> pl.Expr:
     """Take off a symbol, and put any kind of minus sign in front."""
     return (
-        cells.str.replace_all("\u2212", "-", literal=True)
-        .str.replace(rf"^([-+(]?){_SYMBOL}\s*|\s*{_SYMBOL}(\)?)$", "${1}${2}")
+        cells.str.replace_many(_NARROW)
+        .str.replace(
+            rf"^([-+(]?)\s*{_SYMBOL}\s*|^([-+(])\s+|\s*{_SYMBOL}\s*([-)]?)$", "${1}${2}${3}"
+        )
+        .str.replace(rf"\s*{_SYMBOL}$", "")
         .str.replace(r"^\(([^-+].*)\)$|^([^-+].*)-$", "-${1}${2}")
     )
 
@@ -65,12 +115,12 @@ def fits(cells: pl.Expr, mark: str) -> pl.Expr:
 
 def is_ambiguous(cells: pl.Expr) -> pl.Expr:
     """Tell which filled cells are one number under a point, and another under a comma."""
-    return fits(cells, ".") & fits(cells, ",") & cells.str.contains("[.,]")
+    return fits(cells, ".") & fits(cells, ",") & _bare(cells).str.contains("[.,]")
 
 
 def symbol(cells: pl.Expr) -> pl.Expr:
     """Return each cell's currency or percent sign."""
-    return cells.str.extract(_SYMBOL, 0)
+    return cells.str.replace_many(_NARROW).str.extract(_SYMBOL, 0)
 
 
 def parse(cells: pl.Expr, mark: str, dtype: pl.DataType) -> pl.Expr:
@@ -79,14 +129,33 @@ def parse(cells: pl.Expr, mark: str, dtype: pl.DataType) -> pl.Expr:
     return digits.str.replace(",", ".", literal=True).cast(dtype)
 
 
-def respell(value: object, old: str, mark: str) -> str:
-    """Write a number in place of the cell `old`, with the same decimal mark and symbol."""
-    before = re.match(rf"[-+(]?({_SYMBOL}\s*)", old)
-    after = re.search(rf"(\s?{_SYMBOL})\)?$", old)
-    digits = str(value).replace(".", mark)
-    if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", digits):
-        digits += "0"  # Or the next reader could take it for thousands.
-    return (before[1] if before else "") + digits + (after[1] if after else "")
+def without_noise(values: pl.Series) -> pl.Series:
+    """Give 11.4 for 11.399999999999999: the short decimal that arithmetic has just missed."""
+    if values.dtype != pl.Float64:
+        return values
+    size = values.abs()
+    for digits, noise in _NOISE.items():
+        short = values.round_sig_figs(digits)
+        is_noise = ((short - values).abs() <= noise * size) & size.is_between(1e-10, 1e12)
+        values = short.zip_with(is_noise.fill_null(False), values)
+    return values
+
+
+def spell(values: pl.Series, mark: str) -> pl.Series:
+    """Write numbers with this decimal mark."""
+    digits = without_noise(values).cast(pl.String)
+    if values.dtype.is_integer():
+        return digits
+    # The next reader could take 1.234 for thousands.
+    is_unclear = digits.str.contains(r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$").fill_null(False)
+    digits = (digits + "0").zip_with(is_unclear, digits)
+    return digits if mark == "." else digits.str.replace(".", mark, literal=True)
+
+
+def with_symbol(digits: pl.Expr, old: pl.Expr) -> pl.Expr:
+    """Give a number the currency or percent sign of the cell that it replaces."""
+    before = old.str.extract(rf"^[-+(\u2212\u2013]?\s*({_SYMBOL}\s*)").fill_null("")
+    return before + digits + old.str.extract(rf"\d[-)]?(\s?{_SYMBOL})\s*[-)]?$").fill_null("")
 
 
 @dataclass(frozen=True)
@@ -99,6 +168,10 @@ class Census:
     only_comma: int = 0
     ambiguous_point: int = 0  # 1.234
     ambiguous_comma: int = 0  # 1,234
+    padded: int = 0  # 1.230
+    hundreds: int = 0  # From 10 to 999, with no mark.
+    digits: int = 0  # From 0 to 9.
+    signs: int = 0  # Of `SIGNS`.
     whole_by_point: int = 0
     whole_by_comma: int = 0
     plain: int = 0  # Polars' own cast reads it.
@@ -144,10 +217,14 @@ def take_census(cells: pl.LazyFrame, names: list[str], missing: Iterable[str]) -
         "only_comma": comma & ~point,
         "ambiguous_point": point & comma & bare.str.contains(".", literal=True),
         "ambiguous_comma": point & comma & bare.str.contains(",", literal=True),
+        "padded": point & comma & bare.str.contains("[.,][0-9]{2}0$"),
+        "hundreds": bare.str.contains("^[1-9][0-9]{1,2}$"),
+        "digits": bare.str.contains("^[0-9]$"),
+        "signs": pl.col("typed").is_in(SIGNS),
         "whole_by_point": point & ~bare.str.contains("[.eEiI]"),
         "whole_by_comma": comma & ~bare.str.contains("[,eEiI]"),
         "plain": cell.cast(pl.Float64, strict=False).is_not_null(),
-        "zero_padded": cell.str.contains(r"^0[0-9]+$|^\+[0-9]{10,}$"),
+        "zero_padded": cell.str.contains(r"^[0\uff10]\d+$|^\+[0-9]{10,}$"),
         "huge": bare.str.contains("^[+-]?(?:[0-9][^0-9]?){19,}$")
         & bare.str.replace_all("[^-0-9]", "").cast(pl.Int64, strict=False).is_null(),
         "with_unit": cell.str.contains(r"^[-+]?[0-9][0-9.,]* ?[^0-9\s]{1,6}$") & ~(point | comma),
@@ -158,7 +235,7 @@ def take_census(cells: pl.LazyFrame, names: list[str], missing: Iterable[str]) -
         cells.select(pl.selectors.by_name(names))
         .rename({name: str(position) for position, name in enumerate(names)})
         .unpivot()
-        .with_columns(value=filled(cell, missing))
+        .with_columns(value=filled(cell, missing), typed=cell)
         .with_columns(bare=_bare(cell))
         .with_columns(
             point=bare.str.contains(_GRAMMAR["."]), comma=bare.str.contains(_GRAMMAR[","])

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import shlex
 from dataclasses import dataclass
 
 from polars_outliers.base.errors import OutlierError
@@ -31,8 +32,8 @@ class ReadOptions:
             raise self._invalid("separator", "one ASCII character, or 'tab'")
         if self.decimal not in (None, ".", ","):
             raise self._invalid("decimal", "'.' or ','")
-        if self.dates not in (None, "day-first", "month-first") and "%" not in str(self.dates):
-            raise self._invalid("dates", "'day-first', 'month-first' or a format like '%Y%m%d'")
+        if self.dates is not None and not re.fullmatch("(day|month|year)-first|.*%.*", self.dates):
+            raise self._invalid("dates", "day-first, month-first, year-first or like '%Y%m%d'")
         if self.footer is not None and self.footer < 0:
             raise self._invalid("footer", "a number of rows, 0 or more")
         if self.encoding is not None:
@@ -42,21 +43,28 @@ class ReadOptions:
                 raise self._invalid("encoding", "an encoding such as 'cp1252'") from None
         self.header_lines()
 
-    def header_lines(self) -> range | None:
-        """Return the lines said to hold the column names: empty for none, None if unsaid."""
+    def header_lines(self) -> tuple[range, int] | None:
+        """Return the lines said to hold the names, if any do, and the first that may hold data."""
         if self.header is None:
             return None
-        if str(self.header) == "0":
-            return range(1, 1)
-        match = re.fullmatch(r"([1-9]\d{0,8})(?:-(\d{1,9}))?", str(self.header))
-        if match and (lines := range(int(match[1]), int(match[2] or match[1]) + 1)):
-            return lines
-        raise self._invalid("header", "a line such as 4, lines such as '3-4', or 0 for none")
+        if match := re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?(?:\+(\d{1,9}))?", str(self.header)):
+            first, last = int(match[1]), int(match[2] or match[1])
+            if first <= last and (first or not last):
+                return range(first or 1, last + 1), last + 1 + int(match[3] or 0)
+        raise self._invalid(
+            "header", "a line such as 4, lines such as '3-4' or '1+2', or 0 for none"
+        )
 
-    def mend(self, option: str, value: object) -> str:
-        """Spell an option with its value, as this user would type it."""
-        return f"--{option} {value!r}" if self.from_command else f"{option}={value!r}"
+    def name(self, option: str) -> str:
+        """Spell an option as this user would type it."""
+        return f"--{option}" if self.from_command else f"{option}="
+
+    def mend(self, option: str, *values: object) -> str:
+        """Spell an option with its value, or with several, as this user would type it."""
+        if self.from_command:
+            return " ".join(f"--{option} {shlex.quote(str(value))}" for value in values)
+        return f"{option}={values[0] if len(values) == 1 else list(values)!r}"
 
     def _invalid(self, option: str, expected: str) -> OutlierError:
-        name = f"--{option}" if self.from_command else option
+        name = self.name(option).rstrip("=")
         return OutlierError(f"{name} must be {expected}, not {getattr(self, option)!r}")

@@ -1,21 +1,24 @@
 """Deciding what each text column holds. Every cell has a say, and doubt is never guessed away."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import polars as pl
 
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.files import dates, numbers
+from polars_outliers.files import dates, layout, numbers
 from polars_outliers.files.numbers import Census
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.sheet import FILE, LINE, Sheet
 
 _SAMPLE_ROWS = 1000
 _SAMPLE_CELLS = 100_000
-_MOST_STRAYS = 20  # More kinds of word than anyone would list as missing.
+_MOST_STRAYS = 5  # Words that one message offers to read as missing.
+_MARGIN = 20  # Lines at either end of a table in which a word may belong to its header or notes.
+_EXPLAINED = 5  # Unjudged columns whose first stray is looked up, at a pass each.
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,8 @@ class Needs:
     values: Collection[str] = ()  # These must be numbers or dates.
     text: Collection[str] = ()  # These must stay text.
     spared: Collection[str] = ()  # Keys and labels, which serve as text if they won't read.
-    every_number: bool = False  # Any other column that is mostly numbers must read too.
+    every_number: bool = False  # Any other column that is all numbers is wanted too.
+    only_named: bool = False  # Nobody will look at the other columns, so they needn't be examined.
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,10 @@ class Reading:
 
     values: pl.Expr
     mark: str = "."
-    spelling: dates.Spelling | None = None
+    spellings: Mapping[Path, dates.Spelling] = field(default_factory=dict)  # Of dates, by file.
     note: str | None = None  # On how the file was read.
     left_out: str | None = None  # Why a column that looks like numbers stays text.
+    only_hides: bool = False  # The column has its type, and `values` only hides missing ones.
 
 
 def settle(
@@ -55,7 +60,14 @@ def settle(
         name: Reading(col(name).fill_nan(None), mark, note="decimal comma" * (mark == ","))
         for name, mark in floats.items()
     }
-    return parsed | _Settler(cells, sheets, kin, options, needs, floats.values()).readings()
+    readings = parsed | _Settler(cells, sheets, kin, options, needs, floats.values()).readings()
+    if options.missing:
+        typed = cells.with_columns(each.values.alias(name) for name, each in readings.items())
+        for name, dtype in typed.collect_schema().items():
+            reading = readings.get(name, Reading(col(name), only_hides=kin.is_typed))
+            if (values := numbers.without(reading.values, dtype, options.missing)) is not None:
+                readings[name] = replace(reading, values=values)
+    return readings
 
 
 class _Settler:
@@ -74,12 +86,17 @@ class _Settler:
         self.names = [name for name, dtype in schema.items() if dtype == pl.String]
         if kin.is_typed and not needs.every_number:
             self.names = [name for name in self.names if name in needs.values]
+        self.explained = 0
         height = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // max(len(self.names), 1), 10))
         sample = cells.select(pl.selectors.by_name(self.names)).head(height).collect()
         self.census = numbers.take_census(sample.lazy(), self.names, options.missing)
         # A query costs time in step with the table's width, so none is made for a lone column.
         self.sample = {series.name: series for series in sample}
         self.spellings: dict[str, list[dates.Spelling]] = {}
+        # Other columns matter only as witnesses to the decimal mark.
+        named = [name for name in self.names if name in (*needs.values, *needs.spared, *needs.text)]
+        if needs.only_named and all(self._is_clear(self.census[name]) for name in named):
+            self.names, self.census = named, {name: self.census[name] for name in named}
         unsampled = [name for name, seen in self.census.items() if not seen.filled]
         self.casts: dict[str, pl.Expr] = {}
         is_whole = sample.height < height
@@ -94,6 +111,10 @@ class _Settler:
 
     def readings(self) -> dict[str, Reading]:
         return {name: self._read(name) for name in self.names}
+
+    @staticmethod
+    def _is_clear(seen: Census) -> bool:
+        return bool(seen.filled) and not (seen.numbers and (seen.ambiguous or not seen.mark))
 
     def _in_sample(self, name: str, expression: pl.Expr) -> pl.Series:
         return self.sample[name].to_frame().select(expression).to_series()
@@ -173,50 +194,52 @@ class _Settler:
             return self._text(name, "numbers stored as text" if seen.is_numeric else None)
         if seen.filled and seen.booleans == seen.filled and self.kin.format != "jsonl":
             return Reading(self._filled(name).str.to_lowercase() == "true")
-        is_due = is_named
         try:
             if name in self._dates:
                 return self._read_dates(name)
             if seen.is_numeric and seen.codes and not is_named:
                 return self._text(name, "codes, with leading zeros or very many digits")
-            if seen.is_numeric and not is_named and self._has_many_words(name):
-                return self._text(name, "a mix of numbers and many words")
+            if seen.signs and seen.is_numeric and seen.digits == seen.filled and not is_named:
+                return self._text(name, "single digits and signs")
             if seen.is_numeric or is_named:
-                is_due = is_named or (self.needs.every_number and name not in self.needs.spared)
                 return self._read_numbers(name, seen)
         except _Doubt as doubt:
-            if is_due:
-                raise self._error(name, doubt) from None
-            return self._text(name)
+            is_wanted = (
+                self.needs.every_number and seen.is_numeric and name not in self.needs.spared
+            )
+            if is_named or (is_wanted and doubt.is_settled_by_option):
+                raise OutlierError(self._explain(name, doubt)) from None
+            if not is_wanted:
+                return self._text(name)
+            self.explained += 1
+            aside = f" ({self._explain(name, doubt)})" if self.explained <= _EXPLAINED else ""
+            return self._text(name, "numbers mixed with text" + aside)
         has_units = seen.with_unit and 2 * (seen.with_unit + seen.numbers) > seen.filled
         return self._text(name, "numbers with a unit beside them" if has_units else None)
 
-    def _has_many_words(self, name: str) -> bool:
-        """Tell a column such as ticket numbers, in which words are no strays."""
-        seen, cell = self.census[name], self._filled(name)
-        if 10 * (seen.filled - seen.numbers) < seen.filled:
-            return False
-        words = cell.filter(~numbers.fits(cell, ".") & ~numbers.fits(cell, ","))
-        return self._in_sample(name, words).n_unique() > _MOST_STRAYS
-
     def _read_numbers(self, name: str, seen: Census) -> Reading:
         cell = self._filled(name)
-        mark = self.options.decimal or self._mark(seen)
+        mark = self._mark(seen)
         if mark is None:
             either = f"{self.options.mend('decimal', '.')} or {self.options.mend('decimal', ',')}"
             raise _Doubt(
                 numbers.is_ambiguous(cell),
                 f"may have a decimal mark or a thousands separator. Pass {either}",
+                is_settled_by_option=True,
             )
         misfits = seen.only_comma if mark == "." else seen.only_point
         if misfits or seen.numbers < seen.filled:
+            if seen.numbers < seen.filled:
+                is_word = ~numbers.fits(cell, ".") & ~numbers.fits(cell, ",")
+                raise _Doubt(is_word, "is not a number", is_stray=True)
             kind = "point" if mark == "." else "comma"
-            under = f" with a decimal {kind}" if seen.numbers == seen.filled else ""
-            raise _Doubt(~numbers.fits(cell, mark), f"is not a number{under}", is_stray=True)
+            raise _Doubt(
+                ~numbers.fits(cell, mark), f"is not a number with a decimal {kind}. Correct it"
+            )
         if seen.symbols > 1:
             signs = numbers.symbol(cell)
             raise _Doubt(
-                signs != signs.drop_nulls().first(), "has another unit than those above it", True
+                signs != signs.drop_nulls().first(), "has another unit than those above it"
             )
         whole = seen.whole_by_point if mark == "." else seen.whole_by_comma
         dtype = pl.Int64() if seen.filled and whole == seen.filled else pl.Float64()
@@ -234,14 +257,29 @@ class _Settler:
     def _mark(self, seen: Census) -> str | None:
         """Return the decimal mark, or None if the values depend on it and nothing tells."""
         of_file = next(iter(self.marks)) if len(self.marks) == 1 else None
+        given = self.options.decimal
         if seen.mark:
             # One slip such as 1,23 among many like 1,234 doesn't outweigh the other columns.
             is_slight = 20 * (seen.only_point + seen.only_comma) < seen.ambiguous
+            if given and (is_slight or (seen.only_point and seen.only_comma)):
+                return given
             is_contested = len(self.marks) > 1 and seen.mark == ","
             return None if is_slight and is_contested else seen.mark
+        if given:
+            return given
         separator = self.kin.dialect.separator if self.kin.dialect else ","
         if not seen.ambiguous:
             return of_file or "."
+        own = "," if seen.ambiguous_comma else "."
+        # Beside 980, 1.250 looks like thousands, whatever mark the other columns have.
+        is_usual = (separator, own) == (",", ".")
+        if (
+            of_file in (own, None)
+            and seen.hundreds
+            and (seen.padded or not is_usual)
+            and self.kin.dialect
+        ):
+            return None
         if not seen.ambiguous_comma:
             # 1.234 is what every program writes, so only a sign of decimal commas casts doubt.
             if separator == ",":
@@ -259,37 +297,83 @@ class _Settler:
         return dates.weigh(self.cells, spelled, self.options.missing)
 
     def _read_dates(self, name: str) -> Reading:
-        spelling, cell, misfits, unclear = self._dates[name]
+        spelling, cell, misfits, unclear, rivals = self._dates[name]
         if misfits is not None:
+            if len(self.sheets) > 1 and (apart := self._read_dates_apart(name)):
+                return apart
             raise _Doubt(misfits, "is not a date like the others", is_stray=True)
         if unclear is not None:
-            orders = (self.options.mend("dates", each.order) for each in self._spellings(name))
-            raise _Doubt(
-                unclear, f"may have the day or the month first. Pass {' or '.join(orders)}"
-            )
+            orders = " or ".join(self.options.mend("dates", each.order) for each in rivals)
+            raise _Doubt(unclear, f"can be read as different days. Pass {orders}")
+        spellings = dict.fromkeys((sheet.path for sheet in self.sheets), spelling)
         note = spelling.order and f"{spelling.order} dates"
-        return Reading(spelling.parse(cell), spelling=spelling, note=note)
+        return Reading(spelling.parse(cell), spellings=spellings, note=note)
 
-    def _error(self, name: str, doubt: "_Doubt") -> OutlierError:
+    def _read_dates_apart(self, name: str) -> Reading | None:
+        """Read a column that files spell in different ways, if each leaves no doubt of its own."""
+        cell = self._filled(name)
+        files: dict[dates.Spelling, list[int]] = {}
+        for index in self.cells.filter(cell.is_not_null()).select(FILE).unique().collect()[FILE]:
+            own = self.cells.filter(pl.col(FILE) == index).select(cell.alias(name))
+            sample = own.drop_nulls().head(_SAMPLE_ROWS).collect().to_series()
+            if not (ways := dates.spellings(sample, self.options.dates)):
+                return None
+            verdict = dates.weigh(own, {name: ways}, ())[name]
+            if verdict.misfits is not None or verdict.unclear is not None:
+                return None
+            files.setdefault(verdict.spelling, []).append(index)
+        if len({"z" in "".join(way.formats) for way in files}) > 1:
+            return None
+        values = (
+            pl.when(pl.col(FILE).is_in(own)).then(way.parse(cell)) for way, own in files.items()
+        )
+        spellings = {self.sheets[index].path: way for way, own in files.items() for index in own}
+        return Reading(
+            pl.coalesce(values), spellings=spellings, note="each file's dates in its own order"
+        )
+
+    def _explain(self, name: str, doubt: "_Doubt") -> str:
         """Name the first cell in doubt, and what settles it."""
         cells = self.cells.with_row_index(LINE) if self.kin.is_typed else self.cells
-        found = cells.filter(doubt.cells).select(FILE, LINE, col(name)).head(1).collect()
-        file, line, cell = found.row(0)
-        cell = cell.strip()
-        place = f"{self.sheets[file].path}, {'row' if self.kin.is_typed else 'line'} {line}"
+        cells = cells.select(FILE, LINE, cell=self._filled(name), doubt=doubt.cells)
+        strays = cells.filter("doubt").head(_SAMPLE_ROWS).collect()
+        file, line, cell = strays.select(FILE, LINE, "cell").row(0)
+        sheet = self.sheets[file]
+        place = f"{sheet.path}, {'row' if self.kin.is_typed else 'line'} {line}"
         message = f"{place}, column {name!r}: {cell[:60]!r} {doubt.cause}"
-        if doubt.is_stray and not self.census[name].numbers and not self._spellings(name):
-            message += ", and nor is any other cell there. Name a column of numbers or dates"
-        elif doubt.is_stray:
-            message += f". Correct it, or pass {self.options.mend('missing', cell[:60])} to read "
-            message += "it as missing"
-            if name not in self.needs.values:
-                message += f", or {self.options.mend('text', name)} to keep the column as text"
-        return OutlierError(message)
+        if not doubt.is_stray:
+            return message
+        if not self.census[name].numbers and not self._spellings(name):
+            return f"{message}, and nor is any other cell there. Name a column of numbers or dates"
+        if cell == name:
+            return f"{message}. Remove this repeat of the header"
+        mends = []
+        if sheet.format != "jsonl" and not sheet.is_typed:
+            lines = strays.filter(pl.col(FILE) == file)[LINE]
+            good = pl.col(LINE).filter(~pl.col("doubt") & pl.col("cell").is_not_null())
+            ends = cells.filter(pl.col(FILE) == file).select(
+                first=good.min(), last=good.max(), rest=(pl.col(LINE) >= line).sum()
+            )
+            first, last, rest = ends.collect().row(0)
+            if first and line < first <= sheet.header.stop + _MARGIN:
+                mend = layout.skipping(sheet.header, lines.filter(lines < first)[-1], self.options)
+                mends.append(f"If that row is part of the header, pass {mend}")
+            elif last and line > last and rest <= _MARGIN:
+                mend = self.options.mend("footer", rest + sheet.footnotes)
+                mends.append(f"If notes start there, pass {mend}")
+        # A cell with figures in it is a value, or shows that its row is no data. It isn't missing.
+        words = strays["cell"].unique(maintain_order=True)
+        if len(words) <= _MOST_STRAYS and not words.str.contains(r"[1-9]|.{60}").any():
+            mend = self.options.mend("missing", *self.options.missing, *words)
+            mends.append(f"If it stands for a missing value, pass {mend}")
+        return ". ".join([message, *mends, "Otherwise correct it" if mends else "Correct it"])
 
 
+@dataclass
 class _Doubt(Exception):
     """Some cells of a column can't be read with certainty."""
 
-    def __init__(self, cells: pl.Expr, cause: str, is_stray: bool = False) -> None:
-        self.cells, self.cause, self.is_stray = cells, cause, is_stray
+    cells: pl.Expr
+    cause: str
+    is_stray: bool = False  # They are no values at all.
+    is_settled_by_option: bool = False

@@ -1,16 +1,101 @@
-"""Records of a delimited file one at a time, with the text that each was typed as."""
+"""Where a text's lines and records end. The readers and the rewriter all go by `blocks`."""
 
 import csv
 import re
 from collections.abc import Iterator
-from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import limits
+from polars_outliers.files.text import FEED, RETURN, Text
 
+Offsets = NDArray[np.intp]
+
+BLOCK_BYTES = 2**21  # Stays in cache, yet repays the calls that are made for each block.
 _QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
+_QUOTE = ord('"')
+
+
+class Block(NamedTuple):
+    """Some whole records of a text."""
+
+    data: bytes
+    line: int  # The number of its first line, from 1.
+    starts: Offsets  # Of each line, and then the end of the data.
+    quotes: Offsets  # Those that open and close cells, by turns.
+    is_regular: bool  # No quote is padded or stray, so that any CSV reader splits it alike.
+
+    def find(self, characters: bytes) -> Offsets:
+        """Return where any of these bytes stand, outside quotes."""
+        codes = np.frombuffer(self.data, np.uint8)
+        is_wanted = codes == characters[0]
+        for character in characters[1:]:
+            is_wanted |= codes == character
+        found = np.flatnonzero(is_wanted)
+        return found[self.is_unquoted(found)] if len(self.quotes) else found
+
+    def is_unquoted(self, offsets: Offsets) -> NDArray[np.bool_]:
+        """Tell which offsets lie outside quoted cells."""
+        return np.equal(self.quotes.searchsorted(offsets) & 1, 0)
+
+    def cut(self, starts: Offsets, stops: Offsets) -> list[bytes]:
+        """Copy out pieces of the data."""
+        data = self.data
+        return [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+
+
+def blocks(text: Text, separator: str | None = None, size: int = 0) -> Iterator[Block]:
+    """Split a text into lines. Given a `separator`, no block ends inside a quoted cell."""
+    size = size or BLOCK_BYTES
+    line, offset, length = 1, 3 * text.has_bom, text.utf8.stat().st_size
+    with text.utf8.open("rb") as file:
+        while file.seek(offset) < length and (data := file.read(size)):
+            codes = np.frombuffer(data, np.uint8)
+            is_end = codes == FEED
+            if text.has_lone_returns:
+                is_end[:-1] |= (codes[:-1] == RETURN) & ~is_end[1:]
+            is_last = offset + len(data) >= length
+            is_end[-1] |= is_last
+            starts = np.append(0, np.flatnonzero(is_end) + 1)
+            quotes, is_regular = np.empty(0, np.intp), True
+            if separator and _QUOTE in data:
+                quotes, is_regular = _find_quotes(data, separator)
+            is_stuck = is_last or size > limits.MAX_LINE_BYTES
+            count = int(np.flatnonzero(quotes.searchsorted(starts) & 1 == 0)[-1])
+            if not count and is_stuck:
+                # A quote never closes. Reading this block's records will say where.
+                count, is_regular = len(starts) - 1, False
+            if not count:
+                size *= 2
+                continue
+            yield Block(data[: starts[count]], line, starts[: count + 1], quotes, is_regular)
+            line, offset = line + count, offset + int(starts[count])
+
+
+def _find_quotes(data: bytes, separator: str) -> tuple[Offsets, bool]:
+    padded = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    quotes = np.flatnonzero(padded[1:] == _QUOTE)
+    is_edge = np.zeros(256, bool)
+    is_edge[[ord(separator), _QUOTE, RETURN, FEED]] = True
+    if is_edge[padded[quotes[::2]]].all() and is_edge[padded[quotes[1::2] + 2]].all():
+        return quotes, True
+    # A quote that doesn't start its cell, as in 5" disk, is text.
+    cell = rf'(?<![^{re.escape(separator)}\r\n]) *+({_QUOTED}|"(?s:.*))'.encode()
+    spans = [match.span(1) for match in re.finditer(cell, data)]
+    quotes = np.array([(start, stop - 1) for start, stop in spans], np.intp).ravel()
+    is_open = spans and not re.fullmatch(_QUOTED.encode(), data[spans[-1][0] : spans[-1][1]])
+    return quotes[:-1] if is_open else quotes, False
+
+
+def lines_of(text: Text) -> Iterator[str]:
+    """Give each line with its end."""
+    pieces = (each.cut(each.starts[:-1], each.starts[1:]) for each in blocks(text, size=2**15))
+    return map(bytes.decode, chain.from_iterable(pieces))
 
 
 class Record(NamedTuple):
@@ -32,39 +117,28 @@ def read_records(
             taken.append(line)
             yield line
 
+    other = f"[^{re.escape(separator)}]"
+    cell = rf'(?: *+{_QUOTED} *|(?! *"){other}*+)'
+    well_quoted = re.compile(rf"{cell}(?:{re.escape(separator)}{cell})*[\r\n]*")
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_LINE_BYTES))
-    unclosed = "a quotation mark opens a cell and is never closed: remove it, or close the cell"
     try:
         for cells in csv.reader(taking(), delimiter=separator, skipinitialspace=True):
-            # The csv module lets a stray quote swallow the rows after it.
-            is_broken = len(taken) > 1 or (bool(cells) and cells[-1].endswith(("\n", "\r")))
-            if is_broken and not _is_well_quoted("".join(taken), separator):
-                raise csv.Error
+            if '"' in taken[0] and not well_quoted.fullmatch(typed := "".join(taken)):
+                # The csv module lets a stray quote swallow the rows after it, or drops it.
+                if len(taken) > 1 or '\\"' in typed or cells[-1].endswith(("\n", "\r")):
+                    raise csv.Error
+                pieces = re.findall(f".((?: *{_QUOTED})?{other}*)", separator + typed.rstrip())
+                if len(pieces) == len(cells):
+                    pairs = zip(cells, pieces, strict=True)
+                    cells = [read if re.fullmatch(cell, raw) else raw for read, raw in pairs]
             yield Record(start, cells, taken)
             start += len(taken)
             taken = []
     except csv.Error:
-        raise OutlierError(f"{path}, line {start}: {unclosed}") from None
-
-
-@cache
-def _cell_pattern(separator: str) -> re.Pattern[str]:
-    other = f"[^{re.escape(separator)}]"
-    gap = " +" if separator == " " else re.escape(separator)
-    return re.compile(f"{gap}((?: *{_QUOTED})?{other}*)")
-
-
-def split_as_typed(record: str, separator: str) -> list[str]:
-    """Split a record without its line end into cells, keeping their quotes and padding."""
-    if '"' not in record and separator != " ":
-        return record.split(separator)
-    # The leading separator spares the pattern a special case for an empty first cell.
-    return _cell_pattern(separator).findall(separator + record.lstrip(" " * (separator == " ")))
-
-
-def _is_well_quoted(record: str, separator: str) -> bool:
-    cells = (cell.strip() for cell in split_as_typed(record.rstrip("\r\n"), separator))
-    return all(re.fullmatch(_QUOTED, cell) for cell in cells if cell.startswith('"'))
+        cause = "a quotation mark opens a cell and is never closed: remove it, or close the cell"
+        if '\\"' in "".join(taken[:1]):
+            cause = 'a quotation mark is escaped with a backslash: replace each \\" with ""'
+        raise OutlierError(f"{path}, line {start}: {cause}") from None
 
 
 def quote(cell: str, separator: str) -> str:

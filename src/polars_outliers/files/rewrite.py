@@ -3,37 +3,48 @@
 import gzip
 import io
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from datetime import date
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import numbers
 from polars_outliers.files.names import fold
 from polars_outliers.files.paths import format_of, is_gzipped
-from polars_outliers.files.records import quote, read_records, split_as_typed
-from polars_outliers.files.sheet import Dialect
+from polars_outliers.files.records import Block, Offsets, blocks, lines_of, quote, read_records
+from polars_outliers.files.sheet import LINE, Dialect
 from polars_outliers.files.table import Part
-from polars_outliers.files.text import Text
+
+# An edit has a line, the position of its column or null to drop the row, and the cell's new text.
+_EDITS = pl.Schema({"line": pl.Int64, "position": pl.Int64, "new": pl.String})
 
 
-class Edit(NamedTuple):
-    """New values for the row that starts on a line, or None to drop the row."""
+class Edits(NamedTuple):
+    """A batch of changes to one file, in any order. A later batch has only later lines."""
 
-    line: int
-    values: dict[str, object] | None
+    dropped: pl.Series  # The `LINE` of each row to drop.
+    replaced: Mapping[str, pl.DataFrame]  # By column: `LINE` and "value", where null blanks a cell.
 
 
 def can_rewrite(parts: Sequence[Part], format: str) -> bool:
     """Tell whether output in this format can be the files' own text, edited."""
+    # Files that were read by different conventions would make one that no convention reads.
+    dated = {
+        (name, reading.spellings[part.sheet.path])
+        for part in parts
+        for name, reading in part.readings.items()
+        if part.sheet.path in reading.spellings
+    }
+    if len(dated) > len(dict(dated)):
+        return False
     if format == "jsonl":
         return all(part.sheet.format == "jsonl" and not part.partition for part in parts)
     marks = {reading.mark for part in parts for reading in part.readings.values()}
     dialects = {part.sheet.dialect and part.sheet.dialect.separator for part in parts}
-    # Files that were read by different conventions would make one that no convention reads.
     return (
         format in ("csv", "tsv")
         and None not in dialects
@@ -42,153 +53,177 @@ def can_rewrite(parts: Sequence[Part], format: str) -> bool:
 
 
 def rewrite(
-    parts: Sequence[Part], edits: Sequence[Iterable[Edit]], path: Path, named: Path
+    parts: Sequence[Part], edits: Sequence[Iterable[Edits]], path: Path, named: Path
 ) -> None:
     """Write the files' rows to `path`, laid out as the first file. `named` is its final name."""
     first = parts[0].sheet
     assert first.text is not None
+    encoding = first.text.encoding
+    pieces = chain(["\ufeff".encode() * first.text.has_bom], _merged(parts, edits, named))
+    if encoding != "utf-8":
+        pieces = chain(piece.decode().encode(encoding) for piece in pieces)
     try:
-        with _writing(path, first.text, is_gzipped(named)) as target:
-            if first.dialect is None:
-                for part, own in zip(parts, edits, strict=True):
-                    _write_lines(target, _ended(_edited(part, own, None), part is not parts[-1]))
-            else:
-                _write_delimited(parts, edits, target, format_of(named))
+        with (
+            path.open("wb") as file,
+            gzip.GzipFile("", "wb", 6, file, mtime=0) if is_gzipped(named) else file as target,
+        ):
+            target.writelines(pieces)
     except UnicodeEncodeError as error:
         raise OutlierError(
-            f"{named} takes the encoding of {first.path}, {first.text.encoding}, which has no "
+            f"{named} takes the encoding of {first.path}, {encoding}, which has no "
             f"{error.object[error.start]!r}: write to a folder, for a file per input"
         ) from None
 
 
-@contextmanager
-def _writing(path: Path, like: Text, gzipped: bool) -> Iterator[TextIO]:
-    with ExitStack() as stack:
-        file = stack.enter_context(path.open("wb"))
-        packed = gzip.GzipFile("", "wb", 6, file, mtime=0) if gzipped else file
-        target = stack.enter_context(io.TextIOWrapper(packed, like.encoding, newline=""))
-        target.write("\ufeff" * like.has_bom)
-        yield target
-
-
-def _write_lines(target: TextIO, lines: Iterator[str]) -> None:
-    # Encoding many lines in one call takes two thirds of the time of `writelines`.
-    while joined := "".join(islice(lines, 256)):
-        target.write(joined)
-
-
-def _dialect(part: Part) -> Dialect:
-    assert part.sheet.dialect is not None
-    return part.sheet.dialect
-
-
-def _lines(part: Part) -> TextIO:
-    assert part.sheet.text is not None
-    return part.sheet.text.open()
-
-
-def _write_delimited(
-    parts: Sequence[Part], edits: Sequence[Iterable[Edit]], target: TextIO, format: str | None
-) -> None:
-    first = _dialect(parts[0])
-    separator = first.separator
-    if format not in (None, parts[0].sheet.format):
-        separator = "\t" if format == "tsv" else ","
-    with _lines(parts[0]) as file:
-        top = list(islice(file, first.first_line - 1))
-    newline = _line_end(top[0] if top else "") or "\n"
-    alike = all(
-        (_dialect(part).separator, _dialect(part).headings) == (separator, first.headings)
-        and not part.partition
-        for part in parts
-    )
-    if alike and len(parts) == 1:
-        _write_lines(target, _edited(parts[0], edits[0], None))
-    elif alike:
-        _write_lines(target, _ended(top, True, newline))
-        for part, own in zip(parts, edits, strict=True):
-            _write_lines(target, _ended(_edited(part, own, _dialect(part)), True, newline))
-    else:
+def _merged(
+    parts: Sequence[Part], edits: Sequence[Iterable[Edits]], named: Path
+) -> Iterator[bytes]:
+    first = parts[0].sheet
+    assert first.text is not None
+    top = list(islice(lines_of(first.text), first.dialect.first_line - 1 if first.dialect else 0))
+    newline = "".join(line[len(line.rstrip("\r\n")) :] for line in top[:1]) or "\n"
+    dialects = [part.sheet.dialect for part in parts if part.sheet.dialect]
+    separator = dialects[0].separator if dialects else ""
+    if format_of(named) not in (None, first.format):
+        separator = "\t" if format_of(named) == "tsv" else ","
+    alike = all((d.separator, d.headings) == (separator, dialects[0].headings) for d in dialects)
+    if not alike or any(part.partition for part in parts):
         names = list(dict.fromkeys(n for p in parts for n in [*p.sheet.names, *p.partition]))
-        target.write(separator.join(quote(name, separator) for name in names) + newline)
+        yield (separator.join(quote(name, separator) for name in names) + newline).encode()
         for part, own in zip(parts, edits, strict=True):
-            dialect = _dialect(part)
-            lines = _edited(part, own, dialect)
-            for record in read_records(part.sheet.path, lines, dialect.separator):
-                if any(map(str.strip, record.cells)):
-                    cells = dict(zip(dialect.headings, record.cells, strict=False)) | part.partition
-                    row = (quote(cells.get(name) or "", separator) for name in names)
-                    target.write(separator.join(row) + newline)
+            for piece in _edited(part, own, only_rows=True):
+                rows = _rearranged(part, piece, names, separator)
+                yield "".join(row + newline for row in rows).encode()
+    elif len(parts) == 1:
+        yield from _edited(parts[0], edits[0], only_rows=False)
+    else:
+        bodies = (
+            _edited(part, own, only_rows=True) for part, own in zip(parts, edits, strict=True)
+        )
+        for piece in filter(None, chain(["".join(top).encode()], chain.from_iterable(bodies))):
+            yield piece if piece.endswith((b"\n", b"\r")) else piece + newline.encode()
 
 
-def _line_end(line: str) -> str:
-    return line[len(line.rstrip("\r\n")) :]
+def _rearranged(part: Part, piece: bytes, names: list[str], separator: str) -> Iterator[str]:
+    """Give records with other columns, or another separator. Their cells stay as typed."""
+    dialect = part.sheet.dialect
+    assert dialect is not None
+    lines = io.StringIO(piece.decode(), newline="")
+    for record in read_records(part.sheet.path, lines, dialect.separator):
+        if any(map(str.strip, record.cells)):
+            cells = dict(zip(dialect.headings, record.cells, strict=False)) | part.partition
+            yield separator.join(quote(cells.get(name) or "", separator) for name in names)
 
 
-def _ended(lines: Iterable[str], needed: bool, newline: str = "\n") -> Iterator[str]:
-    """Give the last line an end, if more is to follow it."""
-    line = "\n"
-    for line in lines:
-        yield line
-    if needed and not _line_end(line):
-        yield newline
+def _edited(part: Part, edits: Iterable[Edits], only_rows: bool) -> Iterator[bytes]:
+    """Give a file's text in blocks with the edits made, with or without header and footnotes."""
+    dialect = part.sheet.dialect
+    assert part.sheet.text is not None
+    batches = (_spelled(part, batch) for batch in edits)
+    waiting = _EDITS.to_frame()
+    for block in blocks(part.sheet.text, dialect.separator if dialect else None):
+        count = len(block.starts) - 1
+        while waiting.is_empty() or waiting["line"][-1] < block.line + count:
+            if (batch := next(batches, None)) is None:
+                break
+            waiting = pl.concat([waiting, batch], rechunk=True)
+        due = int(waiting["line"].to_numpy().searchsorted(block.line + count))
+        own, waiting = waiting[:due], waiting[due:]
+        starts = block.starts[own["line"].to_numpy() - block.line]
+        ends = block.starts[block.is_unquoted(block.starts)] if len(block.quotes) else block.starts
+        stops = ends[ends.searchsorted(starts, "right")]
+        new = np.full(due, b"", object)
+        if len(at := np.flatnonzero(own["position"].is_not_null().to_numpy())):
+            if dialect:
+                starts[at], stops[at], new[at] = _cells(
+                    block, dialect, own[at], starts[at], stops[at]
+                )
+            else:
+                starts[at], new[at] = _objects(block, part, own[at], starts[at], stops[at])
+        first, last = 0, count
+        if only_rows and dialect:
+            bounds = [dialect.first_line, dialect.footer_line or block.line + count]
+            first, last = np.clip(np.array(bounds) - block.line, 0, count)
+        pieces = [b""] * (2 * due + 1)
+        pieces[::2] = block.cut(
+            np.append(block.starts[first], stops), np.append(starts, block.starts[last])
+        )
+        pieces[1::2] = new.tolist()
+        yield b"".join(pieces)
 
 
-def _edited(part: Part, edits: Iterable[Edit], body: Dialect | None) -> Iterator[str]:
-    """Give a file's lines with the edits made: all of them, or those of its `body` alone."""
-
-    def runs() -> Iterator[Iterable[str]]:
-        with _lines(part) as file:
-            line = body.first_line if body else 1
-            lines = islice(
-                file, line - 1, body.footer_line - 1 if body and body.footer_line else None
-            )
-            for edit in edits:
-                yield islice(lines, edit.line - line)
-                taken = [next(lines)]
-                if part.sheet.dialect and '"' in taken[0]:
-                    separator = part.sheet.dialect.separator
-                    rest = chain(taken, lines)
-                    taken = next(read_records(part.sheet.path, rest, separator, edit.line)).lines
-                line = edit.line + len(taken)
-                if edit.values is not None:
-                    record = "".join(taken)
-                    change = _change_cells if part.sheet.dialect else _change_object
-                    yield [change(part, record.rstrip("\r\n"), edit.values) + _line_end(record)]
-            yield lines
-
-    # Untouched lines, which are nearly all, pass through without a step of Python each.
-    return chain.from_iterable(runs())
+def _spelled(part: Part, batch: Edits) -> pl.DataFrame:
+    """Put edits in the file's order, with each value in its column's spelling."""
+    names = part.sheet.dialect.headings if part.sheet.dialect else part.sheet.names
+    dropped = pl.DataFrame({"line": batch.dropped, "position": None, "new": None})
+    tables = [dropped.head(len(batch.dropped)).cast(_EDITS).unique()]
+    for name, changes in batch.replaced.items():
+        reading, values = part.readings.get(name), changes["value"]
+        if reading and reading.spellings:
+            new = reading.spellings[part.sheet.path].write(values)
+        else:
+            new = numbers.spell(values, reading.mark if reading else ".")
+        table = changes.select(line=LINE, position=names.index(name), new=new).cast(_EDITS)
+        tables.append(table.join(tables[0], "line", "anti") if tables[0].height else table)
+    return pl.concat(tables).sort(pl.col("line") * len(names) + pl.col("position").fill_null(0))
 
 
-def _change_cells(part: Part, record: str, values: dict[str, object]) -> str:
-    dialect = _dialect(part)
-    cells = split_as_typed(record, dialect.separator)
-    for name, value in values.items():
-        position = dialect.headings.index(name)
-        old = cells[position].strip()
-        new = _spell(part, name, value, old.strip('" '))
-        cells[position] = f'"{new}"' if new and old[:1] == '"' else quote(new, dialect.separator)
-    changed = dialect.separator.join(cells)
-    if changed.strip(dialect.separator + ' "') and (dialect.separator != " " or all(cells)):
-        return changed
-    # An emptied row would be skipped as blank by the next reader, and its place lost.
-    for name, value in values.items():
-        if value is None:
-            cells[dialect.headings.index(name)] = "NA"
-    return dialect.separator.join(cells)
+def _cells(
+    block: Block, dialect: Dialect, edits: pl.DataFrame, starts: Offsets, stops: Offsets
+) -> tuple[Offsets, Offsets, list[bytes]]:
+    """Find the edited cells in the records from `starts` to `stops`, and give their new text."""
+    separator = dialect.separator.encode()
+    edges = block.find(separator + b"\n" + b"\r" * (b"\r" in block.data))
+    if separator == b" ":  # A run of spaces separates once, and not at the start of a line.
+        before = np.frombuffer(b"\n" + block.data, np.uint8)[edges]
+        is_space = np.frombuffer(block.data, np.uint8)[edges] == ord(" ")
+        edges = edges[~(is_space & np.isin(before, list(b" \r\n")))]
+    edges = np.concatenate([[-1], edges, [len(block.data)]])
+    index = edges.searchsorted(starts) + edits["position"].to_numpy()
+    lefts, rights = edges[index - 1] + 1, edges[index]
+    if separator == b" ":
+        lefts = np.maximum(lefts, starts)
+    typed = block.cut(lefts, rights)
+    new = edits["new"]
+    if b"".join(typed).translate(None, b"0123456789.,-") or (separator in b",.-/ :"):
+        old = pl.col("old")
+        cell = numbers.with_symbol(pl.col("new"), old.str.strip_chars('" '))
+        is_quoted = old.str.contains('^ *"') | cell.str.contains(dialect.separator, literal=True)
+        cells = edits.with_columns(old=pl.Series(typed, dtype=pl.Binary).cast(pl.String))
+        new = cells.select(pl.when(is_quoted).then('"' + cell + '"').otherwise(cell)).to_series()
+    if new.has_nulls():
+        # An emptied row would be skipped as blank by the next reader, and its place lost.
+        blank = separator + b'" \t\r\n'
+        sizes = [
+            [len(each.translate(None, blank)) for each in own]
+            for own in (typed, block.cut(starts, stops))
+        ]
+        blanked = (pl.col("new").is_null() * pl.col("cell")).sum().over("line")
+        is_emptied = (blanked == pl.col("record")) | (separator == b" ")
+        word = pl.when(is_emptied).then(pl.lit("NA")).otherwise(pl.lit(""))
+        sized = edits.hstack(pl.DataFrame(sizes, ["cell", "record"], orient="col"))
+        new = new.fill_null(sized.select(word).to_series())
+    return lefts, rights, new.cast(pl.Binary).to_list()
 
 
-def _spell(part: Part, name: str, value: object, old: str) -> str:
-    reading = part.readings.get(name)
-    if value is None:
-        return ""
-    if reading and reading.spelling and isinstance(value, date):
-        return reading.spelling.write(value)
-    return numbers.respell(value, old, reading.mark if reading else ".")
+def _objects(
+    block: Block, part: Part, edits: pl.DataFrame, starts: Offsets, stops: Offsets
+) -> tuple[Offsets, list[bytes]]:
+    """Give each edited line anew, in place of its first edit. Its other edits take no room."""
+    changed: dict[int, dict[str, str | None]] = {}
+    for line, position, text in edits.iter_rows():
+        changed.setdefault(line, {})[part.sheet.names[position]] = text
+    is_first = edits["line"].is_first_distinct().to_numpy()
+    new = [
+        _change_object(part, record.decode(), changed.pop(line)).encode()
+        if line in changed
+        else b""
+        for line, record in zip(edits["line"], block.cut(starts, stops), strict=True)
+    ]
+    return np.where(is_first, starts, stops), new
 
 
-def _change_object(part: Part, record: str, values: dict[str, object]) -> str:
+def _change_object(part: Part, record: str, values: dict[str, str | None]) -> str:
     """Replace values of a JSON object, leaving the text of its other members alone."""
     decoder = json.JSONDecoder()
     wanted = {fold(name): name for name in values}
@@ -198,13 +233,15 @@ def _change_object(part: Part, record: str, values: dict[str, object]) -> str:
     while (position := record.find('"', position)) >= 0:
         key, position = decoder.raw_decode(record, position)
         start = record.index(":", position) + 1
-        start += len(record[start:]) - len(record[start:].lstrip())
+        while record[start].isspace():
+            start += 1
         old, position = decoder.raw_decode(record, start)
         name = key if key in part.sheet.names else wanted.get(fold(key))
         if name in values:
             new = values[name]
-            if isinstance(old, str) and new is not None:
-                new = _spell(part, name, new, old)
-            pieces += record[copied:start], json.dumps(new)
+            if isinstance(old, str) and new and numbers.has_symbol(old):
+                new = pl.select(numbers.with_symbol(pl.lit(new), pl.lit(old.strip()))).item()
+            new = new.replace(",", ".") if new and not isinstance(old, str) else json.dumps(new)
+            pieces += record[copied:start], new
             copied = position
     return "".join([*pieces, record[copied:]])

@@ -1,17 +1,28 @@
 """One file's table, as found and before its text is read as numbers or dates."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import polars as pl
 
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files.text import Text
 
 # Hidden columns that tie a row to its origin: the file's position, and the line in that file.
 FILE = "<polars-outliers file>"
 LINE = "<polars-outliers line>"
+
+
+def line_numbers(first: int, skipped: Sequence[int]) -> pl.Expr:
+    """Turn a row index in `LINE` into lines, given those from `first` on that start no row."""
+    row = pl.col(LINE).cast(pl.Int64)
+    if not skipped:
+        return row + first
+    rows_above = pl.Series(skipped) - first - pl.int_range(len(skipped), eager=True)
+    return row + first + pl.lit(rows_above).search_sorted(row, side="right")
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,8 @@ class Sheet:
     dialect: Dialect | None = None
     # Gives the cells again, with those at some positions of a record as text.
     reread: Callable[[Collection[int]], pl.LazyFrame] | None = None
+    header: range = range(1, 1)  # The lines of the column names.
+    footnotes: int = 0  # Rows at the end that were left out, blank ones aside.
 
     @cached_property
     def names(self) -> list[str]:
@@ -66,3 +79,17 @@ class Sheet:
     def is_typed(self) -> bool:
         """Whether the file states its columns' types, so that text in it is meant as text."""
         return self.format in ("parquet", "ipc")
+
+
+@contextmanager
+def doubting_encoding(sheets: Sequence[Sheet]) -> Iterator[None]:
+    """Add to an error that may quote garbled text how a file's encoding was guessed."""
+    try:
+        yield
+    except OutlierError as error:
+        for sheet in sheets:
+            if sheet.text and sheet.text.guess and sheet.text.guess not in str(error):
+                raise OutlierError(
+                    f"{error}. {sheet.path} was read as {sheet.text.guess}"
+                ) from None
+        raise

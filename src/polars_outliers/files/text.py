@@ -1,25 +1,27 @@
 """Bytes to text: any text file becomes one in UTF-8, which Polars can scan."""
 
 import codecs
-import dataclasses
 import gzip
 import re
 import uuid
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TextIO
+
+import numpy as np
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import limits
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.paths import is_gzipped
 
-# Left to choose among all encodings, detectors take short Western files for something else.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+RETURN, FEED = b"\r\n"
 _BLOCK = 2**18
-_LONE_RETURN = re.compile(rb"\r[^\n]")
+# These codecs pass a byte-order mark through, so that output can repeat it.
+_MARKS = {"\ufeff".encode(c): c for c in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")}
+# The detector uses the web's names, which stand for Windows' wider versions of these encodings.
+_CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950", "windows-874": "cp874"}
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,12 @@ class Text:
     """A text file's content in UTF-8, and what it takes to write it back as it was."""
 
     utf8: Path
-    encoding: str
-    has_bom: bool
-    has_quotes: bool
-    has_lone_returns: bool
-
-    def open(self) -> TextIO:
-        """Open the text, with its line ends as they are."""
-        return self.utf8.open(encoding="utf-8-sig", newline="")
+    encoding: str = "utf-8"
+    has_bom: bool = False
+    has_quotes: bool = False
+    has_feeds: bool = False
+    has_lone_returns: bool = False  # Then a carriage return ends a line too.
+    guess: str | None = None  # What to tell the user, if the encoding is the detector's.
 
 
 def scratch_file(scratch: Path) -> Path:
@@ -44,20 +44,30 @@ def scratch_file(scratch: Path) -> Path:
 
 def decode(path: Path, options: ReadOptions, scratch: Path) -> Text:
     """Make a file's text available. Plain UTF-8 is used where it lies."""
+    flag = options.name("encoding")
     try:
-        sample, text = _survey(path, path)
-        encoding = _codec(path, options.encoding or _detect_encoding(path, sample, options))
-        if encoding == "utf-8" and not is_gzipped(path):
-            return text
-        utf8 = scratch_file(scratch)
-        with utf8.open("w", encoding="utf-8", newline="") as target:
-            target.writelines(codecs.iterdecode(_blocks(path), encoding))
-        return dataclasses.replace(_survey(path, utf8)[1], encoding=encoding)
+        given = _declared(path, options.encoding)
+        is_utf8 = given in (None, "utf-8") and _is_utf8(path)
+        encoding = "utf-8" if is_utf8 else given or _detect(path)
+        utf8 = path
+        if not is_utf8 or is_gzipped(path):
+            utf8 = scratch_file(scratch)
+            with utf8.open("w", encoding="utf-8", newline="") as target:
+                target.writelines(codecs.iterdecode(_blocks(path), encoding))
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise OutlierError(f"{path} is not a whole gzip file: {error}") from None
+    except UnicodeError as error:
+        raise OutlierError(f"{path}: {error}. Name its encoding with {flag}") from None
+    text = replace(_survey(path, utf8, options, bool(given)), encoding=encoding)
+    if given or encoding == "utf-8":
+        return text
+    first = next(block for block in _blocks(utf8) if not block.isascii()).decode(errors="ignore")
+    word = "".join(re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}", first)[:1])
+    guess = f"{encoding} (a guess: if {word!r} is garbled, name the encoding with {flag})"
+    return replace(text, guess=guess)
 
 
-def _blocks(path: Path, name: Path | None = None) -> Iterator[bytes]:
+def _blocks(path: Path) -> Iterator[bytes]:
     unbroken = 0
     with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
         while block := file.read(_BLOCK):
@@ -65,41 +75,53 @@ def _blocks(path: Path, name: Path | None = None) -> Iterator[bytes]:
             unbroken = unbroken + len(block) if end < 0 else len(block) - end - 1
             if unbroken > limits.MAX_LINE_BYTES:
                 limit = limits.MAX_LINE_BYTES // 2**20
-                raise OutlierError(f"{name or path} has a line over the limit of {limit} MiB")
+                raise OutlierError(f"{path} has a line over the limit of {limit} MiB")
             yield block
 
 
-def _detect_encoding(path: Path, sample: bytes, options: ReadOptions) -> str:
-    import chardet
-
-    found = chardet.detect(sample, max_bytes=_BLOCK, include_encodings=_ENCODINGS)["encoding"]
-    if found is None:
-        raise OutlierError(
-            f"{path} doesn't look like text. Name its format, as in "
-            f"{options.mend('format', 'parquet')}, or its encoding, as in "
-            f"{options.mend('encoding', 'utf-8')}"
-        )
-    return found
+def _declared(path: Path, named: str | None) -> str | None:
+    """Return the codec that the user names, or else that of the file's byte-order mark."""
+    start = next(_blocks(path), b"")
+    marked = next((codec for mark, codec in _MARKS.items() if start.startswith(mark)), None)
+    name = named and codecs.lookup(named).name
+    if name in ("utf-16", "utf-32"):
+        return marked or name + ("-be" if start[:1] == b"\0" else "-le")
+    return "utf-8" if name in ("ascii", "utf-8-sig") else name or marked
 
 
-def _codec(path: Path, encoding: str) -> str:
-    """Name the codec that passes a byte-order mark through, so that output can repeat it."""
-    name = codecs.lookup(encoding).name
-    if name == "utf-16":
-        big_endian = next(_blocks(path), b"").startswith(codecs.BOM_UTF16_BE)
-        return "utf-16-be" if big_endian else "utf-16-le"
-    return "utf-8" if name in ("ascii", "utf-8-sig") else name
+def _is_utf8(path: Path) -> bool:
+    """Tell whether there is nothing to guess. The detector would agree, at 1% of the speed."""
+    try:
+        return all(codecs.iterdecode(_blocks(path), "utf-8"))
+    except UnicodeDecodeError:
+        return False
 
 
-def _survey(name: Path, path: Path) -> tuple[bytes, Text]:
-    """In one pass, find a block that tells the encoding, and describe the file as if UTF-8."""
-    sample = b""
-    has_quotes = has_lone_returns = False
-    for block in _blocks(path, name):
-        # ASCII tells no encoding from another, and the first accent may come on the last line.
-        if not sample and (not block.isascii() or b"\0" in block):
-            sample = block
-        has_quotes = has_quotes or b'"' in block
-        has_lone_returns = has_lone_returns or (b"\r" in block and bool(_LONE_RETURN.search(block)))
-    has_bom = next(_blocks(path), b"").startswith(codecs.BOM_UTF8)
-    return sample, Text(path, "utf-8", has_bom, has_quotes, has_lone_returns)
+def _detect(path: Path) -> str:
+    from chardetng_py import EncodingDetector
+
+    detector = EncodingDetector()
+    for block in _blocks(path):
+        detector.feed(block, last=False)
+    # Without the hint of a Western country, a lone £ or µ is taken for Czech or Chinese.
+    name = detector.guess(tld=b"uk", allow_utf8=False)
+    return codecs.lookup(_CODECS.get(name, name)).name
+
+
+def _survey(path: Path, utf8: Path, options: ReadOptions, is_declared: bool) -> Text:
+    has_quotes = has_feeds = has_lone_returns = False
+    last = b""
+    for block in _blocks(utf8):
+        if not last and not is_declared and 10 * block.count(0) > len(block):
+            raise OutlierError(
+                f"{path} doesn't look like text. Name its format with {options.name('format')}, "
+                f"or if it is UTF-16 pass {options.mend('encoding', 'utf-16')}"
+            )
+        has_quotes, has_feeds = has_quotes or b'"' in block, has_feeds or FEED in block
+        if not has_lone_returns and (RETURN in block or last == b"\r"):
+            codes = np.frombuffer(last + block, np.uint8)
+            after = codes[1:][codes[:-1] == RETURN]
+            has_lone_returns = bool(((after != RETURN) & (after != FEED)).any())
+        last = block[-1:]
+    has_bom = next(_blocks(utf8), b"").startswith(codecs.BOM_UTF8)
+    return Text(utf8, "utf-8", has_bom, has_quotes, has_feeds, has_lone_returns)
