@@ -32,5 +32,5 @@ $(BIN)/python:
 # Dependency groups need pip 25.1.
 $(READY): pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --quiet --editable ".[plot,excel,sklearn,dask]" --group dev
+	$(BIN)/python -m pip install --quiet --editable ".[plot,excel,sklearn,dask,cloud]" --group dev
 	touch $@

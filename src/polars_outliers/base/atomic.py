@@ -1,28 +1,43 @@
 """Output that appears whole or not at all."""
 
 import os
-import shutil
-import uuid
+import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from polars_outliers.buckets import Address, Place, place
+
+
+def staging(folder: Path | None) -> tempfile.TemporaryDirectory[str]:
+    """Make a private folder for drafts. It is hidden, so what a kill leaves is never an input."""
+    return tempfile.TemporaryDirectory(".partial", ".", folder, ignore_cleanup_errors=True)
+
+
+def publish(draft: Path, target: Place, allowed: int = 0o777) -> None:
+    """Put a finished draft in its place, with no permissions but those `allowed`.
+
+    A rename is atomic only within one file system, so the draft must lie near a local target.
+    """
+    if isinstance(target, Address):
+        target.upload(draft)
+        return
+    with draft.open("rb" if os.name == "posix" else "rb+") as file:
+        os.fsync(file.fileno())
+    own = stat.S_IMODE(draft.stat().st_mode)
+    mode = (stat.S_IMODE(target.stat().st_mode) if target.is_file() else own) & allowed
+    if mode != own:
+        draft.chmod(mode)
+    draft.replace(target)
+
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], folder: Path | None = None) -> Iterator[Path]:
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Give a path to write to, which takes the place of `path` once the block succeeds."""
-    target = Path(path).resolve()
-    # Near the target, since a rename is atomic only within one file system. The name matches
-    # no data glob, so what a kill leaves behind is never read as input.
-    temporary = (folder or target.parent) / f".{uuid.uuid4().hex}.partial"
-    try:
-        if target.is_file():
-            temporary.touch(mode=0o600)
-        yield temporary
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        if target.is_file():
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+    target = place(path)
+    if isinstance(target, Path):
+        target = Path(os.path.realpath(target))
+    with staging(target.parent if isinstance(target, Path) else None) as folder:
+        yield (draft := Path(folder, "draft"))
+        publish(draft, target)

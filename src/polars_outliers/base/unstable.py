@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 
 def join_small(
@@ -46,6 +47,25 @@ def scan_lines(path: Path, number: str) -> pl.LazyFrame:
 def scan_parquet_as(path: str, schema: pl.Schema | None, **options: Any) -> pl.LazyFrame:
     """Scan one Parquet file, decoding its times in the units and zones of `schema`."""
     return pl.scan_parquet(path, glob=False, hive_partitioning=False, schema=schema, **options)
+
+
+def scan_batches(
+    read: Callable[[list[str]], Iterator[pl.DataFrame]], schema: pl.Schema
+) -> pl.LazyFrame:
+    """Make a query of a function that streams the columns that it is asked for."""
+
+    def source(
+        names: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
+    ) -> Iterator[pl.DataFrame]:
+        # A batch without columns would have no rows to count.
+        for batch in read(schema.names() if names is None else names or schema.names()[:1]):
+            if limit is not None:
+                batch, limit = batch.head(limit), limit - batch.height
+            yield batch if predicate is None else batch.filter(predicate)
+            if limit is not None and limit <= 0:
+                return
+
+    return register_io_source(source, schema=schema)
 
 
 def sink_parquet_as(

@@ -55,7 +55,7 @@ class Cleaner:
             rewrite(self._parts, [self._edits(index) for index in indices], draft, named)
         else:
             rows = pl.concat((self._plan(index)() for index in indices), how="diagonal_relaxed")
-            write_table(rows, draft, format, named)
+            write_table(rows, draft, format, named, self._parts)
 
     def write_each(self, drafts: dict[Path, Path]) -> None:
         """Write each file in its own format. Its partition stays in the folder's name."""
@@ -72,7 +72,9 @@ class Cleaner:
         if part.sheet.text is not None:
             rewrite([dataclasses.replace(part, partition={})], [self._edits(index)], draft, named)
         else:
-            write_table(self._plan(index, part.partition)(), draft, part.sheet.format, named)
+            write_table(
+                self._plan(index, part.partition)(), draft, part.sheet.format, named, [part]
+            )
 
     def write_changes(self, draft: Path, named: Path, format: str) -> None:
         """Write a row for each value that was altered, or that its row was dropped for."""
@@ -84,7 +86,7 @@ class Cleaner:
                 piece = scratch_file(self._job.scratch)
                 self._changes(index, batch).write_parquet(piece)
                 pieces.append(pl.scan_parquet(piece, glob=False))
-        write_table(pl.concat(pieces, how="diagonal_relaxed"), draft, format, named)
+        write_table(pl.concat(pieces, how="diagonal_relaxed"), draft, format, named, (), True)
 
     def _rows(self, index: int) -> pl.LazyFrame:
         """One file's rows by the model's names, marked where `--keep` spares them."""

@@ -1,6 +1,5 @@
 """The commands `check`, `clean` and `fit`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +7,7 @@ from typing import Annotated
 import typer
 
 from polars_outliers.base.errors import OutlierError, needs_extra
+from polars_outliers.buckets import place
 from polars_outliers.cli.cleaning import Cleaner, parse_keep
 from polars_outliers.cli.display import count, reading_notes, say, show, show_model
 from polars_outliers.cli.document import as_json
@@ -24,9 +24,9 @@ from polars_outliers.cli.options import (
     RuleOptions,
     with_groups,
 )
-from polars_outliers.cli.outputs import Outputs
 from polars_outliers.cli.terminal import WRITING
-from polars_outliers.files.paths import find_sources, relative_names
+from polars_outliers.files.outputs import Outputs, names_folder
+from polars_outliers.files.paths import find_sources
 from polars_outliers.files.write import output_format
 from polars_outliers.plans.act import Action
 
@@ -156,11 +156,9 @@ def clean(
     """Write the table without its outliers. Needs --columns or --model."""
     limits, sources, spare = Guards.parse(guards), find_sources(paths), parse_keep(keep)
     inputs = [source.path for source in sources]
-    is_folder = output.endswith(("/", os.sep)) or Path(output).is_dir() or not Path(output).suffix
-    targets = (
-        [Path(output, name) for name in relative_names(inputs)] if is_folder else [Path(output)]
-    )
-    merged_format = None if is_folder else output_format(Path(output))
+    is_folder = names_folder(output)
+    targets = [place(output) / source.name for source in sources] if is_folder else [place(output)]
+    merged_format = None if is_folder else output_format(place(output), inputs)
     if merged_format and resources.scheduler:
         raise OutlierError(
             "with --scheduler each input gives one file: name a folder, as in -o out/"

@@ -20,7 +20,7 @@ from polars_outliers.cli.options import Choice, FileOptions, Resources, RuleOpti
 from polars_outliers.cli.rules import build_rules
 from polars_outliers.cli.terminal import FITTING, JUDGING, Progress, progress_bar
 from polars_outliers.files.names import resolve, resolve_all
-from polars_outliers.files.paths import Source
+from polars_outliers.files.paths import Source, check_unchanged
 from polars_outliers.files.readings import Needs
 from polars_outliers.files.table import Table, assemble, names_in, open_sheets
 from polars_outliers.model import Model, load
@@ -130,8 +130,7 @@ class Job:
 
     def check_unchanged(self) -> None:
         """Refuse results that passes over different data would have given."""
-        for source in self.request.sources:
-            source.check_unchanged()
+        check_unchanged(self.request.sources)
 
 
 @contextmanager
@@ -150,8 +149,7 @@ def open_job(request: Request) -> Iterator[Job]:
                 yield job
         except (Exception, pl.exceptions.PanicException):
             # A file that is being written fails in many ways, and this is the cause of them all.
-            for source in request.sources:
-                source.check_unchanged()
+            check_unchanged(request.sources)
             raise
 
 
@@ -165,20 +163,22 @@ def _open(request: Request, scratch: Path, progress: Progress) -> Job:
     text = [name for name, dtype in keys.items() if family(dtype) == "text"]
     options = dataclasses.replace(options, text=(*options.text, *text))
     hold = request.resources.memory is None and budget.text_fits(request.sources)
-    files = [source.path for source in request.sources]
+    files = request.sources
     progress("Reading", 0)
     sheets = []
     for sheet in open_sheets(files, options, scratch, hold=hold):
         sheets.append(sheet)
         progress("Reading", FITTING * len(sheets) / (len(files) + 1))
 
-    names = names_in(sheets)
+    names = names_in(sheets, files)
     task = _task_of_model(saved, names) if saved else _task_of_options(request, names)
     labels = resolve_all(request.choice.label, names)
     values = [*task.columns, *task.predictors]
     values += [resolve(n, names) for n, dtype in keys.items() if n not in text and dtype != pl.Null]
     spared = [*task.by, *labels, *(resolve(name, names) for name in request.also_reads)]
-    table = assemble(sheets, options, Needs(values, spared=spared, every_number=not task.columns))
+    table = assemble(
+        sheets, files, options, Needs(values, spared=spared, every_number=not task.columns)
+    )
     if not task.columns:
         task = dataclasses.replace(task, columns=_numeric(table, {*spared, *task.predictors}))
     return Job(request, table, task, labels, saved, scratch, progress)

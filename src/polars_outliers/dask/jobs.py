@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 from distributed import Client, get_worker, worker_client
 
-from polars_outliers.base.atomic import replacing
+from polars_outliers.base.atomic import publish
 from polars_outliers.base.columns import col
 from polars_outliers.dask.files import File, Part, common_schema
 from polars_outliers.dask.store import ClusterStore, run_all, run_one
@@ -100,5 +100,5 @@ def _write(staging: Path, output: Output) -> None:
     with output.source.named():
         for folder in (staging, output.target.parent):
             folder.mkdir(parents=True, exist_ok=True)
-        with replacing(output.target, staging) as temporary:
-            output.plan().sink_parquet(temporary)
+        output.plan().sink_parquet(draft := staging / uuid.uuid4().hex)
+        publish(draft, output.target)

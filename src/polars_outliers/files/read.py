@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from polars_outliers.files.options import ReadOptions
-from polars_outliers.files.paths import find_sources
+from polars_outliers.files.paths import check_unchanged, find_sources
 from polars_outliers.files.readings import Needs
 from polars_outliers.files.table import assemble, open_sheets
 
@@ -87,11 +87,9 @@ def read_table(
     )
     sources = find_sources([path] if isinstance(path, str | os.PathLike) else path)
     with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
-        files = [source.path for source in sources]
-        sheets = list(open_sheets(files, options, Path(scratch), hold=True))
-        table = assemble(sheets, options, Needs(every_number=True))
+        sheets = list(open_sheets(sources, options, Path(scratch), hold=True))
+        table = assemble(sheets, sources, options, Needs(every_number=True))
         with table.naming_unreadable():
             frame = table.frame.collect()
-    for source in sources:
-        source.check_unchanged()
+    check_unchanged(sources)
     return frame

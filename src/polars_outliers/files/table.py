@@ -3,24 +3,28 @@
 import dataclasses
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import polars as pl
 
-from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.files import limits, paths
+from polars_outliers.buckets import Address, Place, cause_of, each
+from polars_outliers.files import agreement, limits, paths
 from polars_outliers.files.delimited import read_delimited
 from polars_outliers.files.excel import read_workbook
 from polars_outliers.files.jsonl import read_jsonl
 from polars_outliers.files.names import fold, resolve
 from polars_outliers.files.options import ReadOptions
+from polars_outliers.files.paths import Source
 from polars_outliers.files.readings import Needs, Reading, settle
 from polars_outliers.files.sheet import FILE, LINE, Sheet
+from polars_outliers.files.typed import read_typed
+
+_UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
 
 @dataclass(frozen=True)
@@ -28,9 +32,32 @@ class Part:
     """One file's share of a table."""
 
     sheet: Sheet
-    rows: pl.LazyFrame  # Typed, with the partition's columns, `FILE` and any `LINE`.
     readings: dict[str, Reading]
     partition: dict[str, str | None]
+    cells: pl.LazyFrame  # Ready for the readings, with the partition's columns and `FILE`.
+    schema: pl.Schema  # Of `rows`.
+    casts: Sequence[pl.Expr] = ()  # To the types that all files agree on.
+
+    @cached_property
+    def rows(self) -> pl.LazyFrame:
+        """The values to judge, with the partition's columns, `FILE` and any `LINE`."""
+        return self._read(self.readings)
+
+    @cached_property
+    def stored(self) -> pl.LazyFrame:
+        """The values to write: `rows`, with those of a typed file that stand for missing ones."""
+        return self._read([name for name, one in self.readings.items() if not _hides(one)])
+
+    def _read(self, names: Collection[str]) -> pl.LazyFrame:
+        rows = self.cells
+        read = [self.readings[name].values.alias(name) for name in names if name in self.schema]
+        for columns in filter(None, (read, self.casts)):
+            rows = rows.with_columns(columns)
+        return rows
+
+
+def _hides(reading: Reading) -> bool:
+    return getattr(reading, "only_hides", False)
 
 
 @dataclass(frozen=True)
@@ -38,12 +65,86 @@ class Table:
     """The typed rows of some files, in order, and how they were read."""
 
     parts: list[Part]
-    located: pl.LazyFrame  # With `FILE` and any `LINE`.
+    _agreed: dict[str, pl.DataType] = field(default_factory=dict)
+
+    @cached_property
+    def schema(self) -> pl.Schema:
+        """The user's columns. Where files differ, their values may yet call for another type."""
+        names = (name for name in self._holders if name not in (FILE, LINE))
+        return pl.Schema({name: agreement.candidates([*self._holders[name]])[0] for name in names})
+
+    @cached_property
+    def located(self) -> pl.LazyFrame:
+        """Every column, with `FILE` and any `LINE`."""
+        return self.stacked()
 
     @cached_property
     def frame(self) -> pl.LazyFrame:
         """The user's columns alone."""
         return self.located.drop(FILE, LINE, strict=False)
+
+    def stacked(
+        self,
+        names: Iterable[str] | None = None,
+        *,
+        files: Iterable[int] | None = None,
+        stored: bool = False,
+        or_text: bool = False,
+    ) -> pl.LazyFrame:
+        """Give columns, then `FILE` and any `LINE`, each in a type that holds all files' values.
+
+        A column with no such type is an error, or with `or_text` becomes text.
+        """
+        wanted: dict[str, pl.DataType | None] = {}
+        for name in [*(self.schema if names is None else names), FILE, *{LINE} & {*self._holders}]:
+            try:
+                wanted[name] = self.agreed(name)
+            except OutlierError:
+                if not or_text:
+                    raise
+                wanted[name] = None
+        selections: dict[int, list[pl.Expr]] = {}
+        frames = []
+        for part in self.parts if files is None else (self.parts[index] for index in files):
+            # Like files share one schema, which spares a thousand of them most of the work.
+            if (own := id(part.schema)) not in selections:
+                selections[own] = [
+                    agreement.conform(name, part.schema.get(name), dtype)
+                    for name, dtype in wanted.items()
+                ]
+            frames.append((part.stored if stored else part.rows).select(selections[own]))
+        return pl.concat(frames)
+
+    def agreed(self, name: str) -> pl.DataType:
+        """Give the type that holds every file's values of a column."""
+        if name not in self._agreed:
+            holders = self._holders[name]
+            if len(holders) == 1:
+                return next(iter(holders))
+            shares = [
+                agreement.Share(dtype, [p.sheet.path for p in parts], [p.stored for p in parts])
+                for dtype, parts in holders.items()
+            ]
+            with self.naming_unreadable():
+                self._agreed[name] = agreement.agree(name, shares)
+        return self._agreed[name]
+
+    @cached_property
+    def _holders(self) -> dict[str, dict[pl.DataType, list[Part]]]:
+        """For each column, the parts that give it each type."""
+        alike: dict[int, list[Part]] = defaultdict(list)
+        for part in self.parts:
+            alike[id(part.schema)].append(part)
+        holders: dict[str, dict[pl.DataType, list[Part]]] = {}
+        for parts in alike.values():
+            for name, dtype in parts[0].schema.items():
+                holders.setdefault(name, {}).setdefault(dtype, []).extend(parts)
+        return holders
+
+    @property
+    def hides(self) -> bool:
+        """Whether any part's `stored` values differ from its `rows`."""
+        return any(_hides(one) for part in self.parts for one in part.readings.values())
 
     @property
     def notes(self) -> list[str]:
@@ -65,61 +166,74 @@ class Table:
         """If a query over the table fails, find the file that is at fault."""
         try:
             yield
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        except _UNREADABLE as error:
+            if isinstance(error, OSError) and error.errno:
+                raise  # Not Polars', so it names its own file.
             for part in self.parts:
                 with naming(part.sheet.path):
-                    part.rows.sink_batches(lambda _: None)
+                    part.rows.select(pl.all().hash().max()).collect()
+            if "://" in str(error):
+                raise OutlierError(cause_of(error)) from None
             raise
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def naming(path: Place) -> Iterator[None]:
     """Say which file Polars failed on, and leave out its advice on arguments of its own."""
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        cause = str(error).partition("\n")[0]
-        raise OutlierError(f"{path} can't be read: {cause}") from error
+    except _UNREADABLE as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise OutlierError(f"{path} can't be read: {cause_of(error)}") from None
 
 
 def open_sheets(
-    files: Sequence[Path], options: ReadOptions, scratch: Path, *, hold: bool
+    sources: Sequence[Source], options: ReadOptions, scratch: Path, *, hold: bool
 ) -> Iterator[Sheet]:
     """Open each file, spelling a column that they share as the first of them does."""
-    spelled: dict[str, str] = {}
-    for path in files:
-        with naming(path):
+
+    def opened(source: Source) -> Sheet:
+        with naming(source.path):
             try:
-                sheet = _open(path, options, scratch, hold)
+                sheet = _open(source, options, scratch, hold)
             except UnicodeError as error:
                 mend = options.mend("encoding", "latin-1")
-                raise OutlierError(f"{path}: {error}. Name its encoding, as in {mend}") from None
-            names = sheet.names
-        limits.check_width(path, len(names))
-        own = set(names)
-        renames = {name: spelled.get(fold(name), name) for name in names}
-        renames = {old: new for old, new in renames.items() if new not in own}
-        if renames and len(set(renames.values())) == len(renames):
+                raise OutlierError(
+                    f"{source.path}: {error}. Name its encoding, as in {mend}"
+                ) from None
+            limits.check_width(source.path, len(sheet.names))
+        return sheet
+
+    spelled: dict[str, str] = {}
+    spellings: dict[tuple[str, ...], dict[str, str]] = {}
+    for sheet in each(opened, sources, [source.path for source in sources]):
+        if (names := tuple(sheet.names)) not in spellings:
+            own = set(names)
+            renames = {name: spelled.get(fold(name), name) for name in names}
+            spellings[names] = {old: new for old, new in renames.items() if new not in own}
+            spelled = {fold(name): name for name in names} | spelled
+        if (renames := spellings[names]) and len(set(renames.values())) == len(renames):
             dialect = sheet.dialect and dataclasses.replace(
                 sheet.dialect, headings=[renames.get(name, name) for name in sheet.dialect.headings]
             )
             sheet = dataclasses.replace(sheet, cells=sheet.cells.rename(renames), dialect=dialect)
-        spelled = {fold(name): name for name in names} | spelled
         yield sheet
 
 
-def _open(path: Path, options: ReadOptions, scratch: Path, hold: bool) -> Sheet:
+def _open(source: Source, options: ReadOptions, scratch: Path, hold: bool) -> Sheet:
+    path = source.path
     by_suffix = {".json": "jsonl", ".xls": "xls", ".ods": "ods"}.get(path.suffix.lower(), "csv")
     format = options.format or paths.format_of(path) or by_suffix
-    if not path.stat().st_size:
+    if not source.size:
         raise OutlierError(f"{path} is empty")
+    if format == "parquet":
+        return read_typed(path, format)
+    if isinstance(path, Address):
+        raise OutlierError(f"{path}: only Parquet is read from a bucket: copy the file here first")
     match format:
-        case "parquet":
-            # In full, since a Dask worker in another folder may run this plan.
-            scan = pl.scan_parquet(path.absolute(), glob=False, hive_partitioning=False)
-            return Sheet(path, format, scan)
         case "ipc":
-            return Sheet(path, format, pl.scan_ipc(path, glob=False, hive_partitioning=False))
+            return read_typed(path, format)
         case "csv" | "tsv":
             return read_delimited(path, format, options, scratch, hold=hold)
         case "jsonl":
@@ -130,60 +244,100 @@ def _open(path: Path, options: ReadOptions, scratch: Path, hold: bool) -> Sheet:
     raise OutlierError(f"{path}: the format {format!r} is not one of {known}")
 
 
-def names_in(sheets: Sequence[Sheet]) -> list[str]:
+def names_in(sheets: Sequence[Sheet], sources: Sequence[Source]) -> list[str]:
     """Return the columns of the table that these files make."""
     own = [name for sheet in sheets for name in sheet.names]
-    keys = [key for sheet in sheets for key in paths.partition_of(sheet.path)]
-    return list(dict.fromkeys(own + keys))
+    return list(dict.fromkeys(own + [key for source in sources for key in source.partition]))
 
 
-def assemble(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) -> Table:
-    """Type the files' columns and stack their rows."""
-    names = names_in(sheets)
+def assemble(
+    sheets: Sequence[Sheet], sources: Sequence[Source], options: ReadOptions, needs: Needs
+) -> Table:
+    """Type the files' columns. Those that the job `needs` get one type in all files."""
+    names = names_in(sheets, sources)
     as_text = {resolve(name, names) for name in options.text}
     needs = dataclasses.replace(needs, text=as_text)
-    partitions = [_own_partition(sheet) for sheet in sheets]
+    needed = list(dict.fromkeys([*needs.values, *needs.spared]))
+    partitions = [
+        {key: value for key, value in source.partition.items() if key not in sheet.names}
+        for sheet, source in zip(sheets, sources, strict=True)
+    ]
     keys = _typed_partitions(partitions, as_text)
-    for sheet, partition in zip(sheets, partitions, strict=True):
-        present = {*sheet.names, *partition}
-        for name in [*needs.values, *needs.spared]:
-            if name not in present:
-                raise OutlierError(f"{sheet.path} has no column {name!r}, as other files do")
-
     # Files of one kind are read alike, so what one shows of a column settles it for all.
-    kinds: dict[object, list[int]] = {}
+    kinds: dict[object, list[int]] = defaultdict(list)
     for index, sheet in enumerate(sheets):
-        kind = (sheet.format, sheet.dialect and sheet.dialect.separator)
-        kinds.setdefault(kind, []).append(index)
+        for name in needed:
+            if name not in sheet.names and name not in partitions[index]:
+                raise OutlierError(f"{sheet.path} has no column {name!r}, as other files do")
+        detail = (
+            _layout(sheet.cells) if sheet.is_typed else sheet.dialect and sheet.dialect.separator
+        )
+        kinds[sheet.format, detail].append(index)
+
     parts: dict[int, Part] = {}
     sheets = list(sheets)
     for members in kinds.values():
-        agreed = _agreeing([sheets[i] for i in members])
-        for index, sheet in zip(members, agreed, strict=True):
+        for index, sheet in zip(members, _agreeing([sheets[i] for i in members]), strict=True):
             sheets[index] = sheet
-        marks = {name: mark for i in members for name, mark in sheets[i].marks.items()}
-        cells = [sheets[i].cells.with_columns(pl.lit(i, pl.UInt32).alias(FILE)) for i in members]
-        kin = sheets[members[0]]
-        if kin.is_typed:
-            _check_types([sheets[i].path for i in members], cells)
-        with naming(kin.path):
-            joint = pl.concat(cells, how="diagonal_relaxed")
-            if not kin.is_typed:
-                kept = pl.selectors.by_name(as_text, require_all=False)
-                joint = joint.with_columns(kept.cast(pl.String))
-            readings = settle(joint, sheets, kin, options, needs, marks)
-            types = joint.collect_schema()
-        for index, rows in zip(members, cells, strict=True):
-            rows = _typed(rows, sheets[index], readings, types).with_columns(
-                pl.lit(keys[key][index], keys[key].dtype).alias(key) for key in partitions[index]
-            )
-            parts[index] = Part(sheets[index], rows, readings, partitions[index])
+        with naming(sheets[members[0]].path):
+            cells, readings = _settled(members, sheets, options, needs)
+            schemas: dict[object, pl.Schema] = {}
+            for index, rows in zip(members, cells, strict=True):
+                sheet, partition = sheets[index], partitions[index]
+                if partition:
+                    rows = rows.with_columns(keys[key][index] for key in partition)
+                shape = (sheet.is_typed or _layout(rows), *partition)
+                if shape not in schemas:
+                    draft = Part(sheet, readings, partition, rows, rows.collect_schema())
+                    schemas[shape] = draft.rows.collect_schema()
+                parts[index] = Part(sheet, readings, partition, rows, schemas[shape])
+    return _with_agreed(Table([parts[index] for index in range(len(sheets))]), needed)
 
-    ordered = [parts[index] for index in range(len(sheets))]
-    frames = [part.rows for part in ordered]
-    if len(kinds) > 1:
-        _check_types([sheet.path for sheet in sheets], frames)
-    return Table(ordered, pl.concat(frames, how="diagonal_relaxed"))
+
+def _layout(rows: pl.LazyFrame) -> tuple[tuple[str, pl.DataType], ...]:
+    return tuple(rows.collect_schema().items())
+
+
+def _settled(
+    members: list[int], sheets: list[Sheet], options: ReadOptions, needs: Needs
+) -> tuple[list[pl.LazyFrame], dict[str, Reading]]:
+    """Give the cells of files of one kind, with `FILE`, and the readings of their columns."""
+    kin = sheets[members[0]]
+    cells = [sheets[i].cells.with_columns(pl.lit(i, pl.UInt32).alias(FILE)) for i in members]
+    text = set(needs.text)
+    if kin.is_typed:
+        text = {name for name, dtype in _layout(kin.cells) if dtype == pl.String}
+        if not (options.missing or (text and needs.every_number) or text & {*needs.values}):
+            return cells, {}
+        return cells, settle(pl.concat(cells), sheets, kin, options, needs, {})
+    # A column that is text in one file, as in JSON it may be, is read from text in all.
+    layouts = [_layout(sheets[index].cells) for index in members]
+    text.update(name for layout in layouts for name, dtype in layout if dtype == pl.String)
+    flat = []
+    for position, layout in enumerate(layouts):
+        nested = [name for name, dtype in layout if dtype.is_nested()]
+        unlike = [name for name, dtype in layout if name in text and dtype != pl.String]
+        if unlike := [name for name in unlike if name not in nested]:
+            cells[position] = cells[position].cast(dict.fromkeys(unlike, pl.String))
+        flat.append(cells[position].drop(pl.selectors.nested()) if nested else cells[position])
+    marks = {name: mark for index in members for name, mark in sheets[index].marks.items()}
+    joint = pl.concat(flat, how="diagonal_relaxed")
+    return cells, settle(joint, sheets, kin, options, needs, marks)
+
+
+def _with_agreed(table: Table, names: Sequence[str]) -> Table:
+    """Give some columns their agreed types in every part, so that all are judged alike."""
+    agreed = {name: table.agreed(name) for name in names}
+    changes: dict[int, tuple[pl.Schema, list[pl.Expr]]] = {}
+    parts = []
+    for part in table.parts:
+        if (own := id(part.schema)) not in changes:
+            unlike = [name for name in agreed if part.schema[name] != agreed[name]]
+            casts = [agreement.conform(name, part.schema[name], agreed[name]) for name in unlike]
+            changes[own] = pl.Schema(dict(part.schema) | agreed), casts
+        schema, casts = changes[own]
+        parts.append(dataclasses.replace(part, schema=schema, casts=casts) if casts else part)
+    return Table(parts, agreed)
 
 
 def _agreeing(kin: list[Sheet]) -> list[Sheet]:
@@ -201,58 +355,18 @@ def _agreeing(kin: list[Sheet]) -> list[Sheet]:
     return kin if all(map(operator.is_, kin, agreed)) else _agreeing(agreed)
 
 
-def _typed(
-    cells: pl.LazyFrame, sheet: Sheet, readings: dict[str, Reading], joint: pl.Schema
-) -> pl.LazyFrame:
-    """Apply the readings, after giving a text file's columns the types of its kin."""
-    schema = cells.collect_schema()
-    unlike = [
-        name
-        for name, dtype in schema.items()
-        if dtype != joint[name] and (name in readings or not (sheet.is_typed or dtype.is_nested()))
-    ]
-    cells = cells.with_columns(col(name).cast(joint[name]) for name in unlike)
-    return cells.with_columns(
-        readings[name].values.alias(name) for name in schema if name in readings
-    )
-
-
-def _own_partition(sheet: Sheet) -> dict[str, str | None]:
-    partition = paths.partition_of(sheet.path)
-    names = set(sheet.names) if partition else set()
-    return {key: value for key, value in partition.items() if key not in names}
-
-
 def _typed_partitions(
     partitions: list[dict[str, str | None]], as_text: set[str]
-) -> dict[str, pl.Series]:
-    """Give each folder key the type that all its values have: integer, date or text."""
+) -> dict[str, list[pl.Expr]]:
+    """Give each file's value of each key, in the type that all have: integer, date or text."""
     keys = {}
     for key in {key for partition in partitions for key in partition}:
-        text = keys[key] = pl.Series([each.get(key) for each in partitions], dtype=pl.String)
+        values = text = pl.Series([one.get(key) for one in partitions], dtype=pl.String)
         for typed in text.cast(pl.Int64, strict=False), text.str.to_date("%F", strict=False):
-            # month=01 is a number, where zip=00501 is not.
+            # month=01 is a number, where zip=00501 is not, nor is code=07 beside code=7.
             is_faithful = (typed.cast(pl.String) == text) | (text.str.len_bytes() == 2)
-            if key not in as_text and typed.count() == text.count() and is_faithful.all():
-                keys[key] = typed
+            is_whole = (typed.count(), typed.n_unique()) == (text.count(), text.n_unique())
+            if key not in as_text and is_whole and is_faithful.all():
+                values = typed
+        keys[key] = [pl.lit(value, values.dtype).alias(key) for value in values]
     return keys
-
-
-def _check_types(files: list[Path], frames: list[pl.LazyFrame]) -> None:
-    """Refuse to stack a column whose types would only meet as text, or not at all."""
-
-    def family(dtype: pl.DataType) -> object:
-        if dtype.is_numeric():
-            return "number"
-        return "text" if dtype in (pl.Categorical, pl.Enum, pl.String) else dtype.base_type()
-
-    first: dict[str, tuple[Path, pl.DataType]] = {}
-    for path, frame in zip(files, frames, strict=True):
-        for name, dtype in frame.collect_schema().items():
-            if dtype != pl.Null:
-                other, known = first.setdefault(name, (path, dtype))
-                if family(known) != family(dtype):
-                    raise OutlierError(
-                        f"column {name!r} is {known} in {other} but {dtype} in {path}: give it "
-                        f"one type, or read the files apart"
-                    )

@@ -1,0 +1,111 @@
+"""One type for a column that files type differently, in which every value survives."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import polars as pl
+
+from polars_outliers.base.columns import col
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.buckets import Place
+
+
+class Share(NamedTuple):
+    """The files that give a column one type, and their values."""
+
+    dtype: pl.DataType
+    files: list[Place]
+    values: list[pl.LazyFrame]
+
+
+def candidates(dtypes: Sequence[pl.DataType]) -> list[pl.DataType]:
+    """Give the types that might serve for all, best first."""
+    own = [dtype for dtype in dict.fromkeys(dtypes) if dtype != pl.Null] or [pl.Null()]
+    if len(own) > 1 and all(_kinds(dtype) == _kinds(pl.String()) for dtype in own):
+        return [pl.String()]
+    with suppress(pl.exceptions.PolarsError):
+        empty = [pl.DataFrame(schema={"": dtype}) for dtype in own]
+        wide = pl.concat(empty, how="vertical_relaxed").dtypes[0]
+        # Hardly any program but Polars reads integers of 128 bits.
+        if wide != pl.Int128 and all(_are_akin(dtype, wide) for dtype in own):
+            return list(dict.fromkeys([wide, *own]))
+    return own
+
+
+def agree(name: str, shares: Sequence[Share]) -> pl.DataType:
+    """Choose a type that holds every value, or name two files that have none."""
+    misfits: list[tuple[Place, pl.DataType]] = []
+    for dtype in candidates([share.dtype for share in shares]):
+        if (misfit := next(_misfits(name, shares, dtype), None)) is None:
+            return dtype
+        misfits.append(misfit)
+    one = misfits[-1]
+    owners = [(share.files[0], share.dtype) for share in shares if share.dtype != pl.Null]
+    other = next(each for each in misfits + owners if each[1] != one[1])
+    raise OutlierError(
+        f"column {name!r} is {one[1]} in {one[0]} but {other[1]} in {other[0]}, and no type holds "
+        f"the values of both: give it one type, or read the files apart"
+    )
+
+
+def _misfits(
+    name: str, shares: Sequence[Share], wanted: pl.DataType
+) -> Iterator[tuple[Place, pl.DataType]]:
+    for dtype, files, values in shares:
+        if (test := survives(name, dtype, wanted)) is not None:
+            verdicts = pl.concat(rows.select(test) for rows in values).collect().to_series()
+            yield from ((files[index], dtype) for index in (~verdicts).arg_true())
+
+
+def survives(name: str, dtype: pl.DataType, wanted: pl.DataType) -> pl.Expr | None:
+    """Give the test that a column's values all come back from a type, or None if any would."""
+    if dtype in (wanted, pl.Null) or (wanted == pl.Float64 and dtype in (pl.Float32, pl.Int32)):
+        return None
+    if not _are_akin(dtype, wanted):
+        return col(name).is_null().all()
+    return (
+        col(name).cast(wanted, strict=False).cast(dtype, strict=False).eq_missing(col(name)).all()
+    )
+
+
+def conform(name: str, dtype: pl.DataType | None, wanted: pl.DataType | None) -> pl.Expr:
+    """Give a column, which a file may lack, in the type that was agreed. Without one, as text."""
+    if dtype is None or (wanted is not None and not _are_akin(dtype, wanted)):
+        return pl.lit(None, wanted or pl.String).alias(name)
+    if wanted is None:
+        return as_text(name, dtype)
+    return col(name) if dtype == wanted else col(name).cast(wanted)
+
+
+def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
+    """Spell a column's values in full, whatever their type: bytes in hex, and nesting as JSON."""
+    if dtype.is_nested():
+        wrapped = pl.struct(v=col(name)).struct.json_encode()
+        return pl.when(col(name).is_not_null()).then(wrapped.str.slice(5).str.head(-1)).alias(name)
+    if dtype == pl.Binary:
+        return col(name).bin.encode("hex")
+    return col(name).dt.to_string("iso") if dtype == pl.Duration else col(name).cast(pl.String)
+
+
+def _are_akin(one: pl.DataType, other: pl.DataType) -> bool:
+    """Tell whether a cast keeps the meaning: a number never becomes text, nor a time a date."""
+    theirs = _kinds(other)
+    return one == other or all(theirs.get(at, kind) == kind for at, kind in _kinds(one).items())
+
+
+def _kinds(dtype: pl.DataType, at: tuple[str, ...] = ()) -> dict[tuple[str, ...], object]:
+    """Give the kind of value at each place in a type."""
+    kinds: dict[tuple[str, ...], object] = {at: dtype.base_type()}
+    if isinstance(dtype, pl.Struct):
+        for field in dtype.fields:
+            kinds |= _kinds(field.dtype, (*at, field.name))  # type: ignore[arg-type]
+    elif isinstance(dtype, pl.List | pl.Array):
+        kinds = {at: pl.List} | _kinds(dtype.inner, (*at, ""))  # type: ignore[arg-type]
+    elif isinstance(dtype, pl.Datetime):
+        kinds[at] = "instant" if dtype.time_zone else "local time"
+    elif dtype.is_numeric():
+        kinds[at] = "number"
+    elif dtype in (pl.Categorical, pl.Enum):
+        kinds[at] = pl.String
+    return {} if dtype == pl.Null else kinds

@@ -1,0 +1,166 @@
+"""Reading Parquet and Arrow files, and noting what their schemas say that Polars leaves out."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from polars_outliers.base import unstable
+from polars_outliers.base.columns import col
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.buckets import Address, Place, connect
+from polars_outliers.files.sheet import Sheet
+
+# A zone such as +05:30, as pyarrow spells it. Polars knows offsets of whole hours only.
+_ODD_OFFSET = re.compile(r"tz=[+-]\d\d:?(?!00)\d\d")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TypedSheet(Sheet):
+    """A file that pyarrow knows the schema of."""
+
+    arrow: Any  # With the file's metadata.
+    is_stream: bool = False
+    is_int96: bool = False  # Every time is stored as Spark, Hive and Impala do it.
+    # A pandas index such as 100, 101, ... is stored as its ends. With a name it is a column here.
+    index: dict[str, Any] | None = None
+
+    @cached_property
+    def schema(self) -> pl.Schema:
+        """The columns as Polars reads them."""
+        return self.cells.collect_schema()
+
+    @cached_property
+    def fields(self) -> dict[str, Any]:
+        """Each stored column's Arrow field, under the name that the table gives the column."""
+        return dict(zip(self.names, self.arrow, strict=False))
+
+
+def read_typed(path: Place, format: str) -> Sheet:
+    """Open a Parquet file, or an Arrow file or stream."""
+    import pyarrow as pa
+
+    try:
+        reader = _open(path, format)
+        arrow = reader.schema_arrow if format == "parquet" else reader.schema
+    except pa.ArrowException:
+        # Polars has types that pyarrow lacks, and will say so if the file is damaged.
+        return Sheet(path, format, _scan(path, format))
+    is_stream = isinstance(reader, pa.ipc.RecordBatchStreamReader)
+    is_int96 = False
+    described = " ".join(map(str, arrow.types))
+    if is_stream or _ODD_OFFSET.search(described):
+        in_utc = pa.schema(field.with_type(_in_utc(field.type)) for field in arrow)
+        read = partial(_cast, path.absolute(), format, in_utc)
+        cells = unstable.scan_batches(read, pl.Schema(in_utc))
+    else:
+        cells = _scan(path, format)
+        if format == "parquet" and "timestamp[ns" in described:
+            stored = sum(column.physical_type == "INT96" for column in reader.schema)
+            is_int96 = stored == described.count("timestamp[")
+            cells, arrow = _with_far_times(path, cells, arrow) if stored else (cells, arrow)
+    if index := _named_range((arrow.metadata or {}).get(b"pandas"), tuple(arrow.names)):
+        labels = col(index["name"]).cast(pl.Int64) * index["step"] + index["start"]
+        cells = cells.with_row_index(index["name"]).select(*map(col, arrow.names), labels)
+    return TypedSheet(
+        path, format, cells, arrow=arrow, is_stream=is_stream, is_int96=is_int96, index=index
+    )
+
+
+def _open(path: Place, format: str, **options: Any) -> Any:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    if isinstance(path, Address):
+        return pq.ParquetFile(path.open(), **options)
+    # Python opens it, since pyarrow takes only names that are UTF-8.
+    with path.open("rb") as file:
+        is_stream = format == "ipc" and file.read(6) != b"ARROW1"
+    if format == "parquet":
+        return pq.ParquetFile(pa.OSFile(bytes(path)), **options)
+    return (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(pa.OSFile(bytes(path)))
+
+
+def batches(path: Place, format: str, names: list[str]) -> Iterator[Any]:
+    """Give some columns of a file, as pyarrow reads them."""
+    reader = _open(path, format)
+    if format == "parquet":
+        reader = reader.iter_batches(columns=names)
+    elif hasattr(reader, "get_batch"):
+        reader = map(reader.get_batch, range(reader.num_record_batches))
+    return (batch.select(names) for batch in reader)
+
+
+def _cast(path: Place, format: str, schema: Any, names: list[str]) -> Iterator[pl.DataFrame]:
+    import pyarrow as pa
+
+    wanted = pa.schema(map(schema.field, names))
+    try:
+        yield from (pl.DataFrame(batch.cast(wanted)) for batch in batches(path, format, names))
+    except pa.ArrowException as error:
+        raise OutlierError(f"{path} can't be read: {error}") from None
+
+
+def _in_utc(type: Any) -> Any:
+    import pyarrow as pa
+
+    if not _ODD_OFFSET.search(str(type)):
+        return type
+    if pa.types.is_timestamp(type):
+        return pa.timestamp(type.unit, "UTC")
+    if pa.types.is_map(type):
+        return pa.map_(_in_utc(type.key_type), _in_utc(type.item_type))
+    if pa.types.is_struct(type):
+        return pa.struct(field.with_type(_in_utc(field.type)) for field in type)
+    return pa.large_list(_in_utc(type.value_type))
+
+
+def _scan(path: Place, format: str, schema: pl.Schema | None = None) -> pl.LazyFrame:
+    # In full, since a Dask worker in another folder may run this plan.
+    whole = str(path.absolute())
+    if format == "ipc":
+        return pl.scan_ipc(whole, glob=False, hive_partitioning=False)
+    options = None if isinstance(path, Path) else connect(path.bucket).storage_options
+    return unstable.scan_parquet_as(whole, schema, storage_options=options)
+
+
+def _with_far_times(path: Place, fine: pl.LazyFrame, arrow: Any) -> tuple[pl.LazyFrame, Any]:
+    """Read INT96 times in microseconds, which reach the year 9999, unless that loses digits."""
+    import pyarrow as pa
+
+    far = _open(path, "parquet", coerce_int96_timestamp_unit="us").schema_arrow
+    times = pl.Schema(pa.schema(new for new, old in zip(far, arrow, strict=True) if new != old))
+    own = fine.collect_schema()
+    coarse = _scan(path, "parquet", pl.Schema(dict(own) | times))
+    if b"org.apache.spark.version" in (arrow.metadata or {}):  # Spark has nothing finer.
+        return coarse, far
+    needs: dict[bool, str] = {}
+    for name, dtype in times.items():
+        both = [fine.select(fine=col(name)), coarse.select(coarse=col(name))]
+        rounded = pl.col("fine").cast(dtype)
+        is_near = rounded.eq_missing(pl.col("coarse"))
+        has_nanoseconds = is_near & rounded.cast(own[name]).ne_missing(pl.col("fine"))
+        found = pl.concat(both, how="horizontal").select(
+            far=~is_near.all(), fine=has_nanoseconds.any()
+        )
+        is_far, is_fine = found.collect().row(0)
+        needs |= dict.fromkeys([True] * is_fine + [False] * is_far, name)
+    if len(needs) > 1:
+        raise OutlierError(
+            f"{path} has nanoseconds in {needs[True]!r}, and in {needs[False]!r} times outside "
+            f"the years 1677 to 2262 that nanoseconds can count: save it in microseconds"
+        )
+    return (fine, arrow) if True in needs else (coarse, far)
+
+
+@lru_cache(16)
+def _named_range(pandas: bytes | None, names: tuple[str, ...]) -> dict[str, Any] | None:
+    match json.loads(pandas or "{}").get("index_columns"):
+        case [{"kind": "range", "name": str(name)} as index] if name not in names:
+            return dict(index)
+    return None
