@@ -25,7 +25,7 @@ def run(*arguments, cwd, **variables):
 
 def test_kernels_pass_as_plain_python():
     """There every index is checked."""
-    files = [str(HERE / f"test_{name}.py") for name in ("statistics", "grouping", "lines")]
+    files = [str(HERE / f"test_{name}.py") for name in ("statistics", "marks", "grouping", "lines")]
     output = run("-m", "pytest", "-qx", *files, cwd=HERE.parents[1], NUMBA_DISABLE_JIT="1")
     assert " passed" in output
 
@@ -35,8 +35,8 @@ def test_editing_a_helper_leaves_no_stale_cache(tmp_path):
     source = Path(polars_outliers.__file__).parent
     shutil.copytree(source, package, ignore=shutil.ignore_patterns("__pycache__"))
     code = (
-        "import numpy as np; from polars_outliers.quantiles.brackets import sample_rows as pick;"
-        "rows = np.zeros(1, np.uint32); pick(1000, 1000, 1, rows);"
+        "import numpy as np; from polars_outliers.quantiles.bins import sample_rows as pick;"
+        "rows = np.zeros(1, np.uint32); pick(1000, rows[:0], np.ones(1), 1000, 1, rows);"
         "print(rows[0], len(pick.stats.cache_hits))"
     )
     row, hits = run("-c", code, cwd=tmp_path).split()

@@ -1,14 +1,22 @@
+import pickle
+
 import numpy as np
 import polars as pl
 import pytest
 
 from polars_outliers.sources.grouping import find_groups
+from polars_outliers.sources.keys import KeyIndex
+from tests.kernels.patterns import COMPILED
 
+ROWS = 5000 if COMPILED else 400
 KEYS = {
     "narrow": lambda codes: pl.Series(codes - 7),
     "gaps": lambda codes: pl.Series(codes * 3),
     "wide": lambda codes: pl.Series(codes * 10**15),
     "text": lambda codes: pl.Series(codes).cast(pl.String),
+    "huge": lambda codes: pl.Series((codes % 90).astype(np.uint64) << np.uint64(57)),
+    "categories": lambda codes: pl.Series(codes).cast(pl.String).cast(pl.Categorical),
+    "dates": lambda codes: pl.Series(codes).cast(pl.Date),
     "boolean": lambda codes: pl.Series(codes % 2 == 0),
     "floats": lambda codes: pl.Series(np.array([0.0, -0.0, np.nan, -np.nan, 1.5])[codes % 5]),
 }
@@ -29,9 +37,9 @@ def check(frame):
 @pytest.mark.parametrize("first", KEYS)
 def test_rows_share_a_code_if_they_share_a_key(first, second):
     rng = np.random.default_rng(0)
-    keys = {"a": KEYS[first](rng.integers(0, 4000, 5000)).scatter([3, 99], None)}
+    keys = {"a": KEYS[first](rng.integers(0, ROWS - 100, ROWS)).scatter([3, 99], None)}
     if second:
-        keys["b"] = KEYS[second](rng.integers(0, 3, 5000))
+        keys["b"] = KEYS[second](rng.integers(0, 3, ROWS))
     check(pl.DataFrame(keys))
 
 
@@ -43,3 +51,45 @@ def test_keys_with_one_hash_stay_apart(monkeypatch):
         lambda frame, seed: hash_rows(frame, seed) % (2**63 if seed else 2),
     )
     check(pl.DataFrame({"a": list("abcabc")}))
+
+
+@pytest.mark.skipif(not COMPILED, reason="takes many rows")
+@pytest.mark.parametrize("kind", ["gaps", "text"])
+def test_keys_that_first_appear_late(kind):
+    codes = np.random.default_rng(0).integers(0, np.arange(400_000) // 1000 + 1)
+    frame = pl.DataFrame({"a": KEYS[kind](codes)})
+    check(frame)
+    check_index(frame.head(200_000).unique(), frame)
+
+
+def check_index(known, batch):
+    index = pickle.loads(pickle.dumps(KeyIndex(known.get_columns())))
+    expected = batch.join(
+        known.with_row_index(), batch.columns, "left", nulls_equal=True, maintain_order="left"
+    )["index"].fill_null(known.height)
+    assert index.codes(batch.get_columns()).tolist() == expected.to_list()
+
+
+@pytest.mark.parametrize("known", [0, 1, 60, 200])
+@pytest.mark.parametrize("second", [None, "narrow", "text"])
+@pytest.mark.parametrize("first", KEYS)
+def test_an_index_finds_what_a_join_finds(first, second, known):
+    rng = np.random.default_rng(known)
+    keys = {"a": KEYS[first](rng.integers(0, 100, 300)).scatter([99, 250], None)}
+    if second:
+        keys["b"] = KEYS[second](rng.integers(0, 3, 300)).scatter([7], None)
+    batch = pl.DataFrame(keys)
+    for rows in (batch, batch.head(1), batch.clear()):
+        check_index(batch.head(known).unique(), rows)
+
+
+@pytest.mark.parametrize("dtype", [pl.UInt64, pl.Int128])
+def test_keys_just_outside_the_range_are_not_null(dtype):
+    known = pl.DataFrame({"a": [1, 2, None]}, {"a": dtype})
+    check_index(known, pl.DataFrame({"a": [0, 1, 2, 3, 4, 2**64 - 1, None]}, {"a": dtype}))
+
+
+def test_an_unseen_key_with_a_known_hash(monkeypatch):
+    lengths = lambda frame, seed: frame.to_series().str.len_bytes().cast(pl.UInt64)  # noqa: E731
+    monkeypatch.setattr(pl.DataFrame, "hash_rows", lengths)
+    check_index(pl.DataFrame({"a": ["a", "bb"]}), pl.DataFrame({"a": ["bb", "c", "a", "ddd"]}))

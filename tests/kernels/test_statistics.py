@@ -1,36 +1,51 @@
-"""Both ways to measure a column, against sorting each group."""
+"""Every way to measure a column, against Polars on each group by itself."""
 
 import numpy as np
+import polars as pl
 import pytest
 
-from polars_outliers.base.statistics import Deviation, Mean, Medcouple, Quantile
-from polars_outliers.quantiles import passes
-from polars_outliers.quantiles.levels import measure_columns
+from polars_outliers.base.statistics import Deviation, LevelJob, Mean, Medcouple, Quantile, Strays
+from polars_outliers.quantiles import measure, search
+from polars_outliers.quantiles.select import METHODS
 from polars_outliers.sources.blocks import NO_CODES, InMemory
+from polars_outliers.sources.disk import LocalStore
 from polars_outliers.sources.grouping import Groups
-from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS
+from polars_outliers.sources.scan import SIZE, Reader, Scan, count_groups
+from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS, draw
 
-WANTED = {
-    *(Quantile(share) for share in (0.0, 0.01, 0.25, 0.75, 1.0)),
-    *(Quantile(0.25, method) for method in ("lower", "higher", "midpoint")),
-    Quantile(0.5, around=Quantile(0.5)),
-    Mean(),
-    Deviation(),
-}
+MEDIAN = Quantile(0.5)
+MAD = Quantile(0.5, around=MEDIAN)
+QUARTILES = [Quantile(0.25), Quantile(0.75)]
+RANKED = [
+    *(Quantile(share) for share in (0.0, 0.01, 0.75, 1.0)),
+    *(Quantile(0.25, method) for method in METHODS),
+    Strays(*QUARTILES, tolerance=1e-15, fewest=3),
+]
+ALL = [*RANKED, MAD, Strays(MEDIAN, MAD, tolerance=1e-15, fewest=10), Mean(), Deviation()]
+ROWS = 30_000 if COMPILED else 700
+
+patterns = pytest.mark.parametrize("pattern", PATTERNS)
+seeds = pytest.mark.parametrize("seed", SEEDS)
 
 
 def slowly(statistic, values):
-    if len(values) <= (statistic == Deviation()) * 1:
-        return np.nan
     match statistic:
         case Quantile(share, method, around):
-            ranked = values if around is None else np.abs(values - slowly(around, values))
-            return np.quantile(ranked, share, method=method)
+            ranked = (values - (slowly(around, values) or 0)).abs() if around else values
+            return ranked.quantile(share, method)
         case Mean():
             return values.mean()
         case Deviation():
-            return values.std(ddof=1)
-    centred = np.sort(values) - np.median(values)
+            return values.std()
+    if values.is_empty():
+        return None
+    if isinstance(statistic, Strays):
+        common, edge = slowly(statistic.common, values), slowly(statistic.edge, values)
+        floor, distances = statistic.tolerance * abs(common), (values - common).abs()
+        others = distances.filter(distances > floor)
+        flat = (edge if statistic.edge.around else edge - common) <= floor
+        return slowly(MEDIAN, others) if flat and len(others) >= statistic.fewest else None
+    centred = np.sort(values) - np.median(values.to_numpy())
     ups, downs = centred[centred >= 0], centred[centred <= 0][::-1]
     ties = np.count_nonzero(centred == 0)
     pairs = [
@@ -41,22 +56,36 @@ def slowly(statistic, values):
     return np.median(pairs)
 
 
-def check(found, wanted, values, codes):
-    counts, results = found
-    groups = [values[(codes == g) & np.isfinite(values)] for g in range(len(counts))]
-    assert counts.tolist() == list(map(len, groups))
-    for statistic in wanted:
-        expected = [slowly(statistic, group) for group in groups]
-        np.testing.assert_allclose(results[statistic], expected, 1e-12, 1e-13, err_msg=statistic)
+def job_of(statistics, log=False):
+    return LevelJob("x", {str(each): each for each in statistics}, log)
 
 
-def draw(pattern, seed, rows, groups):
-    rng = np.random.default_rng(seed)
-    codes = np.minimum(rng.geometric(min(3 / groups, 1), rows), groups) - 1
-    return PATTERNS[pattern](rng, rows), codes.astype(np.uint32)
+def check(answer, job, values, codes):
+    groups = [values[(codes == g) & np.isfinite(values)] for g in range(len(answer["n"]))]
+    if job.log:
+        assert answer["zeros"].tolist() == [np.sum(group == 0) for group in groups]
+        assert answer["negatives"].tolist() == [np.sum(group < 0) for group in groups]
+    groups = [pl.Series(own[own > 0]).log() if job.log else pl.Series(own) for own in groups]
+    assert answer["n"].tolist() == list(map(len, groups))
+    for field, statistic in job.statistics.items():
+        expected = np.array([slowly(statistic, group) for group in groups], float)
+        if isinstance(statistic, Quantile | Strays):
+            np.testing.assert_array_equal(answer[field], expected, field)
+        else:
+            size = max(1, *(group.abs().max() or 0 for group in groups))
+            error = 1e-13 if statistic == Medcouple() else 1e-14 * size
+            np.testing.assert_allclose(answer[field], expected, 1e-12, error, err_msg=field)
 
 
-def by_passes(values, codes, groups, room):
+def in_memory(job, values, codes, groups):
+    found = Groups.of_codes(codes, groups) if groups > 1 else Groups.single(len(values))
+    levels = measure.measure_levels({"x": pl.Series(values)}, found, {"job": job})
+    check(levels.answers["job"], job, values, codes)
+    return levels
+
+
+def by_passes(job, values, codes, groups, room):
+    """Check the answer, and count the passes."""
     reads = []
 
     class Counted(InMemory):
@@ -64,45 +93,86 @@ def by_passes(values, codes, groups, room):
             reads.append(names)
             return super().fold(names, step, merge)
 
-    source = Counted({"x": values}, len(values), codes if groups > 1 else NO_CODES, block_rows=999)
-    found = passes.measure_passes(source, np.bincount(codes, minlength=groups), {"x": WANTED}, room)
-    check(found["x"], WANTED, values, codes)
+    source = Counted({"x": values}, len(values), codes if groups > 1 else NO_CODES, block_rows=4999)
+    sizes = np.bincount(codes, minlength=groups)
+    check(measure.measure_source(source, sizes, {"job": job}, room)["job"], job, values, codes)
     return len(reads)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("pattern", PATTERNS)
-def test_groups_moved_together(pattern, seed):
-    values, codes = draw(pattern, seed, 1200 if COMPILED else 300, 10)
-    wanted = WANTED | {Medcouple()}
-    found = measure_columns({"x": values}, Groups.of_codes(codes, 11), {"x": wanted})
-    check(found["x"], wanted, values, codes)
+@pytest.fixture
+def always_bins(monkeypatch):
+    monkeypatch.setattr(measure, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(measure, "LARGE_GROUP", 1)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@seeds
+@pytest.mark.parametrize("statistics", [RANKED, [*ALL, Medcouple()]], ids=["ranked", "all"])
+@patterns
+def test_small_groups(pattern, statistics, seed):
+    values, codes = draw(pattern, seed, 500 if COMPILED else 150, 10)
+    assert not in_memory(job_of(statistics, log=seed % 2 == 1), values, codes, 11).binned
+
+
+@seeds
+@pytest.mark.parametrize("groups", [1, 12])
+@patterns
+def test_bins_in_memory(pattern, groups, seed, always_bins):
+    values, codes = draw(pattern, seed, ROWS, groups)
+    assert in_memory(job_of(ALL, log=seed % 2 == 1), values, codes, groups).binned
+
+
+@pytest.mark.parametrize("statistics", [[], [Mean()]], ids=["none", "mean"])
+def test_counts_need_no_quantile(statistics, always_bins):
+    in_memory(job_of(statistics, log=True), *draw("holes", 0, ROWS, 3), 3)
+
+
+def test_a_giant_among_small_groups(monkeypatch):
+    monkeypatch.setattr(measure, "_GIANT", 200)
+    values, codes = draw("holes", 0, 800, 8)
+    in_memory(job_of(ALL, log=True), values, (codes + 3) % 8, 8)
+
+
+@seeds
 @pytest.mark.parametrize("groups", [1, 5])
-@pytest.mark.parametrize("pattern", PATTERNS)
-def test_brackets_from_a_sample(pattern, groups, seed):
-    values, codes = draw(pattern, seed, 30_000 if COMPILED else 1100, groups)
-    # Two passes for the quantiles, two for those of the distances, and one for the sums.
-    assert by_passes(values, codes, groups, room=10**6) <= 5
+@patterns
+def test_bins_in_passes(pattern, groups, seed):
+    values, codes = draw(pattern, seed, ROWS, groups)
+    by_passes(job_of(ALL, log=seed % 2 == 1), values, codes, groups, room=2000 << 3 * (seed // 2))
 
 
-@pytest.mark.parametrize("pattern", PATTERNS)
+@patterns
 @pytest.mark.parametrize("end", [0, 1], ids=["low", "high"])
-def test_a_bracket_that_misses_widens(pattern, end, monkeypatch):
-    values, codes = draw(pattern, 0, 20_000 if COMPILED else 1100, 1)
+def test_a_sample_that_misleads(pattern, end, monkeypatch, always_bins):
+    values, codes = draw(pattern, 0, ROWS, 1)
 
-    def extremes(block, stride):
+    def extremes(block, chances):
         order = np.argsort(block.values("x")).astype(np.uint32)
-        return order[-200:] if end else order[:200]
+        return order[-20:] if end else order[:20]
 
-    monkeypatch.setattr(passes, "pick_rows", extremes)
-    assert by_passes(values, codes, 1, room=4000) > 5 or pattern != "random"
+    monkeypatch.setattr(measure, "pick_by_chance", extremes)
+    monkeypatch.setattr(search, "_SMALL_PILE", 8)
+    in_memory(job_of(RANKED), values, codes, 1)
+    assert by_passes(job_of(QUARTILES), values, codes, 1, room=ROWS // 30) <= 12
 
 
 @pytest.mark.skipif(not COMPILED, reason="takes many rows")
-@pytest.mark.parametrize("pattern", PATTERNS)
-def test_an_overfull_bracket_narrows(pattern):
-    values, codes = draw(pattern, 0, 200_000, 1)
-    assert by_passes(values, codes, 1, room=2000) > 5 or pattern != "random"
+@pytest.mark.parametrize(
+    ("pattern", "most"),
+    [("random", 1), ("constant", 1), ("mostly zero", 1), ("sorted", 4), ("by group", 3)],
+)
+def test_passes_over_a_scan(pattern, most):
+    values, codes = draw(pattern.replace("by group", "random"), 0, 1_000_000, 3)
+    codes = np.sort(codes) if pattern == "by group" else codes
+    reads = []
+
+    class Counted(Scan):
+        def fold(self, names, step, merge):
+            reads.append(names)
+            return super().fold(names, step, merge)
+
+    store, keys, room = LocalStore(pl.LazyFrame({"g": codes, "x": values})), {"key": "g"}, 200_000
+    groups, job = count_groups(store, keys), job_of(QUARTILES)
+    scan = Counted(store, Reader(keys, groups, room, whole=False), ["x"])
+    answers = measure.measure_source(scan, groups[SIZE].to_numpy(), {"job": job}, room)
+    check(answers["job"], job, values, codes)
+    assert len(reads) <= most

@@ -16,6 +16,7 @@ Ints = NDArray[np.int64]
 # Unsigned, so that indexing with them needs no test for negative positions.
 Indices = NDArray[np.uint32]
 Mask = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -59,6 +59,10 @@ class ClusterStore:
     parts: list[Part]
     small_parts = True
 
+    @property
+    def count(self) -> int:
+        return len(self.parts)
+
     def map(self, task: Callable[[pl.LazyFrame, int], T]) -> list[T]:
         return run_all(self.client, partial(_on_part, task), self.parts)
 

@@ -1,21 +1,23 @@
-"""Statistics of groups that are moved together in memory."""
-
-import threading
-from collections.abc import Iterable, Mapping
+"""Statistics of groups that are moved together in memory: the way for small groups."""
 
 import numpy as np
 import polars as pl
 
 from polars_outliers.base.jit import Floats, Ints
-from polars_outliers.base.statistics import Deviation, Mean, Medcouple, Quantile, Statistic
-from polars_outliers.quantiles import medcouple, select
+from polars_outliers.base.statistics import Deviation, Mean, Medcouple, Strays
+from polars_outliers.quantiles import medcouple, select, transforms
 from polars_outliers.quantiles.moments import moments
+from polars_outliers.quantiles.wanted import (
+    MEDIAN,
+    Found,
+    Quantiles,
+    Wanted,
+    deviations,
+    sort_out,
+    stray_centres,
+)
 from polars_outliers.sources import pool
-from polars_outliers.sources.blocks import Column, batches
-from polars_outliers.sources.grouping import Groups
-
-# A column's count of usable values in each group, and its statistics.
-Found = tuple[Ints, dict[Statistic, Floats]]
+from polars_outliers.sources.blocks import batches, floats, offsets, read_only
 
 # Groups are taken in runs of about this many rows, which stay in cache from kernel to kernel.
 _RUN_ROWS = 1 << 17
@@ -23,90 +25,89 @@ _RUN_ROWS = 1 << 17
 _NUMPY_SORT = 128
 
 
-def by_centre(statistics: Iterable[Statistic]) -> dict[Quantile | None, list[Quantile]]:
-    """Sort quantiles by what they are taken around. The plain ones, with those centres, lead."""
-    wanted = {found for found in statistics if isinstance(found, Quantile)}
-    wanted |= {found.around for found in wanted if found.around}
-    stages: dict[Quantile | None, list[Quantile]] = {}
-    for quantile in sorted(wanted, key=lambda found: (found.around is not None, found.share)):
-        stages.setdefault(quantile.around, []).append(quantile)
-    return stages
+def measure_arranged(values: Floats, starts: Ints, wanted: Wanted) -> Found:
+    """Measure groups that lie one after another, from `starts[0]` on. It overwrites the values."""
+
+    def measure(run: slice) -> Found:
+        own = starts[run.start : run.stop + 1]
+        return _measure_run(values[own[0] : own[-1]], own - own[0], wanted)
+
+    return joined(pool.run(measure, batches(starts - starts[0], _RUN_ROWS) or [slice(0, 0)]))
 
 
-def as_arrays(quantiles: list[Quantile]) -> tuple[Floats, Ints]:
-    """Give the shares and methods of some quantiles, as kernels take them."""
-    methods = [select.METHODS.index(quantile.interpolation) for quantile in quantiles]
-    return np.array([quantile.share for quantile in quantiles]), np.array(methods, np.int64)
+def joined(parts: list[Found]) -> Found:
+    """Join what was found for consecutive runs of groups."""
+    if len(parts) == 1:
+        return parts[0]
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
 
 
-def deviations(squares: Floats, counts: Ints) -> Floats:
-    """Give sample standard deviations from sums of squares."""
-    return np.sqrt(squares / np.where(counts > 1, counts - 1, np.nan))
+def _measure_run(values: Floats, starts: Ints, wanted: Wanted) -> Found:
+    size = len(starts) - 1
+    counts = np.empty(size, np.int64)
+    found: Found = {"n": counts}
+    if wanted.log:
+        found["zeros"], found["negatives"] = np.empty((2, size), np.int64)
+        transforms.drop_nonpositive(values, starts, found["zeros"], found["negatives"])
+    select.compact(values, starts, counts)
+    # Quantiles need only the logarithms of their neighbours.
+    log = wanted.log and not (wanted.moments or wanted.around or wanted.medcouple)
+    if wanted.log and not log:
+        transforms.logarithms(read_only(values), values)
+    if wanted.moments:
+        found[Mean()], squares = np.empty((2, size))
+        moments(values, starts, counts, found[Mean()], squares)
+        found[Deviation()] = deviations(squares, counts)
+    found |= _quantiles(values, starts, counts, wanted.plain, log)
+    for centre, quantiles in wanted.around.items():
+        distances = np.empty_like(values)
+        select.distances(values, starts, counts, found[centre].copy(), distances)
+        found |= _quantiles(distances, starts, counts, quantiles)
+    for strays in wanted.strays:
+        found[strays] = _strays(strays, found, values, starts, log)
+    if wanted.medcouple:
+        found[Medcouple()] = _medcouples(values, starts, counts)
+    return found
 
 
-def measure_columns(
-    columns: Mapping[str, Column], groups: Groups, wanted: Mapping[str, set[Statistic]]
-) -> dict[str, Found]:
-    """Measure every group of some columns."""
-    # Fresh memory costs as much as the move into it, so a thread keeps its own for the next column.
-    own = threading.local()
-    groups.places  # noqa: B018 (once, before the threads need it)
-
-    def measure(name: str) -> Found:
-        if not hasattr(own, "values"):
-            own.values = np.empty(groups.starts[-1])
-        return _measure_column(columns[name], groups, wanted[name], own.values)
-
-    return dict(zip(wanted, pool.run_outer(measure, wanted), strict=True))
-
-
-def _measure_column(
-    column: Column, groups: Groups, statistics: set[Statistic], values: Floats
+def _quantiles(
+    values: Floats, starts: Ints, counts: Ints, quantiles: Quantiles, log: bool = False
 ) -> Found:
-    groups.arrange(column, values)
-    size = len(groups.sizes)
-    counts, stages = np.empty(size, np.int64), by_centre(statistics)
-    tables = {centre: np.empty((size, len(stage))) for centre, stage in stages.items()}
-    found: dict[Statistic, Floats] = {
-        quantile: tables[centre][:, t]
-        for centre, stage in stages.items()
-        for t, quantile in enumerate(stage)
-    }
-    found |= {statistic: np.empty(size) for statistic in statistics - found.keys()}
-    arrays = {centre: as_arrays(stage) for centre, stage in stages.items()}
-
-    def measure(run: slice) -> None:
-        starts, n = groups.starts[run.start : run.stop + 1], counts[run]
-        part, starts = values[starts[0] : starts[-1]], starts - starts[0]
-        select.compact(part, starts, n)
-        if Mean() in found or Deviation() in found:
-            means, squares = np.empty((2, len(n)))
-            moments(part, starts, n, means, squares)
-            for statistic, result in ((Mean(), means), (Deviation(), deviations(squares, n))):
-                if statistic in found:
-                    found[statistic][run] = result
-        for centre, table in tables.items():
-            ranked = part
-            if centre is not None:
-                ranked = np.empty_like(part)
-                select.distances(part, starts, n, found[centre][run].copy(), ranked)
-            select.quantiles(ranked, starts, n, *arrays[centre], table[run])
-        if Medcouple() in found:
-            _medcouples(part, starts, n, found[Medcouple()][run])
-
-    pool.run(measure, batches(groups.starts, _RUN_ROWS))
-    return counts, found
+    if not quantiles.members:
+        return {}
+    out = np.empty((len(counts), len(quantiles.members)))
+    select.quantiles(values, starts, counts, quantiles.shares, quantiles.methods, out, log)
+    return dict(zip(quantiles.members, np.ascontiguousarray(out.T), strict=True))
 
 
-def _medcouples(values: Floats, starts: Ints, counts: Ints, out: Floats) -> None:
+def _strays(strays: Strays, found: Found, values: Floats, starts: Ints, log: bool) -> Floats:
+    answer = np.full(len(starts) - 1, np.nan)
+    if (centres := stray_centres(strays, found)) is None:
+        return answer
+    flat, sizes = ~np.isnan(centres[:, 1]), np.diff(starts)
+    values, sizes = values[np.repeat(flat, sizes)], sizes[flat]
+    if log:
+        transforms.logarithms(read_only(values), values)
+    codes = np.repeat(np.flatnonzero(flat).astype(np.uint32), sizes)
+    transforms.distances(read_only(values), codes, centres, values)
+    starts, counts = offsets(sizes), np.empty_like(sizes)
+    select.compact(values, starts, counts)
+    [medians] = _quantiles(values, starts, counts, MEDIAN).values()
+    answer[flat] = np.where(counts >= strays.fewest, medians, np.nan)
+    return answer
+
+
+def _medcouples(values: Floats, starts: Ints, counts: Ints) -> Floats:
     medcouple.sort_groups(values, starts, counts, _NUMPY_SORT)
     for g in np.flatnonzero(counts > _NUMPY_SORT):
         values[starts[g] : starts[g] + counts[g]].sort()
-    room = int(counts.max()) + 64
+    room, out = int(counts.max(initial=0)) + 64, np.empty(len(counts))
     medcouple.medcouples(values, starts, counts, np.empty((3, room), np.int64), np.empty(room), out)
+    return out
 
 
-def medcouple_of(values: pl.Series) -> float:
+def medcouple_of(column: pl.Series) -> float:
     """Give the medcouple of a series, or NaN if it has no usable value."""
-    _, found = measure_columns({"": values}, Groups.single(len(values)), {"": {Medcouple()}})[""]
+    values, wanted = floats(column, slice(0, len(column))).copy(), frozenset([Medcouple()])
+    found = _measure_run(values, np.array([0, len(values)]), sort_out(wanted, False))
     return float(found[Medcouple()][0])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polars_outliers.base.jit import Floats, Ints, kernel, summing
+from polars_outliers.base.jit import Floats, Indices, Ints, kernel, summing
 
 
 @summing
@@ -28,3 +28,20 @@ def moments(values: Floats, starts: Ints, counts: Ints, means: Floats, squares: 
         first, second = _sums(group, estimate)
         means[g] = estimate + first / len(group)
         squares[g] = max(second - first * first / len(group), 0.0)
+
+
+@kernel
+def add_offsets(values: Floats, codes: Indices, sums: Floats) -> None:
+    """Add finite values to their group's row: an origin, a count, the offsets and their squares.
+
+    Where the origin is NaN, the group's first value becomes it.
+    """
+    for i in range(len(values)):
+        if abs(values[i]) < np.inf:
+            g = codes[i]
+            if np.isnan(sums[g, 0]):
+                sums[g, 0] = values[i]
+            offset = values[i] - sums[g, 0]
+            sums[g, 1] += 1
+            sums[g, 2] += offset
+            sums[g, 3] += offset * offset

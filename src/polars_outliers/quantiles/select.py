@@ -112,6 +112,16 @@ def blend(low: float, high: float, weight: float) -> float:
 
 
 @helper
+def interpolate(low: float, high: float, weight: float, method: int, log: bool) -> float:
+    """Give the quantile between two neighbours, or between their logarithms, as Polars does."""
+    if log:
+        low, high = np.log(low), np.log(high)
+    if method == _MIDPOINT and weight > 0 and low != high:
+        return (low + high) / 2
+    return blend(low, high, weight)
+
+
+@helper
 def _count_finite(values: Floats) -> int:
     size = 0
     for i in range(len(values)):
@@ -121,7 +131,7 @@ def _count_finite(values: Floats) -> int:
 
 @kernel
 def compact(values: Floats, starts: Ints, counts: Ints) -> None:
-    """Move each group's finite values to its front, in order, and count them."""
+    """Move each group's finite values to its front, in order, and count them. NaN follows."""
     # One long loop over many tiny groups is far faster than a short one for each.
     whole = 64 * len(counts) > len(values) and _count_finite(values) == len(values)
     for g in range(len(counts)):
@@ -133,13 +143,21 @@ def compact(values: Floats, starts: Ints, counts: Ints) -> None:
                 value = group[i]
                 group[np.uintp(size)] = value
                 size += abs(value) < np.inf
+            for i in range(size, len(group)):
+                group[np.uintp(i)] = np.nan
 
 
 @kernel
 def quantiles(
-    values: Floats, starts: Ints, counts: Ints, shares: Floats, methods: Ints, out: Floats
+    values: Floats,
+    starts: Ints,
+    counts: Ints,
+    shares: Floats,
+    methods: Ints,
+    out: Floats,
+    log: bool,
 ) -> None:
-    """Fill `out[g]` with group g's quantiles. Rising `shares` are the fastest."""
+    """Fill `out[g]` with the quantiles of group g, or its logarithms. Rising `shares` are best."""
     for g in range(len(counts)):
         group = values[starts[g] : starts[g] + counts[g]]
         n, done = len(group), 0
@@ -155,7 +173,7 @@ def quantiles(
                 done = done if done <= rank else 0
                 low, high = select_pair(group[done:], rank - done)
                 done = rank + 1
-            out[g, t] = blend(low, high, weight)
+            out[g, t] = interpolate(low, high, weight, methods[t], log)
 
 
 @kernel

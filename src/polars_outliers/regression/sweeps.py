@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from polars_outliers.base.columns import PREFIX
 from polars_outliers.base.jit import Floats, Indices, Ints, Mask
-from polars_outliers.base.statistics import LineJob, Quantile
-from polars_outliers.quantiles.passes import measure_passes, pick_rows
+from polars_outliers.base.statistics import LineJob
+from polars_outliers.quantiles.measure import select_rank
+from polars_outliers.quantiles.passes import pick_rows
 from polars_outliers.regression import sweep
 from polars_outliers.regression.line import TERMS, TILE
 from polars_outliers.regression.robust import has_lone_row
@@ -122,10 +123,7 @@ class Sweeper:
 
     def _select(self, derive: Callable[[Rows], Floats], rank: int, n: int) -> float:
         """Give the rank-th smallest, from 1, of n values that rows give."""
-        wanted = Quantile((rank - 0.5) / n, "equiprobable")
-        sizes = np.array([self.size])
-        _, found = measure_passes(_Derived(self, derive), sizes, {"": {wanted}}, self.room)[""]
-        return float(found[wanted][0])
+        return select_rank(_Derived(self, derive), self.size, rank, n, self.room)
 
 
 @dataclass(frozen=True)

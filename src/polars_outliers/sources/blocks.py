@@ -13,12 +13,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_outliers.base.jit import Floats, Indices, Ints
-from polars_outliers.sources import pool
+from polars_outliers.sources import group, pool
 
 T = TypeVar("T")
 
 # Large enough to hide Python's cost for each block, and small enough to share out evenly.
 BLOCK_ROWS = 1 << 18
+_FEW_ROWS = 1 << 14
 NO_CODES: Indices = np.empty(0, np.uint32)
 
 Column = pl.Series | NDArray[Any]
@@ -29,8 +30,16 @@ def spans(size: int, step: int = BLOCK_ROWS) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
+def shares(size: int, fewest: int = BLOCK_ROWS // 2) -> list[slice]:
+    """Cut rows into a span for each thread, for work whose result doesn't depend on the cuts."""
+    count = max(1, min(pool.width(), size // max(fewest, 1)))
+    return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
+
+
 def batches(starts: Ints, rows: int) -> list[slice]:
     """Cut groups, given where they start, into runs of about this many rows."""
+    if len(starts) > 1 and starts[-1] <= rows:
+        return [slice(0, len(starts) - 1)]
     cuts = np.searchsorted(starts[:-1], np.arange(0, max(starts[-1], 1), rows))
     edges = np.unique(np.append(cuts, len(starts) - 1)).tolist()
     return list(map(slice, edges[:-1], edges[1:]))
@@ -56,9 +65,31 @@ def floats(column: Column, span: slice) -> Floats:
         return read_only(np.require(column[span], np.float64, ["C", "A"]))
     part = column.slice(span.start, span.stop - span.start)
     if part.dtype != pl.Float64:
-        part = (part.to_physical() if part.dtype.is_temporal() else part).cast(pl.Float64)
-    # Left to `to_numpy`, nulls take six times as long, and hold the GIL.
-    return read_only((part.fill_null(np.nan) if part.has_nulls() else part).to_numpy())
+        part = (integers(part) if part.dtype.is_temporal() else part).cast(pl.Float64)
+    # Left to `to_numpy`, many nulls take four times as long, and hold the GIL.
+    many = len(part) > _FEW_ROWS and part.has_nulls()
+    return read_only((part.fill_null(np.nan) if many else part).to_numpy())
+
+
+def integers(column: pl.Series) -> pl.Series:
+    """Give the whole numbers that a column is stored as, sooner than `to_physical` does."""
+    return column.cast(pl.Int32 if column.dtype == pl.Date else pl.Int64)
+
+
+def take(column: Column, rows: Indices) -> Floats:
+    """Give some of a column's values as `floats` does, without converting the others."""
+    if not is_floats(column):
+        return floats(column[rows], slice(0, len(rows)))
+    out = np.empty(len(rows))
+    group.gather(floats(column, slice(0, len(column))), rows, out)
+    return read_only(out)
+
+
+def is_floats(column: Column) -> bool:
+    """Tell whether `floats` can give a whole column without a copy."""
+    if isinstance(column, np.ndarray):
+        return column.dtype == np.float64 and column.flags.c_contiguous and column.flags.aligned
+    return column.dtype == pl.Float64 and column.n_chunks() == 1 and not column.has_nulls()
 
 
 @dataclass(frozen=True)
@@ -74,12 +105,27 @@ class Block:
     def size(self) -> int:
         return int(self.span.stop - self.span.start)
 
+    def part(self, span: slice) -> "Block":
+        """Give some of these rows as a block."""
+        rows = slice(self.span.start + span.start, self.span.start + span.stop)
+        return Block(self.columns, rows, self.codes[span], self.first + span.start)
+
     def values(self, name: str) -> Floats:
         return floats(self.columns[name], self.span)
 
+    def is_floats(self, name: str) -> bool:
+        """Tell whether a column's `values` cost nothing."""
+        return is_floats(self.columns[name])
+
+    def codes_at(self, rows: Indices) -> Indices:
+        return self.codes.take(rows) if len(self.codes) else NO_CODES
+
     def sample(self, name: str, rows: Indices) -> Floats:
         """Give some of the values, without converting the others."""
-        return floats(self.columns[name][self.span][rows], slice(0, len(rows)))
+        column = self.columns[name]
+        if isinstance(column, np.ndarray):
+            return take(column[self.span], rows)
+        return take(column.slice(self.span.start, self.size), rows)
 
 
 class Source(Protocol):

@@ -24,6 +24,7 @@ class LocalStore:
 
     frame: pl.LazyFrame
     small_parts = False
+    count = 1
 
     def map(self, task: Callable[[pl.LazyFrame, int], T]) -> list[T]:
         return [task(self.frame, 0)]

@@ -3,62 +3,89 @@
 import numpy as np
 
 from polars_outliers.base.bits import prefetch
-from polars_outliers.base.jit import Floats, Indices, Ints, kernel
+from polars_outliers.base.jit import Floats, Indices, Ints, helper, kernel
 
 # How many rows ahead a scatter asks for its target: enough to cover a trip to memory.
 _AHEAD = 48
+_CACHED_SLOTS = 1 << 16
+UNKNOWN = 2**32 - 1
 
 
 @kernel
-def add_digit(keys: Ints, lowest: int, base: int, codes: Indices) -> None:
-    """Extend each code by one key, as a digit from 0 up to `base`."""
+def add_digit(keys: Ints, lowest: int, count: int, base: int, codes: Indices) -> None:
+    """Extend each code by a digit: which of `count` values from `lowest` on its key is.
+
+    Any other key gets the last digit below `base`.
+    """
     for i in range(len(keys)):
-        codes[i] = int(codes[i]) * base + (keys[i] - lowest)
+        known = (keys[i] >= lowest) & (keys[i] < lowest + count)
+        codes[i] = int(codes[i]) * base + (keys[i] - lowest if known else base - 1)
+
+
+@helper
+def _slot(table: Ints, hashed: int) -> int:
+    last = len(table) - 1
+    slot = hashed & last
+    while table[np.uintp(slot), 0] != hashed and table[np.uintp(slot), 1] != 0:
+        slot = (slot + 1) & last
+    return slot
+
+
+@kernel
+def look_up(hashes: Ints, table: Ints, codes: Indices) -> int:
+    """Give each hash its code, or `UNKNOWN`, and return how many are unknown.
+
+    A row of `table` holds a hash and its code plus one, or zeros.
+    """
+    unknown = 0
+    for i in range(len(hashes)):
+        prefetch(table, 2 * (hashes[min(i + _AHEAD, len(hashes) - 1)] & (len(table) - 1)))
+        code = table[np.uintp(_slot(table, hashes[i])), 1] - 1
+        codes[i] = code & UNKNOWN
+        unknown += code < 0
+    return unknown
 
 
 @kernel
 def number_hashes(
     hashes: Ints, start: int, table: Ints, count: int, codes: Indices
 ) -> tuple[int, int]:
-    """Number hashes in order of appearance, until the table is half full.
+    """Number the hashes whose code is `UNKNOWN` in order of appearance, until the table is full.
 
-    A row of `table` holds a hash and its code plus one. Returns the position that was reached and
-    the number of codes.
+    Returns the position that was reached and the number of codes.
     """
-    last = len(table) - 1
+    # Collisions cost mispredicted branches, so a table that fits the cache stays nearly empty.
+    most = len(table) // (2 if len(table) > _CACHED_SLOTS else 16)
     for i in range(start, len(hashes)):
-        slot = hashes[i] & last
-        while table[slot, 0] != hashes[i] and table[slot, 1] != 0:
-            slot = (slot + 1) & last
-        if table[slot, 1] == 0:
-            if 2 * count > last:
-                return i, count
-            count += 1
-            table[slot, 0] = hashes[i]
-            table[slot, 1] = count
-        codes[i] = table[slot, 1] - 1
+        if codes[i] == UNKNOWN:
+            prefetch(table, 2 * (hashes[min(i + _AHEAD, len(hashes) - 1)] & (len(table) - 1)))
+            slot = _slot(table, hashes[i])
+            if table[slot, 1] == 0:
+                if count >= most:
+                    return i, count
+                count += 1
+                table[slot, 0] = hashes[i]
+                table[slot, 1] = count
+            codes[i] = table[slot, 1] - 1
     return len(hashes), count
 
 
 @kernel
 def move_hashes(old: Ints, new: Ints) -> None:
     """Fill a larger table from a smaller one."""
-    last = len(new) - 1
     for i in range(len(old)):
         if old[i, 1] != 0:
-            slot = old[i, 0] & last
-            while new[slot, 1] != 0:
-                slot = (slot + 1) & last
+            slot = _slot(new, old[i, 0])
             new[slot, 0] = old[i, 0]
             new[slot, 1] = old[i, 1]
 
 
 @kernel
-def count_codes(codes: Indices, counts: Indices, examples: Indices) -> None:
-    """Count each code, and note one row that has it."""
+def count_codes(codes: Indices, first: int, tally: Indices) -> None:
+    """Give each code a row of `tally`: its count, and the last row that has it, from `first` on."""
     for i in range(len(codes)):
-        counts[codes[i]] += 1
-        examples[codes[i]] = i
+        tally[codes[i], 0] += 1
+        tally[codes[i], 1] = first + i
 
 
 @kernel
@@ -77,21 +104,6 @@ def place(codes: Indices, cursors: Indices, places: Indices) -> None:
 
 
 @kernel
-def place_in_windows(codes: Indices, window: int, stops: Indices, places: Indices) -> None:
-    """Place rows by group within each window. A row of `stops` gets where its groups end."""
-    for w in range(len(stops)):
-        part, cursors = codes[w * window : (w + 1) * window], stops[w]
-        for i in range(len(part)):
-            cursors[part[i]] += 1
-        total = 0
-        for g in range(len(cursors)):
-            size = int(cursors[g])
-            cursors[g] = total
-            total += size
-        place(part, cursors, places[w * window : (w + 1) * window])
-
-
-@kernel
 def scatter(values: Floats, places: Indices, out: Floats) -> None:
     """Move values to their places."""
     last = len(values) - 1
@@ -101,18 +113,9 @@ def scatter(values: Floats, places: Indices, out: Floats) -> None:
 
 
 @kernel
-def deal(values: Floats, sizes: Indices, first: int, cursors: Ints, out: Floats) -> None:
-    """Append consecutive runs of values to their piles. Each row of `sizes` has a run a pile.
-
-    Only the piles from `first` on that have a cursor are dealt.
-    """
-    start = 0
-    for w in range(len(sizes)):
-        for pile in range(sizes.shape[1]):
-            size = int(sizes[w, pile])
-            if 0 <= pile - first < len(cursors):
-                run, target = values[start : start + size], out[cursors[pile - first] :]
-                for i in range(size):
-                    target[i] = run[i]
-                cursors[pile - first] += size
-            start += size
+def gather(values: Floats, rows: Indices, out: Floats) -> None:
+    """Fetch the values of some rows."""
+    last = len(rows) - 1
+    for i in range(len(rows)):
+        prefetch(values, rows[np.uintp(min(i + _AHEAD, last))])
+        out[i] = values[rows[i]]

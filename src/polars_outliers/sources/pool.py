@@ -16,6 +16,9 @@ import polars as pl
 A = TypeVar("A")
 T = TypeVar("T")
 
+# Less work than this is done before another thread has woken.
+_FEWEST_VALUES = 1 << 16
+
 _local = threading.local()
 
 
@@ -35,22 +38,35 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_executor.cache_clear)
 
 
+def width() -> int:
+    """Return the number of threads that the work at hand may spread over."""
+    return getattr(_local, "width", 0) or size()
+
+
 def alone(function: Callable[[], T]) -> T:
     """Call a function, and keep all its work on this thread."""
-    before = getattr(_local, "alone", False)
-    _local.alone = True
+    return _within(1, function)
+
+
+def _within(threads: int, function: Callable[[], T]) -> T:
+    before = getattr(_local, "width", 0)
+    _local.width = threads
     try:
         return function()
     finally:
-        _local.alone = before
+        _local.width = before
 
 
 def run(function: Callable[[A], T], items: Iterable[A]) -> list[T]:
-    """Map a function over items on all threads. The results come in the items' order."""
-    queue = list(enumerate(items))[::-1]
-    count = len(queue)
-    if min(count, size()) <= 1 or getattr(_local, "alone", False):
-        return [function(item) for _, item in reversed(queue)]
+    """Map a function over items on all threads. The results come in the items' order.
+
+    Where the items are fewer than the threads, each gets a share of them for work of its own.
+    """
+    listed = list(items)
+    workers = min(len(listed), width())
+    if workers <= 1:
+        return list(map(function, listed))
+    queue, share = list(enumerate(listed))[::-1], width() // workers
     results: dict[int, T] = {}
 
     def work() -> None:
@@ -64,19 +80,31 @@ def run(function: Callable[[A], T], items: Iterable[A]) -> list[T]:
         finally:
             queue.clear()
 
-    others = [_executor().submit(alone, work) for _ in range(min(count, size()) - 1)]
+    others = [_executor().submit(_within, share, work) for _ in range(workers - 1)]
     try:
-        alone(work)
+        _within(share, work)
     finally:
         started = [other for other in others if not other.cancel()]
         for other in started:
             other.exception()
     for other in started:
         other.result()
-    return [results[index] for index in range(count)]
+    return [results[index] for index in range(len(listed))]
 
 
 def run_outer(function: Callable[[A], T], items: Iterable[A]) -> list[T]:
     """Map a function that runs on all threads itself: side by side only if that fills them."""
     listed = list(items)
-    return run(function, listed) if len(listed) >= 2 * size() else list(map(function, listed))
+    return run(function, listed) if len(listed) >= 2 * width() else list(map(function, listed))
+
+
+def run_columns(function: Callable[[A], T], columns: Iterable[A], rows: int) -> list[T]:
+    """Map a function over columns that take equally long, and that it can split by rows.
+
+    A thread for each column needs no merging. Those that are left over share the threads.
+    """
+    listed = list(columns)
+    if rows * len(listed) < _FEWEST_VALUES:
+        return alone(lambda: list(map(function, listed)))
+    even = len(listed) - len(listed) % width()
+    return run(function, listed[:even]) + run(function, listed[even:])

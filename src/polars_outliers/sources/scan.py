@@ -11,21 +11,26 @@ import polars as pl
 
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.jit import Indices, Ints
+from polars_outliers.base.jit import Ints
+from polars_outliers.base.unstable import collect_batches
 from polars_outliers.sources import pool
-from polars_outliers.sources.blocks import BLOCK_ROWS, NO_CODES, Block, InMemory
+from polars_outliers.sources.blocks import BLOCK_ROWS, NO_CODES, Block, InMemory, chained
 from polars_outliers.sources.digest import digest
 from polars_outliers.sources.grouping import Groups
+from polars_outliers.sources.keys import KeyIndex
 
 T = TypeVar("T")
 
 CODE = f"{PREFIX}code"
 SIZE = f"{PREFIX}size"
-_TABLE_SLOTS = 1 << 20
 
 
 class Parts(Protocol):
     """A table in consecutive parts, wherever they are read."""
+
+    @property
+    def count(self) -> int:
+        """How many parts there are."""
 
     def map(self, task: Callable[[pl.LazyFrame, int], T]) -> list[T]:
         """Run a task on each part and the number of its first row."""
@@ -80,51 +85,25 @@ class Reader:
 
     def batches(self, frame: pl.LazyFrame, first: int, names: Sequence[str]) -> Iterator[InMemory]:
         keys = {key: col(name) for key, name in self.keys.items()}
-        frame, table = frame.select(*map(col, names), **keys), self._table()
-        if keys and table is None:
-            frame = frame.join(
-                self.groups.lazy().select(*keys).with_row_index(CODE),
-                on=list(keys),
-                how="inner" if self.only else "left",
-                nulls_equal=True,
-                maintain_order="left",
-                build_side="force_right",
-            ).drop(*keys)
+        frame = frame.select(*map(col, names), **keys)
+        index = KeyIndex([self.groups[key] for key in keys]) if keys else None
         # Polars reads ahead by a few batches, so each takes a small part of the room.
         block = int(np.clip(self.room // (16 * (len(names) + 1)), 1024, BLOCK_ROWS))
         blocks = int(np.clip(self.room // (16 * (len(names) + 1) * block), 1, pool.size()))
         if self.whole:
             batches = frame.collect().iter_slices(block)
         else:
-            batches = frame.collect_batches(chunk_size=block * blocks, engine="streaming")
+            batches = collect_batches(frame, block * blocks)
         for batch in batches:
-            columns = {series.name: series for series in batch}
-            codes = self._codes(columns, table) if keys else NO_CODES
+            codes = index.codes([batch[key] for key in keys]) if index else NO_CODES
+            if codes.max(initial=0) >= self.groups.height:
+                if not self.only:
+                    raise changed()
+                batch = batch.filter(codes < self.groups.height)
+            columns = {name: batch[name] for name in names}
+            codes = codes if self.groups.height > 1 else NO_CODES
             yield InMemory(columns, batch.height, codes, first, block)
             first += batch.height
-
-    def _table(self) -> tuple[int, Indices] | None:
-        """Give the lowest key and the code of each from there, if that can spare us the join."""
-        key = self.groups.to_series()
-        if self.only or len(self.keys) != 1 or key.has_nulls() or not key.dtype.is_signed_integer():
-            return None
-        if (span := key[-1] - key[0] + 1) > _TABLE_SLOTS or max(-key[0], key[-1]) >= 2**62:
-            return None
-        table = np.full(span + 2, len(key), np.uint32)
-        table[key.cast(pl.Int64).to_numpy() - key[0] + 1] = np.arange(len(key))
-        return key[0] - 1, table
-
-    def _codes(self, columns: dict[str, pl.Series], table: tuple[int, Indices] | None) -> Indices:
-        found = columns[CODE if table is None else self.groups.columns[0]]
-        if found.has_nulls():
-            raise changed()
-        if table is None:
-            codes = found.to_numpy().astype(np.uint32)
-        else:
-            codes = table[1].take(found.cast(pl.Int64).to_numpy() - table[0], mode="clip")
-        if codes.max(initial=0) >= self.groups.height:
-            raise changed()
-        return codes if self.groups.height > 1 else NO_CODES
 
     def check_sizes(self, sizes: Ints) -> None:
         """Refuse a pass that found other groups than were counted."""
@@ -147,6 +126,11 @@ class Scan:
     names: Sequence[str]
     digests: dict[str, int] = field(default_factory=dict)
 
+    def head(self, names: Sequence[str], step: Callable[[Block], T], rows: int) -> list[T]:
+        """Run a step on the blocks of about so many rows, from the start of each part."""
+        each = -(-rows // self.parts.count)
+        return chained(self.parts.map(partial(_head, self.reader, names, step, each)))
+
     def fold(
         self, names: Sequence[str], step: Callable[[Block], T], merge: Callable[[list[T]], T]
     ) -> T:
@@ -158,6 +142,17 @@ class Scan:
             if self.digests.setdefault(name, total) != total:
                 raise changed()
         return merge([found for some, _, _ in results for found in some])
+
+
+def _head(
+    reader: Reader,
+    names: Sequence[str],
+    step: Callable[[Block], T],
+    rows: int,
+    frame: pl.LazyFrame,
+    first: int,
+) -> list[T]:
+    return chained([batch.each(step) for batch in reader.batches(frame.head(rows), first, names)])
 
 
 def _fold_part(

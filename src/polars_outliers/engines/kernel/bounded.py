@@ -10,15 +10,11 @@ import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.jit import Ints
-from polars_outliers.base.statistics import Job, LineJob, Medcouple
+from polars_outliers.base.statistics import Job, LevelJob, LineJob, Medcouple
 from polars_outliers.engines.answers import answer_schema
 from polars_outliers.engines.kernel import in_memory
-from polars_outliers.engines.kernel.in_memory import (
-    as_table,
-    level_answers,
-    wanted_statistics,
-)
-from polars_outliers.quantiles.passes import FEWEST_GATHERED, measure_passes
+from polars_outliers.engines.kernel.in_memory import as_table
+from polars_outliers.quantiles import measure as quantiles
 from polars_outliers.regression.lines import KERNEL_ROWS, measure_source
 from polars_outliers.sources.blocks import Source
 from polars_outliers.sources.partitions import Splitter, Store
@@ -27,13 +23,15 @@ from polars_outliers.sources.scan import CODE, SIZE, Reader, Scan, changed, coun
 # The share of a budget that values may fill. The rest is for copies of them in passing, and for
 # what Polars reads ahead.
 _VALUES_SHARE = 0.4
+_LEAST_ROOM = 1 << 14
+_ROOM_PER_GROUP = 1 << 12
 
 
 def measure(
     store: Store, keys: Mapping[str, str], jobs: Mapping[str, Job], memory: int
 ) -> pl.DataFrame:
     """Answer jobs for each group, as `in_memory.measure` does, within about `memory` bytes."""
-    room = max(int(memory * _VALUES_SHARE) // 8, 16 * FEWEST_GATHERED)
+    room = max(int(memory * _VALUES_SHARE) // 8, _LEAST_ROOM)
     groups = count_groups(store, keys)
     sizes, reader = groups[SIZE].to_numpy(), Reader(keys, groups, room, store.small_parts)
     names = list(dict.fromkeys(name for job in jobs.values() for name in job.inputs))
@@ -41,10 +39,10 @@ def measure(
         empty = pl.DataFrame(schema=dict.fromkeys(names, pl.Float64))
         table = in_memory.measure(empty, {}, jobs).head(groups.height)
         return groups.drop(SIZE).hstack(table) if keys else table
-    sorts = any(Medcouple() in wanted for wanted in wanted_statistics(jobs).values())
+    sorts = any(Medcouple() in job.statistics.values() for job in _levels(jobs).values())
     whole = sorts or any(isinstance(job, LineJob) for job in jobs.values())
     # Passes keep a little for every group, which pays only if the groups are few and large.
-    if not whole and len(sizes) * 4 * FEWEST_GATHERED <= min(room, max(sizes.sum(), room // 16)):
+    if not whole and len(sizes) * _ROOM_PER_GROUP <= min(room, max(sizes.sum(), room // 16)):
         table = _measure_source(Scan(store, reader, names), sizes, jobs, room)
     else:
         rows = max(2 * room // (2 * len(names) + 5 + 4 * sorts), KERNEL_ROWS)
@@ -58,6 +56,10 @@ def measure(
     return pl.DataFrame([*groups.drop(SIZE), *table])
 
 
+def _levels(jobs: Mapping[str, Job]) -> dict[str, LevelJob]:
+    return {name: job for name, job in jobs.items() if isinstance(job, LevelJob)}
+
+
 def _return_memory() -> None:
     """Have glibc give back what NumPy freed, which Polars' own allocator can't reuse."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
@@ -67,8 +69,7 @@ def _return_memory() -> None:
 def _measure_source(
     source: Source, sizes: Ints, jobs: Mapping[str, Job], room: int
 ) -> pl.DataFrame:
-    wanted = wanted_statistics(jobs)
-    answers = level_answers(jobs, measure_passes(source, sizes, wanted, room) if wanted else {})
+    answers = quantiles.measure_source(source, sizes, _levels(jobs), room)
     for name, job in jobs.items():
         if isinstance(job, LineJob):
             answers[name] = measure_source(source, int(sizes[0]), job, room)

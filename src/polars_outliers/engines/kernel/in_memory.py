@@ -1,6 +1,5 @@
 """Measuring a DataFrame in the kernels."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,40 +8,15 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_outliers.base.jit import Floats
-from polars_outliers.base.statistics import Job, LevelJob, LineJob, Quantile, Statistic
+from polars_outliers.base.statistics import Job, LevelJob, LineJob
 from polars_outliers.engines.answers import answer_fields
-from polars_outliers.engines.kernel.flags import flag_levels
-from polars_outliers.quantiles.levels import Found, measure_columns
-from polars_outliers.quantiles.passes import measure_passes
+from polars_outliers.quantiles.marks import Marks
+from polars_outliers.quantiles.measure import measure_levels
 from polars_outliers.regression.lines import fit_groups, flag_lines, lay_out
-from polars_outliers.sources import pool
-from polars_outliers.sources.blocks import BLOCK_ROWS, InMemory, floats, spans
 from polars_outliers.sources.grouping import Groups, find_groups
 
 # For each job, each field's value in each group. NaN stands for null.
 Answers = dict[str, dict[str, NDArray[Any]]]
-
-# From this mean size of a group, sifting in place beats moving every value to its group.
-LARGE_GROUP = 16_384
-
-
-def wanted_statistics(jobs: Mapping[str, Job]) -> dict[str, set[Statistic]]:
-    """Gather what all level jobs want of each column."""
-    wanted: dict[str, set[Statistic]] = defaultdict(set)
-    for job in jobs.values():
-        if isinstance(job, LevelJob):
-            wanted[job.column].update(job.statistics.values())
-    return dict(wanted)
-
-
-def level_answers(jobs: Mapping[str, Job], found: Mapping[str, Found]) -> Answers:
-    """Hand each level job its share of what was found."""
-    answers: Answers = {}
-    for name, job in jobs.items():
-        if isinstance(job, LevelJob):
-            counts, values = found[job.column]
-            answers[name] = {"n": counts} | {f: values[s] for f, s in job.statistics.items()}
-    return answers
 
 
 def line_answer(job: LineJob, lines: Floats) -> dict[str, NDArray[Any]]:
@@ -80,7 +54,8 @@ class Measurement:
         self._keys = [self._columns[name].alias(key) for key, name in keys.items()]
         self._groups = find_groups(self._keys, frame.height)
         self.sizes = self._groups.sizes
-        self.answers = level_answers(jobs, self._measure_levels())
+        levels = {name: job for name, job in jobs.items() if isinstance(job, LevelJob)}
+        self.answers, self._binned = measure_levels(self._columns, self._groups, levels)
         self.line_flags: dict[str, pl.Series] = {}
         for name, job in jobs.items():
             if isinstance(job, LineJob):
@@ -99,35 +74,10 @@ class Measurement:
 
     def flag_levels(self, names: list[str], lower: Floats, upper: Floats) -> dict[str, pl.Series]:
         """Flag the columns of some jobs, given a row of limits for each."""
-
-        def flag(i: int) -> pl.Series:
-            column, out = self._columns[self._jobs[names[i]].column], np.empty(self._rows, np.bool_)
-            codes, limits = self._groups.codes, np.column_stack([lower[i], upper[i]]).ravel()
-            pool.run(
-                lambda s: flag_levels(floats(column, s), codes[s], limits, out[s]),
-                spans(self._rows),
-            )
-            return pl.Series(out)
-
-        return dict(zip(names, pool.run_outer(flag, range(len(names))), strict=True))
-
-    def _measure_levels(self) -> dict[str, Found]:
-        wanted, groups = wanted_statistics(self._jobs), self._groups
-        found: dict[str, Found] = {}
-        # Sums are left out, as their last bits would depend on where the blocks cut a group.
-        ranked = {
-            name: statistics
-            for name, statistics in wanted.items()
-            if statistics and all(isinstance(statistic, Quantile) for statistic in statistics)
-        }
-        if ranked and self._rows >= LARGE_GROUP * max(len(groups.sizes), 4):
-            # Long blocks cost less Python, and ranks don't depend on where they are cut.
-            rows = np.clip(self._rows // (4 * pool.size()) + 1, BLOCK_ROWS // 2, 4 * BLOCK_ROWS)
-            source = InMemory(self._columns, self._rows, groups.codes, block_rows=int(rows))
-            found = measure_passes(source, groups.sizes, ranked, room=max(2 * self._rows, 1 << 23))
-        if rest := {name: statistics for name, statistics in wanted.items() if name not in found}:
-            found |= measure_columns(self._columns, groups, rest)
-        return found
+        own = [self._jobs[name].column for name in names]
+        columns, binned = [self._columns[n] for n in own], [self._binned.get(n) for n in own]
+        flags = Marks(columns, self._groups.codes, lower, upper, binned).flags()
+        return dict(zip(names, flags, strict=True))
 
     def _fit_lines(self, name: str, job: LineJob, groups: Groups, flag: bool) -> None:
         data = lay_out([self._columns[column] for column in job.inputs], groups)

@@ -1,0 +1,198 @@
+"""Exact quantiles of large groups, from passes that count bins and read a few values again.
+
+1. A sample sets each group's bins.
+2. A pass counts the bins, which shows the one that holds each wanted rank.
+3. Those bins' values, the *piles*, are gathered, and the ranks selected among them.
+
+Piles that are too large to gather are searched in the same way, each as a group of its own. So a
+sample that misleads costs time, but never changes the answer.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_outliers.base.jit import Floats, Indices, Ints
+from polars_outliers.quantiles import bins, ranks, select
+from polars_outliers.quantiles.grid import Grid, Sample
+from polars_outliers.quantiles.passes import Pass, Plan, pick_by_chance
+from polars_outliers.quantiles.population import Binned, Population, Subset
+from polars_outliers.quantiles.tally import Pieces, Tallier, Targets, kept, ranked_counts
+from polars_outliers.quantiles.wanted import Quantiles
+from polars_outliers.sources import group
+from polars_outliers.sources.blocks import Block, chained, offsets, read_only
+from polars_outliers.sources.grouping import Groups
+
+# Piles that hold no more than this on average are gathered, as bins would hardly split them.
+_SMALL_PILE = 256
+# A gathered value costs this many: itself, its code and place, and its copy among its pile.
+_GATHERED = 3
+# To set the bins, a group gives a sample of the root of its size, within these bounds.
+_SAMPLE = (20, 1024)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What one search may hold: `gathered` values, and a table of `slots`.
+
+    In memory it keeps the rows' bins. Elsewhere a pass is dear, so the one that counts also keeps
+    up to `guessed` likely values. It narrows them as it goes if the rows may be `shuffled`.
+    """
+
+    gathered: int
+    slots: int
+    in_memory: bool = False
+    guessed: int = 0
+    shuffled: bool = False
+
+
+class Counted(NamedTuple):
+    """A population's bins, and the count of each: a row for each group."""
+
+    binned: Binned
+    counts: Indices | Ints
+
+
+class Ranked(NamedTuple):
+    """Each group's count of ranked values, the values that were asked for, and the bins if any."""
+
+    n: Ints
+    values: Floats
+    counted: Counted | None
+
+
+# From each group's count of ranked values to queries: their groups and their ranks.
+Ask = Callable[[Ints], tuple[Indices, Ints]]
+
+
+@dataclass(frozen=True)
+class Search:
+    """For ranks in a population whose groups have these `sizes`. With `log`, of its positives."""
+
+    population: Population
+    sizes: Ints
+    budget: Budget
+    log: bool = False
+    depth: int = 0
+
+    def quantiles(self, wanted: Quantiles, sample: Sample | None) -> Plan[Ranked]:
+        """Find a row of values for each quantile. Without a sample, it draws one if need be."""
+        shape = len(self.sizes), len(wanted.shares), 2
+        everyone = np.arange(shape[0], dtype=np.uint32)
+
+        def ask(n: Ints) -> tuple[Indices, Ints]:
+            neighbours = np.empty(shape, np.int64)
+            ranks.neighbours(n, wanted.shares, wanted.methods, neighbours)
+            return np.repeat(everyone[n > 0], 2 * shape[1]), neighbours[n > 0].ravel()
+
+        targets = Targets(np.repeat(everyone, shape[1]), np.tile(wanted.shares, shape[0]))
+        n, selected, counted = yield from self._select(ask, targets, sample)
+        values, out = np.full(shape, np.nan), np.empty(shape[1::-1])
+        values[n > 0] = selected.reshape(np.count_nonzero(n), *shape[1:])
+        ranks.between(n, wanted.shares, wanted.methods, self.log, values, out)
+        return Ranked(n, out, counted)
+
+    def _select(self, ask: Ask, targets: Targets, sample: Sample | None) -> Plan[Ranked]:
+        budget, rows = self.budget, int(self.sizes.sum())
+        if sample is None:
+            if rows <= max(budget.gathered, _SMALL_PILE * np.count_nonzero(self.sizes)):
+                return _select_among((yield self._gather(None)), self.sizes, ask)
+            sample = yield from self._sample()
+            budget = replace(budget, shuffled=False)
+        # Below the first level, pins make sure that every pile shrinks.
+        most_tied = -1 if self.depth else min(rows / 4, budget.gathered)
+        grid = Grid.of(sample, self.sizes, log=self.log, slots=budget.slots, most_tied=most_tied)
+        keeps = budget.in_memory and not self.population.subset
+        binned = Binned(self.population, grid, np.empty(rows, np.uint8) if keeps else None)
+        tallier = Tallier(binned, self.sizes)
+        if budget.guessed:
+            tallier.guess(targets, sample, budget.guessed, budget.shuffled)
+        holds = grid.slots + _GATHERED / 2 * budget.guessed
+        tally = yield Pass(self.population.column, tallier.step, tallier.merge, holds)
+        n = ranked_counts(tally.counts, grid)
+        counted = Counted(binned, tally.counts.reshape(grid.groups, -1))
+        return Ranked(n, (yield from self._finish(counted, *ask(n), tally.pieces)), counted)
+
+    def _finish(
+        self, counted: Counted, groups: Indices, wanted: Ints, guessed: Pieces
+    ) -> Plan[Floats]:
+        """Answer queries from the bins that hold them."""
+        binned, grid, counts = counted.binned, counted.binned.grid, counted.counts.ravel()
+        slots, values = np.empty(len(wanted), np.uint32), np.full(len(wanted), np.nan)
+        bins.locate(counts, grid.shift, groups, wanted, slots)
+        for pinned in grid.pins:
+            values = np.where(grid.slots_of(pinned)[groups] == slots, pinned[groups], values)
+        if not (unknown := np.isnan(values)).any():
+            return values
+        slots, wanted = slots[unknown], wanted[unknown]
+        chosen, codes = np.zeros(grid.slots, np.bool_), np.empty(grid.slots, np.uint32)
+        chosen[slots] = True
+        piles = np.flatnonzero(chosen)
+        codes[piles] = np.arange(len(piles))
+        sizes, groups = counts[piles].astype(np.int64), codes[slots]
+
+        def ask(_: Ints) -> tuple[Indices, Ints]:
+            return groups, wanted
+
+        if guessed and len((found := kept(guessed, chosen))[0]) == sizes.sum():
+            group.renumber(found[1], codes)
+            values[unknown] = _select_among([found], sizes, ask).values
+            return values
+        population = Population(self.population.column, Subset(binned, chosen, codes))
+        deeper = Search(population, sizes, self.budget, depth=self.depth + 1)
+        targets = Targets(groups, wanted / sizes[groups])
+        values[unknown] = (yield from deeper._select(ask, targets, None)).values
+        return values
+
+    def _gather(self, chances: Floats | None) -> Pass:
+        """Ask for the population's values with their codes: all of them, or some by chance."""
+        rows = self.sizes.sum() if chances is None else self.sizes @ chances
+        step = partial(_gather, self.population, chances, self.depth)
+        return Pass(self.population.column, step, chained, _GATHERED * rows)
+
+    def _sample(self) -> Plan[Sample]:
+        chances = sample_chances(self.sizes)
+        if self.budget.guessed:
+            # A larger sample makes for a closer guess.
+            share = min(self.budget.guessed / 4, self.sizes.sum() / 16) / self.sizes.sum()
+            chances = np.maximum(chances, share)
+        values, codes = map(np.concatenate, zip(*(yield self._gather(chances)), strict=True))
+        return sample_of(values, codes, len(self.sizes))
+
+
+def sample_chances(sizes: Ints) -> Floats:
+    """Give the chance with which each group's rows enter a sample that sets the bins."""
+    return np.minimum(np.clip(np.sqrt(sizes), *_SAMPLE) / np.maximum(sizes, 1), 1) * (sizes > 0)
+
+
+def sample_of(values: Floats, codes: Indices, groups: int) -> Sample:
+    """Give values with their codes as a sample."""
+    found = Groups.of_codes(codes, groups) if groups > 1 else Groups.single(len(values))
+    return Sample(values, found)
+
+
+def _gather(population: Population, chances: Floats | None, seed: int, block: Block) -> Pieces:
+    rows = population.rows(block)
+    if chances is None:
+        return [(population.values(rows), rows.codes)]
+    which = pick_by_chance(rows, chances, seed)
+    return [(population.take(rows, which), rows.codes_at(which))]
+
+
+def _select_among(pieces: Pieces, sizes: Ints, ask: Ask) -> Ranked:
+    """Move all values of a population together, and answer queries by selection."""
+    starts = offsets(sizes)
+    values, cursors, n = np.empty(starts[-1]), starts.astype(np.uint32), np.empty_like(sizes)
+    while pieces:
+        piece, codes = pieces.pop()
+        places = np.empty(len(piece), np.uint32)
+        group.place(codes if len(codes) else np.zeros_like(places), cursors, places)
+        group.scatter(read_only(piece), places, values)
+    select.compact(values, starts, n)
+    groups, wanted = ask(n)
+    selected = np.empty(len(wanted))
+    ranks.select_ranks(values, starts, n, groups, wanted, selected)
+    return Ranked(n, selected, None)

@@ -1,0 +1,142 @@
+"""The pass that counts the bins. Where a pass is dear, it also keeps the likely ones' values."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_outliers.base.jit import Bytes, Floats, Indices, Ints, Mask
+from polars_outliers.quantiles import bins
+from polars_outliers.quantiles.grid import Grid, Sample
+from polars_outliers.quantiles.population import Binned
+from polars_outliers.sources.blocks import NO_CODES, Block, chained
+
+# Up to this many slots, the copies of their counts fit the first-level cache.
+_COPIED_SLOTS = 1 << 12
+# Standard errors on each side of a likely rank. One in five million misses, which costs a pass.
+_ERRORS = 5.2
+# The likely bins are narrowed each time that the rows seen have grown by this factor.
+_GROWTH = 1.5
+
+Pieces = list[tuple[Floats, Indices]]
+
+
+class Targets(NamedTuple):
+    """Roughly where the wanted ranks lie: at some shares of some groups."""
+
+    groups: Indices
+    shares: Floats
+
+
+@dataclass
+class Tally:
+    """Each slot's count, to which `wrapped` adds 256 each time, and values with their slots."""
+
+    counts: Bytes | Indices | Ints
+    wrapped: Indices
+    rows: int
+    pieces: Pieces = field(default_factory=list)
+
+
+def ranked_counts(counts: Indices | Ints, grid: Grid) -> Ints:
+    """Count each group's ranked values."""
+    table = counts.reshape(grid.groups, -1)
+    return table[:, bins.FIRST : -1].sum(1, np.int64)  # type: ignore[no-any-return]
+
+
+@dataclass
+class Tallier:
+    """The step and the merge. `likely` marks the slots whose values are kept, up to `most`.
+
+    A guess needs no proof: in the end, the counts show whether a slot was kept whole.
+    """
+
+    binned: Binned
+    sizes: Ints
+    targets: Targets | None = None
+    likely: Mask | None = None
+    most: int = 0
+    narrow_at: float = np.inf
+
+    def guess(self, targets: Targets, sample: Sample, most: int, shuffled: bool) -> None:
+        """Keep what a sample makes likely, if that fits.
+
+        If the rows may be `shuffled`, those seen so far are an ever larger sample.
+        """
+        grid, codes = self.binned.grid, sample.groups.codes
+        counts = self.merge([self._count(grid.encode(sample.values, codes), codes)]).counts
+        self.targets, self.most = targets, most
+        likely = self._likely(counts)
+        kept = (counts * likely).reshape(grid.groups, -1).sum(1)
+        expected = self.sizes @ ((kept + 1) / (sample.groups.sizes + 1))
+        if shuffled:
+            self.likely, self.narrow_at = likely, _GROWTH * len(sample.values)
+        elif expected <= most:
+            self.likely = likely
+
+    def step(self, block: Block) -> Tally:
+        rows = self.binned.population.rows(block)
+        own = self.binned.encode(rows)
+        tally = self._count(own, rows.codes)
+        if (likely := self.likely) is not None:
+            tally.pieces = [(p.values, p.slots) for p in self.binned.pick(rows, likely, own)]
+        return tally
+
+    def merge(self, parts: list[Tally]) -> Tally:
+        counts = parts[0].counts.astype(self._type, copy=False)
+        for part in parts[1:]:
+            counts += part.counts
+        np.add.at(counts, np.concatenate([part.wrapped for part in parts]), self._type(256))
+        rows, pieces = sum(p.rows for p in parts), chained([p.pieces for p in parts])
+        if self.likely is not None and rows >= self.narrow_at:
+            self.likely = self.likely & self._likely(counts)
+            self.narrow_at = min(_GROWTH * rows, rows + self.sizes.sum() / 8)
+            pieces = [kept(pieces, self.likely)]
+        if sum(len(values) for values, _ in pieces) > self.most:
+            self.likely, pieces = None, []
+        return Tally(counts, NO_CODES, rows, pieces)
+
+    @property
+    def _type(self) -> type[np.uint32] | type[np.int64]:
+        return np.uint32 if self.sizes.max() < 2**32 else np.int64
+
+    def _count(self, own: Bytes, codes: Indices) -> Tally:
+        grid = self.binned.grid
+        stride = grid.slots if grid.slots <= _COPIED_SLOTS else 0
+        counts = np.zeros(bins.COPIES * stride or grid.slots, np.uint8)
+        wrapped = np.empty(len(own) // 256, np.uint32)
+        wrapped = wrapped[: bins.count(own, codes, grid.shift, stride, counts, wrapped)]
+        if stride:
+            return Tally(counts.reshape(-1, stride).sum(0, np.uint32), wrapped % stride, len(own))
+        return Tally(counts, wrapped, len(own))
+
+    def _likely(self, counts: Indices | Ints) -> Mask:
+        """Mark the slots that may hold a target, if these are the counts of a random sample."""
+        assert self.targets
+        grid, (groups, shares) = self.binned.grid, self.targets
+        table = counts.reshape(grid.groups, -1)
+        seen = ranked_counts(counts, grid)[groups]
+        unseen = np.maximum(1 - table.sum(1, np.int64) / np.maximum(self.sizes, 1), 0)[groups]
+        reach = _ERRORS * (np.sqrt(seen * shares * (1 - shares) * unseen) + 1)
+        # Each run of likely slots adds 1 at its start and takes it away behind its end.
+        steps = np.zeros(grid.slots, np.int32)
+        for side, outermost in ((-1, bins.FIRST), (1, table.shape[1] - 2)):
+            ranks = (seen * shares + side * reach).astype(np.int64)
+            inside = (ranks > 0) & (ranks < seen)
+            slots, located = (groups << grid.shift) + outermost, np.empty(inside.sum(), np.uint32)
+            bins.locate(counts, grid.shift, groups[inside], ranks[inside], located)
+            slots[inside] = located
+            np.add.at(steps, slots + (side > 0), np.int32(-side))
+        likely: Mask = np.cumsum(steps, dtype=np.int32) > 0
+        for pinned in grid.pins:
+            likely[grid.slots_of(pinned)] = False
+        return likely
+
+
+def kept(pieces: Pieces, wanted: Mask) -> tuple[Floats, Indices]:
+    """Join the values in wanted slots, and those slots. It empties `pieces`."""
+    values = np.concatenate([np.empty(0), *(values for values, _ in pieces)])
+    slots = np.concatenate([NO_CODES, *(slots for _, slots in pieces)])
+    pieces.clear()
+    size = bins.keep(values, slots, wanted)
+    return values[:size].copy(), slots[:size].copy()

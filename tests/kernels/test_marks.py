@@ -1,0 +1,74 @@
+"""Values against limits, with and without their bins."""
+
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+
+from polars_outliers.base.statistics import LevelJob, Quantile
+from polars_outliers.quantiles import measure
+from polars_outliers.quantiles.marks import Marks, totals
+from polars_outliers.sources.grouping import Groups
+from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS, draw
+
+LARGEST = sys.float_info.max
+
+
+def check(column, codes, groups, log, rng):
+    values = column.to_physical().cast(pl.Float64).to_numpy()
+    if column.dtype.is_decimal():
+        values = column.cast(pl.Float64).to_numpy()
+    found = Groups.of_codes(codes, groups) if groups > 1 else Groups.single(len(values))
+    job = LevelJob("x", {"median": Quantile(0.5)}, log)
+    binned = measure.measure_levels({"x": column}, found, {"job": job}).binned["x"]
+    # Limits on values, tied or not, and at the ends of the number line.
+    some = [*rng.choice(values, 12), 0, -0.0, LARGEST, -LARGEST]
+    lower, upper = np.sort(rng.choice(some, (2, 2, groups)), axis=0)
+    marks = Marks([column, column], found.codes, lower, upper, [binned, None])
+    flags, outliers, counts = marks.flags(), marks.outliers(), marks.counts()
+    for i in range(2):
+        below, above = values < lower[i, codes], values > upper[i, codes]
+        assert flags[i].equals(pl.Series(below | above))
+        assert marks.flags()[i].equals(flags[i])
+        np.testing.assert_array_equal(outliers[i].rows, np.flatnonzero(below | above))
+        np.testing.assert_array_equal(outliers[i].values, values[below | above])
+        for found, kind in zip(counts, (np.isnan(values), below, above), strict=True):
+            assert found[i].tolist() == np.bincount(codes, kind, groups).tolist()
+
+
+@pytest.fixture(autouse=True)
+def always_bins(monkeypatch):
+    monkeypatch.setattr(measure, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(measure, "LARGE_GROUP", 1)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("groups", [1, 20])
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_bins_hide_no_outlier(pattern, groups, seed):
+    values, codes = draw(pattern, seed, 5000 if COMPILED else 300, groups)
+    check(pl.Series(values), codes, groups, seed % 2 == 1, np.random.default_rng(seed))
+
+
+@pytest.mark.skipif(not COMPILED, reason="takes many rows")
+@pytest.mark.parametrize(
+    "dtype", [pl.Float64, pl.Float32, pl.Int32, pl.Decimal(18, 2), pl.Date, pl.Duration("ms")]
+)
+def test_long_columns_in_chunks_with_nulls(dtype):
+    values, codes = draw("random", 0, 600_000, 7)
+    column = pl.Series((values * 10).astype(np.int32)).scatter([5, 300_000], None).cast(dtype)
+    chunked = pl.concat([column[:1000], column[1000:]], rechunk=False)
+    check(chunked, codes, 7, False, np.random.default_rng(0))
+
+
+def test_no_rows():
+    marks = Marks([pl.Series([], dtype=pl.Float64)], np.empty(0, np.uint32), [[]], [np.empty(0)])
+    assert marks.flags()[0].equals(pl.Series([], dtype=pl.Boolean), check_dtypes=True)
+    assert len(marks.outliers()[0].rows) == 0
+
+
+def test_totals_leave_out_what_is_not_finite():
+    column = pl.Series([1, 0, 2, None, np.inf, np.nan, -4], dtype=pl.Float64)
+    sums, parts = totals(column, np.array([0, 0, 0, 0, 1, 1, 1], np.uint32), 3)
+    assert (sums.tolist(), parts.tolist()) == ([3, -4, 0], [2, 1, 0])
