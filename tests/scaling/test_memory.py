@@ -93,8 +93,10 @@ def test_a_changing_source_is_never_a_wrong_answer(change, shape, reads, fallbac
 
 def test_a_changed_value_is_an_error():
     before = cases.table("few")
+    # After the keys, the first rows and the medians, and before the distances from those.
+    source = changing(before, CHANGES["one value"](before), 3)
     with pytest.raises(po.OutlierError, match="changed between"):
-        po.fit(changing(before, CHANGES["one value"](before), 2), by="g", memory="2MiB")
+        po.fit(source, by="g", rule=po.MAD(), memory="2MiB")
 
 
 def test_temporary_files_are_removed(tmp_path, monkeypatch):
