@@ -75,7 +75,8 @@ def conform(name: str, dtype: pl.DataType | None, wanted: pl.DataType | None) ->
         return pl.lit(None, wanted or pl.String).alias(name)
     if wanted is None:
         return as_text(name, dtype)
-    return col(name) if dtype == wanted else col(name).cast(wanted)
+    # The values are known to fit, and a strict cast would refuse a struct that gains a field.
+    return col(name) if dtype == wanted else col(name).cast(wanted, strict=False)
 
 
 def as_text(name: str, dtype: pl.DataType) -> pl.Expr:

@@ -123,12 +123,17 @@ def find_sources(
     sources: dict[Place, Source] = {}
     for (file, stamp), real in zip(found.items(), real_paths(found), strict=True):
         source = Source(file, names[file.parent] / file.name, stamp)
-        rival = sources.setdefault(real, source)
-        if rival is not source and len(source.partition) > len(rival.partition):
+        if real not in sources or _merit(source, real) > _merit(sources[real], real):
+            sources.pop(real, None)
             sources[real] = source
     if not is_lone_file:
         _refuse_logged_tables(sources)
     return list(sources.values())
+
+
+def _merit(source: Source, real: Place) -> tuple[int, bool]:
+    """Rank the ways to one file: that with more keys, and then that without a link."""
+    return len(source.partition), real.parts[-len(source.name.parts) :] == source.name.parts
 
 
 def _in_full(path: Place) -> tuple[str, ...]:
@@ -190,7 +195,7 @@ def _globbed(start: Path, wild: Sequence[str]) -> Iterator[tuple[Place, Stamp | 
     """Give the files that may match. `**` is walked here, as `glob` would follow links forever."""
     fixed = os.path.join(glob.escape(str(start)), *takewhile(lambda part: part != "**", wild))
     seen = {Path(os.path.realpath(start)).parent, *Path(os.path.realpath(start)).parent.parents}
-    # Of two ways to a folder, the first is that with more keys, and then that without a link.
+    # Each folder is entered once, by the way of most merit.
     waiting: list[tuple[int, bool, Path]] = []
     paths = list(map(Path, glob.glob(fixed)))
     while paths or waiting:
