@@ -45,7 +45,7 @@ def _connect(bucket: str, process: int, settings: int) -> Connection:
         session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
         if session.get_credentials() is None:
             raise OutlierError(f"{bucket}: found no AWS credentials: set AWS_PROFILE, or the keys")
-        server = session.client("s3").meta
+        server = session.client("s3", endpoint_url=os.environ.get("AWS_ENDPOINT")).meta
         region = server.region_name.replace("aws-global", "us-east-1")
         options = {"aws_region": region, "aws_endpoint_url": server.endpoint_url}
         more["credential_provider"] = Boto3CredentialProvider(session, ttl=timedelta(minutes=10))

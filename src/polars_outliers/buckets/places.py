@@ -93,6 +93,9 @@ class _Reader(io.RawIOBase):
         with requesting(address):
             self._size: int = self._store.head(str(address.key))["size"]
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._at = offset + {os.SEEK_CUR: self._at, os.SEEK_END: self._size}.get(whence, 0)
         return self._at

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import polars as pl
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.paths import check_unchanged, find_sources
 from polars_outliers.files.readings import Needs
+from polars_outliers.files.sheet import doubting_encoding
 from polars_outliers.files.table import assemble, open_sheets
 
 
@@ -35,19 +37,21 @@ def read_table(
     Parameters
     ----------
     path
-        A file, a glob or a folder, or several. `key=value` folders become columns.
+        A file, a glob or a folder, or several; Parquet may be in a bucket. `key=value` folders
+        become columns.
     format
         `"parquet"`, `"ipc"`, `"csv"`, `"tsv"`, `"jsonl"` or `"xlsx"`.
     encoding
-        Any that Python knows. UTF-8, UTF-16 and Windows-1252 need no naming.
+        Any that Python knows. Unless it is UTF-8 or marked, it is guessed, with a warning.
     separator
         The character between cells.
     decimal
         The decimal mark, `"."` or `","`.
     dates
-        `"day-first"`, `"month-first"`, or a format such as `"%Y%m%d"`.
+        `"day-first"`, `"month-first"`, `"year-first"`, or a format such as `"%Y%m%d"`.
     header
-        The line of the column names, from 1; lines such as `"3-4"`; or 0 if there is none.
+        The line of the column names, from 1; lines such as `"3-4"`; `"1+2"` for names on line 1
+        and two more lines to skip; or 0 if there is none.
     footer
         How many rows at the end, blank ones aside, are not data.
     sheet
@@ -60,8 +64,8 @@ def read_table(
     Raises
     ------
     OutlierError
-        If a column of numbers is ambiguous or has a stray word. The message names the column, the
-        line and the option that settles it.
+        If a column of numbers is ambiguous, or files give a column types that can't hold each
+        other's values. The message names the column, the place and the mend.
 
     Examples
     --------
@@ -88,8 +92,12 @@ def read_table(
     sources = find_sources([path] if isinstance(path, str | os.PathLike) else path)
     with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
         sheets = list(open_sheets(sources, options, Path(scratch), hold=True))
-        table = assemble(sheets, sources, options, Needs(every_number=True))
+        with doubting_encoding(sheets):
+            table = assemble(sheets, sources, options, Needs(every_number=True))
         with table.naming_unreadable():
             frame = table.frame.collect()
     check_unchanged(sources)
+    guesses = [(one.path, one.text.guess) for one in sheets if one.text and one.text.guess]
+    for file, guess in guesses[:1]:
+        warnings.warn(f"{file} was read as {guess}", UnicodeWarning, stacklevel=2)
     return frame

@@ -46,7 +46,7 @@ class Part:
     @cached_property
     def stored(self) -> pl.LazyFrame:
         """The values to write: `rows`, with those of a typed file that stand for missing ones."""
-        return self._read([name for name, one in self.readings.items() if not _hides(one)])
+        return self._read([name for name, one in self.readings.items() if not one.only_hides])
 
     def _read(self, names: Collection[str]) -> pl.LazyFrame:
         rows = self.cells
@@ -54,10 +54,6 @@ class Part:
         for columns in filter(None, (read, self.casts)):
             rows = rows.with_columns(columns)
         return rows
-
-
-def _hides(reading: Reading) -> bool:
-    return getattr(reading, "only_hides", False)
 
 
 @dataclass(frozen=True)
@@ -144,7 +140,7 @@ class Table:
     @property
     def hides(self) -> bool:
         """Whether any part's `stored` values differ from its `rows`."""
-        return any(_hides(one) for part in self.parts for one in part.readings.values())
+        return any(one.only_hides for part in self.parts for one in part.readings.values())
 
     @property
     def notes(self) -> list[str]:
@@ -195,13 +191,7 @@ def open_sheets(
 
     def opened(source: Source) -> Sheet:
         with naming(source.path):
-            try:
-                sheet = _open(source, options, scratch, hold)
-            except UnicodeError as error:
-                mend = options.mend("encoding", "latin-1")
-                raise OutlierError(
-                    f"{source.path}: {error}. Name its encoding, as in {mend}"
-                ) from None
+            sheet = _open(source, options, scratch, hold)
             limits.check_width(source.path, len(sheet.names))
         return sheet
 

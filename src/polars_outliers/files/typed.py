@@ -77,7 +77,7 @@ def _open(path: Place, format: str, **options: Any) -> Any:
     import pyarrow.parquet as pq
 
     if isinstance(path, Address):
-        return pq.ParquetFile(path.open(), **options)
+        return pq.ParquetFile(path.open(), pre_buffer=False, **options)
     # Python opens it, since pyarrow takes only names that are UTF-8.
     with path.open("rb") as file:
         is_stream = format == "ipc" and file.read(6) != b"ARROW1"
@@ -90,7 +90,7 @@ def batches(path: Place, format: str, names: list[str]) -> Iterator[Any]:
     """Give some columns of a file, as pyarrow reads them."""
     reader = _open(path, format)
     if format == "parquet":
-        reader = reader.iter_batches(columns=names)
+        reader = reader.iter_batches(columns=names, use_threads=False)
     elif hasattr(reader, "get_batch"):
         reader = map(reader.get_batch, range(reader.num_record_batches))
     return (batch.select(names) for batch in reader)
