@@ -21,7 +21,7 @@ def test_agrees_with_editing_cell_by_cell(run, monkeypatch, seed):
     action, separator = rng.choice(["drop", "cap", "null"]), rng.choice(",;\t|")
     ends = rng.choice([["\n"], ["\r\n"], ["\r"], ["\r\r\n"], ["\n", "\r\n", "\r"], ["\n", "\n\n"]])
     words = ["a", "é", '"b"', f'"c{separator}d"', '"e ""f"""']
-    words += rng.sample(['"g\nh"', '"i\r\n\r\nj"', '"k\rl"', '5" disk', ' "m" ', '"""\nn"'], 2)
+    words += rng.sample(['"g\nh"', '"i\r\n\r\nj"', '"k\rl"', '5" disk', ' "m" ', '"n""\n""n"'], 2)
     words = [word for word in words if ends != ["\r\r\n"] or "k" not in word]
     given = expected = rng.choice(["", "\ufeff", "Title\n\n"]) + separator.join("xky") + ends[0]
     for _ in range(rng.choice([5, 40])):

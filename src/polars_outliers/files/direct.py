@@ -108,7 +108,7 @@ def read_direct(text: Text, dialect: Dialect, types: Types, hold: bool) -> Loade
     for block in blocks(text, dialect.separator) if text.has_quotes else ():
         if not block.is_regular:
             return None
-        lines = block.line + (~block.is_unquoted(block.starts)).nonzero()[0]
+        lines = block.line + 1 + (~block.ends_record).nonzero()[0]
         inside += lines[lines > dialect.first_line].tolist()
     line = line_numbers(dialect.first_line, inside)
     for attempt in [types, Types()] if types.floats or types.integers else [Types()]:

@@ -27,7 +27,7 @@ class Block(NamedTuple):
     data: bytes
     line: int  # The number of its first line, from 1.
     starts: Offsets  # Of each line, and then the end of the data.
-    quotes: Offsets  # Those that open and close cells, by turns.
+    unquoted: NDArray[np.bool_] | None  # For each byte, if any cell is quoted.
     is_regular: bool  # No quote is padded or stray, so that any CSV reader splits it alike.
 
     def find(self, characters: bytes) -> Offsets:
@@ -36,12 +36,13 @@ class Block(NamedTuple):
         is_wanted = codes == characters[0]
         for character in characters[1:]:
             is_wanted |= codes == character
-        found = np.flatnonzero(is_wanted)
-        return found[self.is_unquoted(found)] if len(self.quotes) else found
+        return np.flatnonzero(is_wanted if self.unquoted is None else is_wanted & self.unquoted)
 
-    def is_unquoted(self, offsets: Offsets) -> NDArray[np.bool_]:
-        """Tell which offsets lie outside quoted cells."""
-        return np.equal(self.quotes.searchsorted(offsets) & 1, 0)
+    @property
+    def ends_record(self) -> NDArray[np.bool_]:
+        """For each line, whether its end lies outside quotes."""
+        ends = self.starts[1:] - 1
+        return np.ones(len(ends), bool) if self.unquoted is None else self.unquoted[ends]
 
     def cut(self, starts: Offsets, stops: Offsets) -> list[bytes]:
         """Copy out pieces of the data."""
@@ -61,35 +62,37 @@ def blocks(text: Text, separator: str | None = None, size: int = 0) -> Iterator[
                 is_end[:-1] |= (codes[:-1] == RETURN) & ~is_end[1:]
             is_last = offset + len(data) >= length
             is_end[-1] |= is_last
-            starts = np.append(0, np.flatnonzero(is_end) + 1)
-            quotes, is_regular = np.empty(0, np.intp), True
+            block = Block(data, line, np.append(0, np.flatnonzero(is_end) + 1), None, True)
             if separator and _QUOTE in data:
-                quotes, is_regular = _find_quotes(data, separator)
-            is_stuck = is_last or size > limits.MAX_LINE_BYTES
-            count = int(np.flatnonzero(quotes.searchsorted(starts) & 1 == 0)[-1])
-            if not count and is_stuck:
+                block = _with_quotes(block, separator)
+            if len(whole := np.flatnonzero(block.ends_record)):
+                starts = block.starts[: whole[-1] + 2]
+                unquoted = None if block.unquoted is None else block.unquoted[: starts[-1]]
+                block = block._replace(data=data[: starts[-1]], starts=starts, unquoted=unquoted)
+            elif is_last or size > 2 * limits.MAX_LINE_BYTES:
                 # A quote never closes. Reading this block's records will say where.
-                count, is_regular = len(starts) - 1, False
-            if not count:
+                block = block._replace(is_regular=False)
+            else:
                 size *= 2
                 continue
-            yield Block(data[: starts[count]], line, starts[: count + 1], quotes, is_regular)
-            line, offset = line + count, offset + int(starts[count])
+            yield block
+            line, offset = line + len(block.starts) - 1, offset + len(block.data)
 
 
-def _find_quotes(data: bytes, separator: str) -> tuple[Offsets, bool]:
-    padded = np.frombuffer(b"\n" + data + b"\n", np.uint8)
-    quotes = np.flatnonzero(padded[1:] == _QUOTE)
+def _with_quotes(block: Block, separator: str) -> Block:
+    codes = np.frombuffer(b"\n" + block.data + b"\n", np.uint8)
+    quotes = np.flatnonzero(codes[1:] == _QUOTE)
     is_edge = np.zeros(256, bool)
     is_edge[[ord(separator), _QUOTE, RETURN, FEED]] = True
-    if is_edge[padded[quotes[::2]]].all() and is_edge[padded[quotes[1::2] + 2]].all():
-        return quotes, True
-    # A quote that doesn't start its cell, as in 5" disk, is text.
-    cell = rf'(?<![^{re.escape(separator)}\r\n]) *+({_QUOTED}|"(?s:.*))'.encode()
-    spans = [match.span(1) for match in re.finditer(cell, data)]
-    quotes = np.array([(start, stop - 1) for start, stop in spans], np.intp).ravel()
-    is_open = spans and not re.fullmatch(_QUOTED.encode(), data[spans[-1][0] : spans[-1][1]])
-    return quotes[:-1] if is_open else quotes, False
+    outsides = codes.take(quotes[::2]), codes[2:].take(quotes[1::2])
+    if not (is_regular := all(is_edge.take(each).all() for each in outsides)):
+        # A quote that doesn't start its cell, as in 5" disk, is text.
+        cell = rf'(?<![^{re.escape(separator)}\r\n]) *+("[^"]*+(?:""[^"]*+)*+)"?'
+        spans = [match.span(1) for match in re.finditer(cell.encode(), block.data)]
+        quotes = np.array(spans, np.intp).ravel()
+    runs = np.diff(quotes, prepend=0, append=len(block.data))
+    unquoted = np.tile([True, False], len(runs) // 2 + 1)[: len(runs)].repeat(runs)
+    return block._replace(unquoted=unquoted, is_regular=is_regular)
 
 
 def lines_of(text: Text) -> Iterator[str]:

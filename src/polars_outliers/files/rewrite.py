@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -21,6 +22,8 @@ from polars_outliers.files.table import Part
 
 # An edit has a line, the position of its column or null to drop the row, and the cell's new text.
 _EDITS = pl.Schema({"line": pl.Int64, "position": pl.Int64, "new": pl.String})
+# Stands for a blanked cell until its whole record is known. No UTF-8 text holds this byte.
+_BLANK = b"\xff"
 
 
 class Edits(NamedTuple):
@@ -130,7 +133,7 @@ def _edited(part: Part, edits: Iterable[Edits], only_rows: bool) -> Iterator[byt
         due = int(waiting["line"].to_numpy().searchsorted(block.line + count))
         own, waiting = waiting[:due], waiting[due:]
         starts = block.starts[own["line"].to_numpy() - block.line]
-        ends = block.starts[block.is_unquoted(block.starts)] if len(block.quotes) else block.starts
+        ends = block.starts[1:][block.ends_record]
         stops = ends[ends.searchsorted(starts, "right")]
         new = np.full(due, b"", object)
         if len(at := np.flatnonzero(own["position"].is_not_null().to_numpy())):
@@ -149,7 +152,10 @@ def _edited(part: Part, edits: Iterable[Edits], only_rows: bool) -> Iterator[byt
             np.append(block.starts[first], stops), np.append(starts, block.starts[last])
         )
         pieces[1::2] = new.tolist()
-        yield b"".join(pieces)
+        text = b"".join(pieces)
+        if dialect and _BLANK in text:
+            text = _with_blanks(text, dialect.separator, part.sheet.text.has_lone_returns)
+        yield text
 
 
 def _spelled(part: Part, batch: Edits) -> pl.DataFrame:
@@ -185,25 +191,21 @@ def _cells(
         lefts = np.maximum(lefts, starts)
     typed = block.cut(lefts, rights)
     new = edits["new"]
-    if b"".join(typed).translate(None, b"0123456789.,-") or (separator in b",.-/ :"):
-        old = pl.col("old")
+    is_bare = not b"".join(typed).translate(None, b"0123456789.,-")
+    if not is_bare or new.str.contains(dialect.separator, literal=True).any():
+        old = pl.lit(pl.Series(typed, dtype=pl.Binary).cast(pl.String))
         cell = numbers.with_symbol(pl.col("new"), old.str.strip_chars('" '))
         is_quoted = old.str.contains('^ *"') | cell.str.contains(dialect.separator, literal=True)
-        cells = edits.with_columns(old=pl.Series(typed, dtype=pl.Binary).cast(pl.String))
-        new = cells.select(pl.when(is_quoted).then('"' + cell + '"').otherwise(cell)).to_series()
-    if new.has_nulls():
-        # An emptied row would be skipped as blank by the next reader, and its place lost.
-        blank = separator + b'" \t\r\n'
-        sizes = [
-            [len(each.translate(None, blank)) for each in own]
-            for own in (typed, block.cut(starts, stops))
-        ]
-        blanked = (pl.col("new").is_null() * pl.col("cell")).sum().over("line")
-        is_emptied = (blanked == pl.col("record")) | (separator == b" ")
-        word = pl.when(is_emptied).then(pl.lit("NA")).otherwise(pl.lit(""))
-        sized = edits.hstack(pl.DataFrame(sizes, ["cell", "record"], orient="col"))
-        new = new.fill_null(sized.select(word).to_series())
-    return lefts, rights, new.cast(pl.Binary).to_list()
+        new = edits.select(pl.when(is_quoted).then('"' + cell + '"').otherwise(cell)).to_series()
+    return lefts, rights, [cell or _BLANK for cell in new.cast(pl.Binary).to_list()]
+
+
+def _with_blanks(text: bytes, separator: str, has_lone_returns: bool) -> bytes:
+    """Leave blanked cells empty, except where the next reader would then lose a cell or a row."""
+    end, blank = r"[\r\n]" if has_lone_returns else r"\n", rf'{re.escape(separator)}" \t'
+    emptied = rf"{end}[{blank}]*+\xff[{blank}\xff]*+(?![^\r\n])".encode()
+    text = re.sub(emptied, lambda row: row[0].replace(_BLANK, b"NA"), b"\n" + text)[1:]
+    return text.replace(_BLANK, b"NA" * (separator == " "))
 
 
 def _objects(
