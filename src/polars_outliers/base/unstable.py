@@ -44,9 +44,9 @@ def scan_lines(path: Path, number: str) -> pl.LazyFrame:
     return pl.scan_lines(path, glob=False, row_index_name=number, row_index_offset=1)
 
 
-def scan_parquet_as(path: str, schema: pl.Schema | None, **options: Any) -> pl.LazyFrame:
-    """Scan one Parquet file, decoding its times in the units and zones of `schema`."""
-    return pl.scan_parquet(path, glob=False, hive_partitioning=False, schema=schema, **options)
+def scan_parquet_as(paths: list[str], schema: pl.Schema | None, **options: Any) -> pl.LazyFrame:
+    """Scan Parquet files, decoding their times in the units and zones of `schema`."""
+    return pl.scan_parquet(paths, glob=False, hive_partitioning=False, schema=schema, **options)
 
 
 def scan_batches(

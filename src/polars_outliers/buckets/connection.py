@@ -63,7 +63,9 @@ def requesting(address: object) -> Iterator[None]:
     except FileNotFoundError:
         raise FileNotFoundError(errno.ENOENT, "no such object or bucket", str(address)) from None
     except Exception as error:
-        raise OSError(errno.EIO, cause_of(error), str(address)) from None
+        cause = cause_of(error)
+        number = errno.EACCES if re.search("answered 40[13]", cause) else errno.EIO
+        raise OSError(number, cause, str(address)) from None
 
 
 def cause_of(error: BaseException) -> str:
@@ -72,6 +74,7 @@ def cause_of(error: BaseException) -> str:
     line = text.partition("\n")[0]
     if "://" not in text:
         return line
-    code = re.search(r"<Code>(\w+)</Code>", text)
-    line = re.sub(r"\?\S+|(?<=://)[^/\s]*@", "", re.split(r"[<{]", line)[0]).rstrip(": ")
-    return f"{line} ({code[1]})" if code else line
+    if status := re.search(r"status code: (\d+[\w ]*)", text):
+        code = re.search(r"<Code>(\w+)</Code>", text)
+        return f"the server answered {status[1]}" + (f" ({code[1]})" if code else "")
+    return re.sub(r"\?\S+|(?<=://)[^/\s]*@", "", re.split(r"[<{]", line)[0]).rstrip(": ")

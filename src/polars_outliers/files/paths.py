@@ -142,7 +142,13 @@ def _in_full(path: Place) -> tuple[str, ...]:
 
 def _expand(named: Place, literal: int, format: str | None) -> tuple[Place, dict[Place, Stamp]]:
     """Give where a pattern's wildcards start, and its files. Its first parts are `literal`."""
-    stamp = stamp_of(named)
+    try:
+        stamp = stamp_of(named)
+    except PermissionError:
+        # A bucket may open `in/` and all below it, and refuse to say whether `in` is an object.
+        if isinstance(named, Path) or not (_holds(named, "") or glob.has_magic(str(named))):
+            raise
+        stamp = None
     # In a bucket, an empty object may stand for a folder.
     if stamp and (named.is_file() if isinstance(named, Path) else stamp.size):
         return named, {named: stamp}
@@ -229,8 +235,8 @@ def _refuse_logged_tables(files: Iterable[Place]) -> None:
 
 
 def _holds(folder: Place, ending: str | tuple[str, ...]) -> bool:
-    """Tell whether a folder has a file whose name ends so. One that can't be listed has none."""
-    with suppress(OSError):
+    """Tell whether a folder has a file whose name ends so. One closed to us has none."""
+    with suppress(OSError if isinstance(folder, Path) else PermissionError):
         if isinstance(folder, Path):
             return any(name.endswith(ending) for name in os.listdir(folder))
         return any(file.name.endswith(ending) for file, _ in islice(folder.below(), 1000))

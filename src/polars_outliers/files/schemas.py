@@ -9,7 +9,6 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -42,7 +41,7 @@ def write_like(rows: pl.LazyFrame, path: Path, format: str, like: Sequence[Typed
     """Write rows with each column's field as it was, wherever the new values allow it."""
     if len(like) == 1 and (names := like[0].names) != (own := like[0].arrow.names):
         spelled = dict(zip(names, own, strict=False))
-        rows, like = rows.rename(spelled), [replace(like[0], cells=like[0].cells.rename(spelled))]
+        rows, like = rows.rename(spelled), [like[0].renamed(spelled)]
     rows, schema = _restored(rows, like)
     is_int96 = all(sheet.is_int96 for sheet in like)
     categories = {each.name: _categories(each, rows, like) for each in schema if _is_coded(each)}

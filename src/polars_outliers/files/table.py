@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 import polars as pl
@@ -22,7 +23,7 @@ from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.paths import Source
 from polars_outliers.files.readings import Needs, Reading, settle
 from polars_outliers.files.sheet import FILE, LINE, Sheet
-from polars_outliers.files.typed import read_typed
+from polars_outliers.files.typed import TypedSheet, read_typed, scan_together
 
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
@@ -61,6 +62,7 @@ class Table:
     """The typed rows of some files, in order, and how they were read."""
 
     parts: list[Part]
+    keys: dict[str, pl.Series]  # For each partition key, every file's value.
     _agreed: dict[str, pl.DataType] = field(default_factory=dict)
 
     @cached_property
@@ -101,7 +103,7 @@ class Table:
                 wanted[name] = None
         selections: dict[int, list[pl.Expr]] = {}
         frames = []
-        for part in self.parts if files is None else (self.parts[index] for index in files):
+        for part in self._runs if files is None else (self.parts[index] for index in files):
             # Like files share one schema, which spares a thousand of them most of the work.
             if (own := id(part.schema)) not in selections:
                 selections[own] = [
@@ -110,6 +112,21 @@ class Table:
                 ]
             frames.append((part.stored if stored else part.rows).select(selections[own]))
         return pl.concat(frames)
+
+    @cached_property
+    def _runs(self) -> list[Part]:
+        """The parts, with like Parquet files as one: Polars is slow to stream many scans."""
+        runs: list[Part] = []
+        for _, alike in groupby(enumerate(self.parts), lambda pair: _run_key(*pair)):
+            indices, parts = zip(*alike, strict=True)
+            if len(parts) > 1:
+                added = {key: self.keys[key].gather(indices) for key in parts[0].partition}
+                added[FILE] = pl.Series(indices, dtype=pl.UInt32)
+                cells = scan_together([part.sheet for part in parts], added)
+                runs.append(dataclasses.replace(parts[0], cells=cells))
+            else:
+                runs += parts
+        return runs
 
     def agreed(self, name: str) -> pl.DataType:
         """Give the type that holds every file's values of a column."""
@@ -173,6 +190,11 @@ class Table:
             raise
 
 
+def _run_key(index: int, part: Part) -> object:
+    is_direct = isinstance(part.sheet, TypedSheet) and part.sheet.is_direct
+    return id(part.schema), is_direct or str(index)
+
+
 @contextmanager
 def naming(path: Place) -> Iterator[None]:
     """Say which file Polars failed on, and leave out its advice on arguments of its own."""
@@ -191,10 +213,11 @@ def open_sheets(
 
     def opened(source: Source) -> Sheet:
         with naming(source.path):
-            sheet = _open(source, options, scratch, hold)
+            sheet = _open(source, options, scratch, hold, known)
             limits.check_width(source.path, len(sheet.names))
         return sheet
 
+    known: dict[object, pl.Schema] = {}
     spelled: dict[str, str] = {}
     spellings: dict[tuple[str, ...], dict[str, str]] = {}
     for sheet in each(opened, sources, [source.path for source in sources]):
@@ -203,27 +226,33 @@ def open_sheets(
             renames = {name: spelled.get(fold(name), name) for name in names}
             spellings[names] = {old: new for old, new in renames.items() if new not in own}
             spelled = {fold(name): name for name in names} | spelled
-        if (renames := spellings[names]) and len(set(renames.values())) == len(renames):
+        renames = spellings[names]
+        if not renames or len(set(renames.values())) < len(renames):
+            yield sheet
+        elif isinstance(sheet, TypedSheet):
+            yield sheet.renamed(renames)
+        else:
             dialect = sheet.dialect and dataclasses.replace(
                 sheet.dialect, headings=[renames.get(name, name) for name in sheet.dialect.headings]
             )
-            sheet = dataclasses.replace(sheet, cells=sheet.cells.rename(renames), dialect=dialect)
-        yield sheet
+            yield dataclasses.replace(sheet, cells=sheet.cells.rename(renames), dialect=dialect)
 
 
-def _open(source: Source, options: ReadOptions, scratch: Path, hold: bool) -> Sheet:
+def _open(
+    source: Source, options: ReadOptions, scratch: Path, hold: bool, known: dict[object, pl.Schema]
+) -> Sheet:
     path = source.path
     by_suffix = {".json": "jsonl", ".xls": "xls", ".ods": "ods"}.get(path.suffix.lower(), "csv")
     format = options.format or paths.format_of(path) or by_suffix
     if not source.size:
         raise OutlierError(f"{path} is empty")
     if format == "parquet":
-        return read_typed(path, format)
+        return read_typed(path, format, known)
     if isinstance(path, Address):
         raise OutlierError(f"{path}: only Parquet is read from a bucket: copy the file here first")
     match format:
         case "ipc":
-            return read_typed(path, format)
+            return read_typed(path, format, known)
         case "csv" | "tsv":
             return read_delimited(path, format, options, scratch, hold=hold)
         case "jsonl":
@@ -259,10 +288,8 @@ def assemble(
         for name in needed:
             if name not in sheet.names and name not in partitions[index]:
                 raise OutlierError(f"{sheet.path} has no column {name!r}, as other files do")
-        detail = (
-            _layout(sheet.cells) if sheet.is_typed else sheet.dialect and sheet.dialect.separator
-        )
-        kinds[sheet.format, detail].append(index)
+        detail = _layout(sheet) if sheet.is_typed else sheet.dialect and sheet.dialect.separator
+        kinds[sheet.format, detail, getattr(sheet.path, "bucket", None)].append(index)
 
     parts: dict[int, Part] = {}
     sheets = list(sheets)
@@ -275,17 +302,20 @@ def assemble(
             for index, rows in zip(members, cells, strict=True):
                 sheet, partition = sheets[index], partitions[index]
                 if partition:
-                    rows = rows.with_columns(keys[key][index] for key in partition)
-                shape = (sheet.is_typed or _layout(rows), *partition)
+                    rows = rows.with_columns(
+                        pl.lit(keys[key][index], keys[key].dtype).alias(key) for key in partition
+                    )
+                shape = (sheet.is_typed or _layout(sheet), *partition)
                 if shape not in schemas:
                     draft = Part(sheet, readings, partition, rows, rows.collect_schema())
                     schemas[shape] = draft.rows.collect_schema()
                 parts[index] = Part(sheet, readings, partition, rows, schemas[shape])
-    return _with_agreed(Table([parts[index] for index in range(len(sheets))]), needed)
+    return _with_agreed(Table([parts[index] for index in range(len(sheets))], keys), needed)
 
 
-def _layout(rows: pl.LazyFrame) -> tuple[tuple[str, pl.DataType], ...]:
-    return tuple(rows.collect_schema().items())
+def _layout(sheet: Sheet) -> tuple[tuple[str, pl.DataType], ...]:
+    schema = sheet.schema if isinstance(sheet, TypedSheet) else sheet.cells.collect_schema()
+    return tuple(schema.items())
 
 
 def _settled(
@@ -296,12 +326,18 @@ def _settled(
     cells = [sheets[i].cells.with_columns(pl.lit(i, pl.UInt32).alias(FILE)) for i in members]
     text = set(needs.text)
     if kin.is_typed:
-        text = {name for name, dtype in _layout(kin.cells) if dtype == pl.String}
+        text = {name for name, dtype in _layout(kin) if dtype == pl.String}
         if not (options.missing or (text and needs.every_number) or text & {*needs.values}):
             return cells, {}
-        return cells, settle(pl.concat(cells), sheets, kin, options, needs, {})
+        direct = [
+            one for i in members if isinstance(one := sheets[i], TypedSheet) and one.is_direct
+        ]
+        joint = pl.concat(cells)
+        if len(direct) == len(members) > 1:
+            joint = scan_together(direct, {FILE: pl.Series(members, dtype=pl.UInt32)})
+        return cells, settle(joint, sheets, kin, options, needs, {})
     # A column that is text in one file, as in JSON it may be, is read from text in all.
-    layouts = [_layout(sheets[index].cells) for index in members]
+    layouts = [_layout(sheets[index]) for index in members]
     text.update(name for layout in layouts for name, dtype in layout if dtype == pl.String)
     flat = []
     for position, layout in enumerate(layouts):
@@ -327,7 +363,7 @@ def _with_agreed(table: Table, names: Sequence[str]) -> Table:
             changes[own] = pl.Schema(dict(part.schema) | agreed), casts
         schema, casts = changes[own]
         parts.append(dataclasses.replace(part, schema=schema, casts=casts) if casts else part)
-    return Table(parts, agreed)
+    return Table(parts, table.keys, agreed)
 
 
 def _agreeing(kin: list[Sheet]) -> list[Sheet]:
@@ -347,7 +383,7 @@ def _agreeing(kin: list[Sheet]) -> list[Sheet]:
 
 def _typed_partitions(
     partitions: list[dict[str, str | None]], as_text: set[str]
-) -> dict[str, list[pl.Expr]]:
+) -> dict[str, pl.Series]:
     """Give each file's value of each key, in the type that all have: integer, date or text."""
     keys = {}
     for key in {key for partition in partitions for key in partition}:
@@ -358,5 +394,5 @@ def _typed_partitions(
             is_whole = (typed.count(), typed.n_unique()) == (text.count(), text.n_unique())
             if key not in as_text and is_whole and is_faithful.all():
                 values = typed
-        keys[key] = [pl.lit(value, values.dtype).alias(key) for value in values]
+        keys[key] = values
     return keys

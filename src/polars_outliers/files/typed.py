@@ -1,11 +1,11 @@
 """Reading Parquet and Arrow files, and noting what their schemas say that Polars leaves out."""
 
 import json
+import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -14,7 +14,7 @@ from polars_outliers.base import unstable
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.buckets import Address, Place, connect
-from polars_outliers.files.sheet import Sheet
+from polars_outliers.files.sheet import FILE, Sheet
 
 # A zone such as +05:30, as pyarrow spells it. Polars knows offsets of whole hours only.
 _ODD_OFFSET = re.compile(r"tz=[+-]\d\d:?(?!00)\d\d")
@@ -25,24 +25,31 @@ class TypedSheet(Sheet):
     """A file that pyarrow knows the schema of."""
 
     arrow: Any  # With the file's metadata.
+    schema: pl.Schema  # As Polars reads it.
+    is_direct: bool  # `cells` is a bare scan of Parquet, which others like it can share.
     is_stream: bool = False
     is_int96: bool = False  # Every time is stored as Spark, Hive and Impala do it.
     # A pandas index such as 100, 101, ... is stored as its ends. With a name it is a column here.
     index: dict[str, Any] | None = None
 
     @cached_property
-    def schema(self) -> pl.Schema:
-        """The columns as Polars reads them."""
-        return self.cells.collect_schema()
+    def names(self) -> list[str]:
+        """The file's own columns."""
+        return self.schema.names()
 
     @cached_property
     def fields(self) -> dict[str, Any]:
         """Each stored column's Arrow field, under the name that the table gives the column."""
         return dict(zip(self.names, self.arrow, strict=False))
 
+    def renamed(self, names: dict[str, str]) -> "TypedSheet":
+        """Spell some columns otherwise."""
+        cells = self.cells.rename(names)
+        return replace(self, cells=cells, schema=cells.collect_schema(), is_direct=False)
 
-def read_typed(path: Place, format: str) -> Sheet:
-    """Open a Parquet file, or an Arrow file or stream."""
+
+def read_typed(path: Place, format: str, known: dict[object, pl.Schema]) -> Sheet:
+    """Open Parquet, or an Arrow file or stream. `known` remembers how Polars reads each schema."""
     import pyarrow as pa
 
     try:
@@ -52,7 +59,8 @@ def read_typed(path: Place, format: str) -> Sheet:
         # Polars has types that pyarrow lacks, and will say so if the file is damaged.
         return Sheet(path, format, _scan(path, format))
     is_stream = isinstance(reader, pa.ipc.RecordBatchStreamReader)
-    is_int96 = False
+    is_direct = is_int96 = False
+    key = None
     described = " ".join(map(str, arrow.types))
     if is_stream or _ODD_OFFSET.search(described):
         in_utc = pa.schema(field.with_type(_in_utc(field.type)) for field in arrow)
@@ -60,16 +68,41 @@ def read_typed(path: Place, format: str) -> Sheet:
         cells = unstable.scan_batches(read, pl.Schema(in_utc))
     else:
         cells = _scan(path, format)
-        if format == "parquet" and "timestamp[ns" in described:
-            stored = sum(column.physical_type == "INT96" for column in reader.schema)
-            is_int96 = stored == described.count("timestamp[")
-            cells, arrow = _with_far_times(path, cells, arrow) if stored else (cells, arrow)
+        if is_direct := format == "parquet":
+            has_nanoseconds = "timestamp[ns" in described
+            if int96 := has_nanoseconds and sum(c.physical_type == "INT96" for c in reader.schema):
+                is_int96 = int96 == described.count("timestamp[")
+                cells, arrow = _with_far_times(path, cells, arrow)
+            else:
+                key = arrow.serialize().to_pybytes(), *(reader.metadata.metadata or {}).values()
     if index := _named_range((arrow.metadata or {}).get(b"pandas"), tuple(arrow.names)):
         labels = col(index["name"]).cast(pl.Int64) * index["step"] + index["start"]
         cells = cells.with_row_index(index["name"]).select(*map(col, arrow.names), labels)
+    if key is None or (schema := known.get(key)) is None:
+        schema = known[key] = cells.collect_schema()
     return TypedSheet(
-        path, format, cells, arrow=arrow, is_stream=is_stream, is_int96=is_int96, index=index
+        path,
+        format,
+        cells,
+        arrow=arrow,
+        schema=schema,
+        is_direct=is_direct and not index,
+        is_stream=is_stream,
+        is_int96=is_int96,
+        index=index,
     )
+
+
+def scan_together(sheets: Sequence[TypedSheet], added: dict[str, pl.Series]) -> pl.LazyFrame:
+    """Scan direct sheets of one schema at once, with `added` columns of a value for each file."""
+    paths = [str(sheet.path.absolute()) for sheet in sheets]
+    options = _storage_options(sheets[0].path)
+    rows = unstable.scan_parquet_as(
+        paths, sheets[0].schema, storage_options=options, include_file_paths=FILE
+    )
+    spelled = pl.Enum(path.replace(os.sep, "/") for path in paths)
+    rows = rows.with_columns(pl.col(FILE).cast(spelled).to_physical())
+    return rows.with_columns(pl.lit(added[name]).gather(pl.col(FILE)).alias(name) for name in added)
 
 
 def _open(path: Place, format: str, **options: Any) -> Any:
@@ -78,12 +111,12 @@ def _open(path: Place, format: str, **options: Any) -> Any:
 
     if isinstance(path, Address):
         return pq.ParquetFile(path.open(), pre_buffer=False, **options)
-    # Python opens it, since pyarrow takes only names that are UTF-8.
-    with path.open("rb") as file:
-        is_stream = format == "ipc" and file.read(6) != b"ARROW1"
+    file = pa.OSFile(bytes(path))
     if format == "parquet":
-        return pq.ParquetFile(pa.OSFile(bytes(path)), **options)
-    return (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(pa.OSFile(bytes(path)))
+        return pq.ParquetFile(file, **options)
+    is_stream = file.read(6) != b"ARROW1"
+    file.seek(0)
+    return (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file)
 
 
 def batches(path: Place, format: str, names: list[str]) -> Iterator[Any]:
@@ -125,8 +158,11 @@ def _scan(path: Place, format: str, schema: pl.Schema | None = None) -> pl.LazyF
     whole = str(path.absolute())
     if format == "ipc":
         return pl.scan_ipc(whole, glob=False, hive_partitioning=False)
-    options = None if isinstance(path, Path) else connect(path.bucket).storage_options
-    return unstable.scan_parquet_as(whole, schema, storage_options=options)
+    return unstable.scan_parquet_as([whole], schema, storage_options=_storage_options(path))
+
+
+def _storage_options(path: Place) -> dict[str, Any] | None:
+    return connect(path.bucket).storage_options if isinstance(path, Address) else None
 
 
 def _with_far_times(path: Place, fine: pl.LazyFrame, arrow: Any) -> tuple[pl.LazyFrame, Any]:
