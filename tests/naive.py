@@ -44,6 +44,14 @@ def level_fences(values, rule):
             n=len(values), status=status, lower=lower, upper=upper, spread=spread
         )
 
+    def without_spread(common, lower=True, upper=True):
+        distances = abs(values - common)[values != common]
+        if kind == "ZScore" or len(distances) < 10:
+            return result("zero_spread")
+        unit = np.median(distances)
+        fences = common - 100 * unit if lower else None, common + 100 * unit if upper else None
+        return result("coarse", *fences, unit)
+
     if kind == "Range":
         both = rule.lower is not None and rule.upper is not None
         return result("ok", rule.lower, rule.upper, rule.upper - rule.lower if both else 1)
@@ -53,7 +61,7 @@ def level_fences(values, rule):
         lower, upper = (
             quantile(values, share, rule.interpolation) for share in (rule.lower, rule.upper)
         )
-        return result("ok", lower, upper, upper - lower) if upper > lower else result("zero_spread")
+        return result("ok", lower, upper, upper - lower) if upper > lower else without_spread(lower)
 
     down = up = rule.k
     if kind == "ZScore":
@@ -72,7 +80,7 @@ def level_fences(values, rule):
     if rule.min_spread is not None:
         spread = max(spread, rule.min_spread)
     elif spread == 0:
-        return result("zero_spread")
+        return without_spread(low, rule.tail != "upper", rule.tail != "lower")
     lower = None if rule.tail == "upper" else low - down * spread
     upper = None if rule.tail == "lower" else high + up * spread
     return result("ok", lower, upper, spread or 1)

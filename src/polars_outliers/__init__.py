@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from polars_outliers.base.errors import OutlierError, UnjudgedWarning
+from polars_outliers.base.errors import MovedWarning, OutlierError, UnjudgedWarning
 from polars_outliers.expressions import cap, is_outlier, lower_fence, upper_fence
 from polars_outliers.model import Model, load
 from polars_outliers.rules import (
@@ -37,6 +37,7 @@ __all__ = [
     "AdjustedIQR",
     "LineFit",
     "Model",
+    "MovedWarning",
     "OutlierError",
     "Percentile",
     "Range",

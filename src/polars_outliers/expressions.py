@@ -1,20 +1,22 @@
 """Level rules as plain Polars expressions, and the `outliers` namespace."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache
 
 import polars as pl
 
-from polars_outliers.base.columns import as_float, col, struct, usable
+from polars_outliers.base import unstable
+from polars_outliers.base.columns import col, struct
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.tolerance import epsilon
-from polars_outliers.plans.cap import capped, shown_fence
-from polars_outliers.plans.fences import ColumnFences, RuleFences
-from polars_outliers.plans.native import aggregate
-from polars_outliers.plans.settle import settle
-from polars_outliers.plans.task import as_rules, check_column
+from polars_outliers.base.statistics import LevelJob
+from polars_outliers.engines import settle
+from polars_outliers.engines.bounds import Bounds, parameter, root_names
+from polars_outliers.engines.polars.statistics import aggregate, sample, signs
+from polars_outliers.engines.resolve import as_rules, check_task
+from polars_outliers.engines.task import Task
 from polars_outliers.rules import IQR, Rule
-from polars_outliers.rules.base import LevelRule
+from polars_outliers.rules.check import Check
+from polars_outliers.views.cleaning import capped
 
 Rules = Rule | Sequence[Rule]
 _DEFAULT = IQR()
@@ -31,7 +33,7 @@ def is_outlier(expr: pl.Expr | str, rule: Rules = _DEFAULT) -> pl.Expr:
     >>> pl.DataFrame({"x": [10, 11, 12, 13, 50]}).filter(po.is_outlier("x")).item()
     50
     """
-    return _build(expr, rule, lambda _, fences: fences.flag(), per_row=True)
+    return _build(expr, rule, Bounds.flag)
 
 
 def cap(expr: pl.Expr | str, rule: Rules = _DEFAULT) -> pl.Expr:
@@ -42,7 +44,7 @@ def cap(expr: pl.Expr | str, rule: Rules = _DEFAULT) -> pl.Expr:
     >>> pl.DataFrame({"x": [10, 11, 12, 13, 50]}).select(po.cap("x"))["x"].to_list()
     [10, 11, 12, 13, 16]
     """
-    return _build(expr, rule, capped, per_row=True)
+    return _build(expr, rule, _capped)
 
 
 def lower_fence(expr: pl.Expr | str, rule: Rules = _DEFAULT) -> pl.Expr:
@@ -53,7 +55,7 @@ def lower_fence(expr: pl.Expr | str, rule: Rules = _DEFAULT) -> pl.Expr:
     >>> pl.DataFrame({"x": [10, 11, 12, 13, 50]}).select(po.lower_fence("x")).item()
     8.0
     """
-    return _build(expr, rule, lambda _, fences: shown_fence(fences, "lower"), per_row=False)
+    return _build(expr, rule, _lower)
 
 
 def upper_fence(expr: pl.Expr | str, rule: Rules = _DEFAULT) -> pl.Expr:
@@ -64,55 +66,88 @@ def upper_fence(expr: pl.Expr | str, rule: Rules = _DEFAULT) -> pl.Expr:
     >>> pl.DataFrame({"x": [10, 11, 12, 13, 50]}).select(po.upper_fence("x")).item()
     16.0
     """
-    return _build(expr, rule, lambda _, fences: shown_fence(fences, "upper"), per_row=False)
+    return _build(expr, rule, _upper)
 
 
-def _build(
-    expr: pl.Expr | str,
-    rule: Rules,
-    result: Callable[[pl.Expr, ColumnFences], pl.Expr],
-    per_row: bool,
-) -> pl.Expr:
-    rules = [entry for entry in as_rules(rule) if isinstance(entry, LevelRule)]
-    if len(rules) < len(as_rules(rule)):
-        raise OutlierError("a regression rule needs its predictors: use a verb such as po.flag")
+def _capped(bounds: Bounds) -> pl.Expr:
+    return pl.when(bounds.flag()).then(capped(bounds)["new"]).otherwise(bounds.own)
+
+
+def _lower(bounds: Bounds) -> pl.Expr:
+    return bounds.term("shown", "lower")
+
+
+def _upper(bounds: Bounds) -> pl.Expr:
+    return bounds.term("shown", "upper")
+
+
+def _build(expr: pl.Expr | str, rule: Rules, result: Callable[[Bounds], pl.Expr]) -> pl.Expr:
+    rules = as_rules(rule)
+    for each in rules:
+        if not each.is_constant:
+            kind = "a regression rule" if each.predictors else type(each).__name__
+            raise OutlierError(f"{kind} needs other columns or rows: use a verb such as po.flag")
     if not isinstance(expr, pl.Expr | str):
         raise OutlierError(f"expr must be a Polars expression or a column name, not {expr!r}")
+    source = col(expr) if isinstance(expr, str) else expr
+    is_lone = isinstance(expr, str) or not expr.meta.has_multiple_outputs()
 
     def for_column(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         name = values.meta.output_name(raise_if_undetermined=False) or ""
-        check_column(name, dtype, rules)
-        # Polars doesn't merge repeated quantiles in `over` or `agg`. So each rule is evaluated
-        # once, into a struct, and all that follows refers to that struct's fields.
-        terms: list[dict[str, pl.Expr]] = [{} for _ in rules]
+        checks, terms, outcome = _formulas(name, dtype, rules, result, is_lone)
+        # Polars doesn't merge repeated quantiles in `over` or `agg`. So they are taken once, into
+        # a struct, and all that follows refers to that struct's fields.
+        found = _statistics(values, dtype, checks)
+        for stage in settle.settling(checks, "", pl.field):
+            found = found.struct.with_fields(stage)
+        if result in (_lower, _upper):
+            return found.struct.with_fields(**terms).struct.field(*terms).alias(name)
+        # Only the terms in use are repeated on every row.
+        wanted = found.struct.with_fields(terms=struct(terms)).struct.field("terms")
+        inner = (pl.field("terms").struct.field(term) for term in terms)
+        rows = pl.struct(value=values, terms=wanted).struct.with_fields(inner)
+        return rows.struct.with_fields(outcome=outcome).struct.field("outcome").alias(name)
 
-        def to_rows(i: int, term_name: str, term: pl.Expr) -> pl.Expr:
-            terms[i][f"term_{term_name}"] = term
-            return pl.field(f"rule{i}").struct.field(f"term_{term_name}")
-
-        parts = [
-            RuleFences(entry, pl.field, partial(to_rows, i), epsilon(dtype))
-            for i, entry in enumerate(rules)
-        ]
-        own = pl.field("value")
-        outcome = result(own, ColumnFences(as_float(own, dtype), dtype, parts))
-        fields = {"value": values} if per_row else {}
-        for i, entry in enumerate(rules):
-            fields[f"rule{i}"] = _terms(usable(values, dtype), entry, dtype, terms[i])
-        combined = struct(fields).struct.with_fields(outcome=outcome)
-        return combined.struct.field("outcome").alias(name)
-
-    return (col(expr) if isinstance(expr, str) else expr).pipe_with_dtype(for_column)
+    return unstable.pipe_with_dtype(source, for_column)
 
 
-def _terms(
-    values: pl.Expr, rule: LevelRule, dtype: pl.DataType, terms: dict[str, pl.Expr]
-) -> pl.Expr:
-    statistics = {name: aggregate(found, values) for name, found in rule.statistics.items()}
-    settled = settle(struct({"n": values.count(), **statistics}), rule, dtype)
-    # Only the terms in use are repeated on every row.
-    wanted = struct(terms or {"n": pl.field("n")})
-    return settled.struct.with_fields(wanted=wanted).struct.field("wanted")
+@lru_cache(maxsize=1024)
+def _formulas(
+    name: str,
+    dtype: pl.DataType,
+    rules: tuple[Rule, ...],
+    result: Callable[[Bounds], pl.Expr],
+    is_lone: bool,
+) -> tuple[tuple[Check, ...], dict[str, pl.Expr], pl.Expr]:
+    """Give a column's checks, and its terms and result as expressions over a struct's fields."""
+    # Of several columns we see one at a time, so `log` may name the others.
+    others = [] if is_lone else [other for rule in rules for other in rule.logged([name])]
+    dtypes = dict.fromkeys(others, pl.Float64()) | {name: dtype}
+    task = Task(dict.fromkeys(dtypes, rules), (), dtypes, centred=False)
+    check_task(task)
+    checks = task.checks[name]
+    fields = Bounds(checks, in_struct=True)
+    terms = fields.define(Bounds(checks).route(root_names([result(Bounds(checks))])).of_groups)
+    return checks, terms, result(fields)
+
+
+def _statistics(values: pl.Expr, dtype: pl.DataType, checks: Sequence[Check]) -> pl.Expr:
+    """Give a struct of what the checks ask for, under the names of their parameters."""
+    answers, renamed = {}, []
+    for position, check in enumerate(checks):
+        for job, fields in check.requests:
+            if not isinstance(job, LevelJob):
+                raise OutlierError(f"{type(check.rule).__name__} needs a verb such as po.flag")
+            found = f"answer{position}"
+            if found not in answers:
+                answers[found] = aggregate(job.statistics.values(), sample(values, dtype, job.log))
+            answers |= signs(values, dtype) if job.log else {}
+            for name, field in fields.items():
+                inner = pl.field(found).struct.field(str(job.statistics.get(field, field)))
+                each = pl.field(field) if field in ("zeros", "negatives") else inner
+                each = each if field in job.statistics else each.cast(pl.Int64)
+                renamed.append(each.alias(parameter("", position, name)))
+    return struct(answers).struct.with_fields(renamed)
 
 
 @pl.api.register_expr_namespace("outliers")

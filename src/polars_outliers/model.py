@@ -7,19 +7,22 @@ from typing import TypeVar, cast
 import polars as pl
 
 from polars_outliers import storage
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.names import Names, select
+from polars_outliers.calls import Call
+from polars_outliers.engines.choice import Backend
+from polars_outliers.engines.parameters import Parameters
 from polars_outliers.frames.hosting import host
-from polars_outliers.plans.act import Action, Actor
-from polars_outliers.plans.learn import Learned, collect
-from polars_outliers.plans.tables import fences_table
-from polars_outliers.plans.task import Names
 from polars_outliers.rules import Rule
+from polars_outliers.views import tables
+from polars_outliers.views.cleaning import Action
 
 # A Polars DataFrame or LazyFrame, a pandas DataFrame or an Arrow Table: results keep the kind.
 Frame = TypeVar("Frame")
 
 
 class Model:
-    """The result of `fit` or `load`. Its methods are the verbs, as native plans that stream.
+    """The result of `fit` or `load`. Its methods are the verbs, and stream a LazyFrame.
 
     Examples
     --------
@@ -30,8 +33,8 @@ class Model:
     [('a', 'ok', 1), ('z', 'unseen', 0)]
     """
 
-    def __init__(self, learned: Learned) -> None:
-        self._learned = learned
+    def __init__(self, parameters: Parameters) -> None:
+        self.parameters = parameters
 
     def __repr__(self) -> str:
         return f"Model(columns={list(self.columns)}, by={list(self.by)})"
@@ -39,45 +42,84 @@ class Model:
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that are checked."""
-        return tuple(self._learned.task.rules)
+        return self.parameters.task.columns
 
     @property
     def by(self) -> tuple[str, ...]:
         """The keys."""
-        return self._learned.task.by
+        return self.parameters.task.by
 
     @property
     def predictors(self) -> tuple[str, ...]:
         """The columns that regression rules depend on."""
-        return self._learned.task.predictors
+        return self.parameters.task.predictors
+
+    @property
+    def order_by(self) -> str | None:
+        """The column that puts the rows in order."""
+        return self.parameters.task.order_by
 
     @property
     def rules(self) -> dict[str, tuple[Rule, ...]]:
         """The rules of each column."""
-        return {column: tuple(rules) for column, rules in self._learned.task.rules.items()}
+        return {column: self.parameters.task.rules[column] for column in self.columns}
 
     @cached_property
     def fences(self) -> pl.DataFrame:
         """A row for each group and column, as `po.fences` gives."""
-        return collect(fences_table(self._learned))
+        return tables.fences(self.parameters).collect(engine="in-memory")
 
-    def flag(self, frame: Frame, *, suffix: str = "_outlier") -> Frame:
+    def flag(self, frame: Frame, *, suffix: str = "_outlier", backend: Backend = "auto") -> Frame:
         """Add a Boolean column for each checked one, as `po.flag` does."""
-        return cast(Frame, self._actor(frame).flag(suffix))
+        return cast(Frame, self._call(frame, backend).flag(suffix))
 
-    def outliers(self, frame: Frame, *, label: Names | None = None) -> Frame:
+    def outliers(
+        self, frame: Frame, *, label: Names | None = None, backend: Backend = "auto"
+    ) -> Frame:
         """List the outlying values, as `po.outliers` does."""
-        return cast(Frame, self._actor(frame).outliers(label))
+        return cast(Frame, self._call(frame, backend).outliers(label))
 
-    def summary(self, frame: Frame) -> Frame:
+    def summary(self, frame: Frame, *, backend: Backend = "auto") -> Frame:
         """Count what becomes of each group's values, as `po.summary` does."""
-        return cast(Frame, self._actor(frame).summary())
+        return cast(Frame, self._call(frame, backend).summary())
 
-    def clean(self, frame: Frame, *, action: Action, keep: pl.Expr | None = None) -> Frame:
-        """Drop, cap or null the outliers of every column of the model, as `po.clean` does."""
-        return cast(Frame, self._actor(frame).clean(action, keep))
+    def clean(
+        self,
+        frame: Frame,
+        *,
+        action: Action,
+        columns: Names | None = None,
+        keep: pl.Expr | None = None,
+        backend: Backend = "auto",
+    ) -> Frame:
+        """Drop or replace the outliers, as `po.clean` does.
 
-    def bounds(self, frame: Frame) -> Frame:
+        `columns` picks some of the model's. It must, if `fit` was given none, since IDs are
+        numbers too.
+        """
+        if columns is None and not self.parameters.task.named:
+            raise OutlierError(
+                "this model was fitted on every number, and IDs are numbers too: name the ones to "
+                f"clean in columns, from {list(self.columns)}"
+            )
+        model = self if columns is None else self.only(columns)
+        return cast(Frame, model._call(frame, backend).clean(action, keep))
+
+    def only(self, columns: Names) -> "Model":
+        """Give the model of some of the columns.
+
+        Examples
+        --------
+        >>> po.fit(pl.DataFrame({"id": [1, 2, 3, 4], "x": [10, 11, 12, 13]})).only("x").columns
+        ('x',)
+        """
+        dtypes = self.parameters.task.dtypes
+        own = {name: dtypes[name] for name in self.columns}
+        if not (chosen := select(columns, own, "columns", holder="model")):
+            raise OutlierError(f"columns names none of the model's: {list(own)}")
+        return Model(self.parameters.only(chosen))
+
+    def bounds(self, frame: Frame, *, backend: Backend = "auto") -> Frame:
         """Add each row's fences, as `<column>_lower` and `<column>_upper`.
 
         Examples
@@ -85,16 +127,16 @@ class Model:
         >>> po.fit(pl.DataFrame({"x": [10, 11, 12, 13, 50]})).bounds(pl.DataFrame({"x": 7})).rows()
         [(7, 8.0, 16.0)]
         """
-        return cast(Frame, self._actor(frame).bounds())
+        return cast(Frame, self._call(frame, backend).bounds())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one Parquet file, which appears whole or not at all."""
-        storage.write(self._learned, path)
+        storage.write(self.parameters, path)
 
-    def _actor(self, frame: object) -> Actor:
+    def _call(self, frame: object, backend: Backend) -> Call:
         hosted = host(frame)
-        self._learned.task.check_frame(hosted.schema)
-        return Actor(hosted, self._learned.task, model=self._learned)
+        self.parameters.task.check_frame(hosted.schema)
+        return Call(hosted, self.parameters, backend)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

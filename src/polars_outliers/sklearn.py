@@ -15,7 +15,8 @@ from polars_outliers import verbs
 from polars_outliers.arrays import robust_fit, trim_fit
 from polars_outliers.base import arguments
 from polars_outliers.base.errors import OutlierError, UnjudgedWarning, needs_extra
-from polars_outliers.plans.task import Fallback, Names, Rules
+from polars_outliers.base.names import Names
+from polars_outliers.engines.resolve import Fallback, Rules
 from polars_outliers.regression.line_fit import LineFit
 from polars_outliers.regression.recipes import robust_recipe, trim_recipe
 from polars_outliers.rules import IQR
@@ -95,7 +96,9 @@ class OutlierCapper(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # t
     def transform(self, X: Any) -> Any:
         """Return `X` with its outliers capped."""
         check_is_fitted(self, "model_")
-        capped = self.model_.clean(self._named(X, reset=False), action="cap")
+        capped = self.model_.clean(
+            self._named(X, reset=False), action="cap", columns=self.model_.columns
+        )
         if not _is_frame(X):
             return capped.to_numpy(writable=True)
         # scikit-learn would convert between libraries through one array, which loses the types.

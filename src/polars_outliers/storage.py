@@ -4,55 +4,77 @@ import hashlib
 import io
 import json
 import os
-from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from polars_outliers.base import status, unstable
 from polars_outliers.base.atomic import replacing
 from polars_outliers.base.columns import PREFIX
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.plans.learn import Learned
-from polars_outliers.plans.task import Task, as_rules
-from polars_outliers.rules import RULES, Rule
+from polars_outliers.engines.bounds import parameter
+from polars_outliers.engines.judging import blank
+from polars_outliers.engines.parameters import Parameters
+from polars_outliers.engines.task import Task
+from polars_outliers.rules import codec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "polars_outliers"
 # Stands in for the checksum while that is taken over the whole file.
 _BLANK = b"sha256:" + b"0" * 64
-_TIMES: dict[str, Any] = {"datetime": datetime, "date": date, "time": time}
+# What version 1 leaves unsaid. It has no median for the rules that judge without one.
+_VERSION_1 = {
+    "order_by": None,
+    "named": True,
+    "centred": False,
+    "chosen": None,
+    "statuses": ["ok", "fallback", "too_small", "zero_spread", "singular", "poor_fit", "unseen"],
+}
 
 
-def write(learned: Learned, path: str | os.PathLike[str]) -> None:
+def write(parameters: Parameters, path: str | os.PathLike[str]) -> None:
     """Save a model: its groups, then the row for unseen ones."""
-    task = learned.task
-    assert learned.unseen is not None
-    table = pl.concat([learned.groups.lazy().collect(), learned.unseen], how="diagonal")
+    task = parameters.task
+    inputs = [name for name in task.dtypes if name not in task.by]
+    columns = [
+        key.extend_constant(None, 1).alias(key.name.removeprefix(PREFIX)) for key in parameters.keys
+    ]
+    for i, (name, rules) in enumerate(task.rules.items()):
+        table = parameters.tables[name]
+        # Without keys there is no unseen group, and its row repeats the one that there is.
+        table = table if parameters.has_unseen else pl.concat([table, table])
+        for j in range(len(rules)):
+            start = parameter("", j, "")
+            own = (s.alias(s.name.removeprefix(start)) for s in table if s.name.startswith(start))
+            columns.append(pl.DataFrame(own).to_struct(f"check{i}_{j}"))
     # All-null columns carry the types, which Parquet then keeps exactly.
-    types = {f"type{i}": pl.lit(None, task.dtypes[name]) for i, name in enumerate(task.inputs)}
-    table = table.rename(lambda name: name.removeprefix(PREFIX)).with_columns(**types)
+    types = {f"type{i}": pl.lit(None, task.dtypes[name]) for i, name in enumerate(inputs)}
     description = {
         "version": FORMAT_VERSION,
         "by": task.by,
-        "inputs": task.inputs,
-        "fallback": task.fallback,
-        "rules": [[column, list(map(_describe, rules))] for column, rules in task.rules.items()],
+        "inputs": inputs,
+        "statuses": status.NAMES,
+        "rules": [[column, list(map(codec.encode, rules))] for column, rules in task.rules.items()],
+        **{
+            name: getattr(task, name)
+            for name in ("fallback", "order_by", "named", "centred", "chosen")
+        },
     }
     buffer = io.BytesIO()
     metadata = {_KEY: json.dumps(description), f"{_KEY}.checksum": _BLANK.decode()}
-    table.write_parquet(buffer, metadata=metadata)
+    unstable.sink_parquet_as(pl.LazyFrame(columns).with_columns(**types), buffer, metadata)
     content = buffer.getvalue()
     with replacing(path) as temporary:
         temporary.write_bytes(_swap(content, _BLANK, _checksum(content)))
 
 
-def read(path: str | os.PathLike[str]) -> Learned:
+def read(path: str | os.PathLike[str]) -> Parameters:
     """Open a saved model, or say why it can't be."""
     name = repr(os.fspath(path))
     try:
         content = Path(path).read_bytes()
-        metadata = pl.read_parquet_metadata(io.BytesIO(content))
+        metadata = unstable.read_parquet_metadata(content)
     except OSError as error:
         raise OutlierError(f"can't read the model {name}: {error.strerror or error}") from None
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
@@ -73,18 +95,29 @@ def read(path: str | os.PathLike[str]) -> Learned:
     stored = metadata.get(f"{_KEY}.checksum", "none").encode()
     if stored != _checksum(_swap(content, stored, _BLANK)):
         raise damaged
-    return _learned(description, pl.read_parquet(io.BytesIO(content)))
+    return _parameters(_VERSION_1 | description, pl.read_parquet(io.BytesIO(content)))
 
 
-def _learned(description: dict[str, Any], table: pl.DataFrame) -> Learned:
-    by = tuple(description["by"])
-    dtypes = {name: table.schema[f"key{i}"] for i, name in enumerate(by)}
-    dtypes |= {name: table.schema[f"type{i}"] for i, name in enumerate(description["inputs"])}
-    rules = {name: as_rules(list(map(_rebuild, rules))) for name, rules in description["rules"]}
-    task = Task(rules, by, dtypes, description["fallback"])
-    table = table.rename(lambda name: PREFIX + name)
-    checks = [check.name for check in task.checks]
-    return Learned(task, table.select(*task.keys, *checks).head(-1), table.select(checks).tail(1))
+def _parameters(description: dict[str, Any], saved: pl.DataFrame) -> Parameters:
+    by, schema = tuple(description["by"]), saved.schema
+    dtypes = {name: schema[f"key{i}"] for i, name in enumerate(by)}
+    dtypes |= {name: schema[f"type{i}"] for i, name in enumerate(description["inputs"])}
+    rules = {name: tuple(map(codec.decode, rules)) for name, rules in description["rules"]}
+    options = {name: description[name] for name in ("fallback", "order_by", "named", "centred")}
+    task = Task(rules, by, dtypes, **options, chosen=tuple(description["chosen"] or ()) or None)
+    codes = pl.Series(list(map(status.NAMES.index, description["statuses"])), dtype=pl.UInt8)
+    # A parameter that an older version lacks is null, and the rule then does without it.
+    tables = {name: table.clear() for name, table in blank(task).tables.items()}
+    for i, (name, own) in enumerate(rules.items()):
+        columns = [
+            (codes[each] if each.name == "status" else each).alias(parameter("", j, each.name))
+            for j in range(len(own))
+            for each in saved[f"check{i}_{j}"].struct.unnest()
+        ]
+        table = pl.concat([tables[name], pl.DataFrame(columns)], how="diagonal_relaxed")
+        tables[name] = table if by else table.head(1)
+    keys = pl.DataFrame({key: saved[f"key{i}"].head(-1) for i, key in enumerate(task.keys)})
+    return Parameters(task, keys, tables, has_unseen=bool(by))
 
 
 def _checksum(content: bytes) -> bytes:
@@ -95,33 +128,3 @@ def _swap(content: bytes, old: bytes, new: bytes) -> bytes:
     """Replace the last `old`, which is the one in the footer."""
     head, _, tail = content.rpartition(old)
     return head + new + tail
-
-
-def _describe(rule: Rule) -> dict[str, Any]:
-    kind = type(rule).__name__
-    if RULES.get(kind) is not type(rule):
-        raise OutlierError(f"a model with the rule {kind} can't be saved: only built-in rules can")
-    return {"rule": kind, **{name: _encode(value) for name, value in vars(rule).items()}}
-
-
-def _rebuild(description: dict[str, Any]) -> Rule:
-    kind = description.pop("rule")
-    if kind not in RULES:
-        raise OutlierError(f"the model uses the rule {kind!r}: upgrade polars-outliers")
-    return RULES[kind](**{name: _decode(value) for name, value in description.items()})
-
-
-def _encode(value: object) -> object:
-    if isinstance(value, timedelta):
-        return {"microseconds": value // timedelta(microseconds=1)}
-    for name, kind in _TIMES.items():
-        if isinstance(value, kind):
-            return {name: value.isoformat()}
-    return value
-
-
-def _decode(value: object) -> object:
-    if not isinstance(value, dict):
-        return value
-    [(kind, text)] = value.items()
-    return _TIMES[kind].fromisoformat(text) if kind in _TIMES else timedelta(microseconds=text)

@@ -6,28 +6,33 @@ from typing import cast
 import polars as pl
 
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.names import Names
 from polars_outliers.base.sizes import parse_size
+from polars_outliers.calls import Call
+from polars_outliers.engines import judging
+from polars_outliers.engines.choice import Backend, check_backend
+from polars_outliers.engines.resolve import Fallback, Rules, resolve
 from polars_outliers.frames.hosting import host
 from polars_outliers.model import Frame, Model
-from polars_outliers.plans import learn
-from polars_outliers.plans.act import Action, Actor
-from polars_outliers.plans.learn import Backend
-from polars_outliers.plans.task import Fallback, Names, Rules, resolve
 from polars_outliers.rules import IQR
+from polars_outliers.views.cleaning import Action
 
 _DEFAULT = IQR()
 
 
-def _actor(
+def _call(
     frame: object,
     columns: Names | None,
     by: Names | None,
     rule: Rules,
     backend: Backend,
     fallback: Fallback,
-) -> Actor:
+    order_by: str | None,
+    centred: bool = False,
+) -> Call:
     hosted = host(frame)
-    return Actor(hosted, resolve(hosted.schema, columns, by, rule, fallback), backend)
+    task = resolve(hosted.schema, columns, by, rule, fallback, order_by, centred)
+    return Call(hosted, task, backend)
 
 
 def fit(
@@ -38,6 +43,7 @@ def fit(
     rule: Rules = _DEFAULT,
     backend: Backend = "auto",
     fallback: Fallback = None,
+    order_by: str | None = None,
     memory: str | int | None = None,
 ) -> Model:
     """Learn fences now, to apply to this frame or others later.
@@ -54,10 +60,13 @@ def fit(
     rule
         A rule; a list, of which the tightest fences win; or a dict from column to either.
     backend
-        `"polars"` for a native plan, `"numba"` for the kernels. `"auto"` takes the kernels for a
-        large DataFrame. Regression and `AdjustedIQR` always run in the kernels.
+        `"polars"` for a native plan, `"numba"` for the kernels. `"auto"` takes the faster, once
+        it sees the rows. Rules that Polars can't express always run in the kernels.
     fallback
         `"overall"` judges groups that are too small or unseen by the fences of all rows.
+    order_by
+        The column that puts each group's rows in order, for windows and fills. Without it, the
+        order is that of the rows.
     memory
         A budget such as `"512MiB"`. The frame is then read in several passes and never held
         whole. The result is still exact.
@@ -69,13 +78,14 @@ def fit(
     [False, True]
     """
     hosted = host(frame)
-    task = resolve(hosted.schema, columns, by, rule, fallback)
-    measure = learn.measurer(hosted.frame, task, learn.uses_kernels(hosted.frame, task, backend))
-    if memory is not None:
-        from polars_outliers.plans.bounded import scan_measurer
+    task = resolve(hosted.schema, columns, by, rule, fallback, order_by)
+    check_backend(backend)
+    rows = hosted.take(task.reads, {}) if hosted.lazy is None else hosted.lazy
+    if memory is None:
+        return Model(judging.fit(rows, task, backend))
+    from polars_outliers.engines.kernel.stores import fit_scan
 
-        measure = scan_measurer(hosted.frame.lazy(), task, parse_size(memory))
-    return Model(learn.learn_model(task, measure))
+    return Model(fit_scan(rows.lazy(), task, parse_size(memory)))
 
 
 def fences(
@@ -86,6 +96,7 @@ def fences(
     rule: Rules = _DEFAULT,
     backend: Backend = "auto",
     fallback: Fallback = None,
+    order_by: str | None = None,
 ) -> Frame:
     """Show the fences: a row for each group and column. The arguments are those of `fit`.
 
@@ -94,7 +105,7 @@ def fences(
     >>> po.fences(pl.DataFrame({"x": [10, 11, 12, 13, 50]})).row(0, named=True)
     {'column': 'x', 'n': 5, 'status': 'ok', 'q1': 11.0, 'q3': 13.0, 'lower': 8.0, 'upper': 16.0}
     """
-    return cast(Frame, _actor(frame, columns, by, rule, backend, fallback).fences())
+    return cast(Frame, _call(frame, columns, by, rule, backend, fallback, order_by).fences())
 
 
 def flag(
@@ -105,6 +116,7 @@ def flag(
     rule: Rules = _DEFAULT,
     backend: Backend = "auto",
     fallback: Fallback = None,
+    order_by: str | None = None,
     suffix: str = "_outlier",
 ) -> Frame:
     """Add a Boolean column, never null, for each checked one. See `fit` for the arguments.
@@ -114,7 +126,7 @@ def flag(
     >>> po.flag(pl.DataFrame({"x": [10, 11, 12, 13, 50, None]}))["x_outlier"].to_list()
     [False, False, False, False, True, False]
     """
-    return cast(Frame, _actor(frame, columns, by, rule, backend, fallback).flag(suffix))
+    return cast(Frame, _call(frame, columns, by, rule, backend, fallback, order_by).flag(suffix))
 
 
 def outliers(
@@ -125,6 +137,7 @@ def outliers(
     rule: Rules = _DEFAULT,
     backend: Backend = "auto",
     fallback: Fallback = None,
+    order_by: str | None = None,
     label: Names | None = None,
 ) -> Frame:
     """List the outlying values, worst first, with the `label` columns of their rows.
@@ -139,7 +152,7 @@ def outliers(
     {'row': 4, 'column': 'x', 'value': 999.0, 'lower': 8.0, 'upper': 16.0, 'score': 491.5,
      'hint': 'placeholder'}
     """
-    return cast(Frame, _actor(frame, columns, by, rule, backend, fallback).outliers(label))
+    return cast(Frame, _call(frame, columns, by, rule, backend, fallback, order_by).outliers(label))
 
 
 def summary(
@@ -150,6 +163,7 @@ def summary(
     rule: Rules = _DEFAULT,
     backend: Backend = "auto",
     fallback: Fallback = None,
+    order_by: str | None = None,
 ) -> Frame:
     """Count the missing, unjudged, low and high values of each group and column.
 
@@ -160,7 +174,7 @@ def summary(
     >>> po.summary(pl.DataFrame({"x": [10, 11, 12, 13, 50, None]})).row(0, named=True)
     {'column': 'x', 'status': 'ok', 'rows': 6, 'missing': 1, 'unjudged': 0, 'below': 0, 'above': 1}
     """
-    return cast(Frame, _actor(frame, columns, by, rule, backend, fallback).summary())
+    return cast(Frame, _call(frame, columns, by, rule, backend, fallback, order_by).summary())
 
 
 def clean(
@@ -172,16 +186,18 @@ def clean(
     rule: Rules = _DEFAULT,
     backend: Backend = "auto",
     fallback: Fallback = None,
+    order_by: str | None = None,
     keep: pl.Expr | None = None,
 ) -> Frame:
-    """Drop the rows that hold an outlier, cap outliers at their fence, or make them null.
+    """Drop the rows that hold an outlier, or give the outliers new values.
 
     Parameters
     ----------
     columns
         Must be given, here or as the keys of a dict of rules, since IDs are numbers too.
     action
-        `"drop"`, `"cap"` or `"null"`.
+        `"drop"`; `"cap"` at the fence; `"null"`; `"expected"` for the rule's centre; `"previous"`
+        for the group's last good value; or `"interpolate"` between its good neighbours.
     keep
         Rows where this is true stay untouched, and still shape the fences. See `fit` for the
         other arguments.
@@ -193,4 +209,5 @@ def clean(
     """
     if columns is None and not isinstance(rule, Mapping):
         raise OutlierError("clean needs columns: name the ones to clean, since IDs are numbers too")
-    return cast(Frame, _actor(frame, columns, by, rule, backend, fallback).clean(action, keep))
+    call = _call(frame, columns, by, rule, backend, fallback, order_by, action == "expected")
+    return cast(Frame, call.clean(action, keep))

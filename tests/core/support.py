@@ -77,11 +77,11 @@ class Runner:
     engine: str
 
     def __call__(self, verb, frame, *args, **options):
-        if not hasattr(verb, "__self__"):
-            options["backend"] = self.backend
+        options["backend"] = self.backend
         if self.engine != "eager":
             return verb(frame.lazy(), *args, **options).collect(engine=self.engine)
         with warnings.catch_warnings(action="ignore", category=po.UnjudgedWarning):
+            warnings.simplefilter("ignore", po.MovedWarning)
             return verb(frame, *args, **options)
 
     def fit(self, frame, *args, **options):

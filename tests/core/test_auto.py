@@ -1,33 +1,39 @@
-import sys
+"""`backend="auto"` takes the kernels only where they repay getting ready."""
 
 import polars as pl
 import pytest
 
 import polars_outliers as po
-from polars_outliers.plans import learn
-from polars_outliers.plans.task import resolve
+from polars_outliers.engines import choice
+from polars_outliers.engines.choice import REPAYING, Work, uses_kernels
+from polars_outliers.engines.resolve import resolve
+
+LARGE = REPAYING["cached"] // 10
 
 
-def choices(rule, rows, calls):
-    frame = pl.DataFrame({"x": pl.zeros(rows, eager=True), "g": 1})
-    task = resolve(frame.schema, "x", "g", rule, None)
-    return [learn.uses_kernels(frame, task, "auto") for _ in range(calls)]
+@pytest.fixture
+def choices(monkeypatch):
+    def choices(state, rows, calls, rule=None, digits=True):
+        monkeypatch.setattr(choice, "kernel_state", lambda: state)
+        monkeypatch.setattr(choice, "_values_seen", 0)
+        task = resolve({"x": pl.Float64(), "g": pl.Int64()}, "x", "g", rule or po.IQR())
+        return [uses_kernels(task, rows, "auto", Work(True, True, digits)) for _ in range(calls)]
+
+    return choices
 
 
-@pytest.fixture(autouse=True)
-def cold(monkeypatch):
-    monkeypatch.delitem(sys.modules, "polars_outliers.quantiles.select", raising=False)
-    monkeypatch.setattr(learn, "_values_seen", 0)
+def test_repeated_large_calls_come_to_the_kernels(choices):
+    assert choices("cached", LARGE, 11) == [False] * 9 + [True] * 2
 
 
-def test_repeated_large_calls_come_to_the_kernels():
-    rows = learn.KERNEL_VALUES_COLD // 10
-    assert choices(po.IQR(), rows, 11) == [False] * 9 + [True] * 2
+def test_a_job_does_not_wait_for_a_compile_that_it_cannot_repay(choices):
+    assert not any(choices("uncompiled", LARGE, 11))
 
 
-def test_small_calls_never_do():
-    assert not any(choices(po.IQR(), learn.KERNEL_VALUES - 1, 300))
+def test_loaded_kernels_take_any_job(choices):
+    assert all(choices("loaded", 10, 2))
 
 
-def test_sums_do_not_depend_on_earlier_calls():
-    assert not any(choices(po.ZScore(), learn.KERNEL_VALUES_COLD // 10, 11))
+def test_the_digits_of_sums_do_not_depend_on_earlier_calls(choices):
+    assert not any(choices("loaded", LARGE, 11, po.ZScore()))
+    assert all(choices("loaded", LARGE, 2, po.ZScore(), digits=False))

@@ -59,7 +59,8 @@ def test_only_the_columns_in_use_are_read(backend, verb):
 @each("by", [None, "g"])
 def test_native_plans_serialise_and_hold_no_python(rule, by):
     for verb in VERBS:
-        assert_native(verb(messy().lazy(), ["x", "y"], by=by, rule=rule, fallback="overall"))
+        options = {"by": by, "rule": rule, "fallback": "overall", "backend": "polars"}
+        assert_native(verb(messy().lazy(), ["x", "y"], **options))
 
 
 @each("rule", RULES)
@@ -68,7 +69,7 @@ def test_a_model_is_applied_natively(rule):
     methods = [model.flag, model.outliers, model.summary, partial(model.clean, action="cap")]
     scan, reads = watched(messy(1))
     for method in [*methods, model.bounds]:
-        assert_native(method(messy(1).lazy()))
+        assert_native(method(messy(1).lazy(), backend="polars"))
         assert isinstance(method(scan), pl.LazyFrame)
     assert not reads
 

@@ -1,7 +1,7 @@
 """Checks on plain arguments. Each returns the value in its normal form, or names the mend."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import TypeVar
@@ -42,3 +42,14 @@ def one_of(name: str, value: T, choices: Sequence[object]) -> T:
     if not isinstance(value, str | None) or value not in choices:
         raise OutlierError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value
+
+
+def names(name: str, value: object, wanted: str) -> tuple[str, ...]:
+    """Check for one name or several. `wanted` says what one may be."""
+    found = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    texts = tuple(each for each in found if isinstance(each, str))
+    if not found or len(texts) < len(found):
+        raise OutlierError(f"{name} must be {wanted} or a list of names, not {value!r}")
+    if len(set(texts)) < len(texts):
+        raise OutlierError(f"{name} names a column twice: {value!r}")
+    return texts

@@ -1,6 +1,6 @@
 """Columns by their literal names, and their values as Float64."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import polars as pl
 import polars.selectors as cs
@@ -19,6 +19,11 @@ def col(name: str) -> pl.Expr:
 def struct(fields: Mapping[str, pl.Expr]) -> pl.Expr:
     """Gather named expressions in a struct."""
     return pl.struct(field.alias(name) for name, field in fields.items())
+
+
+def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
+    """Gather columns in a frame. A list of them would have an empty name replaced."""
+    return pl.DataFrame({series.name: series for series in columns})
 
 
 def is_measurable(dtype: pl.DataType) -> bool:

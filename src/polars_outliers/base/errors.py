@@ -1,4 +1,4 @@
-"""The package's exception and warning."""
+"""The package's exception and warnings."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,10 @@ class OutlierError(ValueError):
 
 class UnjudgedWarning(UserWarning):
     """Some values had no fences to be judged by, and were left as they are."""
+
+
+class MovedWarning(UserWarning):
+    """A model flags most of a group, which has probably moved since the fit."""
 
 
 @contextmanager

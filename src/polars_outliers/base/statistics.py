@@ -4,9 +4,11 @@ Rules describe their needs with these records. Native plans, kernels, passes ove
 cluster each answer them in their own way, so a new rule needs no code in any of those.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Protocol
+
+import polars as pl
 
 Interpolation = Literal["linear", "lower", "higher", "nearest", "midpoint", "equiprobable"]
 
@@ -64,6 +66,9 @@ class LevelJob:
     column: str
     statistics: Mapping[str, Statistic]
     log: bool = False
+
+    def __hash__(self) -> int:
+        return hash((self.column, self.log, *self.statistics))
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -144,4 +149,31 @@ class WindowJob:
         return ("n", "floor", "step") if self.noise else ("n",)
 
 
-Job = LevelJob | LineJob
+class Job(Protocol):
+    """Something to measure in each group. Equal jobs are run once, so it must be hashable."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that it reads."""
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The numbers in each group's answer."""
+
+
+class GroupJob(Job, Protocol):
+    """Any job but a `LevelJob`. It knows its own way to the kernels."""
+
+    @staticmethod
+    def measure(jobs: Sequence[Any], frame: pl.DataFrame, groups: Any) -> list[Mapping[str, Any]]:
+        """Answer some jobs of this kind on rows in memory, with an array for each field."""
+
+    def measure_source(self, source: Any, size: int, room: int) -> Mapping[str, Any]:
+        """Answer for one group that is too large to hold, or say why that can't be done."""
+
+
+def answer_types(job: Job) -> dict[str, pl.DataType]:
+    """Give the type of each field that answers a job."""
+    counts = dict.fromkeys(("n", "zeros", "negatives"), pl.Int64())
+    types: dict[str, pl.DataType] = {**counts, "status": pl.UInt8()}
+    return {field: types.get(field, pl.Float64()) for field in job.fields}

@@ -1,4 +1,5 @@
-"""Whether a group was judged, and if not, why. Saved models hold these codes: only append."""
+"""Whether a group was judged, and if not, why. A column's status is the lowest of its rules'."""
 
-NAMES = ("ok", "fallback", "too_small", "zero_spread", "singular", "poor_fit", "unseen")
-OK, FALLBACK, TOO_SMALL, ZERO_SPREAD, SINGULAR, POOR_FIT, UNSEEN = range(len(NAMES))
+NAMES = ("ok", "coarse", "fallback", "too_small", "zero_spread", "singular", "poor_fit", "unseen")
+# The values of a group count as judged up to FALLBACK.
+OK, COARSE, FALLBACK, TOO_SMALL, ZERO_SPREAD, SINGULAR, POOR_FIT, UNSEEN = range(len(NAMES))

@@ -1,5 +1,6 @@
 """pandas frames."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,9 @@ class PandasHost(ForeignHost):
             )
         super().__init__(frame, [str(name) for name in frame.columns])
 
-    def listing(self, table: pl.DataFrame) -> Any:
-        return super().listing(table).set_axis(self.original.index[table.to_series().to_numpy()])
+    def listing(self, table: pl.DataFrame, row: str, theirs: Sequence[str]) -> Any:
+        index = self.original.index[table[row].to_numpy()]
+        return super().listing(table, row, theirs).set_axis(index)
 
     def with_columns(self, columns: pl.DataFrame) -> Any:
         # `assign` copies just as much as this version of pandas needs to keep the two apart.

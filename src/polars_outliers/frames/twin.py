@@ -1,9 +1,8 @@
 """A frame's Polars twin, and the conversion of columns to and from it."""
 
-import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import polars as pl
@@ -39,7 +38,10 @@ class ForeignHost(Host, ABC):
         super().__init__(pl.DataFrame({name: self._read(i) for i, name in enumerate(names)}))
         self.original = original
 
-    def grain(self, name: str) -> int:
+    def grains(self, names: Iterable[str]) -> dict[str, int]:
+        return {name: grain for name in names if (grain := self._grain(name)) > 1}
+
+    def _grain(self, name: str) -> int:
         kind, dtype = self._types.get(self._positions[name]), self.schema[name]
         if kind is None or not dtype.is_temporal() or dtype == pl.Date:
             return 1
@@ -47,14 +49,14 @@ class ForeignHost(Host, ABC):
         kind = kind.value_type if pa.types.is_dictionary(kind) else kind
         return (_DAY if pa.types.is_date64(kind) else _NANOSECONDS[kind.unit]) // tick(dtype)
 
-    def table(self, table: pl.DataFrame) -> Any:
+    def table(self, table: pl.DataFrame, keys: Sequence[str]) -> Any:
         # A key gets its own type back by being copied from the first row that holds it.
         sources = {}
-        for name in _theirs(table.columns):
-            keys = self._twin(name).to_frame("key").lazy().with_row_index("row")
+        for name in keys:
+            rows = self._twin(name).to_frame("key").lazy().with_row_index("row")
             found = table[name].to_frame("key").lazy()
             found = found.join(
-                keys.group_by("key").agg(pl.col("row").min()),
+                rows.group_by("key").agg(pl.col("row").min()),
                 on="key",
                 how="left",
                 nulls_equal=True,
@@ -63,9 +65,8 @@ class ForeignHost(Host, ABC):
             sources[name] = found.collect()["row"].to_numpy()
         return self._assemble(table, sources)
 
-    def listing(self, table: pl.DataFrame) -> Any:
-        rows = table.to_series().to_numpy()
-        return self._assemble(table, dict.fromkeys(_theirs(table.columns[1:]), rows))
+    def listing(self, table: pl.DataFrame, row: str, theirs: Sequence[str]) -> Any:
+        return self._assemble(table, dict.fromkeys(theirs, table[row].to_numpy()))
 
     def _twin(self, name: str) -> pl.Series:
         assert isinstance(self.frame, pl.DataFrame)
@@ -78,11 +79,6 @@ class ForeignHost(Host, ABC):
     @abstractmethod
     def _assemble(self, table: pl.DataFrame, sources: dict[str, Any]) -> Any:
         """Convert a table, taking the columns in `sources` from those rows of the original."""
-
-
-def _theirs(names: list[str]) -> list[str]:
-    """Pick a result's keys and labels: they come before `column`, which a clash may lengthen."""
-    return names[: max(i for i, name in enumerate(names) if re.fullmatch("column_*", name))]
 
 
 def from_arrow(array: Any) -> pl.Series:

@@ -11,9 +11,9 @@ import polars as pl
 
 from polars_outliers.base import status
 from polars_outliers.base.errors import needs_extra
+from polars_outliers.base.names import Names, select
 from polars_outliers.frames.hosting import host
 from polars_outliers.model import Model
-from polars_outliers.plans.task import Names, select
 from polars_outliers.plot import text
 from polars_outliers.plot.boxes import MOST_COLUMNS, box_chart
 from polars_outliers.plot.lines import fit_chart

@@ -5,17 +5,18 @@ Every plan here streams, so a chart of a LazyFrame never holds its rows.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
 from polars_outliers.base import status
 from polars_outliers.base.columns import col
+from polars_outliers.engines.bounds import Bounds
+from polars_outliers.engines.polars.plan import Planned
+from polars_outliers.engines.verdicts import ROW
 from polars_outliers.model import Model
-from polars_outliers.plans.attach import Attachment
-from polars_outliers.plans.fences import LineFences
-from polars_outliers.plans.listing import ROW
 from polars_outliers.plot import text
-from polars_outliers.rules.base import SIDES, LineRule
+from polars_outliers.rules.base import SIDES
 
 Fields = dict[str, pl.Expr]
 
@@ -108,6 +109,19 @@ class Groups:
         return notes
 
 
+def _drawn(bounds: Bounds) -> Fields:
+    fields = {"number": bounds.number().fill_nan(None), "own": bounds.own}
+    fields |= {side: bounds.term("fence", side) for side in SIDES}
+    fields |= {"outlier": bounds.flag(), "status": bounds.term("status")}
+    fields["badness"] = pl.when(bounds.flag()).then(bounds.score().abs())
+    for check in [check for check in bounds.checks if check.rule.predictors][:1]:
+        lower, upper = (bounds.term("varying_fence", side) for side in SIDES)
+        on = check.rule.predictors[0]
+        fields |= {"fitted": lower / 2 + upper / 2, "margin": upper / 2 - lower / 2}
+        fields |= {"on": check.subject.number(on).fill_nan(None), "on_own": col(on)}
+    return fields
+
+
 def _spelled(objects: pl.Series) -> pl.Series:
     return pl.Series(map(text.word, objects.to_list()), dtype=pl.String)
 
@@ -122,7 +136,7 @@ class Source:
         self._frame, self._schema, self._learned = (
             frame.lazy(),
             frame.collect_schema(),
-            model._learned,
+            model.parameters,
         )
         self._learned.task.check_frame(self._schema)
         self._keys = {f"key{i}": col(name) for i, name in enumerate(model.by)}
@@ -140,33 +154,22 @@ class Source:
         row also has its number, keys, labels, `status`, `outlier` and `badness` (the largest
         absolute score).
         """
-        attachment = Attachment(self._learned, self._schema)
-        judged = {axis: attachment.fences(column) for axis, column in axes.items()}
-        fields: Fields = {}
-        for axis, fences in judged.items():
-            fields |= {axis: fences.value.fill_nan(None), f"{axis}_own": col(axes[axis])}
-            fields |= {f"{axis}_{side}": fences.fence(side) for side in SIDES}
-            fields[f"{axis}_outlier"] = fences.flag()
-            if line := next((r for r in fences.rules if isinstance(r, LineFences)), None):
-                lower, upper = line.fence("lower"), line.fence("upper")
-                fields |= {
-                    f"{axis}_fitted": lower / 2 + upper / 2,
-                    f"{axis}_margin": upper / 2 - lower / 2,
-                    f"{axis}_on": line.predictors[0].fill_nan(None),
-                    f"{axis}_on_own": col(self.predictors(axes[axis])[0]),
-                }
-        columns = judged.values()
-        fields["outlier"] = pl.any_horizontal(fences.flag() for fences in columns)
-        fields["status"] = pl.max_horizontal(fences.status() for fences in columns)
-        scores = (pl.when(fences.flag()).then(fences.score().abs()) for fences in columns)
-        fields["badness"] = pl.max_horizontal(scores)
-        rows = attachment.attach(self._frame.with_row_index(ROW))
+        verdicts = Planned(self._frame, self._learned.task, self._learned)
+        judged = verdicts.every_row(_drawn)
+        fields: dict[str, Any] = {}
+        for axis, column in axes.items():
+            own = dict(judged[column])
+            fields[axis] = own.pop("number")
+            fields |= {f"{axis}_{name}": each for name, each in own.items()}
+        fields["outlier"] = pl.any_horizontal(fields[f"{axis}_outlier"] for axis in axes)
+        for name in ("status", "badness"):
+            fields[name] = pl.max_horizontal(fields.pop(f"{axis}_{name}") for axis in axes)
+        rows = verdicts.attach(self._frame.with_row_index(ROW), fields.values())
         return rows.select(row=pl.col(ROW), **self._keys, **self._labels, **fields)
 
     def predictors(self, column: str) -> tuple[str, ...]:
         """Give the predictors of a column's first regression rule, if it has one."""
-        lines = (rule for rule in self.model.rules[column] if isinstance(rule, LineRule))
-        return next((rule.predictors for rule in lines), ())
+        return next((rule.predictors for rule in self.model.rules[column] if rule.predictors), ())
 
     def groups(self, rows: pl.LazyFrame, most: int, fields: Fields) -> Groups:
         """Total each group of `rows`, which say if they are `drawable`, and pick the worst."""

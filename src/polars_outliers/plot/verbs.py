@@ -6,8 +6,10 @@ import altair as alt
 
 from polars_outliers import verbs
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.names import Names, select
+from polars_outliers.engines.resolve import Rules, resolve
+from polars_outliers.engines.task import Task
 from polars_outliers.frames.hosting import host
-from polars_outliers.plans.task import Names, Rules, Task, resolve, select
 from polars_outliers.plot.boxes import box_chart
 from polars_outliers.plot.lines import fit_chart
 from polars_outliers.plot.pairs import scatter_chart

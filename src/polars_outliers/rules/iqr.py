@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from polars_outliers.base.statistics import Interpolation, Medcouple, Quantile, Statistic
-from polars_outliers.rules.base import Lookup
+from polars_outliers.rules.base import Log, Lookup
 from polars_outliers.rules.spread import SpreadRule, Tail, check_interpolation
 
 
@@ -25,8 +25,10 @@ class IQR(SpreadRule):
     min_rows
         Groups with fewer usable rows are not judged.
     min_spread
-        A floor under the IQR. Without it a group whose IQR is 0 is not judged; with 0, every
-        value that differs from its quartiles is an outlier.
+        A floor under the IQR. Without it a group whose IQR is 0 gets coarse fences or none; with
+        0, every value that differs from its quartiles is an outlier.
+    log
+        Learn from the logarithms of the positive values: True, or the columns to do so for.
 
     Examples
     --------
@@ -40,6 +42,7 @@ class IQR(SpreadRule):
     interpolation: Interpolation = "linear"
     min_rows: int | None = 4
     min_spread: float | None = None
+    log: Log = False
 
     positions = ("q1", "q3")
 
@@ -51,6 +54,10 @@ class IQR(SpreadRule):
     @property
     def statistics(self) -> Mapping[str, Statistic]:
         return {"q1": Quantile(0.25, self.interpolation), "q3": Quantile(0.75, self.interpolation)}
+
+    @property
+    def ends(self) -> tuple[str, str] | None:
+        return ("q1", "q3") if self.min_spread is None else None
 
     def anchors(self, get: Lookup) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
         return get("q1"), get("q3"), get("q3") - get("q1")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from polars_outliers.base.statistics import Interpolation, Quantile, Statistic
-from polars_outliers.rules.base import Lookup
+from polars_outliers.rules.base import Log, Lookup
 from polars_outliers.rules.spread import SpreadRule, Tail, check_interpolation
 
 # Makes the MAD of normal data estimate its standard deviation.
@@ -29,6 +29,7 @@ class MAD(SpreadRule):
     interpolation: Interpolation = "linear"
     min_rows: int | None = 4
     min_spread: float | None = None
+    log: Log = False
 
     positions = ("median",)
 
@@ -41,6 +42,10 @@ class MAD(SpreadRule):
     def statistics(self) -> Mapping[str, Statistic]:
         median = Quantile(0.5, self.interpolation)
         return {"median": median, "mad": Quantile(0.5, self.interpolation, around=median)}
+
+    @property
+    def ends(self) -> tuple[str, str] | None:
+        return ("median", "mad") if self.min_spread is None else None
 
     def anchors(self, get: Lookup) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
         return get("median"), get("median"), NORMAL_CONSISTENCY * get("mad")

@@ -10,7 +10,8 @@ from polars_outliers.base import arguments
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import Interpolation, Quantile, Statistic
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
-from polars_outliers.rules.base import Band, LearnedRule, LevelRule, Lookup, Side
+from polars_outliers.rules.base import LearnedRule, Log, Lookup, Side
+from polars_outliers.rules.level import Band, LevelRule
 from polars_outliers.rules.spread import check_interpolation
 
 
@@ -18,7 +19,8 @@ from polars_outliers.rules.spread import check_interpolation
 class Percentile(LearnedRule, LevelRule):
     """Fences at the quantiles `lower` and `upper`. None leaves that tail unchecked.
 
-    `min_rows` defaults to the fewest rows of which the smaller tail holds one.
+    `min_rows` defaults to the fewest rows of which the smaller tail holds one. `log` is as for
+    `IQR`.
 
     Examples
     --------
@@ -31,6 +33,7 @@ class Percentile(LearnedRule, LevelRule):
     upper: float | None = 0.99
     interpolation: Interpolation = "linear"
     min_rows: int | None = None
+    log: Log = False
 
     def __post_init__(self) -> None:
         if not self.sides:
@@ -41,12 +44,21 @@ class Percentile(LearnedRule, LevelRule):
         if lower >= upper:
             raise OutlierError(f"lower ({lower:g}) must be below upper ({upper:g})")
         check_interpolation(self.interpolation)
+        self._set_log()
         tail = min((share for share in (lower, 1 - upper) if share > 0), default=1)
         self._set_min_rows(math.ceil(round(min(1 / tail, 2**62), 6)))
 
     @property
     def _shares(self) -> tuple[float, float]:
         return self.lower or 0.0, 1.0 if self.upper is None else self.upper
+
+    @property
+    def fewest_rows(self) -> int:
+        return self.min_rows or 0
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        return "lower", "upper"
 
     @property
     def sides(self) -> tuple[Side, ...]:

@@ -11,7 +11,9 @@ from polars_outliers.base import arguments
 from polars_outliers.base.columns import family, tick
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import Statistic
-from polars_outliers.rules.base import Band, LevelRule, Lookup, Side
+from polars_outliers.rules.base import Lookup, Side
+from polars_outliers.rules.level import Band, LevelRule
+from polars_outliers.rules.subject import Subject
 
 Limit = float | date | time | timedelta
 
@@ -31,6 +33,8 @@ class Range(LevelRule):
 
     lower: Limit | None = None
     upper: Limit | None = None
+
+    learns = False
 
     def __post_init__(self) -> None:
         for side, endless in (("lower", -math.inf), ("upper", math.inf)):
@@ -56,6 +60,12 @@ class Range(LevelRule):
     @property
     def statistics(self) -> Mapping[str, Statistic]:
         return {}
+
+    def check(self, subject: Subject) -> None:
+        try:
+            self.band(pl.col, subject.dtype)
+        except OutlierError as error:
+            raise OutlierError(f"column {subject.column!r}: {error}") from None
 
     def band(self, get: Lookup, dtype: pl.DataType) -> Band:
         lower, upper = (

@@ -1,21 +1,121 @@
 """Fences on both sides of a fitted line."""
 
-from collections.abc import Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING, Any
 
-from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.statistics import Recipe
+import polars as pl
+
+from polars_outliers.base import arguments
+from polars_outliers.base.statistics import LineJob, Recipe
+from polars_outliers.base.tolerance import epsilon
 from polars_outliers.regression.recipes import robust_recipe, trim_recipe
-from polars_outliers.rules.base import LineRule
+from polars_outliers.rules.base import (
+    Batch,
+    Examination,
+    Fences,
+    Fields,
+    LearnedRule,
+    Log,
+    Lookup,
+    ParametersOf,
+    Request,
+)
+from polars_outliers.rules.subject import Subject
+
+if TYPE_CHECKING:
+    from polars_outliers.sources.blocks import Source
+    from polars_outliers.sources.grouping import Groups
 
 
-def _names(on: str | Sequence[str]) -> tuple[str, ...]:
-    names = tuple(on) if isinstance(on, Iterable) and not isinstance(on, str) else (on,)
-    if not names or not all(isinstance(name, str) for name in names):
-        raise OutlierError(f"on must be the name of a predictor or a list of names, not {on!r}")
-    if len(set(names)) < len(names):
-        raise OutlierError(f"on names a predictor twice: {on!r}")
-    return names
+class _Lines(LineJob):
+    """The job, with the way to its kernels."""
+
+    @staticmethod
+    def measure(
+        jobs: Sequence[LineJob], frame: pl.DataFrame, groups: "Groups"
+    ) -> list[Mapping[str, Any]]:
+        from polars_outliers.regression import lines
+
+        return [lines.measure([frame[name] for name in job.inputs], groups, job) for job in jobs]
+
+    def measure_source(self, source: "Source", size: int, room: int) -> Mapping[str, Any]:
+        from polars_outliers.regression import lines
+
+        return lines.measure_source(source, size, self, room)
+
+
+class LineRule(LearnedRule):
+    """A rule whose fences run on both sides of a fitted line."""
+
+    on: str | Sequence[str]
+
+    @property
+    @abstractmethod
+    def recipe(self) -> Recipe:
+        """How the kernels fit it."""
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        return tuple(self.on)
+
+    def requests(self, subject: Subject) -> list[Request]:
+        names = [*self.predictors, subject.column]
+        *predictors, response = map(subject.input_name, names)
+        epsilons = tuple(epsilon(subject.learned(name)) for name in names)
+        job = _Lines(response, tuple(predictors), epsilons, self.recipe)
+        return [Request(job, {name: name for name in job.fields})]
+
+    def fences(self, get: Lookup, subject: Subject) -> Fences:
+        values = [subject.scaled(name) for name in self.predictors]
+        offsets = [x - get(f"centre{j}") for j, x in enumerate(values)]
+        height = reduce(add, (get(f"coef{j}") * x for j, x in enumerate(offsets)))
+        fitted = get("level") + height
+        growing = (get(f"{end}_margin") + get(f"{end}_slope") * height for end in ("low", "high"))
+        margin = pl.max_horizontal(get("margin"), *growing)
+        errors = [get("slack"), *(get(f"drift{j}") * x.abs() for j, x in enumerate(offsets))]
+        if error := subject.added_error(subject.column):
+            errors.append(error * (fitted.abs() + margin))
+        for j, name in enumerate(self.predictors):
+            if error := subject.added_error(name):
+                errors.append(error * (get(f"coef{j}") * values[j]).abs())
+        lower, upper = (pl.when(x.is_finite()).then(x) for x in (fitted - margin, fitted + margin))
+        return Fences(
+            lower=lower,
+            upper=upper,
+            lower_slack=reduce(add, errors),
+            upper_slack=reduce(add, errors),
+            unit=get("scale") * (margin / get("margin")).fill_nan(1.0),
+            judged=upper.is_not_null(),
+            centre=pl.when(fitted.is_finite()).then(fitted),
+            span=(get("kept_min"), get("kept_max")),
+        )
+
+    def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
+        coef = {name: get(f"coef{j}") for j, name in enumerate(self.predictors)}
+        shift = sum(slope * get(f"centre{j}") for j, slope in enumerate(coef.values()))
+        line = {"intercept": get("level") - shift, "coef": coef}
+        return {**line, "scale": get("scale"), "margin": get("margin")}  # type: ignore[dict-item]
+
+    def examine(
+        self, batch: Batch, subjects: Sequence[Subject], parameters: ParametersOf
+    ) -> list[Examination]:
+        from polars_outliers.regression import lines
+
+        def examine(subject: Subject) -> Examination:
+            names = [*self.predictors, subject.column]
+            values = batch.frame.select(subject.scaled(name).alias(name) for name in names)
+            line = parameters(subject.column)
+            return Examination(*lines.examine(values.get_columns(), batch.groups.codes, line))
+
+        return list(map(examine, subjects))
+
+    def _check_options(self) -> None:
+        self._set(on=arguments.names("on", self.on, "the name of a predictor"))
+        self._set_log()
 
 
 @dataclass(frozen=True)
@@ -32,6 +132,8 @@ class TrimFit(LineRule):
         How often to trim and refit. None repeats until the fit stops improving.
     min_rows
         Groups with fewer usable rows are not judged. The default is enough to trim one row.
+    log
+        Fit the logarithms: True for those of the responses, or names, which may be predictors.
 
     Examples
     --------
@@ -44,15 +146,12 @@ class TrimFit(LineRule):
     trim: float
     rounds: int | None = None
     min_rows: int | None = None
+    log: Log = False
 
     def __post_init__(self) -> None:
-        self._set(on=_names(self.on))
+        self._check_options()
         recipe = self.recipe
         self._set(trim=recipe.trim, rounds=recipe.rounds, min_rows=recipe.min_rows)
-
-    @property
-    def predictors(self) -> tuple[str, ...]:
-        return tuple(self.on)
 
     @property
     def recipe(self) -> Recipe:
@@ -75,6 +174,8 @@ class RobustFit(LineRule):
         Seeds the search. The same seed gives the same result.
     min_rows
         Groups with fewer usable rows are not judged. The default is 5 per coefficient.
+    log
+        Fit the logarithms: True for those of the responses, or names, which may be predictors.
 
     Examples
     --------
@@ -89,17 +190,14 @@ class RobustFit(LineRule):
     cutoff: float = 3.0
     seed: int = 0
     min_rows: int | None = None
+    log: Log = False
 
     def __post_init__(self) -> None:
-        self._set(on=_names(self.on))
+        self._check_options()
         recipe = self.recipe
         self._set(
             trim=recipe.trim, cutoff=recipe.cutoff, seed=recipe.seed, min_rows=recipe.min_rows
         )
-
-    @property
-    def predictors(self) -> tuple[str, ...]:
-        return tuple(self.on)
 
     @property
     def recipe(self) -> Recipe:

@@ -8,7 +8,8 @@ import polars as pl
 from polars_outliers.base import arguments
 from polars_outliers.base.statistics import Interpolation
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
-from polars_outliers.rules.base import SIDES, Band, LearnedRule, LevelRule, Lookup, Side
+from polars_outliers.rules.base import SIDES, LearnedRule, Lookup, Side
+from polars_outliers.rules.level import Band, LevelRule
 
 Tail = Literal["both", "lower", "upper"]
 
@@ -19,7 +20,7 @@ def check_interpolation(interpolation: Interpolation) -> None:
 
 
 class SpreadRule(LearnedRule, LevelRule):
-    """A rule with the options `k`, `tail`, `min_rows` and `min_spread`."""
+    """A rule with the options `k`, `tail`, `min_rows`, `min_spread` and `log`."""
 
     k: float
     tail: Tail
@@ -32,6 +33,10 @@ class SpreadRule(LearnedRule, LevelRule):
     def reach(self, get: Lookup) -> tuple[pl.Expr | float, pl.Expr | float]:
         """Return how many spreads the lower and the upper fence lie from their anchors."""
         return self.k, self.k
+
+    @property
+    def fewest_rows(self) -> int:
+        return self.min_rows or 0
 
     @property
     def sides(self) -> tuple[Side, ...]:
@@ -58,6 +63,7 @@ class SpreadRule(LearnedRule, LevelRule):
 
     def _check_options(self) -> None:
         self._set(k=arguments.positive("k", self.k))
+        self._set_log()
         arguments.one_of("tail", self.tail, get_args(Tail))
         if self.min_spread is not None:
             self._set(min_spread=arguments.number("min_spread", self.min_spread, 0))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from polars_outliers.base.statistics import Deviation, Mean, Statistic
-from polars_outliers.rules.base import Lookup
+from polars_outliers.rules.base import Log, Lookup
 from polars_outliers.rules.spread import SpreadRule, Tail
 
 
@@ -27,8 +27,10 @@ class ZScore(SpreadRule):
     tail: Tail = "both"
     min_rows: int | None = None
     min_spread: float | None = None
+    log: Log = False
 
     positions = ("mean",)
+    centre = "mean"
 
     def __post_init__(self) -> None:
         self._check_options()

@@ -4,48 +4,48 @@ import ctypes
 import sys
 from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.jit import Ints
-from polars_outliers.base.statistics import Job, LevelJob, LineJob, Medcouple
-from polars_outliers.engines.answers import answer_schema
-from polars_outliers.engines.kernel import in_memory
-from polars_outliers.engines.kernel.in_memory import as_table
-from polars_outliers.quantiles import measure as quantiles
-from polars_outliers.regression.lines import KERNEL_ROWS, measure_source
-from polars_outliers.sources.blocks import Source
+from polars_outliers.base.statistics import Job, LevelJob, Medcouple, answer_types
+from polars_outliers.engines.kernel.jobs import answer_jobs, answer_source
+from polars_outliers.sources.grouping import Groups, find_groups
 from polars_outliers.sources.partitions import Splitter, Store
 from polars_outliers.sources.scan import CODE, SIZE, Reader, Scan, changed, count_groups
 
+# However small the budget, a partition holds this many rows.
+_FEWEST_ROWS = 1 << 16
+# In values: the least room of a fit, and what passes need for each group.
+_LEAST_ROOM, _ROOM_PER_GROUP = 1 << 14, 1 << 12
 # The share of a budget that values may fill. The rest is for copies of them in passing, and for
 # what Polars reads ahead.
 _VALUES_SHARE = 0.4
-_LEAST_ROOM = 1 << 14
-_ROOM_PER_GROUP = 1 << 12
 
 
 def measure(
-    store: Store, keys: Mapping[str, str], jobs: Mapping[str, Job], memory: int
+    store: Store, keys: Mapping[str, str], jobs: Mapping[Job, str], memory: int
 ) -> pl.DataFrame:
-    """Answer jobs for each group, as `in_memory.measure` does, within about `memory` bytes."""
+    """Give the keys and a struct for each named job, within about `memory` bytes."""
     room = max(int(memory * _VALUES_SHARE) // 8, _LEAST_ROOM)
     groups = count_groups(store, keys)
     sizes, reader = groups[SIZE].to_numpy(), Reader(keys, groups, room, store.small_parts)
-    names = list(dict.fromkeys(name for job in jobs.values() for name in job.inputs))
+    names = list(dict.fromkeys(name for job in jobs for name in job.inputs))
     if not sizes.any():
         empty = pl.DataFrame(schema=dict.fromkeys(names, pl.Float64))
-        table = in_memory.measure(empty, {}, jobs).head(groups.height)
-        return groups.drop(SIZE).hstack(table) if keys else table
-    sorts = any(Medcouple() in job.statistics.values() for job in _levels(jobs).values())
-    whole = sorts or any(isinstance(job, LineJob) for job in jobs.values())
+        table = _as_table(jobs, answer_jobs(empty, Groups.single(0), jobs)[0]).head(groups.height)
+        return pl.DataFrame([*groups.drop(SIZE), *table])
+    levels = [job for job in jobs if isinstance(job, LevelJob)]
+    sorts = any(Medcouple() in job.statistics.values() for job in levels)
+    whole = sorts or len(levels) < len(jobs)
     # Passes keep a little for every group, which pays only if the groups are few and large.
     if not whole and len(sizes) * _ROOM_PER_GROUP <= min(room, max(sizes.sum(), room // 16)):
-        table = _measure_source(Scan(store, reader, names), sizes, jobs, room)
+        table = _as_table(jobs, answer_source(Scan(store, reader, names), sizes, jobs, room))
     else:
-        rows = max(2 * room // (2 * len(names) + 5 + 4 * sorts), KERNEL_ROWS)
+        rows = max(2 * room // (2 * len(names) + 5 + 4 * sorts), _FEWEST_ROWS)
         if sorts and sizes.max() > rows:
             raise OutlierError(
                 f"AdjustedIQR must hold a whole group, but one has {sizes.max():,} rows and this "
@@ -56,41 +56,37 @@ def measure(
     return pl.DataFrame([*groups.drop(SIZE), *table])
 
 
-def _levels(jobs: Mapping[str, Job]) -> dict[str, LevelJob]:
-    return {name: job for name, job in jobs.items() if isinstance(job, LevelJob)}
-
-
 def _return_memory() -> None:
     """Have glibc give back what NumPy freed, which Polars' own allocator can't reuse."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 
 
-def _measure_source(
-    source: Source, sizes: Ints, jobs: Mapping[str, Job], room: int
-) -> pl.DataFrame:
-    answers = quantiles.measure_source(source, sizes, _levels(jobs), room)
-    for name, job in jobs.items():
-        if isinstance(job, LineJob):
-            answers[name] = measure_source(source, int(sizes[0]), job, room)
-    return as_table([], jobs, answers)
+def _as_table(jobs: Mapping[Job, str], answers: Mapping[Job, Mapping[str, Any]]) -> pl.DataFrame:
+    def struct(job: Job, name: str) -> pl.Series:
+        fields = {field: answers[job][field] for field in job.fields}
+        return pl.DataFrame(fields, answer_types(job), nan_to_null=True).to_struct(name)
+
+    return pl.DataFrame([struct(job, name) for job, name in jobs.items()])
 
 
 def _measure_split(
-    store: Store, splitter: Splitter, sizes: Ints, jobs: Mapping[str, Job]
+    store: Store, splitter: Splitter, sizes: Ints, jobs: Mapping[Job, str]
 ) -> pl.DataFrame:
     with store.split(splitter) as partitions:
         tables = partitions.map_small(partial(_measure_partition, jobs))
         for index, code in enumerate(splitter.giants):
             size = sizes[code : code + 1]
-            table = _measure_source(partitions.giant(index), size, jobs, splitter.reader.room)
+            answers = answer_source(partitions.giant(index), size, jobs, splitter.reader.room)
+            table = _as_table(jobs, answers)
             tables.append(table.with_columns(pl.lit(code).alias(CODE), pl.Series(SIZE, size)))
     table = pl.concat(tables, how="diagonal_relaxed").sort(CODE)
     if not np.array_equal(table[SIZE], sizes):
         raise changed()
-    return table.select(list(answer_schema(jobs)))
+    return table.select(list(jobs.values()))
 
 
-def _measure_partition(jobs: Mapping[str, Job], frame: pl.DataFrame) -> pl.DataFrame:
-    measured = in_memory.Measurement(frame, {CODE: CODE}, jobs)
-    return measured.table().with_columns(pl.Series(SIZE, measured.sizes))
+def _measure_partition(jobs: Mapping[Job, str], frame: pl.DataFrame) -> pl.DataFrame:
+    groups = find_groups([frame[CODE]], frame.height)
+    table = _as_table(jobs, answer_jobs(frame, groups, jobs)[0])
+    return table.with_columns(frame[CODE][groups.examples], pl.Series(SIZE, groups.sizes))

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from polars_outliers.base.columns import usable
+from polars_outliers.base.columns import as_float
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 
 # 99 is left out, as too common among real values. Weather records add decimals: 999.9, 9999.99.
@@ -11,17 +11,6 @@ _PLACEHOLDERS = [-99.0, *_NINES, *(-nines for nines in _NINES)]
 
 # Adding up many values costs more than one rounding, in an order that varies.
 _SUM_ERROR = 1e-12
-
-
-def totals(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
-    """Give the aggregates of a group that `hint` needs."""
-    numbers = usable(values, dtype)
-    return {"sum": numbers.sum(), "parts": (numbers != 0).sum()}
-
-
-def precision(dtype: pl.DataType) -> float:
-    """Give the relative error within which a value equals a sum."""
-    return max(FENCE_EPSILONS * epsilon(dtype), _SUM_ERROR)
 
 
 def is_placeholder(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -35,17 +24,23 @@ def is_placeholder(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return values.cast(pl.Float64).is_in(codes.implode())
 
 
-def hint(
-    value: pl.Expr, placeholder: pl.Expr, total: pl.Expr, parts: pl.Expr, error: pl.Expr
-) -> pl.Expr:
-    """Name the evidence, or give null. `total` and `parts` include the value itself."""
-    # A value that equals just one other is a repeat, not a total.
-    is_total = ((total - 2 * value).abs() <= error * total.abs()) & (parts > 2) & (value != 0)
+def evidence(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
+    """Give what `hint` needs to know of a finding."""
+    error = max(FENCE_EPSILONS * epsilon(dtype), _SUM_ERROR)
+    number, placeholder = as_float(values, dtype), is_placeholder(values, dtype)
+    return {"number": number, "placeholder": placeholder, "error": pl.lit(error)}
+
+
+def hint() -> pl.Expr:
+    """Name the `evidence`, beside the `sum` and `parts` of the finding's group, or give null."""
+    value, total = pl.col("number"), pl.col("sum")
+    is_half = (total - 2 * value).abs() <= pl.col("error") * total.abs()
     return (
         pl.when(value.is_infinite())
         .then(pl.lit("infinite"))
-        .when(is_total)
+        # A value that equals just one other is a repeat, not a total.
+        .when(is_half, pl.col("parts") > 2, value != 0)
         .then(pl.lit("total"))
-        .when(placeholder)
+        .when("placeholder")
         .then(pl.lit("placeholder"))
     )

@@ -1,0 +1,181 @@
+"""One call of a verb or of a model's method: the frame is judged once, and a view is taken."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, get_args
+
+import polars as pl
+
+from polars_outliers.base import arguments
+from polars_outliers.base.columns import PREFIX, col
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.names import Names, select
+from polars_outliers.engines.choice import Backend, Work, check_backend, needs_kernels
+from polars_outliers.engines.deferred import Deferred
+from polars_outliers.engines.judged import Judged
+from polars_outliers.engines.judging import judge
+from polars_outliers.engines.parameters import Parameters
+from polars_outliers.engines.polars.plan import Planned
+from polars_outliers.engines.task import Task
+from polars_outliers.engines.verdicts import ROW, Column, Verdicts
+from polars_outliers.frames.host import Host
+from polars_outliers.rules.base import SIDES
+from polars_outliers.views import cleaning, listing, naming, notices, tables
+from polars_outliers.views.cleaning import STAYS, Action
+
+_SPARED = f"{PREFIX}spared"
+
+
+class Call:
+    """A frame, and what judges it: a model's parameters, or a task that learns from the frame.
+
+    A frame in memory is judged at once. A lazy one gets a native plan if that was asked for, and
+    otherwise a step that judges its rows as a frame in memory when they arrive.
+    """
+
+    def __init__(self, host: Host, by: Task | Parameters, backend: Backend) -> None:
+        self._host, self._by, self._backend = host, by, check_backend(backend)
+        self._model = by if isinstance(by, Parameters) else None
+        self._task = by.task if isinstance(by, Parameters) else by
+        work = Work(learning=self._model is None, judging=True)
+        self._is_native = backend == "polars" and not needs_kernels(self._task, work)
+
+    def fences(self) -> Any:
+        if (frame := self._host.lazy) is None:
+            return self._table(_fences(self._judge()))
+        if self._is_native:
+            return tables.fences(Planned(frame, self._task))
+        return self._deferred(frame).table(_fences)
+
+    def summary(self) -> Any:
+        if (frame := self._host.lazy) is None:
+            return self._table(_summary(self._judge(digits=False)))
+        if self._is_native:
+            return _summary(Planned(frame, self._task, self._model))
+        if not (deferred := self._deferred(frame, digits=False)).streams:
+            return deferred.table(_summary)
+        counts = tables.merge_counts(deferred.table(Judged.counts), self._task)
+        return tables.summary(counts, self._task)
+
+    def outliers(self, label: Names | None) -> Any:
+        task, labels = self._task, select(label, self._host.schema, "label")
+        if (frame := self._host.lazy) is None:
+            verdicts = self._judge(also=labels)
+            notices.warn_unjudged(verdicts)
+            theirs = listing.theirs(task, labels)
+            table = listing.outliers(verdicts, labels).collect(engine="in-memory")
+            return self._host.listing(table, naming.free_names(["row"], theirs)["row"], theirs)
+        if self._is_native:
+            return listing.outliers(Planned(frame, task, self._model), labels)
+        if not (deferred := self._deferred(frame)).streams:
+            return deferred.table(listing.outliers, labels, also=labels)
+        numbered = self._deferred(frame.with_row_index(ROW))
+        parts = numbered.table(_listing_parts, labels, also=[*labels, ROW]).cache()
+        is_total = pl.col(ROW).is_null()
+        found = parts.filter(~is_total).drop(*task.keys, "sum", "parts")
+        return listing.finish(
+            found, listing.merge_totals(parts.filter(is_total), task), task, labels
+        )
+
+    def flag(self, suffix: str) -> Any:
+        if not isinstance(suffix, str):
+            raise OutlierError(f"suffix must be text, not {suffix!r}")
+        names = [name + suffix for name in self._task.columns]
+        self._refuse_overwrite(names, "drop it, or pass another suffix")
+        return self._patched(cleaning.flags, (suffix,), [notices.warn_unjudged], digits=False)
+
+    def bounds(self) -> Any:
+        names = (f"{name}_{side}" for name in self._task.columns for side in SIDES)
+        self._refuse_overwrite(names, "rename it")
+        return self._patched(cleaning.fences, (), [])
+
+    def clean(self, action: Action, keep: pl.Expr | None) -> Any:
+        arguments.one_of("action", action, get_args(Action))
+        warn = [notices.warn_unjudged, *[notices.warn_moved] * (self._model is not None)]
+        extra = {} if keep is None else {_SPARED: self._spared(keep)}
+        digits, whole = action not in ("drop", "null"), action in cleaning.NEEDS_NEIGHBOURS
+        return self._patched(_cleaned, (action,), warn, digits, whole, extra, action == "drop")
+
+    def _patched(
+        self,
+        view: Callable[..., Mapping[str, Column]],
+        options: tuple[object, ...],
+        warn: Iterable[Callable[[Judged], None]],
+        digits: bool = True,
+        whole: bool = False,
+        extra: Mapping[str, pl.Expr] | None = None,
+        filters: bool = False,
+    ) -> Any:
+        """Give the frame with a view's columns in it, or, if that `filters`, the rows that stay."""
+        host, extra = self._host, extra or {}
+        if (frame := host.lazy) is None:
+            verdicts = self._judge(digits, extra=extra)
+            patch = verdicts.select(view(verdicts, *options))
+            for notice in warn:
+                notice(verdicts)
+            return host.filter(patch.to_series()) if filters else host.with_columns(patch)
+        frame = frame.with_columns(**extra) if extra else frame
+        if self._is_native:
+            planned = Planned(frame, self._task, self._model)
+            columns = view(planned, *options)
+            rows = planned.attach(planned.frame, columns.values())
+        else:
+            rows, columns = self._deferred(frame, digits, whole).beside(view, *options, also=extra)
+        own = {name: col(name) for name in host.schema}
+        if filters:
+            return rows.filter(columns[STAYS]).select(own.values())
+        return rows.select(each.alias(name) for name, each in {**own, **columns}.items())
+
+    def _judge(
+        self,
+        digits: bool = True,
+        also: Iterable[str] = (),
+        extra: Mapping[str, pl.Expr] | None = None,
+    ) -> Judged:
+        frame = self._host.take([*self._task.reads, *also], extra or {})
+        return judge(frame, self._by, self._backend, self._host.grains(self._task.columns), digits)
+
+    def _deferred(self, frame: pl.LazyFrame, digits: bool = True, whole: bool = False) -> Deferred:
+        return Deferred(
+            frame, self._by, partial(judge, backend=self._backend, digits=digits), whole
+        )
+
+    def _table(self, plan: pl.LazyFrame) -> Any:
+        return self._host.table(plan.collect(engine="in-memory"), self._task.by)
+
+    def _refuse_overwrite(self, names: Iterable[str], mend: str) -> None:
+        for name in names:
+            if name in self._host.schema:
+                raise OutlierError(f"the frame already has a column {name!r}: {mend}")
+
+    def _spared(self, keep: pl.Expr) -> pl.Expr:
+        wanted = "keep must be one Boolean expression, such as pl.col('name') == 'x'"
+        if not isinstance(keep, pl.Expr):
+            raise OutlierError(f"{wanted}, not {keep!r}")
+        try:
+            dtypes = pl.LazyFrame(schema=self._host.schema).select(keep).collect_schema().dtypes()
+        except pl.exceptions.PolarsError as error:
+            raise OutlierError(f"keep: {str(error).splitlines()[0]}") from None
+        if dtypes != [pl.Boolean]:
+            raise OutlierError(f"{wanted}; this one gives {dtypes}")
+        return keep.fill_null(False)
+
+
+def _fences(verdicts: Judged) -> pl.LazyFrame:
+    return tables.fences(verdicts.parameters)
+
+
+def _summary(verdicts: Verdicts) -> pl.LazyFrame:
+    return tables.summary(verdicts.counts(), verdicts.task)
+
+
+def _cleaned(verdicts: Verdicts, action: Action) -> dict[str, Column]:
+    spared = verdicts.column(_SPARED) if _SPARED in verdicts.schema else None
+    return cleaning.cleaned(verdicts, action, spared)
+
+
+def _listing_parts(verdicts: Judged, labels: tuple[str, ...]) -> pl.LazyFrame:
+    """Give a batch's findings, with the numbers that their rows came with, and its totals."""
+    found = listing.found(verdicts, labels).collect(engine="in-memory")
+    found = found.with_columns(verdicts.column(ROW)[found[ROW]])
+    return pl.concat([found.lazy(), verdicts.totals()], how="diagonal")

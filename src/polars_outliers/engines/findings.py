@@ -1,0 +1,175 @@
+"""The outliers of some columns that share their formulas, among rows in memory."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from polars_outliers.base import status
+from polars_outliers.base.columns import frame_of
+from polars_outliers.engines.bounds import Bounds, View, parameter
+from polars_outliers.engines.parameters import Bundle
+from polars_outliers.engines.rows import Marks, Rows, tally
+from polars_outliers.rules import Rule
+from polars_outliers.rules.base import SIDES, Examination
+from polars_outliers.sources import pool
+
+# From this many rows, a column's share of the work repays a thread.
+THREADED_ROWS = 50_000
+
+# Some rows of each of some columns, which go by their position in the bundle.
+Cells = Mapping[int, pl.Series]
+
+
+class Findings:
+    """A bundle against some rows.
+
+    The engine marks the values beyond the fences that are constant in a group, and the other
+    rules name their suspects. From then on only those few values are touched.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        rows: Rows,
+        slots: pl.Series | None,
+        examined: Callable[[Rule], Mapping[str, Examination] | None],
+    ) -> None:
+        self.columns, self.bounds = bundle.columns, bundle.bounds
+        self._bundle, self._rows, self._slots, self._examined = bundle, rows, slots, examined
+        self._values = [rows.frame.get_column(name) for name in self.columns]
+
+    @cached_property
+    def flags(self) -> list[pl.Series]:
+        """For each column, whether each row's value is an outlier."""
+        if self.bounds.is_constant:
+            return self._marks.flags
+        none = pl.Series([False]).new_from_index(0, self._rows.frame.height)
+        return [none.clone().scatter(rows, True) for rows in self.outliers.values()]
+
+    @cached_property
+    def outliers(self) -> Cells:
+        """The rows of each column's outliers, in rising order."""
+        if self.bounds.is_constant:
+            return dict(enumerate(self._marks.rows))
+        flags = self.split(self._suspects, self._verdicts["below"] | self._verdicts["above"])
+        return {i: rows.filter(flags[i]) for i, rows in self._suspects.items()}
+
+    @property
+    def statuses(self) -> pl.Series:
+        """The status of each group of each column."""
+        return self._of_groups[2]
+
+    @cached_property
+    def counts(self) -> pl.DataFrame:
+        """The counts of each group of each column. `learned` are the outliers by learned fences."""
+        missing, below, above = self._marks.counts
+        lacking: pl.Series | int = 0
+        if not self.bounds.is_constant:
+            below, above, lacking = (self._count(self._suspects, each) for each in self._verdicts)
+        learned = below + above
+        if not all(check.rule.learns for check in self.bounds.checks):
+            learned = self._count(self.outliers, self.at(self.outliers, _learned).to_series())
+        rows = pl.concat([self._rows.sizes] * len(self.columns))
+        rest = (rows - missing - below - above) * (self.statuses > status.FALLBACK)
+        unjudged = rest + lacking * (self.statuses <= status.FALLBACK).cast(pl.Int64)
+        counts = {"rows": rows, "missing": missing, "unjudged": unjudged, "below": below}
+        return pl.DataFrame({"status": self.statuses, **counts, "above": above, "learned": learned})
+
+    def at(self, cells: Cells, view: View, *options: object) -> pl.DataFrame:
+        """Work out a view of some values, one column after the other."""
+        results, route = self.bounds.results(view, *options)
+        terms = [self._local(term) for term in self._bundle.terms(route)]
+        predictors = {name for check in self.bounds.checks for name in check.rule.predictors}
+        frame, groups = self._rows.frame, self._rows.group_count
+
+        def take(position: int) -> pl.DataFrame:
+            rows = cells[position]
+            codes = self._rows.codes[rows]
+            columns = [self._values[position][rows].alias(self.bounds.column)]
+            columns += (frame.get_column(name)[rows] for name in predictors)
+            columns += (term.slice(position * groups, groups)[codes] for term in terms)
+            return frame_of([*columns, *self._row_terms(position, rows)])
+
+        def work_out(table: pl.DataFrame) -> pl.DataFrame:
+            table = table.with_columns(**route.of_rows) if route.of_rows else table
+            return table.select(**results)
+
+        if sum(map(len, cells.values())) >= THREADED_ROWS:
+            return pl.concat(pool.run(lambda position: work_out(take(position)), cells))
+        return work_out(pl.concat(map(take, cells), rechunk=True))
+
+    def split(self, cells: Cells, values: pl.Series) -> dict[int, pl.Series]:
+        """Cut a column of the result of `at` into each column's part."""
+        parts, start = {}, 0
+        for position, rows in cells.items():
+            parts[position], start = values.slice(start, len(rows)), start + len(rows)
+        return parts
+
+    @cached_property
+    def _of_groups(self) -> list[pl.Series]:
+        return [self._local(term) for term in self._bundle.evaluate(self.bounds.of_groups)]
+
+    @cached_property
+    def _marks(self) -> Marks:
+        values = self._values
+        if self.bounds.grid.step != 1:
+            values = [pl.select(self.bounds.number(pl.lit(each))).to_series() for each in values]
+        lower, upper, _ = self._of_groups
+        return self._rows.mark(values, lower, upper)
+
+    @cached_property
+    def _suspects(self) -> Cells:
+        varying = [check.rule for check in self.bounds.checks if not check.rule.is_constant]
+        found = [examined for rule in varying if (examined := self._examined(rule)) is not None]
+        if len(found) < len(varying):
+            everyone = pl.int_range(self._rows.frame.height, dtype=pl.UInt32, eager=True)
+            return dict.fromkeys(range(len(self.columns)), everyone)
+
+        def gather(name: str, marked: pl.Series) -> pl.Series:
+            named = [pl.Series(rows, dtype=pl.UInt32) for each in found for rows in each[name][:2]]
+            return pl.concat([marked, *named]).sort().unique(maintain_order=True)
+
+        return dict(enumerate(map(gather, self.columns, self._marks.rows)))
+
+    @cached_property
+    def _verdicts(self) -> pl.DataFrame:
+        return self.at(self._suspects, _verdicts)
+
+    def _row_terms(self, position: int, rows: pl.Series) -> list[pl.Series]:
+        terms = []
+        for i, check in enumerate(self.bounds.checks):
+            if names := check.rule.row_terms:
+                found: Mapping[str, Any] = dict.fromkeys(names, ())
+                if len(rows) and (examined := self._examined(check.rule)):
+                    found = examined[self.columns[position]].terms(rows.to_numpy())
+                for name in names:
+                    full = parameter("", i, name)
+                    terms.append(pl.Series(full, found[name], pl.Float64, nan_to_null=True))
+        return terms
+
+    def _count(self, cells: Cells, chosen: pl.Series) -> pl.Series:
+        picks, codes = self.split(cells, chosen), self._rows.codes
+        counts = (tally(codes[cells[i].filter(picks[i])], self._rows.group_count) for i in cells)
+        return pl.concat(counts)
+
+    def _local(self, term: pl.Series) -> pl.Series:
+        """Take a term from a model's groups to those of the rows."""
+        return term if self._slots is None else term[self._index]
+
+    @cached_property
+    def _index(self) -> pl.Series:
+        assert self._slots is not None
+        size = self._bundle.table.height // len(self.columns)
+        return pl.concat([self._slots + i * size for i in range(len(self.columns))], rechunk=True)
+
+
+def _verdicts(bounds: Bounds) -> dict[str, pl.Expr]:
+    below, above = map(bounds.beyond, SIDES)
+    return {"below": below, "above": above, "unjudged": bounds.unjudged()}
+
+
+def _learned(bounds: Bounds) -> dict[str, pl.Expr]:
+    below, above = (bounds.beyond(side, "learned_limit") for side in SIDES)
+    return {"learned": below | above}

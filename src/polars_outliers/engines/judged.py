@@ -1,0 +1,146 @@
+"""Verdicts on rows in memory. The findings are sparse, so a view costs what the outliers cost."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from polars_outliers.base import status
+from polars_outliers.engines.bounds import Bounds, View, parameter
+from polars_outliers.engines.findings import THREADED_ROWS, Findings
+from polars_outliers.engines.parameters import Parameters
+from polars_outliers.engines.rows import Rows
+from polars_outliers.engines.verdicts import POSITION, ROW, Column, Verdicts, carried
+from polars_outliers.rules import Rule
+from polars_outliers.rules.base import Examination
+from polars_outliers.sources import pool
+
+
+class Judged(Verdicts):
+    """Rows in memory, judged. Each part of the work is done once, when a view first needs it."""
+
+    def __init__(self, rows: Rows, parameters: Parameters, grains: Mapping[str, int]) -> None:
+        self.rows, self.parameters = rows, parameters
+        self.task, self.frame, self.schema = parameters.task, rows.frame, rows.frame.schema
+        slots = rows.slots(parameters) if parameters.has_unseen else None
+        # No part refers back to this object, so the frame is freed as soon as it is.
+        examined = _Examiner(rows, parameters, slots).examine
+        bundles = parameters.bundles(self.schema, grains)
+        self._findings = [Findings(bundle, rows, slots, examined) for bundle in bundles]
+        self._place = {n: (each, i) for each in self._findings for i, n in enumerate(each.columns)}
+
+    def column(self, name: str) -> pl.Series:
+        return self.frame.get_column(name)
+
+    def flag(self, column: str) -> pl.Series:
+        findings, position = self._place[column]
+        return findings.flags[position]
+
+    def outlier_rows(self, column: str) -> pl.Series:
+        """Give the rows of a column's outliers, in rising order."""
+        findings, position = self._place[column]
+        return findings.outliers[position]
+
+    def bounds(self, column: str) -> Bounds:
+        """Give the formulas of a column's bundle."""
+        return self._place[column][0].bounds
+
+    def new_values(self, view: View) -> dict[str, Column]:
+        new: dict[str, Column] = {}
+        for each in self._findings:
+            parts = each.split(each.outliers, each.at(each.outliers, view)["new"])
+            new.update(zip(each.columns, parts.values(), strict=True))
+        return {name: new[name] for name in self.task.columns}
+
+    def put(self, new: Mapping[str, Column], spared: Column | None) -> dict[str, Column]:
+        def put(name: str) -> pl.Series:
+            rows, values, old = self.outlier_rows(name), new[name], self.frame.get_column(name)
+            assert isinstance(values, pl.Series)
+            if isinstance(spared, pl.Series):
+                changed = ~spared[rows]
+                rows, values = rows.filter(changed), values.filter(changed)
+            return old.scatter(rows, values) if len(rows) else old
+
+        each = pool.run if self.frame.height >= THREADED_ROWS else map
+        return dict(zip(new, each(put, new), strict=True))
+
+    def every_row(self, view: View) -> dict[str, Mapping[str, Column]]:
+        everyone = pl.int_range(self.frame.height, dtype=pl.UInt32, eager=True)
+        places = {name: self._place[name] for name in self.task.columns}
+        return {n: each.at({i: everyone}, view).to_dict() for n, (each, i) in places.items()}
+
+    def select(self, columns: Mapping[str, Column]) -> pl.DataFrame:
+        """Gather the columns of a view in a frame."""
+        if all(isinstance(column, pl.Series) for column in columns.values()):
+            return pl.DataFrame(dict(columns))
+        return self.frame.select(each.alias(name) for name, each in columns.items())
+
+    def findings(self, view: View, *options: object, carry: Sequence[str] = ()) -> pl.LazyFrame:
+        tables = []
+        for each in self._findings:
+            rows = list(each.outliers.values())
+            positions = self._positions(each, map(len, rows))
+            table = each.at(each.outliers, view, *options)
+            tables.append(pl.DataFrame([pl.concat(rows).alias(ROW), positions, *table]))
+        found = pl.concat(tables, how="vertical_relaxed")
+        theirs = [self.column(name)[found[ROW]].alias(carried(i)) for i, name in enumerate(carry)]
+        return found.hstack(theirs).lazy()
+
+    def counts(self) -> pl.LazyFrame:
+        return self.counted.lazy()
+
+    @cached_property
+    def counted(self) -> pl.DataFrame:
+        """The `counts`, and as `learned` those of the outliers by learned fences."""
+        return pl.concat([self._of_groups(each, each.counts) for each in self._findings])
+
+    def totals(self) -> pl.LazyFrame:
+        columns = (list(map(self.frame.get_column, each.columns)) for each in self._findings)
+        totals = map(self.rows.totals, columns)
+        return pl.concat(map(self._of_groups, self._findings, totals)).lazy()
+
+    @cached_property
+    def all_judged(self) -> bool:
+        """Whether every group has fences, which is known without counting."""
+        return not any((each.statuses > status.FALLBACK).any() for each in self._findings)
+
+    def _of_groups(self, findings: Findings, table: pl.DataFrame) -> pl.DataFrame:
+        count = len(findings.columns)
+        keys = [pl.concat([key] * count) for key in self.rows.keys]
+        positions = self._positions(findings, [self.rows.group_count] * count)
+        return pl.DataFrame([*keys, positions, *table])
+
+    def _positions(self, findings: Findings, lengths: Any) -> pl.Series:
+        pairs = zip(findings.columns, lengths, strict=True)
+        positions = self.task.positions
+        return pl.concat([self._numbers.new_from_index(positions[n], size) for n, size in pairs])
+
+    @cached_property
+    def _numbers(self) -> pl.Series:
+        return pl.Series(POSITION, range(len(self.task.columns)), pl.UInt32)
+
+
+class _Examiner:
+    """Runs the kernels of each rule once, for all its columns."""
+
+    def __init__(self, rows: Rows, parameters: Parameters, slots: pl.Series | None) -> None:
+        self._rows, self._parameters, self._slots = rows, parameters, slots
+        self._found: dict[Rule, dict[str, Examination] | None] = {}
+
+    def examine(self, rule: Rule) -> dict[str, Examination] | None:
+        task, schema = self._parameters.task, self._rows.frame.schema
+
+        def parameters_of(column: str) -> dict[str, Any]:
+            start = parameter("", task.rules[column].index(rule), "")
+            table = self._parameters.tables[column].select(pl.selectors.starts_with(start))
+            table = table if self._slots is None else table[self._slots]
+            return {each.name.removeprefix(start): each.to_numpy() for each in table}
+
+        if rule not in self._found:
+            names = [name for name in task.columns if rule in task.rules[name]]
+            checks = (task.checks[name][task.rules[name].index(rule)] for name in names)
+            subjects = [check.subject.meeting(schema) for check in checks]
+            found = self._rows.examine(rule, subjects, parameters_of)
+            self._found[rule] = None if found is None else dict(zip(names, found, strict=True))
+        return self._found[rule]

@@ -1,0 +1,180 @@
+"""What a fit learned, for each group and column."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, cast
+
+import polars as pl
+
+from polars_outliers.base import status
+from polars_outliers.base.names import Schema
+from polars_outliers.base.statistics import Job
+from polars_outliers.engines import settle
+from polars_outliers.engines.bounds import Bounds, Route, View, bounds_of, meeting, parameter
+from polars_outliers.engines.task import Task
+from polars_outliers.engines.verdicts import POSITION
+from polars_outliers.rules.base import code
+
+_OF_NO_ROWS = {"n": 0, "status": status.TOO_SMALL}
+
+
+class Measured(NamedTuple):
+    """Each group's keys, and each job's answer: a Series or an array for each field."""
+
+    keys: pl.DataFrame
+    answers: Mapping[Job, Mapping[str, Any]]
+
+
+# Measures a task's jobs in each group, or, given False, in all rows together.
+Measure = Callable[[bool], Measured]
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """Columns that share their formulas, and their parameters, one column after the other.
+
+    `bounds` is that of the first column, and serves them all.
+    """
+
+    columns: list[str]
+    bounds: Bounds
+    table: pl.DataFrame
+    _terms: dict[str, pl.Series] = field(default_factory=dict, repr=False)
+
+    def terms(self, route: Route) -> list[pl.Series]:
+        """Give the terms that a route takes from the groups, and keep them for later batches."""
+        if not self.bounds.is_constant:
+            route = Route({n: e for n, e in route.of_groups.items() if n in self.table.columns}, {})
+        return self.evaluate(route.of_groups)
+
+    def evaluate(self, formulas: Mapping[str, pl.Expr]) -> list[pl.Series]:
+        """Work out named formulas for each group of each column."""
+        if new := {name: each for name, each in formulas.items() if name not in self._terms}:
+            table = self.table.with_columns(**new)
+            self._terms.update({name: table.get_column(name).rechunk() for name in new})
+        return [self._terms[name] for name in formulas]
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """The `keys` of each group, and for each column a table with a row for each group.
+
+    If `has_unseen`, the tables end with one more row, which holds for every other group.
+    """
+
+    task: Task
+    keys: pl.DataFrame
+    tables: Mapping[str, pl.DataFrame]
+    has_unseen: bool
+    # What is worked out from the parameters alone, for a model's later calls.
+    kept: dict[Any, Any] = field(default_factory=dict, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "task": replace(self.task), "kept": {}}
+
+    @property
+    def slots(self) -> int:
+        """The rows in each table."""
+        return self.groups + self.has_unseen
+
+    @property
+    def groups(self) -> int:
+        return self.keys.height if self.task.by else 1
+
+    def only(self, columns: Sequence[str]) -> "Parameters":
+        """Give the parameters for judging just these columns."""
+        if (key := ("only", *columns)) not in self.kept:
+            self.kept[key] = replace(self, task=self.task.only(columns), kept={})
+        return self.kept[key]  # type: ignore[no-any-return]
+
+    def show(self, view: View, *options: object) -> list[pl.LazyFrame]:
+        """Give tables that have the keys, `POSITION` and a view of each group of each column."""
+        tables = []
+        for bundle in self.bundles(self.task.dtypes, {}):
+            row = pl.int_range(len(bundle.columns) * self.groups, eager=True)
+            column, group = row // max(self.groups, 1), row % max(self.groups, 1)
+            positions = pl.Series(POSITION, map(self.task.positions.get, bundle.columns), pl.UInt32)
+            table = bundle.table[column * self.slots + group] if self.has_unseen else bundle.table
+            table = table.hstack([positions[column], *(key[group] for key in self.keys)]).lazy()
+            tables.append(table.select(*self.task.keys, POSITION, **view(bundle.bounds, *options)))
+        return tables
+
+    def bundles(self, schema: Schema, grains: Mapping[str, int]) -> list[Bundle]:
+        """Give the bundles that judge a frame with these types."""
+        task = self.task
+        key = (*(schema[name] for name in task.reads), *grains.items())
+        if key not in self.kept:
+            split: list[list[str]] = []
+            for names in task.bundles(task.columns, schema):
+                kinds = {grains.get(name, 1) for name in names}
+                split += [[name for name in names if grains.get(name, 1) == g] for g in kinds]
+            self.kept[key] = [
+                Bundle(
+                    names,
+                    bounds_of(meeting(task.checks[names[0]], schema), "", grains.get(names[0], 1)),
+                    pl.concat([self.tables[name] for name in names], rechunk=True),
+                )
+                for names in split
+            ]
+        return self.kept[key]  # type: ignore[no-any-return]
+
+
+def learn(task: Task, measure: Measure, for_others: bool) -> Parameters:
+    """Learn parameters. Those `for_others` have sorted keys, and a row for unseen groups."""
+    keys, answers = measure(True)
+    overall = measure(False).answers if task.fallback else None
+    groups, order = keys.height if task.by else 1, None
+    if for_others and task.by:
+        keys = keys.with_row_index(POSITION).sort(list(task.keys), nulls_last=True)
+        order = keys.drop_in_place(POSITION).extend_constant(None, 1)
+    slots = groups + (order is not None)
+    tables: dict[str, pl.DataFrame] = {}
+    for names in task.bundles(task.rules, task.dtypes):
+        checks = task.checks[names[0]]
+        table = settle.run(_statistics(task, names, answers, order), settle.settling(checks))
+        row = pl.int_range(pl.len())
+        if overall is not None:
+            lender = settle.run(_statistics(task, names, overall, None), settle.settling(checks))
+            lent = lender.collect(engine="in-memory").rename(lambda name: name + settle.OVERALL)
+            lent = lent[pl.int_range(len(names) * slots, eager=True) // max(slots, 1)]
+            beside = table.collect(engine="in-memory").hstack(lent).lazy()
+            table = beside.with_columns(settle.falling_back(checks)).drop(lent.columns)
+        if order is not None:
+            statuses = (pl.col(parameter("", i, "status")) for i in range(len(checks)))
+            table = table.with_columns(
+                pl.when((row % slots < groups) | (each != status.TOO_SMALL))
+                .then(each)
+                .otherwise(code(status.UNSEEN))
+                for each in statuses
+            )
+        long = table.collect(engine="in-memory")
+        tables |= {name: long.slice(i * slots, slots) for i, name in enumerate(names)}
+    return Parameters(task, keys, tables, order is not None)
+
+
+def _statistics(
+    task: Task, names: list[str], answers: Mapping[Job, Mapping[str, Any]], order: pl.Series | None
+) -> pl.LazyFrame:
+    """Stack the statistics of some columns. A null in `order` stands for a group without rows."""
+    parts: dict[tuple[int, str], list[Any]] = {}
+    for name in names:
+        for position, check in enumerate(task.checks[name]):
+            for job, fields in check.requests:
+                for statistic, answer in fields.items():
+                    parts.setdefault((position, statistic), []).append(answers[job][answer])
+    columns = []
+    for (position, statistic), pieces in parts.items():
+        if order is not None:
+            pieces = [_joined([piece])[order] for piece in pieces]
+        series = _joined(pieces).alias(parameter("", position, statistic))
+        is_known = statistic not in _OF_NO_ROWS or not series.has_nulls()
+        columns.append(series if is_known else series.fill_null(_OF_NO_ROWS[statistic]))
+    return pl.DataFrame(columns).lazy()
+
+
+def _joined(pieces: list[Any]) -> pl.Series:
+    if isinstance(pieces[0], pl.Series):
+        return cast(pl.Series, pl.concat(pieces, rechunk=True))
+    import numpy as np
+
+    return pl.Series(np.concatenate(pieces), nan_to_null=True)

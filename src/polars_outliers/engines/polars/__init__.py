@@ -1,0 +1,1 @@
+"""The engine that runs on Polars alone. It defines the rules on quantiles."""

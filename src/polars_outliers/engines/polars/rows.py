@@ -1,0 +1,137 @@
+"""Rows in memory, on Polars alone."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import polars as pl
+
+from polars_outliers.base.columns import PREFIX, as_float, usable
+from polars_outliers.engines.parameters import Measured
+from polars_outliers.engines.polars.statistics import answer, measuring
+from polars_outliers.engines.rows import Marks, Rows, tally
+from polars_outliers.engines.task import Task
+from polars_outliers.rules import Rule
+from polars_outliers.rules.base import ParametersOf
+from polars_outliers.rules.subject import Subject
+
+_CODE = f"{PREFIX}code"
+
+
+def measure(frame: pl.LazyFrame, task: Task, grouped: bool) -> Measured:
+    """Answer a task's jobs, which must all be native."""
+    keys = task.key_columns if grouped else []
+    plan = measuring(task.jobs, task.dtypes, bool(keys)).of_groups(frame, keys)
+    # The input must be held whole anyway, and this engine is the faster at that.
+    table = plan.collect(engine="in-memory").to_dict()
+    answers = {
+        job: {field: table[answer(name, field)] for field in job.fields}
+        for job, name in task.jobs.items()
+    }
+    return Measured(pl.DataFrame([table[key] for key in task.keys if grouped]), answers)
+
+
+def total_columns(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
+    """Give the aggregates that `Rows.totals` describes."""
+    numbers = usable(values, dtype)
+    return {"sum": numbers.sum(), "parts": (numbers != 0).sum().cast(pl.Int64)}
+
+
+class PolarsRows(Rows):
+    """The groups are numbered by whichever needs them first: measuring finds them on its way."""
+
+    _keys: pl.DataFrame | None = None
+
+    @property
+    def keys(self) -> pl.DataFrame:
+        if self._keys is None:
+            self._keys = self._own_keys.unique() if self.frame.height > 1 else self._own_keys
+        return self._keys
+
+    @cached_property
+    def codes(self) -> pl.Series:
+        if self.group_count <= 1:
+            return pl.Series([0], dtype=pl.UInt32).new_from_index(0, self.frame.height)
+        numbered, names = self.keys.with_row_index(_CODE), self.keys.columns
+        joined = self._own_keys.join(
+            numbered, names, "left", nulls_equal=True, maintain_order="left"
+        )
+        return joined.get_column(_CODE)
+
+    @cached_property
+    def sizes(self) -> pl.Series:
+        return tally(self.codes, self.group_count)
+
+    def measure(self, grouped: bool) -> Measured:
+        measured = measure(self.frame.lazy(), self.task, grouped)
+        if grouped:
+            self._keys = measured.keys
+        return measured
+
+    def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Marks:
+        return _Marks(self, columns, lower, upper)
+
+    def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
+        return self.totals_by(self.codes, self.group_count, columns)
+
+    @staticmethod
+    def totals_by(codes: pl.Series, groups: int, columns: Sequence[pl.Series]) -> pl.DataFrame:
+        frame = pl.DataFrame({_CODE: codes, **{str(i): each for i, each in enumerate(columns)}})
+        own = total_columns(pl.exclude(_CODE), columns[0].dtype)
+        sums = [total.name.prefix(name) for name, total in own.items()]
+        table = frame.group_by(_CODE).agg(sums).sort(_CODE) if groups > 1 else frame.select(sums)
+        positions = range(len(columns))
+        return pl.DataFrame(
+            {n: pl.concat([table[f"{n}{i}"].head(groups) for i in positions]) for n in own}
+        )
+
+    def examine(self, rule: Rule, subjects: Sequence[Subject], parameters: ParametersOf) -> None:
+        return None
+
+    @cached_property
+    def _own_keys(self) -> pl.DataFrame:
+        return pl.DataFrame([self.frame[name].alias(key) for key, name in self.task.keys.items()])
+
+
+class _Marks(Marks):
+    def __init__(
+        self, rows: Rows, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series
+    ) -> None:
+        self._rows, self._lower, self._upper = rows, lower, upper
+        self._columns = [column.alias("value") for column in columns]
+
+    @cached_property
+    def flags(self) -> list[pl.Series]:
+        codes, groups, dtype = self._rows.codes, self._rows.group_count, self._columns[0].dtype
+
+        def flag(position: int, column: pl.Series) -> pl.Expr:
+            limits = (each.slice(position * groups, groups) for each in (self._lower, self._upper))
+            lower, upper = (
+                pl.lit(e[0]) if groups == 1 else pl.lit(e).gather(codes) for e in limits
+            )
+            number = as_float(pl.lit(column), dtype)
+            # Polars puts NaN above every number, so that it fails the first test too.
+            beyond = ~number.is_between(lower, upper) & number.is_not_nan()
+            return beyond.fill_null(False).alias(str(position))
+
+        return pl.select(map(flag, range(len(self._columns)), self._columns)).get_columns()
+
+    @cached_property
+    def rows(self) -> list[pl.Series]:
+        return [flags.arg_true() for flags in self.flags]
+
+    @cached_property
+    def counts(self) -> pl.DataFrame:
+        codes, groups, dtype = self._rows.codes, self._rows.group_count, self._columns[0].dtype
+        missing, marked, values = [], [], []
+        for position, (column, rows) in enumerate(zip(self._columns, self.rows, strict=True)):
+            gaps = column.is_nan().fill_null(True) if dtype.is_float() else column.is_null()
+            missing.append(codes.filter(gaps) + position * groups)
+            marked.append(codes[rows] + position * groups)
+            values.append(column[rows])
+        index = pl.concat(marked)
+        is_below = pl.concat(values)
+        is_below = (is_below.to_physical() if dtype.is_temporal() else is_below).cast(pl.Float64)
+        is_below = is_below < self._lower[index]
+        found = {"missing": pl.concat(missing), "below": index.filter(is_below)}
+        found["above"] = index.filter(~is_below)
+        return pl.DataFrame({name: tally(each, len(self._lower)) for name, each in found.items()})

@@ -1,0 +1,175 @@
+"""Statistics as native Polars expressions: the definition that the kernels are held to."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import polars as pl
+
+from polars_outliers.base.columns import PREFIX, col, struct, usable
+from polars_outliers.base.names import Schema
+from polars_outliers.base.statistics import (
+    Deviation,
+    Job,
+    LevelJob,
+    Mean,
+    Quantile,
+    Statistic,
+    Strays,
+)
+
+
+def is_native(job: Job) -> bool:
+    """Tell whether a job can be answered with no Python in the plan."""
+    kinds = Quantile | Strays | Mean | Deviation
+    return isinstance(job, LevelJob) and all(isinstance(s, kinds) for s in job.statistics.values())
+
+
+def has_sums(job: Job) -> bool:
+    """Tell whether the last digits of a native job's answer depend on the engine."""
+    statistics = job.statistics.values() if isinstance(job, LevelJob) else ()
+    return any(isinstance(statistic, Mean | Deviation) for statistic in statistics)
+
+
+def sample(values: pl.Expr, dtype: pl.DataType, log: bool) -> pl.Expr:
+    """Give the Float64 values that statistics are taken of, with null for the others."""
+    numbers = usable(values, dtype)
+    return pl.when(numbers > 0).then(numbers.log()) if log else numbers
+
+
+def signs(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
+    """Count the values that have no logarithm."""
+    numbers = usable(values, dtype)
+    return {"zeros": (numbers == 0).sum(), "negatives": (numbers < 0).sum()}
+
+
+def aggregate(statistics: Iterable[Statistic], values: pl.Expr) -> pl.Expr:
+    """Reduce a `sample` to a struct of its count `n` and of each statistic, under its `str`."""
+    # A quantile of each group's list takes half the time of a grouped quantile.
+    simple, strays = _split(statistics)
+    own = pl.element()
+    found = struct({"n": own.count()} | {str(each): _reduce(each, own) for each in simple})
+    later = {str(each): _strays(each, own, pl.field) for each in strays}
+    return values.implode().list.agg(found.struct.with_fields(**later) if later else found)
+
+
+def _aggregate_whole(statistics: Iterable[Statistic], name: str) -> tuple[list[pl.Expr], pl.Expr]:
+    """`aggregate` a whole column, in two steps: constants to add to it, and the struct."""
+    simple, strays = _split(statistics)
+    values, constants, found = pl.col(name), {}, {}
+    plain = [each for each in simple if isinstance(each, Quantile) and each.around is None]
+    for each in simple:
+        alike = [q for q in plain if each in plain and q.interpolation == each.interpolation]
+        if len(alike) > 1:
+            # Several quantiles cost little more than one, but Polars offers that only ungrouped.
+            how = alike[0].interpolation
+            constants[f"{name} {how}"] = values.quantile([q.share for q in alike], how)
+            listed = pl.col(f"{name} {how}").first()
+            found[str(each)] = listed.list.get(alike.index(each), null_on_oob=True)  # type: ignore[arg-type]
+        else:
+            constants[f"{name} {each}"] = _reduce(each, values)
+            found[str(each)] = pl.col(f"{name} {each}").first()
+    found |= {str(each): _strays(each, values, found.__getitem__) for each in strays}
+    return [each.alias(n) for n, each in constants.items()], struct({"n": values.count(), **found})
+
+
+def _split(statistics: Iterable[Statistic]) -> tuple[list[Statistic], list[Strays]]:
+    wanted = list(dict.fromkeys(statistics))
+    strays = [each for each in wanted if isinstance(each, Strays)]
+    return [each for each in wanted if not isinstance(each, Strays)], strays
+
+
+def _reduce(statistic: Statistic, values: pl.Expr) -> pl.Expr:
+    match statistic:
+        case Quantile(share, interpolation, around):
+            if around is not None:
+                values = (values - _reduce(around, values)).abs()
+            return values.quantile(share, interpolation)
+        # A grouped mean or std sums in an order that varies between runs, and a list's doesn't.
+        case Mean():
+            return values.drop_nulls().implode().list.mean()
+        case Deviation():
+            return values.drop_nulls().implode().list.std()
+        case _:
+            return values.map_batches(_medcouple, pl.Float64, returns_scalar=True)
+
+
+def _strays(strays: Strays, values: pl.Expr, get: Callable[[str], pl.Expr]) -> pl.Expr:
+    common, edge = get(str(strays.common)), get(str(strays.edge))
+    error = strays.tolerance * common.abs()
+    is_flat = (edge if strays.edge.around else edge - common) <= error
+    # Taking no rows of a group that has a spread makes this cost it nothing.
+    rows = pl.when(is_flat).then(values.len()).otherwise(0).first()
+    distances = (values.head(rows) - common).abs()
+    differing = distances.filter(distances > error)
+    return pl.when(differing.len() >= strays.fewest).then(differing.quantile(0.5, "linear"))
+
+
+def _medcouple(values: pl.Series) -> float:
+    from polars_outliers.quantiles.levels import medcouple_of
+
+    return medcouple_of(values)
+
+
+class Measuring(NamedTuple):
+    """The stages that answer some jobs. The last gives a column for each, named by `answer`."""
+
+    samples: list[pl.Expr]
+    constants: list[pl.Expr]
+    aggregates: list[pl.Expr]
+    answers: list[pl.Expr]
+
+    def of_groups(self, frame: pl.LazyFrame, keys: Sequence[pl.Expr]) -> pl.LazyFrame:
+        """Give a row for each group."""
+        names = [key.meta.output_name() for key in keys]
+        frame = frame.select(*keys, *self.samples).with_columns(self.constants)
+        table = (
+            frame.group_by(names).agg(self.aggregates) if keys else frame.select(self.aggregates)
+        )
+        return table.select(*names, *self.answers)
+
+
+def answer(job: str, field: str) -> str:
+    """Name a field of a job's answer."""
+    return f"{job} {field}"
+
+
+def measuring(jobs: Mapping[Job, str], dtypes: Schema, grouped: bool) -> Measuring:
+    """Give the way to answer native jobs, which is kept for the next frame."""
+    typed = (
+        (job, name, dtypes[job.inputs[0]])
+        for job, name in jobs.items()
+        if isinstance(job, LevelJob)
+    )
+    return _measuring(tuple(typed), grouped)
+
+
+@lru_cache(maxsize=64)
+def _measuring(jobs: tuple[tuple[LevelJob, str, pl.DataType], ...], grouped: bool) -> Measuring:
+    shared = defaultdict(list)
+    for job, name, dtype in jobs:
+        shared[job.column, dtype, job.log].append((job, name))
+    stages = Measuring([], [], [], [])
+    for i, ((column, dtype, log), own) in enumerate(shared.items()):
+        name, wanted = f"{PREFIX}sample{i}", [s for job, _ in own for s in job.statistics.values()]
+        stages.samples.append(sample(col(column), dtype, log).alias(name))
+        if grouped:
+            # The lists stay in the aggregation: the streaming engine copies those that leave it.
+            found = aggregate(wanted, pl.col(name))
+        else:
+            constants, found = _aggregate_whole(wanted, name)
+            stages.constants.extend(constants)
+        stages.aggregates.append(found.alias(f"{name} found"))
+        get = pl.col(f"{name} found").struct.field
+        counts = {"n": get("n")}
+        if log:
+            stages.samples.append(col(column).alias(f"{name} own"))
+            for sign, count in signs(pl.col(f"{name} own"), dtype).items():
+                stages.aggregates.append(count.alias(f"{name} {sign}"))
+                counts[sign] = pl.col(f"{name} {sign}")
+        for job, job_name in own:
+            fields = {field: count.cast(pl.Int64) for field, count in counts.items()}
+            fields |= {field: get(str(statistic)) for field, statistic in job.statistics.items()}
+            stages.answers.extend(each.alias(answer(job_name, n)) for n, each in fields.items())
+    return stages

@@ -1,0 +1,65 @@
+"""Float64 numbers as values of a column's own type."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from polars_outliers.base.tolerance import epsilon
+from polars_outliers.rules.base import OUTWARD, Side
+
+# The smallest step and the largest value of the narrow float types.
+_FLOAT32 = (2.0**-149, (2 - 2.0**-23) * 2.0**127)
+_FLOAT16 = (2.0**-24, 65504.0)
+
+
+class Grid(NamedTuple):
+    """The values that a column can hold.
+
+    One step of `dtype` is `step` steps of the numbers that are given. A time is a multiple of
+    `grain` steps of its type, where its host has a coarser unit than Polars.
+    """
+
+    dtype: pl.DataType
+    step: float = 1.0
+    grain: int = 1
+
+    def nearest(self, number: pl.Expr) -> pl.Expr:
+        """Give the nearest value, or null if the type has none near."""
+        if not self.dtype.is_float():
+            number = (number * self._scale).round() * self.grain / self._digits
+        typed = self.cast(number)
+        return pl.when(typed.is_finite()).then(typed) if self.dtype.is_float() else typed
+
+    def inward(self, fence: pl.Expr, limit: pl.Expr, side: Side) -> pl.Expr:
+        """Round a fence to a value that doesn't lie beyond it, and leave that for `cast`."""
+        dtype, out = self.dtype, OUTWARD[side]
+        if dtype == pl.Float64:
+            return fence
+        if dtype.is_float():
+            smallest, largest = _FLOAT32 if dtype == pl.Float32 else _FLOAT16
+            nearest = fence.clip(-largest, largest).cast(dtype).cast(pl.Float64)
+            # 0.6 epsilons is from 0.6 to 1.2 steps of the type, which rounds to one step.
+            step = (0.6 * epsilon(dtype) * nearest.abs()).clip(smallest)
+            inner = (nearest - out * step).cast(dtype).cast(pl.Float64)
+            return pl.when(out * (nearest - fence) > 0).then(inner).otherwise(nearest)
+        scale = out * self._scale
+        # The next whole step outward still counts as on the fence if rounding error reaches it.
+        outer, reached = (fence * scale).ceil(), (limit * scale).floor()
+        return out * self.grain * outer.clip(upper_bound=reached) / self._digits
+
+    def cast(self, rounded: pl.Expr) -> pl.Expr:
+        """Cast a Float64 that is rounded already. What the type can't hold gives null."""
+        dtype = self.dtype
+        if dtype.is_temporal():
+            rounded = rounded.cast(pl.Int32 if dtype == pl.Date else pl.Int64, strict=False)
+        elif isinstance(dtype, pl.Decimal):
+            rounded = pl.when(rounded.abs() < 10.0 ** (dtype.precision - dtype.scale)).then(rounded)
+        return rounded.cast(dtype, strict=False)
+
+    @property
+    def _digits(self) -> float:
+        return 10.0**self.dtype.scale if isinstance(self.dtype, pl.Decimal) else 1.0
+
+    @property
+    def _scale(self) -> float:
+        return self._digits / (self.step * self.grain)

@@ -1,1 +1,0 @@
-"""Lazy plans that the verbs and Model share: learn, attach fences, act."""

@@ -1,0 +1,119 @@
+"""Rules whose fences are the same for all rows of a group."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import ClassVar, NamedTuple
+
+import polars as pl
+
+from polars_outliers.base import status
+from polars_outliers.base.statistics import LevelJob, Quantile, Statistic, Strays
+from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
+from polars_outliers.rules.base import SIDES, Fences, Fields, Lookup, Request, Rule, code, is_judged
+from polars_outliers.rules.subject import Subject
+
+# A group without spread gets coarse fences this many of its strays' median distances out, if it
+# has this many strays. The wettest hour of a year lies 40 such distances from zero.
+COARSE_REACH, COARSE_STRAYS = 100.0, 10
+
+
+class Band(NamedTuple):
+    """A group's fences, as expressions over its statistics."""
+
+    lower: pl.Expr
+    upper: pl.Expr
+    spread: pl.Expr  # The unit of scores.
+    lower_size: pl.Expr  # How large the fence's terms are, which sets its rounding error.
+    upper_size: pl.Expr
+    flat: pl.Expr  # True where the group has no spread to judge by.
+
+
+class LevelRule(Rule):
+    """A rule that names its `statistics`, and turns them into a `band`."""
+
+    is_constant = True
+    # The statistics that are points on the column's own scale, so dates for a date column.
+    positions: ClassVar[tuple[str, ...]] = ()
+    # The statistic that is the centre. A median is measured for that purpose if the rule has none.
+    centre: ClassVar[str] = "median"
+
+    @property
+    @abstractmethod
+    def fewest_rows(self) -> int:
+        """The size below which a group is too small to judge."""
+
+    @property
+    @abstractmethod
+    def statistics(self) -> Mapping[str, Statistic]:
+        """What to measure in each group, under the names that `fences` shows."""
+
+    @property
+    def ends(self) -> tuple[str, str] | None:
+        """The two quantiles that show a lack of spread, if coarse fences may stand in then."""
+        return None
+
+    @abstractmethod
+    def band(self, get: Lookup, dtype: pl.DataType) -> Band:
+        """Turn the statistics of a column of this type into fences."""
+
+    def inputs(self, subject: Subject) -> dict[str, pl.Expr]:
+        return {}
+
+    def requests(self, subject: Subject) -> list[Request]:
+        wanted = dict(self.statistics)
+        if subject.centred and self.learns:
+            wanted.setdefault(self.centre, Quantile(0.5))
+        if self.ends:
+            common, edge = (wanted[name] for name in self.ends)
+            assert isinstance(common, Quantile)
+            assert isinstance(edge, Quantile)
+            tolerance = FENCE_EPSILONS * epsilon(subject.dtype)
+            wanted["strays"] = Strays(common, edge, tolerance, COARSE_STRAYS)
+        job = LevelJob(subject.column, wanted, subject.is_logged)
+        return [Request(job, {name: name for name in ("n", *wanted)})]
+
+    def settle(self, get: Lookup, subject: Subject) -> list[dict[str, pl.Expr]]:
+        fields = self.band(get, subject.dtype)._asdict()
+        flat, without_spread = fields.pop("flat"), code(status.ZERO_SPREAD)
+        overflows = ~fields["spread"].is_finite() if self.learns else pl.lit(False)
+        if self.ends:
+            common, strays = get(self.ends[0]), get("strays")
+            reach = COARSE_REACH * strays
+            size = common.abs() + reach
+            coarse = Band(common - reach, common + reach, strays, size, size, flat)._asdict()
+            is_coarse = pl.when(flat, strays.is_not_null())
+            fields = {name: is_coarse.then(coarse[name]).otherwise(fields[name]) for name in fields}
+            without_spread = is_coarse.then(code(status.COARSE)).otherwise(without_spread)
+        fields["status"] = (
+            pl.when(get("n") < self.fewest_rows)
+            .then(code(status.TOO_SMALL))
+            .when(overflows)
+            .then(code(status.SINGULAR))
+            .when(flat)
+            .then(without_spread)
+            .otherwise(code(status.OK))
+        )
+        # Values near the largest float can overflow a fence, which then holds nothing back.
+        fences = {
+            str(side): pl.when(is_judged(get), get(side).is_finite()).then(get(side))
+            if side in self.sides
+            else pl.lit(None, pl.Float64)
+            for side in SIDES
+        }
+        return [fields, fences]
+
+    def fences(self, get: Lookup, subject: Subject) -> Fences:
+        error = FENCE_EPSILONS * max(epsilon(subject.dtype), epsilon(subject.own(subject.column)))
+        has_centre = self.learns and (subject.centred or self.centre in self.statistics)
+        return Fences(
+            lower=get("lower"),
+            upper=get("upper"),
+            lower_slack=error * get("lower_size"),
+            upper_slack=error * get("upper_size"),
+            unit=get("spread"),
+            judged=is_judged(get),
+            centre=get(self.centre) if has_centre else None,
+        )
+
+    def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
+        return {n: place(get(n)) if n in self.positions else get(n) for n in self.statistics}

@@ -1,0 +1,1 @@
+"""Results from verdicts. A view never judges."""
