@@ -1,0 +1,88 @@
+"""Every verb through every interface."""
+
+import warnings
+from functools import cache, partial
+
+import polars as pl
+import pytest
+
+import polars_outliers as po
+from benchmarks.goals import OURS
+from benchmarks.matrix import CASES, RIVALS, VERBS, WINDOW
+from benchmarks.peers.verbs import ByHand, assert_same
+
+RULES = {
+    "iqr": {},
+    "two": {"rule": [po.IQR(), po.Range(lower=-2.5)]},
+    "fallback": {"fallback": "overall"},
+    "mad": {"rule": po.MAD()},
+}
+
+
+def call(owner, verb, frame, *columns, **options):
+    """Call a verb of the package or of a model, and collect the result."""
+    if verb in ("drop", "cap", "null"):
+        verb, options["action"] = "clean", verb
+    result = getattr(owner, verb)(frame, *columns, **options)
+    return result.collect() if isinstance(result, pl.LazyFrame) else result
+
+
+def by_expressions(verb, frame, shape, expression):
+    """Do a verb's work with one expression for each column."""
+    each = [expression(name).over(shape.by) for name in shape.columns]
+    if verb == "flag":
+        return frame.with_columns(flag.name.suffix("_outlier") for flag in each)
+    if verb == "drop":
+        return frame.filter(~pl.any_horizontal(each))
+    if verb == "null":
+        each = [pl.when(~flag).then(name) for flag, name in zip(each, shape.columns, strict=True)]
+    return frame.with_columns(each)
+
+
+def contenders(case, verb, frame):
+    """Give our calls and the peers', by name."""
+    shape, options = case.shape, {"by": case.shape.by, **RULES[case.rule]}
+    learn = partial(call, po, verb, **options)
+    hand, batch = (
+        ByHand(frame, shape.columns, shape.by, case.rule),
+        frame.head(case.rows or len(frame)),
+    )
+    model = cache(lambda: po.fit(frame, shape.columns, **options))
+    table = frame.to_pandas() if "pandas" in case.targets else None
+    ours = {
+        OURS: lambda: learn(frame, shape.columns),
+        "LazyFrame": lambda: learn(frame.lazy(), shape.columns),
+        "pandas": lambda: learn(table, shape.columns),
+        'DataFrame, `backend="polars"`': lambda: learn(frame, shape.columns, backend="polars"),
+        'LazyFrame, `backend="polars"`': lambda: learn(
+            frame.lazy(), shape.columns, backend="polars"
+        ),
+        "Model": lambda: call(model(), verb, batch),
+        "Model, lazy": lambda: call(model(), verb, batch.lazy()),
+        'Model, lazy, `backend="polars"`': lambda: call(
+            model(), verb, batch.lazy(), backend="polars"
+        ),
+    }
+    peers = hand.learning(verb) | hand.applying(verb)
+    hand.frame = batch
+    if verb not in ("outliers", "summary"):
+        expression = po.cap if verb == "cap" else po.is_outlier
+        ours["expressions"] = partial(by_expressions, verb, frame, shape, expression)
+        peers[WINDOW] = partial(by_expressions, verb, frame, shape, partial(hand.window, verb=verb))
+    ours = {name: ours[name] for name in case.targets if name in ours}
+    return ours, {name: peers[name] for each in ours for name in RIVALS[each] if name in peers}
+
+
+@pytest.fixture(scope="module", params=CASES)
+def case(request):
+    return CASES[request.param], CASES[request.param].shape.frame()
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_matrix(row, case, verb):
+    case, frame = case
+    ours, peers = contenders(case, verb, frame)
+    first = ours.pop(OURS) if OURS in ours else ours["Model"]
+    same = partial(assert_same, verb, case.shape.by)
+    with warnings.catch_warnings(action="ignore", category=po.UnjudgedWarning):
+        row.race(first, peers, same=same, variants=ours, fewest=2 if len(frame) > 10**5 else 100)
