@@ -30,7 +30,11 @@ def even_keys(rng, rows, groups):
 
 @dataclass(frozen=True)
 class Shape:
-    """A table to flag. `keys` is "integer", "text", "two" or "zipf"."""
+    """A table to flag. `keys` is "integer", "text", "two" or "zipf".
+
+    The `noise` puts 1.5% of the values beyond the fences if "normal", 3.6% if "heavy", and 10% if
+    "wild".
+    """
 
     rows: int = 5_000_000
     width: int = 8
@@ -38,6 +42,7 @@ class Shape:
     keys: str = "integer"
     nulls: float = 0
     integers: bool = False
+    noise: str = "normal"
 
     @property
     def by(self):
@@ -56,7 +61,8 @@ class Shape:
         return pl.DataFrame(self._keys(rng, rows) | values)
 
     def _column(self, rng, rows):
-        values = measurements(rng, rows)
+        freedom = {"heavy": 5, "wild": 1.6}.get(self.noise)
+        values = rng.standard_t(freedom, rows) if freedom else measurements(rng, rows)
         column = pl.Series((values * 1000).astype(np.int64) if self.integers else values)
         return column.set(pl.Series(rng.random(rows) < self.nulls), None) if self.nulls else column
 

@@ -1,5 +1,6 @@
 """Every piece of work, with its peers and its targets."""
 
+from benchmarks import matrix
 from benchmarks.goals import OURS, Goal, amount, faster, ratio, within, work
 from benchmarks.peers.fences import ENGINES, PEERS, POLARS_PLANS
 
@@ -77,6 +78,7 @@ def _plot(key, title):
 
 # The keys are the places in page.md.
 TABLE = {
+    "matrix": matrix.works(),
     "fences": [
         _flag("100_groups", "`flag`, 100 groups", at_least=4, pandas=5),
         _flag("no_groups", "`flag`, no groups"),
