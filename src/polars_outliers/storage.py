@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import os
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -13,6 +12,7 @@ from polars_outliers.base import status, unstable
 from polars_outliers.base.atomic import replacing
 from polars_outliers.base.columns import PREFIX
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.buckets import place
 from polars_outliers.engines.bounds import parameter
 from polars_outliers.engines.judging import blank
 from polars_outliers.engines.parameters import Parameters
@@ -73,7 +73,7 @@ def read(path: str | os.PathLike[str]) -> Parameters:
     """Open a saved model, or say why it can't be."""
     name = repr(os.fspath(path))
     try:
-        content = Path(path).read_bytes()
+        content = place(path).read_bytes()
         metadata = unstable.read_parquet_metadata(content)
     except OSError as error:
         raise OutlierError(f"can't read the model {name}: {error.strerror or error}") from None

@@ -34,8 +34,8 @@ FORMATS = {
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 # Tables whose log alone tells which files are current: the log's folder, and how its files end.
 _LOGS = {
-    "_delta_log": ("a Delta", ""),
-    ".hoodie": ("a Hudi", ""),
+    "_delta_log": ("a Delta", ("",)),
+    ".hoodie": ("a Hudi", ("",)),
     "metadata": ("an Iceberg", (".metadata.json", ".metadata.json.gz")),
 }
 
@@ -146,7 +146,7 @@ def _expand(named: Place, literal: int, format: str | None) -> tuple[Place, dict
         stamp = stamp_of(named)
     except PermissionError:
         # A bucket may open `in/` and all below it, and refuse to say whether `in` is an object.
-        if isinstance(named, Path) or not (_holds(named, "") or glob.has_magic(str(named))):
+        if isinstance(named, Path) or not (_holds(named) or glob.has_magic(str(named))):
             raise
         stamp = None
     # In a bucket, an empty object may stand for a folder.
@@ -155,7 +155,7 @@ def _expand(named: Place, literal: int, format: str | None) -> tuple[Place, dict
     if stamp and isinstance(named, Path) and not named.is_dir():
         raise OutlierError(f"{named} is not a regular file: save it first, as it is read twice")
     # A name that exists is literal, whatever brackets it holds.
-    is_literal = stamp or (isinstance(named, Address) and _holds(named, ""))
+    is_literal = stamp or (isinstance(named, Address) and _holds(named))
     start = named
     while not is_literal and glob.has_magic("".join(start.parts[literal:])):
         start = start.parent
@@ -234,7 +234,7 @@ def _refuse_logged_tables(files: Iterable[Place]) -> None:
             )
 
 
-def _holds(folder: Place, ending: str | tuple[str, ...]) -> bool:
+def _holds(folder: Place, ending: tuple[str, ...] = ("",)) -> bool:
     """Tell whether a folder has a file whose name ends so. One closed to us has none."""
     with suppress(OSError if isinstance(folder, Path) else PermissionError):
         if isinstance(folder, Path):

@@ -102,7 +102,7 @@ def _restored(rows: pl.LazyFrame, like: Sequence[TypedSheet]) -> tuple[pl.LazyFr
     ]:
         rows = rows.with_columns(casts)
     if first.index and passed.get("every row"):
-        rows = rows.drop(col(first.index["name"]))
+        rows = rows.select(col(name) for name in dtypes if name != first.index["name"])
     written = []
     for plain in _exported(tuple(rows.collect_schema().items())):
         field = fields.get(plain.name, plain)

@@ -120,7 +120,7 @@ class Table:
         for _, alike in groupby(enumerate(self.parts), lambda pair: _run_key(*pair)):
             indices, parts = zip(*alike, strict=True)
             if len(parts) > 1:
-                added = {key: self.keys[key].gather(indices) for key in parts[0].partition}
+                added = {key: self.keys[key].gather(list(indices)) for key in parts[0].partition}
                 added[FILE] = pl.Series(indices, dtype=pl.UInt32)
                 cells = scan_together([part.sheet for part in parts], added)
                 runs.append(dataclasses.replace(parts[0], cells=cells))
@@ -259,8 +259,8 @@ def _open(
             return read_jsonl(path, options, scratch, hold=hold)
         case "xlsx":
             return read_workbook(path, options)
-    known = ", ".join(dict.fromkeys(paths.FORMATS.values()))
-    raise OutlierError(f"{path}: the format {format!r} is not one of {known}")
+    formats = ", ".join(dict.fromkeys(paths.FORMATS.values()))
+    raise OutlierError(f"{path}: the format {format!r} is not one of {formats}")
 
 
 def names_in(sheets: Sequence[Sheet], sources: Sequence[Source]) -> list[str]:

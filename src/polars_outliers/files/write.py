@@ -1,7 +1,7 @@
 """Writing a typed table in any of the formats."""
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
 
 import polars as pl
 import polars.selectors as cs
@@ -65,16 +65,7 @@ def write_table(
     elif format == "xlsx":
         write_workbook(_spelled(rows) if formula_safe else rows, draft)
     elif format == "jsonl":
-        # Polars would write null in its place.
-        for infinite in rows.select(cs.float().is_infinite().any()).collect():
-            if infinite.item():
-                raise OutlierError(
-                    f"{named}: JSON can't hold the infinity in {infinite.name!r}: write CSV"
-                )
-        if binary := rows.select(cs.binary()).collect_schema().names():
-            raise OutlierError(
-                f"{named}: JSON can't hold the bytes in {binary[0]!r}: write Parquet"
-            )
+        _check_json(rows, named)
         rows.sink_ndjson(draft, compression=packing, check_extension=False)
     else:
         rows = _without_formulas(_spelled(rows)) if formula_safe else rows
@@ -89,6 +80,27 @@ def write_table(
             null_value=lone_null if len(dtypes) == 1 else "",
             compression=packing,
             check_extension=False,
+        )
+
+
+def _check_json(rows: pl.LazyFrame, named: Place) -> None:
+    """Refuse bytes, and infinities, in whose place Polars would write null."""
+
+    def misfits(values: pl.Expr, dtype: Any) -> Iterator[pl.Expr]:
+        if isinstance(dtype, pl.Struct):
+            for field in dtype.fields:
+                yield from misfits(values.struct.field(field.name), field.dtype)
+        elif isinstance(dtype, pl.List | pl.Array):
+            yield from misfits(values.explode(), dtype.inner)
+        elif dtype == pl.Binary or dtype.is_float():
+            yield values.is_infinite().any() if dtype.is_float() else pl.lit(True)
+
+    columns = rows.collect_schema().items()
+    tests = {name: [*misfits(col(name), dtype)] for name, dtype in columns}
+    found = rows.select(pl.any_horizontal(False, *own).alias(name) for name, own in tests.items())
+    for name in (column.name for column in found.collect() if column.item()):
+        raise OutlierError(
+            f"{named}: JSON can't hold the infinity or bytes in {name!r}: write Parquet"
         )
 
 
