@@ -9,6 +9,20 @@ import polars as pl
 
 weather = pl.read_parquet(Path(__file__).with_name("weather.parquet"))
 
+JOB = """
+by = ["origin"]
+model = "fences.parquet"
+action = "drop"
+output = "clean/"
+max-outliers = "10%"
+max-missing = "20%"
+max-absent = 0
+
+[rules]
+temp = "iqr"
+wind_speed = ["iqr:k=3", "range:lower=0"]
+"""
+
 
 def run(folder: Path, arguments: str) -> int:
     """Run the command in a folder, and return its exit status."""
@@ -19,18 +33,15 @@ def run(folder: Path, arguments: str) -> int:
 
 with tempfile.TemporaryDirectory() as name:
     folder = Path(name)
+    (folder / "job.toml").write_text(JOB)
     for month, batch in {1: "january", 2: "february", 7: "july"}.items():
         weather.filter(month=month).write_csv(folder / f"{batch}.csv")
 
-    if run(folder, "fit january.csv --columns temp,wind_speed --by origin -o fences.parquet"):
+    if run(folder, "fit january.csv --config job.toml"):
         sys.exit("no fences were learned")
 
     for batch in "february", "july":
-        status = run(
-            folder,
-            f"clean {batch}.csv --model fences.parquet --action drop --max-outliers 10% "
-            f"-o clean/{batch}.csv --changes removed/{batch}.csv",
-        )
+        status = run(folder, f"clean {batch}.csv --config job.toml --changes removed/{batch}.csv")
         if status == 0:
             removed = pl.read_csv(folder / "removed" / f"{batch}.csv")
             worst = removed.sort(pl.col("score").abs(), descending=True).head(3)

@@ -12,8 +12,8 @@ def test_weather(run, weather):
     lines = run("check --by origin", weather).out.splitlines()
     first = lines[next(i for i, line in enumerate(lines) if line.startswith("Worst")) + 2]
     assert first.split()[:4] == ["1009", "EWR", "wind_speed", "1,048.36"]
-    assert any("precip" in line and "zero_spread" in line for line in lines)
-    assert len(lines) < 45
+    assert any("precip" in line and "coarse" in line for line in lines)
+    assert len(lines) < 50
 
 
 def test_json(run, sales):
@@ -45,7 +45,7 @@ def test_keys_may_have_our_names(run):
     Path("t.csv").write_text("status,column,row,score\n" + rows + "z,b,c,1\n")
     assert "in z/b/c (too_small" in run("check t.csv --by status,column,row").out
     run("fit t.csv --by status,column,row -o m.parquet")
-    run("clean t.csv --model m.parquet --action cap -o o.csv --changes c.csv")
+    run("clean t.csv --model m.parquet --columns score --action cap -o o.csv --changes c.csv")
     assert pl.read_csv("c.csv").select("row_", "column_", "new_value").rows() == [(4, "score", 16)]
 
 
@@ -53,7 +53,7 @@ def test_users_text_stays_text(run):
     name = "[red]\x1b[2J\u202e:smile:"
     pl.DataFrame({"who": [name] * 5, name: [10, 11, 12, 13, 50]}).write_parquet("t.parquet")
     out = run("check t.parquet --by who").out
-    assert out.count(r"[red]\x1b[2J\u202e:smile:") == 3
+    assert out.count(r"[red]\x1b[2J\u202e:smile:") == 5
     assert "\x1b" not in out + run("check t.parquet --columns", "\x1b[2J", status=2).err
 
 
@@ -94,6 +94,7 @@ def test_dates_as_predictors(run):
         ("check sales.csv --rule iqr:q=1", "takes k="),
         ("check sales.csv --rule trim-fit --on id", "needs --trim"),
         ("check sales.csv --trim 0.1", "add --on"),
+        ("check sales.csv --on id --trim 0.25", "--rule robust-fit"),
         ("check sales.csv --memory lots", "512MiB"),
         ("check sales.csv --max-outliers 5", "0.05 or 5%"),
         ("check sales.csv --encoding klingon", "--encoding"),
@@ -141,3 +142,18 @@ def test_a_total_in_a_group_of_its_own_is_pointed_out(run, sales):
 def test_padding_splits_no_group_in_json(run):
     pl.DataFrame({"shop": [*"aaaa", " a "], "x": [10, 11, 12, 13, 50]}).write_ndjson("t.jsonl")
     assert run("check t.jsonl --by shop --json").json["outlier_rows"] == 1
+
+
+def test_placeholders_inside_the_fences_are_pointed_out(run):
+    pl.DataFrame({"id": range(1000), "x": [*range(600), *[9999] * 400]}).write_parquet("t.parquet")
+    found = run("check t.parquet --json").json
+    assert found["placeholders"] == [{"column": "x", "value": 9999, "values": 400}]
+    advice = run("check t.parquet").out.split("pass ")[1].split()[0]
+    mended = run(f"check t.parquet --json {advice}").json
+    assert (mended["placeholders"], mended["columns"][1]["missing"]) == ([], 400)
+
+
+def test_outliers_of_small_groups_are_counted(run):
+    x = [10, 11, 12, 13, 50]
+    pl.DataFrame({"g": ["a"] * 5 + ["b"] * 20, "x": x * 5}).write_csv("t.csv")
+    assert "groups under 20 values: 1 of 5" in run("check t.csv --by g").out

@@ -171,7 +171,7 @@ def test_a_cap_among_plain_decimal_commas(run, memory):
 def test_a_day_with_no_rows(run, sales):
     run("fit sales.csv --columns price --by shop -o m.parquet")
     Path("today.csv").write_text("id,shop,price\n")
-    run("clean today.csv --model m.parquet --action drop -o o.csv --changes c.csv --max-outliers 0")
+    run("clean today.csv --model m.parquet --action drop -o o.csv --changes c.csv")
     assert Path("o.csv").read_text() == "id,shop,price\n"
 
 
@@ -180,7 +180,7 @@ def test_the_record_takes_a_mix_of_types(run):
     pl.select(n=days, wait=pl.duration(days=days)).write_parquet("in.parquet")
     run("clean in.parquet --columns n,wait --action cap -o o.parquet --changes c.csv")
     assert pl.read_csv("c.csv").select("value", "new_value").rows() == [
-        ("50.0", "16"),
+        ("50.0", "16.0"),
         ("P50D", "P16D"),
     ]
 

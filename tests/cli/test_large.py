@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from polars_outliers.cli import budget
+from polars_outliers.job import budget
 
 WORDS = "--columns wind_speed,pressure --by origin"
 

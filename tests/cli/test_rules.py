@@ -18,7 +18,7 @@ CASES = {
     "--rule iqr:k=1,tail=lower --rule range:upper=70": [po.IQR(1, "lower"), po.Range(upper=70)],
     "--on TEMP": po.RobustFit("temp"),
     "--on temp,humid --cutoff 2 --seed 3": po.RobustFit(["temp", "humid"], cutoff=2, seed=3),
-    "--on temp --trim 0.05 --rounds 1": po.TrimFit("temp", 0.05, 1),
+    "--rule trim-fit --on temp --trim 0.05 --rounds 1": po.TrimFit("temp", 0.05, 1),
     "--rule robust-fit:on=temp,on=humid --trim 0.4": po.RobustFit(["temp", "humid"], 0.4),
 }
 

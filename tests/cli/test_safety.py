@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from polars_outliers.cli.cleaning import Cleaner
+from polars_outliers.job.writing import Writer
 
 CLEAN = "clean sales.csv --columns price --action drop"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
@@ -61,14 +61,14 @@ def test_other_files_need_force(run, sales):
 
 
 def test_a_source_that_changes_is_an_error(run, sales, monkeypatch):
-    write = Cleaner.write_merged
+    write = Writer.write_merged
 
     def append_then_write(*arguments):
         with sales.open("a") as file:
             file.write("6,a,12\n")
         write(*arguments)
 
-    monkeypatch.setattr(Cleaner, "write_merged", append_then_write)
+    monkeypatch.setattr(Writer, "write_merged", append_then_write)
     assert "sales.csv changed during the run" in run(f"{CLEAN} -o o.csv", status=2).err
     assert names() == ["sales.csv"]
 
@@ -86,8 +86,8 @@ def run_apart(setup, words):
 def test_a_kill_leaves_the_old_output(sales, kill):
     Path("o.csv").write_text("old")
     setup = (
-        "import signal; from polars_outliers.cli.cleaning import Cleaner\n"
-        f"Cleaner.write_changes = lambda *_: signal.raise_signal(signal.{kill})"
+        "import signal; from polars_outliers.job.writing import Writer\n"
+        f"Writer.write_merged = lambda *_: signal.raise_signal(signal.{kill})"
     )
     done = run_apart(setup, f"{CLEAN} -o o.csv --changes c.csv --force")
     assert done.returncode == {"SIGTERM": 128 + signal.SIGTERM, "SIGKILL": -signal.SIGKILL}[kill]

@@ -68,7 +68,7 @@ def test_hive_folders_and_differing_widths(client, tmp_path):
         (tmp_path / "in" / f"g={key}").mkdir(parents=True)
         frame = pl.DataFrame({"x": [10, 11, 12, 13, 50]}).cast(dtype)
         frame.write_parquet(tmp_path / "in" / f"g={key}" / "0.parquet")
-    model = po.dask.fit(client, tmp_path / "in", by="g")
+    model = po.dask.fit(client, tmp_path / "in", "x", by="g")
     assert model.fences.select("g", "upper").rows() == [("a", 16), ("b", 16)]
     po.dask.clean(client, tmp_path / "in", model, tmp_path / "out", action="cap")
     cleaned = pl.read_parquet(tmp_path / "out" / "g=a" / "0.parquet")
@@ -90,6 +90,24 @@ def test_a_folder_gives_the_rows_that_read_table_finds(client, tmp_path):
     assert_frame_equal(po.read_table(tmp_path / "out"), table)
 
 
+@pytest.mark.parametrize("paths", ["in", "in/*/*.parquet"])
+def test_paths_mean_what_they_do_to_the_command(client, tmp_path, monkeypatch, paths):
+    codes = ["007", "7", "AB1"]
+    for level, code in enumerate(codes):
+        (folder := tmp_path / "run=7" / "in" / f"zip={code}").mkdir(parents=True)
+        frame = pl.DataFrame({"x": [10, 11, 12, 13, 50]}) + 100 * level
+        frame.write_parquet(folder / "0.parquet")
+    monkeypatch.chdir(tmp_path / "run=7")
+    model = po.dask.fit(client, paths, by="zip")
+    assert model.fences.select("zip", "upper").rows() == [("007", 16), ("7", 116), ("AB1", 216)]
+    with pytest.raises(po.OutlierError, match="IDs are numbers too"):
+        po.dask.clean(client, paths, model, "out", action="drop")
+    keep = pl.col("x") == pl.col("x").max()
+    po.dask.clean(client, paths, model, "out", action="drop", columns="x", keep=keep)
+    expected = po.read_table("in").filter(~pl.col("x").is_in([50, 150]))
+    assert_frame_equal(po.read_table("out"), expected)
+
+
 @pytest.mark.parametrize("fault", ["absent", "cut", "garbled", "no column", "text"])
 def test_an_unreadable_file_is_named(client, tmp_path, fault):
     frame = cases.table("few")
@@ -100,7 +118,7 @@ def test_an_unreadable_file_is_named(client, tmp_path, fault):
     elif fault in ("cut", "garbled"):
         bad.write_bytes(content[:999] if fault == "cut" else b"PAR1" + b"\xff" * 99 + content[103:])
     else:
-        (frame.drop("y") if fault == "no column" else frame.cast(pl.String)).write_parquet(bad)
+        (frame.drop("y") if fault == "no column" else frame.with_columns(y=pl.lit("a"))).write_parquet(bad)
     with pytest.raises(po.OutlierError, match=r"2\.parquet"):
         po.dask.fit(client, paths, "y", by="g")
     with pytest.raises(po.OutlierError, match=r"2\.parquet"):

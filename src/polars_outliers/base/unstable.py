@@ -29,6 +29,11 @@ def pipe_with_dtype(values: pl.Expr, build: Callable[[pl.Expr, pl.DataType], pl.
     return values.pipe_with_dtype(build)
 
 
+def is_row_separable(values: pl.Expr) -> bool:
+    """Tell whether an expression gives the same on a table's parts as on the whole."""
+    return values.meta.is_row_separable()
+
+
 def collect_batches(rows: pl.LazyFrame, chunk_size: int | None = None) -> Iterator[pl.DataFrame]:
     """Stream a query's result, in order."""
     return iter(rows.collect_batches(chunk_size=chunk_size, engine="streaming"))

@@ -1,156 +1,128 @@
-"""Findings for people: short, in plain tables."""
+"""An outcome for people: short, in plain tables."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 import polars as pl
 from rich.cells import cell_len, set_cell_size
 
-from polars_outliers.cli.findings import Findings
-from polars_outliers.cli.job import Job
-from polars_outliers.cli.rules import describe
-from polars_outliers.cli.terminal import harmless, plain_console
-from polars_outliers.model import Model
+from polars_outliers.cli.terminal import harmless, say
+from polars_outliers.job.findings import OUTLIERS, Findings
+from polars_outliers.job.outcome import Outcome
+from polars_outliers.job.wording import WHY, count, first_few, group_name, percent, why
 
-_WHY = {
-    "too_small": "too few rows; see --fallback and --min-rows",
-    "zero_spread": "most values are the same; see --min-spread",
-    "singular": "constant or collinear predictors",
-    "poor_fit": "no line fits most rows",
-    "unseen": "not in the model; see --fallback of fit",
+_MENDS = {
+    "too_small": "; see --fallback and --min-rows",
+    "zero_spread": "; see --min-spread",
+    "poor_fit": "; see --log",
+    "unseen": "; see --fallback of fit",
 }
-_NO_PREDICTOR = "a predictor is missing or infinite"
-_GROUPS_NAMED = 3
+_JUDGED_OTHERWISE = {
+    "fallback": "Judged by the fences of all rows",
+    "coarse": "Mostly one value, so judged for gross errors only (coarse)",
+}
+_DONE = {"drop": "Dropped", "cap": "Capped values in", "null": "Blanked values in"}
+_AFFECTED_GROUPS = 5
 _WIDEST_CELL = 40
 
 
-def count(number: int, noun: str) -> str:
-    """Write a number with its noun."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def say(line: str = "", style: str | None = None) -> None:
-    """Print one line, in which nothing is markup."""
-    plain_console().print(harmless(line), style=style, soft_wrap=True)
-
-
-def reading_notes(job: Job) -> list[str]:
-    """Say what was read and how, and by which rules it is judged."""
-    files = job.table.parts
-    source = str(files[0].sheet.path) if len(files) == 1 else count(len(files), "file")
-    notes = [f"{source}: {count(sum(job.heights), 'row')}, read as {', '.join(job.table.notes)}"]
-    if not (job.saved or job.request.choice.columns):
-        notes += [
-            f"Not judged: {name!r} holds {why}. Name it in --columns to judge it."
-            for name, why in job.table.left_out.items()
-            if name not in (*job.task.by, *job.labels)
-        ]
-    rules = {name: " + ".join(map(describe, own)) for name, own in job.model.rules.items()}
-    if len(set(rules.values())) > 1:
-        rules = {name: f"{name}={rule}" for name, rule in rules.items()}
-    how = "Rule " + "; ".join(dict.fromkeys(rules.values()))
-    if job.model.by:
-        how += f", by {', '.join(job.model.by)}"
-    if job.saved:
-        how += f", from {job.request.model}"
-    if job.cluster:
-        how += f", on the cluster at {job.request.resources.scheduler}"
-    elif job.memory:
-        how += f", in passes within {job.memory / 2**20:,.0f} MiB"
-    return [*notes, how]
-
-
-def show(notes: Sequence[str], findings: Findings) -> None:
-    """Print the counts of each column, what was not judged and why, and the worst values."""
-    for note in notes:
-        say(note)
-    say()
-    totals = findings.totals.select(
-        "column",
-        (pl.col("below") + pl.col("above")).alias("outliers"),
-        "below",
-        "above",
-        "missing",
-        "unjudged",
-    )
-    _table(totals.columns, totals.rows())
-    _show_unjudged(findings)
-    if findings.worst.height:
-        say()
-        say(
-            f"Worst {findings.worst.height} of {totals['outliers'].sum():,} (rows count from 0)",
-            "bold",
+def show(outcome: Outcome) -> None:
+    """Print how the files were read, what was learned or found, and what was written."""
+    say(*outcome.notes, "")
+    findings, cleaning = outcome.findings, outcome.job.cleaning
+    if findings is None:
+        _show_statuses(outcome)
+    else:
+        totals = findings.totals.select(
+            "column", OUTLIERS.alias("outliers"), "below", "above", "missing", "unjudged"
         )
-        _show_worst(findings.worst)
-    say()
-    share = f" ({100 * findings.outlier_share:.3g}%)" * bool(findings.outlier_rows)
-    say(f"Rows with an outlier: {findings.outlier_rows:,} of {findings.rows:,}{share}")
+        _table(totals.columns, totals.rows())
+        _show_unjudged(findings)
+        if cleaning is None or outcome.stopped:
+            _show_affected(findings)
+        _show_worst(findings, outcome.job.request.top or 0)
+        share = f" ({percent(findings.outlier_share)})" * bool(findings.outlier_rows)
+        rows = f"Rows with an outlier: {findings.outlier_rows:,} of {findings.rows:,}{share}"
+        say("", *outcome.doubts, rows)
+    if outcome.stopped:
+        return
+    if findings and cleaning:
+        done = _DONE.get(cleaning.action, "Filled in values in")
+        spared = f"; --keep spared {findings.outlier_rows - outcome.changed_rows:,}"
+        say(f"{done} {count(outcome.changed_rows, 'row')}{spared * (cleaning.keep is not None)}")
+        record = f", and the changes to {cleaning.record}" if cleaning.record else ""
+        say(f"Wrote {cleaning.output}{record}")
+    if other := outcome.report or (cleaning is None and outcome.written and outcome.written[0]):
+        say(f"Wrote {other}")
 
 
-def show_model(notes: Sequence[str], model: Model) -> None:
+def _why(status: str) -> str:
+    return why(status) + _MENDS.get(status, "")
+
+
+def _show_statuses(outcome: Outcome) -> None:
     """Print how many groups of each column got fences, and why the others did not."""
-    for note in notes:
-        say(note)
-    say()
-    name, _, status = model.fences[:, len(model.by) :].get_columns()[:3]
-    tally = Counter(zip(name, status, strict=True))
-    statuses = list(dict.fromkeys(["ok", *status.unique().sort()]))
-    rows = [[column, *(tally[column, each] for each in statuses)] for column in model.columns]
-    _table(["column", "groups ok", *statuses[1:]], rows)
-    for each in statuses:
-        if each in _WHY:
-            say(f"  {each}: {_WHY[each]}")
-    say()
+    others = sorted({status for own in outcome.statuses.values() for status in own} - {"ok"})
+    rows = [
+        [column, *(own.get(status, 0) for status in ("ok", *others))]
+        for column, own in outcome.statuses.items()
+    ]
+    _table(["column", "groups ok", *others], rows)
+    say(*(f"  {_why(status)}" for status in others if status in WHY), "")
 
 
 def _show_unjudged(findings: Findings) -> None:
-    groups = findings.groups.with_columns(pl.col("status").cast(pl.String))
-    position = pl.col("column").cast(pl.String).cast(pl.Enum(findings.model.columns))
-    causes = (
-        groups.filter(pl.col("unjudged") > 0)
-        .sort("unjudged", descending=True, maintain_order=True)
-        .group_by(position, "status")
-        .agg(pl.col("unjudged").sum(), pl.len(), pl.col("keys").head(_GROUPS_NAMED))
-        .sort("column", "status")
-    )
-    if causes.height:
-        say()
-        say("Not judged, and left as they are", "bold")
-    for name, status, values, size, keys in causes.iter_rows():
-        where = ""
-        if findings.model.by:
-            named = [
-                "/".join(_cell(key, "null", ids=True) for key in each.values()) for each in keys
-            ]
-            more = f" and {count(size - len(named), 'more group')}" * (size > len(named))
-            where = f" in {', '.join(named)}{more}"
-        why = f"{status}: {_WHY[status]}" if status in _WHY else _NO_PREDICTOR
-        say(f"  {name}: {count(values, 'value')}{where} ({why})")
-    if borrowed := groups.filter(status="fallback")["keys"].n_unique():
-        say()
-        say(f"Judged by the fences of all rows: {count(borrowed, 'group')}")
+    unjudged = findings.groups.filter(pl.col("unjudged") > 0)
+    if unjudged.height:
+        say("", "Not judged, and left as they are", bold=True)
+    unjudged = unjudged.sort("column", "status", -pl.col("unjudged"), maintain_order=True)
+    for (name, status), groups in unjudged.group_by("column", "status", maintain_order=True):
+        named = map(group_name, groups["keys"])
+        where = f" in {first_few(named, groups.height)}" if findings.task.by else ""
+        say(f"  {name}: {count(int(groups['unjudged'].sum()), 'value')}{where} ({_why(status)})")
+    for status, words in _JUDGED_OTHERWISE.items():
+        groups = findings.groups.filter(status=status)
+        if groups.height:
+            columns = ", ".join(groups["column"].unique().sort())
+            where = f" in {count(groups['keys'].n_unique(), 'group')}" * bool(findings.task.by)
+            say("", f"{words}: {columns}{where}")
 
 
-def _show_worst(worst: pl.DataFrame) -> None:
-    *theirs, _, _, _, _, score, hint = worst.columns
+def _show_affected(findings: Findings) -> None:
+    if findings.task.by and findings.affected.height:
+        say("", "Most affected groups", bold=True)
+        rows = [
+            [group_name(keys), column, outliers, values, percent(share)]
+            for keys, column, outliers, values, share in findings.affected.head(
+                _AFFECTED_GROUPS
+            ).rows()
+        ]
+        _table(["/".join(findings.task.by), "column", "outliers", "of", "share"], rows)
+
+
+def _show_worst(findings: Findings, top: int) -> None:
+    worst = findings.worst.head(top)
+    if worst.is_empty():
+        return
+    say("", f"Worst {worst.height} of {findings.outliers:,} (rows count from 0)", bold=True)
+    row, score, hint = map(findings.ours, ("row", "score", "hint"))
     # Row numbers, keys and labels are names, to be searched for as they are printed.
-    ids = (worst[name].cast(pl.String) for name in theirs if worst[name].dtype.is_numeric())
-    worst = worst.with_columns(worst[score].round(2), *ids)
-    worst = worst if worst[hint].count() else worst[:, :-1]
+    ids = pl.selectors.by_name(row, *findings.names) & pl.selectors.numeric()
+    worst = worst.with_columns(ids.cast(pl.String), pl.col(score).round(2))
+    worst = worst if worst[hint].count() else worst.drop(hint)
     _table(worst.columns, worst.rows())
 
 
-def _cell(value: object, null: str = "", ids: bool = False) -> str:
+def _cell(value: object) -> str:
     if value is None:
-        return null
+        return ""
     if isinstance(value, float) and math.isfinite(value):
         # Six digits, but never fewer than the whole part has, nor an amount without its cents.
         if abs(value) < 1e15 and (abs(value) >= 1e4 or round(value, 2) == value):
             text = f"{value:,.2f}".rstrip("0").removesuffix(".")
         else:
             text = f"{value:,.6g}"
-    elif isinstance(value, int) and not isinstance(value, bool) and not ids:
+    elif isinstance(value, int) and not isinstance(value, bool):
         text = f"{value:,}"
     else:
         text = harmless(value)
@@ -167,4 +139,4 @@ def _table(names: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
         pads = [" " * (width - cell_len(cell)) for cell in cells]
         columns.append([p + c if is_numeric else c + p for c, p in zip(cells, pads, strict=True)])
     for position, line in enumerate(zip(*columns, strict=True)):
-        say("  " + "  ".join(line).rstrip(), None if position else "dim")
+        say("  " + "  ".join(line).rstrip(), dim=not position)

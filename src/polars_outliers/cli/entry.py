@@ -13,8 +13,7 @@ import polars as pl
 import typer
 
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.cli.commands import app
-from polars_outliers.cli.guards import GuardError
+from polars_outliers.cli.commands import GuardError, app
 from polars_outliers.cli.terminal import harmless
 
 GUARD_PASSED, BAD_INPUT, OUR_FAULT = 1, 2, 3

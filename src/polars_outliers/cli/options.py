@@ -1,21 +1,29 @@
 """The options that the commands share, in groups."""
 
 import dataclasses
-import functools
-import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.files.options import ReadOptions
+from polars_outliers.job.guards import Guards
+
+
+def flag(option: str) -> str:
+    """Spell an option as it is typed."""
+    return "--" + option.replace("_", "-")
 
 
 def _option(panel: str) -> Callable[..., Any]:
-    def option(help: str, metavar: str | None = None) -> Any:
-        return typer.Option(help=help, metavar=metavar, rich_help_panel=panel, show_default=False)
+    def option(help: str, metavar: str | None = None, flag: str | None = None) -> Any:
+        flags = [flag] if flag else []
+        return typer.Option(
+            *flags, help=help, metavar=metavar, rich_help_panel=panel, show_default=False
+        )
 
     return option
 
@@ -28,7 +36,12 @@ Files = Annotated[
     typer.Argument(metavar="FILE", help="Files, globs or folders, read as one table."),
 ]
 ModelPath = Annotated[
-    Path | None, _what("Use the fences that 'fit' saved, and learn none.", "MODEL")
+    str | None, _what("Use the fences that 'fit' saved, and learn none.", "MODEL")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+ReportPath = Annotated[
+    str | None,
+    typer.Option(metavar="HTML", help="Also write a report with plots, even if a guard stops it."),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Replace output files that exist.")]
 Names = list[str] | None
@@ -40,6 +53,7 @@ class Choice:
 
     columns: Annotated[Names, _what("Columns to judge. Repeat it, or use commas.", "NAMES")] = None
     by: Annotated[Names, _what("Keys: each group gets its own fences.", "NAMES")] = None
+    order_by: Annotated[str | None, _what("The time, for windows and fills.", "NAME")] = None
     label: Annotated[Names, _what("Columns that name a row, never judged.", "NAMES")] = None
     fallback: Annotated[
         Literal["overall"] | None, _what("Judge small and unseen groups by all rows' fences.")
@@ -53,11 +67,14 @@ class RuleOptions:
     rule: Annotated[
         Names,
         _rule(
-            "iqr (the default), mad, zscore, adjusted-iqr, percentile, range, trim-fit or "
-            "robust-fit. Repeat it, and the tightest fences win. A rule can have its own column "
-            "and options: age=range:lower=0,upper=120",
+            "iqr (the default), mad, zscore, adjusted-iqr, esd, percentile, range, hampel, mcd, "
+            "trim-fit or robust-fit. Repeat it, and the tightest fences win. A rule can have its "
+            "own column and options: age=range:lower=0,upper=120",
             "RULE",
         ),
+    ] = None
+    log: Annotated[
+        bool | None, _rule("Learn from the logarithms of the judged columns.", flag="--log")
     ] = None
     k: Annotated[float | None, _rule("Spreads to a fence: 1.5 for iqr, else 3.", "K")] = None
     tail: Annotated[Literal["both", "lower", "upper"] | None, _rule("Tails to check.")] = None
@@ -66,13 +83,13 @@ class RuleOptions:
     min_spread: Annotated[float | None, _rule("A floor under the spread.", "X")] = None
     lower: Annotated[str | None, _rule("A limit of range, a share of percentile.", "X")] = None
     upper: Annotated[str | None, _rule("Likewise, for the upper tail.", "X")] = None
-    on: Annotated[
-        Names, _rule("Predictors: judge by a line, with robust-fit unless --trim.", "NAMES")
-    ] = None
-    trim: Annotated[float | None, _rule("Share of rows to trim, by trim-fit.", "SHARE")] = None
+    window: Annotated[str | None, _rule("Of hampel: rows, or a span such as 24h.", "N")] = None
+    alpha: Annotated[float | None, _rule("The error rate of esd: 0.05.", "SHARE")] = None
+    on: Annotated[Names, _rule("Predictors: judge by a line, with robust-fit.", "NAMES")] = None
+    trim: Annotated[float | None, _rule("Share of rows that a fit trims.", "SHARE")] = None
     rounds: Annotated[int | None, _rule("Most refits of trim-fit.", "N")] = None
-    cutoff: Annotated[float | None, _rule("Scales to a fence of robust-fit: 3.", "X")] = None
-    seed: Annotated[int | None, _rule("Of robust-fit's search.", "N")] = None
+    cutoff: Annotated[float | None, _rule("Of robust-fit and mcd: 3 scales.", "X")] = None
+    seed: Annotated[int | None, _rule("Of robust-fit's and mcd's search.", "N")] = None
 
 
 @dataclass(frozen=True)
@@ -104,9 +121,38 @@ class GuardOptions:
     max_outliers: Annotated[
         str | None, _guard("Exit with 1 if more rows hold an outlier: 0.05 or 5%.", "SHARE")
     ] = None
-    max_unjudged: Annotated[
-        str | None, _guard("Exit with 1 if more of a column's values have no fences.", "SHARE")
+    max_group_outliers: Annotated[
+        str | None, _guard("Or more of a group of 20 values or more. For clean, 50%.", "SHARE")
     ] = None
+    max_unjudged: Annotated[
+        str | None, _guard("Or more of a column's values have no fences.", "SHARE")
+    ] = None
+    max_missing: Annotated[str | None, _guard("Or more of a column is missing.", "SHARE")] = None
+    max_absent: Annotated[
+        str | None, _guard("Or the batch lacks more of the model's groups.", "SHARE")
+    ] = None
+    max_fallback: Annotated[
+        str | None, _guard("Or more of a column is judged by all rows' fences.", "SHARE")
+    ] = None
+
+    def parse(self, *, cleans: bool) -> Guards:
+        """Check the shares before any work is done."""
+        given = {name: text for name, text in vars(self).items() if text is not None}
+        shares = {name.removeprefix("max_"): _share(name, text) for name, text in given.items()}
+        return Guards(shares, stops_moved=cleans)
+
+
+def _share(option: str, text: str) -> float:
+    try:
+        # Not a division, which would put 0.7% a rounding error below 7 rows in 1,000.
+        share = float(text.strip()[:-1].strip() + "e-2" if text.strip().endswith("%") else text)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise OutlierError(
+            f"{flag(option)} must be a share from 0 to 1, such as 0.05 or 5%, not {text!r}"
+        )
+    return share
 
 
 @dataclass(frozen=True)
@@ -120,29 +166,3 @@ class Resources:
     scheduler: Annotated[
         str | None, _size("Work on this Dask cluster, from Parquet files.", "ADDRESS")
     ] = None
-
-
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the fields of each dataclass parameter as options, and gather them again."""
-    parameters = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: each.annotation
-        for name, each in parameters.items()
-        if dataclasses.is_dataclass(each.annotation)
-    }
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
-
-    @functools.wraps(command)
-    def gathered(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{field: given.pop(field) for field in fields[name]})
-        command(**given)
-
-    flat = [
-        each.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for name, parameter in parameters.items()
-        for each in (fields[name].values() if name in groups else [parameter])
-    ]
-    gathered.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    gathered.__annotations__ = {each.name: each.annotation for each in flat}
-    return gathered

@@ -1,19 +1,17 @@
 """The terminal: users' text made harmless, and progress on long work."""
 
+import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
+import typer
+
+from polars_outliers.job.request import Progress
 
 # Control characters, line separators, and the marks that reverse the direction of text.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_UNWRAPPED = 10_000
-
-# Told what is being done, and the share of the whole job that is finished.
-Progress = Callable[[str, float], None]
-FITTING, JUDGING, WRITING = 0.3, 0.6, 0.75  # Roughly where these stages begin.
 
 
 def harmless(text: object) -> str:
@@ -21,10 +19,15 @@ def harmless(text: object) -> str:
     return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
-def plain_console() -> Console:
-    """Return a console that sees no markup in text, and wraps no lines in a log or a pipe."""
-    width = None if sys.stdout.isatty() else _UNWRAPPED
-    return Console(markup=False, emoji=False, highlight=False, width=width)
+def say(*lines: str, bold: bool = False, dim: bool = False) -> None:
+    """Print lines. If their reader has gone, as `head` does, the job's outcome still stands."""
+    text = "\n".join(map(harmless, lines))
+    if (bold or dim) and not os.environ.get("NO_COLOR"):
+        text = typer.style(text, bold=bold or None, dim=dim or None)
+    try:
+        typer.echo(text, sys.stdout)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @contextmanager
@@ -34,6 +37,7 @@ def progress_bar() -> Iterator[Progress]:
         yield lambda *_: None
         return
     from rich import progress
+    from rich.console import Console
 
     with progress.Progress(
         progress.SpinnerColumn(),

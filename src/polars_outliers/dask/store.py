@@ -13,7 +13,8 @@ import polars as pl
 from distributed import Client, Future, WorkerPlugin
 
 from polars_outliers.base.jit import Floats
-from polars_outliers.dask.files import Part
+from polars_outliers.files.table import naming
+from polars_outliers.job.request import Piece
 from polars_outliers.sources import pool
 from polars_outliers.sources.partitions import Splitter
 from polars_outliers.sources.scan import Scan
@@ -46,9 +47,9 @@ def _alone(task: Callable[[Any], T], item: object) -> T:
     return pool.alone(lambda: task(item))
 
 
-def _on_part(task: Callable[[pl.LazyFrame, int], T], part: Part) -> T:
-    with part.file.named():
-        return task(part.scan(), part.first)
+def _on_part(task: Callable[[pl.LazyFrame, int], T], piece: Piece) -> T:
+    with naming(piece.path):
+        return task(piece.rows, piece.first)
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class ClusterStore:
     """Parts of files, which any worker can read again if another is lost."""
 
     client: Client
-    parts: list[Part]
+    parts: list[Piece]
     small_parts = True
 
     @property

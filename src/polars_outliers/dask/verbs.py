@@ -1,26 +1,32 @@
-"""The verbs on a cluster."""
+"""The verbs on a cluster: the command's jobs, driven from a worker."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 import polars as pl
-from distributed import Client
+from distributed import Client, worker_client
 
 from polars_outliers.base import arguments
-from polars_outliers.base.columns import col
-from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.names import Names
 from polars_outliers.base.sizes import parse_size
-from polars_outliers.dask import jobs
-from polars_outliers.dask.files import File, find_files, named_folders
+from polars_outliers.buckets import place
+from polars_outliers.dask.cluster import DaskCluster
 from polars_outliers.dask.store import limit_threads, run_one
+from polars_outliers.engines.resolve import Fallback, Rules, resolve
+from polars_outliers.files.paths import find_sources
+from polars_outliers.job import run
+from polars_outliers.job.opening import schema_of
+from polars_outliers.job.outcome import Outcome
+from polars_outliers.job.request import Cleaning, Lesson, Request
 from polars_outliers.model import Model
-from polars_outliers.plans.act import Action
-from polars_outliers.plans.task import Fallback, Names, Rules, resolve
 from polars_outliers.rules import IQR
+from polars_outliers.views.cleaning import Action
 
+T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Sequence[PathLike]
 
@@ -35,6 +41,7 @@ def fit(
     by: Names | None = None,
     rule: Rules = _DEFAULT,
     fallback: Fallback = None,
+    order_by: str | None = None,
     memory: str | int | None = None,
 ) -> Model:
     """Learn the same Model as `po.fit`, from Parquet files that the workers read.
@@ -62,16 +69,21 @@ def fit(
     1
     5
     """
-    budget = None if memory is None else parse_size(memory)
-    task = partial(resolve, columns=columns, by=by, rule=rule, fallback=fallback)
-    limit_threads(client)
-    return jobs.fit(client, run_one(client, find_files, _listed(paths)), task, budget)
+
+    def job(request: Request) -> Model:
+        task = resolve(schema_of(request), columns, by, rule, fallback, order_by)
+        shared = task.rules[task.columns[0]]
+        lesson = Lesson(task.rules if task.named else {}, shared, task.by, task.order_by, fallback)
+        return run.fit(replace(request, lesson=lambda _: lesson)).model
+
+    return _run(client, paths, memory, job)
 
 
-def summary(client: Client, paths: Paths, model: Model) -> pl.DataFrame:
+def summary(
+    client: Client, paths: Paths, model: Model, *, memory: str | int | None = None
+) -> pl.DataFrame:
     """Give `model.summary` of all the files together. See `fit` for an example."""
-    limit_threads(client)
-    return jobs.summary(client, run_one(client, find_files, _listed(paths)), model)
+    return _run(client, paths, memory, lambda job: _summary(run.check(replace(job, model=model))))
 
 
 def clean(
@@ -81,46 +93,42 @@ def clean(
     out_dir: PathLike,
     *,
     action: Action,
+    columns: Names | None = None,
     keep: pl.Expr | None = None,
     overwrite: bool = False,
+    memory: str | int | None = None,
 ) -> pl.DataFrame:
     """Write a cleaned file for each input, and return the summary of the inputs.
 
     Each file appears whole or not at all, under its path from the inputs' common folder. An input
-    is never overwritten, and another file only with `overwrite`. `action` and `keep` are as for
-    `po.clean`. See `fit` for an example.
+    is never overwritten, and another file only with `overwrite`. `action`, `columns` and `keep`
+    are as for `Model.clean`. See `fit` for an example.
     """
     arguments.one_of("action", action, get_args(Action))
-    limit_threads(client)
-    pairs = run_one(client, partial(_targets, Path(out_dir), overwrite), _listed(paths))
-    # A file that can't be read or doesn't fit the model stops the job before any is written.
-    counts = jobs.summary(client, [file for file, _ in pairs], model)
-    outputs = [
-        jobs.Output(file, partial(_cleaned, model, action, keep, file), target)
-        for file, target in pairs
-    ]
-    jobs.write(client, outputs, Path(out_dir))
-    return counts
+    model = model if columns is None else model.only(columns)
+    cleaning = Cleaning(action, place(os.fspath(out_dir), Path.cwd()), keep=keep)
+
+    def job(request: Request) -> pl.DataFrame:
+        request = replace(request, model=model, force=overwrite)
+        return _summary(run.clean(request, cleaning))
+
+    return _run(client, paths, memory, job)
 
 
-def _targets(out_dir: Path, overwrite: bool, paths: list[str]) -> list[tuple[File, Path]]:
-    files = find_files(paths)
-    root = os.path.commonpath([*named_folders(paths), *(file.path.parent for file in files)])
-    targets = [out_dir / file.path.relative_to(root) for file in files]
-    inputs = {file.path.resolve() for file in files}
-    for target in targets:
-        if target.resolve() in inputs:
-            raise OutlierError(f"{target} is an input, which is never overwritten: change out_dir")
-        if target.exists() and not overwrite:
-            raise OutlierError(f"{target} exists: remove it, or allow overwriting")
-    return list(zip(files, targets, strict=True))
+def _summary(outcome: Outcome) -> pl.DataFrame:
+    assert outcome.findings is not None
+    return outcome.findings.summary
 
 
-def _cleaned(model: Model, action: Action, keep: pl.Expr | None, file: File) -> pl.LazyFrame:
-    stored = pl.scan_parquet(file.path, glob=False, hive_partitioning=False).collect_schema()
-    return model.clean(file.rows, action=action, keep=keep).select(map(col, stored))
-
-
-def _listed(paths: Paths) -> list[str]:
+def _run(client: Client, paths: Paths, memory: str | int | None, job: Callable[[Request], T]) -> T:
+    """Run a job on a worker, since the caller may not see the files, nor have room for its work."""
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    return [os.fspath(path) for path in listed]
+    budget = None if memory is None else parse_size(memory)
+    limit_threads(client)
+    return run_one(client, partial(_drive, list(map(os.fspath, listed)), Path.cwd(), budget), job)
+
+
+def _drive(paths: list[str], base: Path, memory: int | None, job: Callable[[Request], T]) -> T:
+    sources = find_sources(paths, "parquet", base)
+    with worker_client() as client:
+        return job(Request(sources=sources, memory=memory, cluster=DaskCluster(client)))

@@ -1,23 +1,30 @@
 """The HTML report: one file that needs no network."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from importlib.resources import files
+from itertools import chain
 from typing import Any
 
 import altair as alt
 import polars as pl
 
-from polars_outliers.base import status
+from polars_outliers.base.columns import col
 from polars_outliers.base.errors import needs_extra
 from polars_outliers.base.names import Names, select
+from polars_outliers.base.unstable import collect_batches
+from polars_outliers.engines.judging import judge
 from polars_outliers.frames.hosting import host
+from polars_outliers.job.findings import OUTLIERS, Findings
+from polars_outliers.job.outcome import Outcome
+from polars_outliers.job.wording import why
 from polars_outliers.model import Model
 from polars_outliers.plot import text
 from polars_outliers.plot.boxes import MOST_COLUMNS, box_chart
 from polars_outliers.plot.lines import fit_chart
 from polars_outliers.plot.source import Source
+from polars_outliers.views.listing import SHOWN
 
 with needs_extra("plot"):
     import jinja2
@@ -26,15 +33,9 @@ with needs_extra("plot"):
 MOST_GROUPS = 50
 MOST_ROWS = 100
 _CELL = 200
-_COUNTS = ("rows", "missing", "unjudged", "below", "above")
-_REASONS = {
-    "too_small": "too few usable rows for the rule",
-    "zero_spread": "most values are equal, so any other would count as an outlier",
-    "singular": "the predictors are constant or collinear",
-    "poor_fit": "the line misses too many of the rows",
-    "unseen": "the model has no such group",
-}
-_ROW_REASON = "a predictor is missing or infinite"
+_BATCH_ROWS = 2**20
+MOST_AFFECTED = 10
+_COUNTS = ("missing", "unjudged", "below", "above")
 
 
 @dataclass(frozen=True)
@@ -76,84 +77,123 @@ def render(
     """
     rows = host(frame).frame.lazy()
     labels = select(label, rows.collect_schema(), "label")
-    source = Source(rows, model, labels)
-    # Users' keys can have any name, so ours are found by position.
-    keys = [f"key{i}" for i in range(len(model.by))]
-    summary = model.summary(rows).collect()
-    summary.columns = [*keys, "column", "status", *_COUNTS]
-    totals = pl.DataFrame({"column": model.columns}).join(
-        summary.group_by("column").agg(pl.col(_COUNTS).sum()),
-        "column",
-        "left",
-        maintain_order="left",
-    )
-    totals = totals.fill_null(0).with_columns(outliers=pl.col("below") + pl.col("above"))
-    outliers = int(totals["outliers"].sum())
-    plotted = totals.sort("outliers", descending=True, maintain_order=True)["column"][:MOST_COLUMNS]
+    findings = reduce(Findings.merge, _find(rows, model, labels))
+    return _page(rows, model, findings, title, list(notes))
 
-    headline = f"{text.count(outliers, 'outlier')} in {text.count(totals['rows'][0], 'row')}"
+
+def render_outcome(outcome: Outcome, rows: pl.LazyFrame, *, title: str) -> str:
+    """Give the page of a job. Its tables show the job's own verdicts."""
+    assert outcome.model is not None
+    assert outcome.findings is not None
+    notes = [*outcome.notes, *outcome.doubts]
+    return _page(rows, outcome.model, outcome.findings, title, notes, outcome.stopped)
+
+
+def _find(rows: pl.LazyFrame, model: Model, labels: Sequence[str]) -> Iterator[Findings]:
+    task, first = model.parameters.task, 0
+    task.check_frame(rows.collect_schema())
+    rows = rows.select(map(col, dict.fromkeys([*task.reads, *labels])))
+    batches = [rows.collect()] if task.needs_neighbours else collect_batches(rows, _BATCH_ROWS)
+    for batch in chain(batches, [rows.clear().collect()]):
+        numbers = pl.int_range(first, first + batch.height, eager=True)
+        yield Findings.of(judge(batch, model.parameters), numbers, MOST_ROWS, labels)
+        first += batch.height
+
+
+def _page(
+    rows: pl.LazyFrame,
+    model: Model,
+    findings: Findings,
+    title: str,
+    notes: Sequence[str],
+    stopped: Sequence[str] = (),
+) -> str:
+    assert findings.details is not None
+    source = Source(rows, model, findings.details.labels)
+    plotted = findings.totals.sort(OUTLIERS, descending=True, maintain_order=True)["column"]
+    plotted = plotted[:MOST_COLUMNS]
+    headline = f"{text.count(findings.outliers, 'outlier')} in {text.count(findings.rows, 'row')}"
     scope = f"{text.count(len(model.columns), 'column')} checked"
     if model.by:
-        groups = text.count(summary.height // len(model.columns), "group")
+        groups = text.count(findings.groups.height // len(model.columns), "group")
         scope += f", in {groups} by {', '.join(map(text.word, model.by))}"
     return _template().render(
         title=text.word(title),
+        stopped=[text.word(reason[:1].upper() + reason[1:]) for reason in stopped],
         headline=headline,
         scope=scope,
         notes=[text.word(note) for note in notes],
-        summary=_summary(totals, model),
-        unjudged=_unjudged(summary, model),
+        affected=_affected(findings),
+        summary=_summary(findings),
+        unjudged=_unjudged(findings),
         charts=[_spec(source, column) for column in model.columns if column in plotted],
         columns=len(model.columns),
-        worst=_worst(rows, model, labels, outliers),
+        worst=_worst(findings),
         vega=_vega(),
     )
 
 
-def _summary(totals: pl.DataFrame, model: Model) -> _Table:
-    rows = []
-    for total in totals.iter_rows(named=True):
-        present = total["rows"] - total["missing"]
-        share = total["outliers"] / present if present else 0
-        rows.append(
-            [
-                _cell(total["column"]),
-                text.rules(model.rules[total["column"]]),
-                *(text.number(total[name]) for name in (*_COUNTS[1:], "outliers")),
-                "<0.01%" if 0 < share < 1e-4 else f"{share:.2%}",
-            ]
-        )
-    header = ["column", "rule", *_COUNTS[1:], "outliers", "share"]
+def _affected(findings: Findings) -> _Table:
+    found, by = findings.affected, findings.task.by
+    rows = [
+        [*_keys(keys), _cell(column), text.number(outliers), text.number(values), _share(share)]
+        for keys, column, outliers, values, share in found.head(MOST_AFFECTED if by else 0).rows()
+    ]
+    header = [*map(_cell, by), "column", "outliers", "values", "share"]
+    note = f"The first {len(rows)} of {found.height:,}." if len(rows) < found.height else ""
+    return _Table(header, rows, range(len(by) + 1, len(header)), note)
+
+
+def _summary(findings: Findings) -> _Table:
+    rows = [
+        [
+            _cell(total["column"]),
+            text.rules(findings.task.rules[total["column"]]),
+            *(text.number(total[name]) for name in (*_COUNTS, "outliers")),
+            _share(total["outliers"] / max(total["rows"] - total["missing"], 1)),
+        ]
+        for total in findings.totals.with_columns(outliers=OUTLIERS).iter_rows(named=True)
+    ]
+    header = ["column", "rule", *_COUNTS, "outliers", "share"]
     return _Table(header, rows, range(2, len(header)))
 
 
-def _unjudged(summary: pl.DataFrame, model: Model) -> _Table:
-    found = summary.filter(pl.col("unjudged") > 0)
+def _unjudged(findings: Findings) -> _Table:
+    found, by = findings.groups.filter(pl.col("unjudged") > 0), findings.task.by
     found = found.sort("unjudged", descending=True, maintain_order=True)
-    rows = []
-    for *keys, column, state, _, _, unjudged, _, _ in found.head(MOST_GROUPS).iter_rows():
-        judged = status.NAMES.index(state) <= status.FALLBACK
-        why = _ROW_REASON if judged else f"{state}: {_REASONS[state]}"
-        rows.append([*map(_cell, (*keys, column)), text.number(unjudged), why])
-    header = [*map(_cell, model.by), "column", "values", "why"]
-    note = f"The largest {len(rows)} of {found.height:,}." if len(rows) < found.height else ""
-    return _Table(header, rows, range(len(header) - 2, len(header) - 1), note)
-
-
-def _worst(frame: pl.LazyFrame, model: Model, labels: Sequence[str], total: int) -> _Table:
-    found = model.outliers(frame, label=labels).head(MOST_ROWS).collect()
+    shown = found.head(MOST_GROUPS).select("keys", "column", "unjudged", "status")
     rows = [
-        [
-            *map(_cell, names),
-            text.number(value),
-            *("" if fence is None else text.number(fence, 6) for fence in (lower, upper)),
-            f"{score:,.2f}" if abs(score) < 1e9 else text.number(score, 3),
-            hint or "",
-        ]
-        for *names, value, lower, upper, score, hint in found.iter_rows()
+        [*_keys(keys), _cell(column), text.number(values), why(status)]
+        for keys, column, values, status in shown.rows()
     ]
-    note = f"The worst {len(rows)} of {total:,}." if len(rows) < total else ""
-    return _Table([*map(_cell, found.columns)], rows, range(found.width - 5, found.width - 1), note)
+    note = f"The largest {len(rows)} of {found.height:,}." if len(rows) < found.height else ""
+    header = [*map(_cell, by), "column", "values", "why"]
+    return _Table(header, rows, range(len(by) + 1, len(by) + 2), note)
+
+
+def _worst(findings: Findings) -> _Table:
+    found = findings.worst.head(MOST_ROWS)
+    value, lower, upper, score, hint = map(findings.ours, (*SHOWN, "hint"))
+    spell: dict[str, Callable[[Any], str]] = {
+        value: text.number,
+        **dict.fromkeys((lower, upper), lambda at: "" if at is None else text.number(at, 6)),
+        score: lambda score: f"{score:,.2f}" if abs(score) < 1e9 else text.number(score, 3),
+        hint: lambda hint: hint or "",
+    }
+    rows = [
+        [spell.get(name, _cell)(each) for name, each in row.items()] for row in found.to_dicts()
+    ]
+    note = f"The worst {len(rows)} of {findings.outliers:,}." * (len(rows) < findings.outliers)
+    numbers = range(found.columns.index(value), found.columns.index(hint))
+    return _Table([*map(_cell, found.columns)], rows, numbers, note)
+
+
+def _keys(keys: dict[str, object] | None) -> list[str]:
+    return [_cell(key) for key in (keys or {}).values()]
+
+
+def _share(share: float) -> str:
+    return "<0.01%" if 0 < share < 1e-4 else f"{share:.2%}"
 
 
 def _cell(value: object) -> str:

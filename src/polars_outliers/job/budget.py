@@ -1,4 +1,4 @@
-"""Whether a table fits in memory."""
+"""Whether a table fits in memory, and how many of its rows do."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,8 +12,10 @@ from polars_outliers.files.paths import Source, is_gzipped
 # Peak memory for each byte of input. A short cell of text takes 16 bytes, and then its number 8.
 _PER_TEXT_BYTE = 8
 _PER_GZIP_BYTE = 8 * _PER_TEXT_BYTE
-# An exact fit in memory holds the columns, a grouped copy and the flags.
+# Rows in memory are held as they were read, in groups, as findings and as they are written.
 _COPIES = 4
+_SAMPLE_ROWS = 1000
+_VIEW_BYTES = 16  # What Polars needs for a cell of text, beside its characters.
 _SMALLEST_BUDGET, _LARGEST_BUDGET = 2**27, 2**32
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -38,7 +40,10 @@ def text_fits(sources: Sequence[Source]) -> bool:
     return sum(sizes) < available() // 2
 
 
-def columns_fit(frame: pl.LazyFrame, rows: int) -> bool:
-    """Tell whether a fit can hold these columns."""
-    widths = (32 if dtype == pl.String else 8 for dtype in frame.collect_schema().dtypes())
-    return rows * sum(widths) * _COPIES < available()
+def row_bytes(rows: pl.LazyFrame) -> int:
+    """Estimate the memory that a job needs for each row, from the first ones."""
+    dtypes = rows.collect_schema().dtypes()
+    if not (varying := sum(not (d.is_numeric() or d.is_temporal()) for d in dtypes)):
+        return _COPIES * 8 * len(dtypes)
+    sample = rows.head(_SAMPLE_ROWS).collect()
+    return _COPIES * (int(sample.estimated_size()) // max(sample.height, 1) + _VIEW_BYTES * varying)

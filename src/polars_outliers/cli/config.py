@@ -1,0 +1,90 @@
+"""Job files: one TOML file of settings for `fit`, `check` and `clean`."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.buckets import place
+from polars_outliers.cli.options import Choice, RuleOptions
+
+_PATHS = ("model", "output", "changes", "report")
+# What a model is learned by. Once there is one, these have done their work.
+_LEARNING = {*vars(Choice()), *vars(RuleOptions())} - {"columns", "label"}
+
+
+def read_settings(path: Path, options: Mapping[str, Any], command: str) -> dict[str, Any]:
+    """Give a file's settings as they would be typed. `options` are those of all commands."""
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise OutlierError(f"{path} is not a TOML file: {error}") from None
+    settings: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if key == "rules" and isinstance(value, dict):
+            continue
+        if name not in options:
+            known = ["[rules]", *(each.replace("_", "-") for each in options)]
+            [nearest] = difflib.get_close_matches(key, known, 1, 0)
+            raise OutlierError(f"{path}: there is no setting {key!r}: did you mean {nearest!r}?")
+        settings[name] = _as_typed(value, options[name], f"{path}: {key}")
+    for column, specs in table.get("rules", {}).items():
+        typed = _as_typed(specs, options["rule"], f"{path}: the rule of {column!r}")
+        settings["rule"] = [*settings.get("rule", ()), *(f"{column}={spec}" for spec in typed)]
+    for name in set(_PATHS) & set(settings):
+        # A last slash says that an output is a folder.
+        slash = "/" * settings[name].endswith(("/", os.sep))
+        settings[name] = str(place(settings[name], path.parent)).removesuffix("/") + slash
+    if command == "fit" and ("model" in settings or "action" in settings):
+        # The file's `output` is for the cleaned table.
+        settings["output"] = settings.get("model")
+    return settings
+
+
+def _as_typed(value: object, option: Any, what: str) -> Any:
+    if option.is_flag:
+        if not isinstance(value, bool):
+            raise OutlierError(f"{what} must be true or false, not {value!r}")
+        return value or None
+    values = value if isinstance(value, list) and option.multiple else [value]
+    if not values or any(isinstance(each, list | dict | bool) for each in values):
+        wanted = "text or a number" + ", or a list of them" * option.multiple
+        raise OutlierError(f"{what} must be {wanted}, not {value!r}")
+    return list(map(str, values)) if option.multiple else str(value)
+
+
+def reconcile(given: dict[str, Any], settings: Mapping[str, Any], typed: Collection[str]) -> None:
+    """Settle what a file's rules mean beside a model, and beside the options that were `typed`."""
+    filed = [_split(spec) for spec in settings.get("rule") or ()]
+    if "columns" in typed:
+        wanted = {name.casefold() for each in given["columns"] for name in [each, *each.split(",")]}
+        filed = [(name, rule) for name, rule in filed if not name or name.casefold() in wanted]
+    elif named := [name for name, _ in filed if name]:
+        given["columns"] = [*(given["columns"] or ()), *named]
+    if given.get("model"):
+        given.update(dict.fromkeys(_LEARNING - set(typed)))
+        return
+    # A typed rule replaces the file's for its column, and for all columns if it names none.
+    own = list(given["rule"]) if "rule" in typed else []
+    replaced = {_split(spec)[0].casefold() for spec in own}
+    kept = [each for each in filed if not replaced & {"", each[0].casefold()}]
+    specs = [f"{name}=" * bool(name) + _without(rule, typed) for name, rule in kept]
+    given["rule"] = specs + own or None
+
+
+def _split(spec: str) -> Sequence[str]:
+    """Give the column that a rule names, which may be none, and the rest."""
+    match = re.fullmatch(r"(?:(.+?)=)??([A-Za-z_-]+(?::.*)?)", spec)
+    return match.groups("") if match else ("", spec)
+
+
+def _without(rule: str, typed: Collection[str]) -> str:
+    """Take out of a rule the options that were typed, since those win."""
+    kind, _, options = rule.partition(":")
+    kept = [o for o in options.split(",") if o.split("=")[0].strip().replace("-", "_") not in typed]
+    return f"{kind}:{','.join(kept)}".removesuffix(":")

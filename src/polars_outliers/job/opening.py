@@ -1,0 +1,190 @@
+"""The first step of a job: its files as a table, and the columns that it will look at."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import polars as pl
+
+from polars_outliers.base.columns import family, is_measurable
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.engines.parameters import Parameters
+from polars_outliers.engines.resolve import resolve as resolve_task
+from polars_outliers.engines.task import Task
+from polars_outliers.files.names import resolve, resolve_all
+from polars_outliers.files.options import ReadOptions
+from polars_outliers.files.paths import check_unchanged
+from polars_outliers.files.readings import Needs
+from polars_outliers.files.sheet import Sheet, doubting_encoding
+from polars_outliers.files.table import Table, assemble, names_in, open_sheets
+from polars_outliers.job import budget
+from polars_outliers.job.request import FITTING, Cleaning, Request
+
+
+@dataclass(frozen=True)
+class Job:
+    """An open table, and what is to be judged in it.
+
+    Attributes
+    ----------
+    saved
+        The parameters to judge by, unless they are to be learned.
+    inputs
+        The columns that judging reads, labels included: the task's name for each, and the files'.
+        A saved model may spell them otherwise.
+    labels
+        The columns that name a row, by their names in `inputs`.
+    left_out
+        The columns that look like numbers but are not judged, each with the reason.
+    """
+
+    request: Request
+    cleaning: Cleaning | None
+    scratch: Path
+    table: Table
+    task: Task
+    saved: Parameters | None
+    inputs: dict[str, str]
+    labels: list[str]
+    left_out: dict[str, str]
+
+
+@contextmanager
+def open_job(request: Request, cleaning: Cleaning | None = None) -> Iterator[Job]:
+    """Read the files' layout and types. Temporary files last as long as the block."""
+    with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
+        try:
+            options = _options(request)
+            sheets = _open_sheets(request, options, Path(scratch))
+            with doubting_encoding(sheets):
+                job = _plan(request, cleaning, Path(scratch), sheets, options)
+            with job.table.naming_unreadable():
+                yield job
+        except (Exception, pl.exceptions.PanicException):
+            # A file that is being written fails in many ways, and this is the cause of them all.
+            check_unchanged(request.sources)
+            raise
+
+
+def schema_of(request: Request) -> pl.Schema:
+    """Give the columns of typed files, which need no temporary ones to be read."""
+    sheets = _open_sheets(request, request.reading, Path())
+    return assemble(sheets, request.sources, request.reading, Needs()).schema
+
+
+def _options(request: Request) -> ReadOptions:
+    """Read a key as the model has it, whatever today's few values look like."""
+    if request.model is None:
+        return request.reading
+    task = request.model.parameters.task
+    text = [key for key in task.by if family(task.dtypes[key]) == "text"]
+    return replace(request.reading, text=(*request.reading.text, *text))
+
+
+def _open_sheets(request: Request, options: ReadOptions, scratch: Path) -> list[Sheet]:
+    hold = request.memory is None and budget.text_fits(request.sources)
+    sheets: list[Sheet] = []
+    for sheet in open_sheets(request.sources, options, scratch, hold=hold):
+        if request.cluster and sheet.format != "parquet":
+            raise OutlierError(f"a cluster reads only Parquet, and {sheet.path} is not")
+        sheets.append(sheet)
+        request.progress("Reading", FITTING * len(sheets) / (len(request.sources) + 1))
+    return sheets
+
+
+def _plan(
+    request: Request,
+    cleaning: Cleaning | None,
+    scratch: Path,
+    sheets: list[Sheet],
+    options: ReadOptions,
+) -> Job:
+    names = names_in(sheets, request.sources)
+    labels = resolve_all(request.labels, names)
+    kept_by = cleaning.keep.meta.root_names() if cleaning and cleaning.keep is not None else []
+    spared = [*labels, *(resolve(name, names) for name in kept_by)]
+    # Other columns need types only if they are written as values, and not copied as text.
+    copies = cleaning is None or (not cleaning.record and _is_copied(cleaning, sheets))
+
+    def typed(values: Sequence[str], keys: Sequence[str], every_number: bool = False) -> Table:
+        needs = Needs(values, spared=[*keys, *spared], every_number=every_number)
+        needs = replace(needs, only_named=copies and not every_number)
+        return assemble(sheets, request.sources, options, needs)
+
+    left_out: dict[str, str] = {}
+    if saved := _saved(request, cleaning):
+        task, inputs = saved.task, _find(saved.task.reads, names)
+        kinds = {inputs[name]: task.dtypes[name] for name in task.reads}
+        values = [
+            name for name, dtype in kinds.items() if is_measurable(dtype) and dtype != pl.Null
+        ]
+        table = typed(values, [name for name in kinds if name not in values])
+    else:
+        assert request.lesson is not None
+        lesson = request.lesson(names)
+        rules = lesson.rules
+        if cleaning and not rules:
+            raise OutlierError(
+                "name the columns to clean with --columns, since IDs are numbers too"
+            )
+        every = [rule for own in (lesson.shared, *rules.values()) for rule in own]
+        values = [*rules, *(name for rule in every for name in rule.predictors)]
+        keys = [*lesson.by, *filter(None, [lesson.order_by])]
+        table = typed(values, keys, every_number=not rules)
+        if not rules:
+            taken = {*values, *keys, *spared}
+            rules = dict.fromkeys(_numeric(table, taken), lesson.shared)
+            left_out = {name: why for name, why in table.left_out.items() if name not in taken}
+        schema = table.stacked(list(dict.fromkeys([*rules, *values, *keys]))).collect_schema()
+        task = resolve_task(schema, None, lesson.by, rules, lesson.fallback, lesson.order_by)
+        task, inputs = replace(task, named=bool(lesson.rules)), {name: name for name in task.reads}
+
+    own_names = {theirs: ours for ours, theirs in inputs.items()}
+    inputs |= {name: name for name in labels if name not in own_names}
+    labels = [own_names.get(name, name) for name in labels]
+    return Job(request, cleaning, scratch, table, task, saved, inputs, labels, left_out)
+
+
+def _is_copied(cleaning: Cleaning, sheets: Sequence[Sheet]) -> bool:
+    return cleaning.format is None or [sheet.format for sheet in sheets] == [cleaning.format]
+
+
+def _saved(request: Request, cleaning: Cleaning | None) -> Parameters | None:
+    """Give the model's parameters for the columns that were asked for."""
+    if (model := request.model) is None:
+        if "absent" in request.guards.limits:
+            raise OutlierError("--max-absent compares the batch with a model: add --model")
+        return None
+    if request.columns:
+        try:
+            return model.parameters.only(resolve_all(request.columns, model.columns))
+        except OutlierError as error:
+            raise OutlierError(f"in the model, {error}") from None
+    if cleaning and not model.parameters.task.named:
+        raise OutlierError(
+            "the model was fitted on every number, and IDs are numbers too: name the ones to clean "
+            f"in {'--' * request.reading.from_command}columns, from {list(model.columns)}"
+        )
+    return model.parameters
+
+
+def _find(wanted: Sequence[str], names: list[str]) -> dict[str, str]:
+    try:
+        return {name: resolve(name, names) for name in wanted}
+    except OutlierError as error:
+        raise OutlierError(f"the files don't suit the model: {error}") from None
+
+
+def _numeric(table: Table, taken: set[str]) -> list[str]:
+    schema = table.schema
+    if found := [name for name in schema if schema[name].is_numeric() and name not in taken]:
+        return found
+    if table.stacked([]).head(1).collect().is_empty():
+        raise OutlierError(f"{table.parts[0].sheet.path} has no rows")
+    aside = "".join(f"; {name!r} holds {why}" for name, why in table.left_out.items())
+    raise OutlierError(
+        f"there is no column of numbers to judge among {list(schema)[:12]} (read as "
+        f"{', '.join(table.notes)}){aside}: name one with --columns"
+    )

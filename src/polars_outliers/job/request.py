@@ -1,0 +1,101 @@
+"""What a job is asked to do, and where it may run."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+import polars as pl
+
+from polars_outliers.buckets import Place
+from polars_outliers.engines.resolve import Fallback
+from polars_outliers.files.options import ReadOptions
+from polars_outliers.files.paths import Source
+from polars_outliers.job.guards import Guards
+from polars_outliers.model import Model
+from polars_outliers.rules import Rule
+from polars_outliers.views.cleaning import Action
+
+if TYPE_CHECKING:
+    from polars_outliers.sources.partitions import Store
+
+T = TypeVar("T")
+Item = TypeVar("Item")
+
+# Told what is being done, and the share of the whole job that is finished.
+Progress = Callable[[str, float], None]
+FITTING, JUDGING, WRITING = 0.3, 0.6, 0.75  # Roughly where these stages begin.
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What to learn, by the files' own names.
+
+    `rules` has each column that was named. With none, `shared` judges every number.
+    """
+
+    rules: Mapping[str, Sequence[Rule]]
+    shared: Sequence[Rule] = ()
+    by: Sequence[str] = ()
+    order_by: str | None = None
+    fallback: Fallback = None
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some rows of a file, for a worker to read. `first` numbers the first through all files."""
+
+    path: Place
+    rows: pl.LazyFrame
+    first: int
+
+
+class Cluster(Protocol):
+    """Workers that read and write the files themselves."""
+
+    def map(self, task: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
+        """Run a task on each item, a few at a time, and give the results in order."""
+
+    def shuffle(
+        self,
+        split: Callable[[Piece], list[pl.DataFrame]],
+        pieces: Sequence[Piece],
+        count: int,
+        task: Callable[[list[pl.DataFrame]], T],
+    ) -> Iterator[T]:
+        """Split each piece in `count` shares, and run a task on the first shares, and so on."""
+
+    def on_store(self, task: Callable[["Store"], T], pieces: Sequence[Piece]) -> T:
+        """Run a task that makes passes over the pieces."""
+
+    def budget(self) -> int:
+        """Give the bytes that one task may use."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What to read, and how to judge it: by a saved `model`, or by the fences of a `lesson`."""
+
+    sources: Sequence[Source]
+    reading: ReadOptions = field(default_factory=ReadOptions)
+    lesson: Callable[[list[str]], Lesson] | None = None  # Told the names of the files' columns.
+    model: Model | None = None
+    model_path: Place | None = None
+    columns: Sequence[str] = ()  # Those of the model to judge, as typed. By default, all.
+    labels: Sequence[str] = ()  # As typed.
+    guards: Guards = field(default_factory=Guards)
+    top: int | None = None  # How many of the worst values to list, with the other details.
+    force: bool = False
+    memory: int | None = None
+    cluster: Cluster | None = None
+    progress: Progress = lambda doing, done: None
+
+
+@dataclass(frozen=True)
+class Cleaning:
+    """What to do about the outliers. Without a `format`, `output` is a folder."""
+
+    action: Action
+    output: Place
+    format: str | None = None
+    keep: pl.Expr | None = None
+    record: Place | None = None

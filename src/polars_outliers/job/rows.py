@@ -1,0 +1,237 @@
+"""A job's rows: held whole, streamed in batches, or read by a cluster's workers.
+
+Each way runs the same task on every row once.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
+from typing import TypeVar
+
+import polars as pl
+
+from polars_outliers.base.columns import col
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.unstable import collect_batches, is_row_separable
+from polars_outliers.engines.choice import Backend
+from polars_outliers.engines.verdicts import ROW
+from polars_outliers.files.names import resolve
+from polars_outliers.files.rewrite import can_rewrite
+from polars_outliers.files.sheet import FILE, LINE
+from polars_outliers.files.table import naming
+from polars_outliers.job import budget
+from polars_outliers.job.opening import Job
+from polars_outliers.job.request import Piece
+from polars_outliers.job.shares import Shares, group_sizes
+from polars_outliers.job.spool import Spool
+
+T = TypeVar("T")
+Step = Callable[[pl.DataFrame], T]
+
+# True for the rows that are to be left alone.
+KEPT = "<polars-outliers kept>"
+# Judging a batch has a fixed cost of some milliseconds, and beyond the upper size gains nothing.
+_FEWEST_ROWS, _MOST_ROWS = 2**14, 2**21
+
+
+def judged_name(name: str) -> str:
+    """Name a task's column in a batch. It has null where the stored one has a `--missing` code."""
+    return f"<polars-outliers judged {name}>"
+
+
+class Rows:
+    """The columns that a job judges, with `ROW`, `FILE`, and any `LINE` or `KEPT`.
+
+    Attributes
+    ----------
+    held
+        The rows, if they fit in memory and no budget was given.
+    memory
+        The budget, if they are not held.
+    is_whole
+        Whether they also have all of the table's columns, as those are stored.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._cluster = job, job.request.cluster
+        self.held: pl.DataFrame | None = None
+        self.memory = job.request.memory
+        self.backend: Backend = "auto"
+        self.is_whole = bool(job.cleaning and job.cleaning.record)
+        if self._cluster is not None:
+            self.memory = self.memory or self._cluster.budget()
+        elif self.memory is None:
+            self._hold()
+
+    def _hold(self) -> None:
+        """Read all columns if that spares the writer a pass, and else those that are needed."""
+        for is_whole in dict.fromkeys([self.is_whole or self.feed_the_writer, self.is_whole]):
+            self.is_whole = is_whole
+            if self.height * self._row_bytes() < budget.available():
+                self.held = self._numbered(self._scan().collect(), 0)
+                return
+        self.memory = budget.automatic()
+
+    @cached_property
+    def feed_the_writer(self) -> bool:
+        """Whether the output is written from values, in the types that all files share."""
+        cleaning, parts = self._job.cleaning, self._job.table.parts
+        if cleaning is None:
+            return False
+        if cleaning.format:
+            return not can_rewrite(parts, cleaning.format)
+        return all(part.sheet.text is None and part.schema == parts[0].schema for part in parts)
+
+    @cached_property
+    def height(self) -> int:
+        """The number of rows. It may cost a pass over text."""
+        if self._cluster is not None:
+            return sum(self._heights)
+        return _height(self._job.table.stacked([]))
+
+    def _scan(self, files: Sequence[int] | None = None) -> pl.LazyFrame:
+        table, inputs = self._job.table, self._job.inputs
+        judged = [col(theirs).alias(judged_name(ours)) for ours, theirs in inputs.items()]
+        seen = table.stacked(list(inputs.values()), files=files)
+        if not self.is_whole:
+            return seen.select(*judged, pl.selectors.by_name(FILE, LINE, require_all=False))
+        stored = table.stacked(files=files, stored=True, or_text=not self.feed_the_writer)
+        if table.hides:
+            return pl.concat([stored, seen.select(judged)], how="horizontal")
+        return stored.with_columns(judged)
+
+    def _row_bytes(self) -> int:
+        names = None if self.is_whole else list(self._job.inputs.values())
+        return budget.row_bytes(self._job.table.stacked(names, or_text=True))
+
+    def judged_columns(self, files: Sequence[int] | None = None) -> pl.LazyFrame:
+        """Give the columns that judging reads, by the task's names."""
+        inputs = self._job.inputs
+        if self.held is not None:
+            return self.held.lazy().select(col(judged_name(name)).alias(name) for name in inputs)
+        rows = self._job.table.stacked(list(inputs.values()), files=files)
+        return rows.select(col(theirs).alias(ours) for ours, theirs in inputs.items())
+
+    def spans(self, start: int, stop: int) -> list[tuple[int, int]]:
+        """Cut a range of row numbers into batches."""
+        if self.held is not None:
+            return [(start, stop)]
+        starts = range(start, max(stop, start + 1), min(self._room, _MOST_ROWS))
+        return list(pairwise([*starts, stop]))
+
+    def map(self, step: Step[T]) -> Iterator[T]:
+        """Run a step on batches of consecutive rows. There is at least one."""
+        if self.held is not None:
+            return map(step, [self.held])
+        if self._cluster is not None:
+            return self._cluster.map(partial(_on_piece, step), self._numbered_pieces)
+        return map(step, self._batches())
+
+    def map_groups(self, step: Step[T]) -> Iterator[T]:
+        """Run a step on batches of whole groups, in each of which the rows keep their order."""
+        if self.held is not None:
+            return self.map(step)
+        keys = list(map(judged_name, self._job.task.by))
+        if (cluster := self._cluster) is not None:
+            sizes = cluster.map(partial(_piece_sizes, keys), self._numbered_pieces)
+            shares = Shares.plan(pl.concat(sizes), self._room)
+            split, merged = partial(_on_piece, shares.split), partial(_on_all, step)
+            return cluster.shuffle(split, self._numbered_pieces, shares.count, merged)
+        shares = Shares.plan(group_sizes(self._scan(), keys), self._room)
+        spools, height = [Spool(self._job.scratch, 0) for _ in range(shares.count)], 0
+        for batch in self._batches():
+            height += batch.height
+            for spool, rows in zip(spools, shares.split(batch), strict=True):
+                spool.add(rows)
+        return (step(spool.between(0, height)) for spool in spools)
+
+    def pieces(self, scan: Callable[[Sequence[int]], pl.LazyFrame]) -> list[Piece]:
+        """Cut a scan of each file into batches, for the workers."""
+        pieces: list[Piece] = []
+        for index, first in enumerate(accumulate(self._heights[:-1], initial=0)):
+            path, rows = self._job.table.parts[index].sheet.path, scan([index])
+            spans = self.spans(0, self._heights[index])
+            pieces += (Piece(path, rows.slice(at, end - at), first + at) for at, end in spans)
+        return pieces
+
+    @cached_property
+    def _numbered_pieces(self) -> list[Piece]:
+        pieces = self.pieces(self._scan)
+        stops = [*(piece.first for piece in pieces[1:]), self.height]
+        return [
+            replace(piece, rows=piece.rows.with_columns(self._marks(piece.first, stop)))
+            for piece, stop in zip(pieces, stops, strict=True)
+        ]
+
+    @cached_property
+    def _heights(self) -> list[int]:
+        assert self._cluster is not None
+        files = (Piece(part.sheet.path, part.rows, 0) for part in self._job.table.parts)
+        return list(self._cluster.map(_piece_height, files))
+
+    def _batches(self) -> Iterator[pl.DataFrame]:
+        first = 0
+        for batch in collect_batches(self._scan(), min(self._room, _MOST_ROWS)):
+            yield self._numbered(batch, first)
+            first += batch.height
+        if not first:
+            yield self._numbered(self._scan().clear().collect(), 0)
+
+    def _numbered(self, batch: pl.DataFrame, first: int) -> pl.DataFrame:
+        return batch.with_columns(self._marks(first, first + batch.height))
+
+    def _marks(self, start: int, stop: int) -> list[pl.Expr | pl.Series]:
+        numbers = pl.int_range(start, stop, dtype=pl.Int64).alias(ROW)
+        return [numbers] if self._kept is None else [numbers, self._kept[start:stop]]
+
+    @cached_property
+    def _kept(self) -> pl.Series | None:
+        """A bit for each row. A condition that aggregates must see all files at once."""
+        keep = self._job.cleaning.keep if self._job.cleaning else None
+        if keep is None:
+            return None
+        table = self._job.table
+        names = {name: resolve(name, table.schema) for name in keep.meta.root_names()}
+
+        def scan(files: Sequence[int] | None = None) -> pl.LazyFrame:
+            rows = table.stacked(list(set(names.values())), files=files)
+            rows = rows.with_columns(col(own).alias(typed) for typed, own in names.items())
+            if (dtypes := rows.select(keep).collect_schema().dtypes()) != [pl.Boolean]:
+                raise OutlierError(f"keep must be true or false for each row, not {dtypes[0]}")
+            return rows.with_columns(keep.fill_null(False).alias(KEPT)).select(KEPT)
+
+        if self._cluster is not None and is_row_separable(keep):
+            step = partial(_on_piece, pl.DataFrame.to_series)
+            return pl.concat(self._cluster.map(step, self.pieces(scan)))
+        return scan().collect().to_series()
+
+    @cached_property
+    def _room(self) -> int:
+        """The rows that fit in the budget."""
+        assert self.memory is not None
+        return max(self.memory // self._row_bytes(), _FEWEST_ROWS)
+
+
+def _height(rows: pl.LazyFrame) -> int:
+    return int(rows.select(pl.len()).collect().item())
+
+
+def _piece_height(piece: Piece) -> int:
+    with naming(piece.path):
+        return _height(piece.rows)
+
+
+def _piece_sizes(keys: Sequence[str], piece: Piece) -> pl.DataFrame:
+    with naming(piece.path):
+        return group_sizes(piece.rows, keys)
+
+
+def _on_piece(step: Step[T], piece: Piece) -> T:
+    with naming(piece.path):
+        batch = piece.rows.collect()
+    return step(batch)
+
+
+def _on_all(step: Step[T], shares: list[pl.DataFrame]) -> T:
+    return step(pl.concat(shares))
