@@ -36,3 +36,23 @@ def floor(residuals):
         return 0.0 if len(residuals) else math.nan
     cap = 4.448 * np.median(residuals[residuals > 0])
     return math.sqrt(math.pi / 2) * np.minimum(residuals, cap).mean()
+
+
+def filled(values, flags, groups, times, action, by_time):
+    """The values, with each outlier replaced from the good ones of its group."""
+    result = [None if flag else value for value, flag in zip(values, flags, strict=True)]
+    for rows in in_order(groups, times).values():
+        clock = [times[row] for row in rows] if by_time else range(len(rows))
+        usable = [values[r] is not None and math.isfinite(values[r]) and not flags[r] for r in rows]
+        for i, row in enumerate(rows):
+            before = [j for j in range(i) if usable[j]][-1:]
+            after = [j for j in range(i + 1, len(rows)) if usable[j]][:1]
+            if flags[row] and before and action == "previous":
+                result[row] = values[rows[before[0]]]
+            elif flags[row] and before and after:
+                (a,), (b,) = before, after
+                share = (
+                    (clock[i] - clock[a]) / (clock[b] - clock[a]) if clock[b] > clock[a] else 0.5
+                )
+                result[row] = values[rows[a]] + share * (values[rows[b]] - values[rows[a]])
+    return result

@@ -121,34 +121,6 @@ class LineJob:
         return ("n", "status", "scale", "margin", "level", "slack", *terms, *growth, *kept)
 
 
-@dataclass(frozen=True)
-class WindowJob:
-    """Moving windows along one column, and what each group learns from their residuals.
-
-    A window reaches `back` and `ahead` from its row: in rows, or `in_time`, in nanoseconds of
-    `order_by`. `rounding` is the relative error of the values, which are logarithms if `logged`.
-    A job that doesn't learn the `noise` only counts.
-    """
-
-    column: str
-    order_by: str | None
-    back: int
-    ahead: int
-    in_time: bool
-    min_rows: int
-    rounding: float
-    logged: bool
-    noise: bool
-
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        return (self.column,) if self.order_by is None else (self.column, self.order_by)
-
-    @property
-    def fields(self) -> tuple[str, ...]:
-        return ("n", "floor", "step") if self.noise else ("n",)
-
-
 class Job(Protocol):
     """Something to measure in each group. Equal jobs are run once, so it must be hashable."""
 

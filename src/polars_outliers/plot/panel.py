@@ -19,6 +19,8 @@ COLOURS = {
     "plain line": "#30363d",
     "refitted line": "#0072b2",
     "margin": "#a9cbe6",
+    "values": "#30363d",
+    "between the fences": "#a9cbe6",
     "outliers": "#d55e00",
 }
 INK, FAINT = "#24292f", "#66707a"
@@ -47,7 +49,9 @@ class Panel:
             ("y", self.y, self._height // 45),
         ):
             ends = [name for name in (axis, f"{axis}2") if name in data.columns]
-            data = data.with_columns(pl.col(ends) * scale.factor).drop_nulls(ends)
+            # Zero has no place on a log axis, so marks that reach it stop just outside.
+            placed = pl.col(ends).clip(scale.at(-0.1)) if scale.log else pl.col(ends)
+            data = data.with_columns(placed * scale.factor).drop_nulls(ends)
             channels |= {name: {"field": name} for name in ends}
             if axis in channels:
                 channels[axis] |= scale.encoding(ticks)
@@ -110,8 +114,6 @@ class Panel:
         pixels = [self.x.share(spots["x"]) * self._width, self.y.share(spots["y"]) * self._height]
         layout = Layout(self._width, self._height, drawn.select(pixels).to_numpy())
         named = named.with_columns(px=pixels[0], py=pixels[1], at_x=spots["x"], at_y=spots["y"])
-        across = (self.x.high - self.x.low) / self._width
-        up = (self.y.high - self.y.low) / self._height
         found = []
         for point in named.iter_rows(named=True):
             name = text.clip(point["name"], 28)
@@ -122,8 +124,10 @@ class Panel:
             if beyond:
                 name += ": " + " and ".join(text.number(value, 6) for value in beyond.values())
             if offset := layout.place(name, point["px"], point["py"]):
-                (dx, dy), x, y = offset, point["at_x"], point["at_y"]
-                found.append((x + dx * across, y + dy * up, x, y, name, dx > 0, dy != 0))
+                dx, dy = offset
+                x = self.x.at((point["px"] + dx) / self._width)
+                y = self.y.at((point["py"] + dy) / self._height)
+                found.append((x, y, point["at_x"], point["at_y"], name, dx > 0, dy != 0))
         schema = ["x", "y", "x2", "y2", "text", "after", "apart"]
         names = pl.DataFrame(found, schema, orient="row")
         if found and names["apart"].any():

@@ -1,6 +1,7 @@
 """What "normal" means: one file for each family of rules."""
 
 from polars_outliers.rules.base import Rule
+from polars_outliers.rules.hampel import Hampel
 from polars_outliers.rules.iqr import IQR, AdjustedIQR
 from polars_outliers.rules.mad import MAD
 from polars_outliers.rules.percentile import Percentile
@@ -11,7 +12,7 @@ from polars_outliers.rules.zscore import ZScore
 # The rules that saved models and the command can name.
 RULES: dict[str, type[Rule]] = {
     rule.__name__: rule
-    for rule in (IQR, MAD, ZScore, AdjustedIQR, Percentile, Range, TrimFit, RobustFit)
+    for rule in (IQR, MAD, ZScore, AdjustedIQR, Percentile, Range, TrimFit, RobustFit, Hampel)
 }
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "MAD",
     "RULES",
     "AdjustedIQR",
+    "Hampel",
     "Percentile",
     "Range",
     "RobustFit",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import reduce
 from operator import or_
-from typing import Literal
+from typing import Literal, get_args
 
 import polars as pl
 
@@ -12,11 +12,11 @@ from polars_outliers.engines.bounds import Bounds
 from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.verdicts import POSITION, ROW, Column, Verdicts
 from polars_outliers.rules.base import SIDES
-from polars_outliers.views import listing, naming
+from polars_outliers.views import fills, listing, naming
 
-Action = Literal["drop", "cap", "null", "expected"]
+Action = Literal["drop", "cap", "null", "expected", "previous", "interpolate"]
 # The actions that take a value from other rows, so that a group must be cleaned whole.
-NEEDS_NEIGHBOURS: tuple[str, ...] = ()
+NEEDS_NEIGHBOURS: tuple[str, ...] = get_args(fills.Fill)
 STAYS = "stays"
 
 
@@ -48,6 +48,8 @@ def cleaned(verdicts: Verdicts, action: Action, spared: Column | None) -> dict[s
 
 def new_values(verdicts: Verdicts, action: Action) -> dict[str, Column]:
     """Give what an action puts in the place of each column's outliers."""
+    if action == "previous" or action == "interpolate":
+        return fills.new_values(verdicts, action)
     return verdicts.new_values({"cap": capped, "expected": _expected}.get(action, _nothing))
 
 

@@ -43,6 +43,11 @@ class Order:
         """Give the rows at some places."""
         return places.astype(np.uint32) if self.rows is None else self.rows[places]
 
+    def placed_rows(self) -> Indices:
+        """Give the rows that have a time, in order."""
+        placed = self.starts[-1]
+        return np.arange(placed, dtype=np.uint32) if self.rows is None else self.rows[:placed]
+
     def places_of(self, rows: NDArray[np.integer]) -> NDArray[np.integer]:
         """Give the places of some rows."""
         return rows if self.rows is None else self._places[rows]

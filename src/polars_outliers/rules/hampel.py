@@ -1,0 +1,228 @@
+"""Fences from the moving median and the moving MAD."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import get_args
+
+import polars as pl
+
+from polars_outliers.base import arguments, status
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
+from polars_outliers.rules.base import (
+    SIDES,
+    Batch,
+    Examination,
+    Fences,
+    Fields,
+    LearnedRule,
+    Log,
+    Lookup,
+    ParametersOf,
+    Request,
+    Side,
+    code,
+    is_judged,
+)
+from polars_outliers.rules.mad import NORMAL_CONSISTENCY
+from polars_outliers.rules.spread import Tail
+from polars_outliers.rules.subject import Subject
+from polars_outliers.windows.job import TRACK, Clock, WindowJob
+
+# Fences lie at least this many steps of rounded readings from the median: past one, short of two.
+_STEPS = 1.5
+# On a log scale those steps take at most this share off the median, so the fence stays above zero.
+_DEEPEST = 0.75
+# The nanoseconds in each unit of a span.
+_UNITS = {"w": 604_800 * 10**9, "d": 86_400 * 10**9, "h": 3_600 * 10**9, "m": 60 * 10**9}
+_UNITS |= {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_PART = re.compile(r"([0-9]{1,19})(ns|us|ms|[wdhms])")
+
+
+@dataclass(frozen=True)
+class Hampel(LearnedRule):
+    """The moving median plus and minus `k` times 1.4826 moving MADs, within each group.
+
+    Rows are taken in the order of the verb's `order_by`, or else as they come.
+
+    Parameters
+    ----------
+    window
+        A number of rows, or a span of a temporal `order_by`, such as `"24h"` or `"1h30m"`. A span
+        is elapsed time, and includes both its ends. Windows shrink at a group's ends.
+    k
+        How many spreads from the median a value may lie.
+    center
+        Whether a window lies around its row. If not, it ends there.
+    tail
+        Which side is checked: `"both"`, `"lower"` or `"upper"`.
+    min_spread
+        A floor under the spread. By default each group learns its own, and one step of rounded
+        readings is no outlier. 0 gives the textbook rule, which flags 3% of clean normal data.
+    min_rows
+        A value whose window has fewer usable values is not judged.
+    log
+        Judge by logarithms: True, or the names of columns.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"x": [1, 2, 3, 4, 5, 19, 7, 8, 9, 10, 15, 20, 25]})
+    >>> po.outliers(frame, rule=po.Hampel(window=5))["row"].to_list()
+    [5]
+    """
+
+    window: int | str | timedelta = 11
+    k: float = 3.0
+    center: bool = True
+    tail: Tail = "both"
+    min_spread: float | None = None
+    min_rows: int | None = 3
+    log: Log = False
+
+    needs_neighbours = True
+    row_terms = ("median", "mad")
+
+    def __post_init__(self) -> None:
+        self._set(k=arguments.positive("k", self.k))
+        if not isinstance(self.center, bool):
+            raise OutlierError(f"center must be True or False, not {self.center!r}")
+        self._set_min_rows(3)
+        self._set_log()
+        arguments.one_of("tail", self.tail, get_args(Tail))
+        if self.min_spread is not None:
+            self._set(min_spread=arguments.number("min_spread", self.min_spread, 0))
+        if isinstance(self.window, timedelta):
+            self._set(window=_spelled(self.window))
+        if isinstance(self.window, str):
+            _nanoseconds(self.window)
+            return
+        rows = arguments.whole("window", self.window, 1)
+        self._set(window=rows)
+        if self.center and rows % 2 == 0:
+            raise OutlierError(
+                f"a centred window needs an odd number of rows: use window={rows + 1}, or "
+                "center=False to look only back"
+            )
+        if rows < (self.min_rows or 0):
+            raise OutlierError(
+                f"a window of {rows} can never hold min_rows={self.min_rows} values: widen it"
+            )
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return SIDES if self.tail == "both" else (self.tail,)
+
+    def check(self, subject: Subject) -> None:
+        if not isinstance(self.window, str):
+            return
+        name = subject.order_by
+        if name is None or not subject.learned(name).is_temporal():
+            found = "there is none" if name is None else f"{name!r} is {subject.learned(name)}"
+            raise OutlierError(
+                f"window={self.window!r} is a span of time, so order_by must name a column of "
+                f"dates or times, but {found}. A window may also be a number of rows"
+            )
+
+    def inputs(self, subject: Subject) -> dict[str, pl.Expr]:
+        clock = self._job(subject).clock
+        return super().inputs(subject) | (clock.carried() if clock else {})
+
+    def requests(self, subject: Subject) -> list[Request]:
+        job = self._job(subject)
+        return [Request(job, {name: name for name in job.fields})]
+
+    def settle(self, get: Lookup, subject: Subject) -> list[dict[str, pl.Expr]]:
+        verdict = pl.when(get("n") < self.min_rows).then(code(status.TOO_SMALL))
+        if self.min_spread is not None:
+            given = {"floor": pl.lit(self.min_spread, pl.Float64), "step": pl.lit(0.0)}
+            return [given | {"status": verdict.otherwise(code(status.OK))}]
+        learned = (
+            verdict.when(get("floor").is_null())
+            .then(code(status.TOO_SMALL))
+            .when(get("floor").is_infinite())
+            .then(code(status.SINGULAR))
+            .when(get("floor") == 0)
+            .then(code(status.ZERO_SPREAD))
+        )
+        return [{"status": learned.otherwise(code(status.OK))}]
+
+    def fences(self, get: Lookup, subject: Subject) -> Fences:
+        judged = is_judged(get) & get("median").is_finite()
+        median = pl.when(judged).then(get("median"))
+        spread = pl.max_horizontal(NORMAL_CONSISTENCY * get("mad"), get("floor"))
+        down = up = _STEPS * get("step")
+        if subject.is_logged:
+            share = up / median.exp()
+            down, up = -(-share.clip(0, _DEEPEST)).log1p(), share.log1p()
+        error = FENCE_EPSILONS * max(epsilon(subject.dtype), epsilon(subject.own(subject.column)))
+        slack = error * (1 + 2 * self.k) * pl.max_horizontal(median.abs(), spread / 2)
+        return Fences(
+            lower=median - pl.max_horizontal(self.k * spread, down),
+            upper=median + pl.max_horizontal(self.k * spread, up),
+            lower_slack=slack,
+            upper_slack=slack,
+            unit=spread,
+            judged=judged,
+            centre=median,
+        )
+
+    def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
+        return {"floor": get("floor"), "step": get("step")}
+
+    def examine(
+        self, batch: Batch, subjects: Sequence[Subject], parameters: ParametersOf
+    ) -> list[Examination]:
+        from polars_outliers.sources import pool
+
+        jobs = {subject: self._job(subject) for subject in subjects}
+        known = {job: batch.answers[job][TRACK] for job in jobs.values() if job in batch.answers}
+        first = jobs[subjects[0]]
+        order = known[first].order if first in known else first.order(batch.frame, batch.groups)
+
+        def examine(subject: Subject) -> Examination:
+            job, learned = jobs[subject], parameters(subject.column)
+            if (track := known.get(job)) is None:
+                values = batch.frame.select(subject.scaled(subject.column)).to_series()
+                track = job.track(values, order)
+            # A step is no constant distance among logarithms, so there the fences settle it.
+            steps = 0.0 if job.logged else _STEPS * learned["step"]
+            margins = (self.k * learned["floor"]).clip(steps)
+            suspects = track.suspects(self.k * NORMAL_CONSISTENCY, margins)
+            return Examination(suspects, track.unjudged(), lambda rows: track.at(rows)._asdict())
+
+        return pool.run_outer(examine, subjects)
+
+    def _job(self, subject: Subject) -> WindowJob:
+        in_time, order_by = isinstance(self.window, str), subject.order_by
+        width = self.window - 1 if isinstance(self.window, int) else _nanoseconds(str(self.window))
+        return WindowJob(
+            column=subject.input_name(subject.column),
+            clock=None if order_by is None else Clock(order_by, subject.own(order_by)),
+            back=width // 2 if self.center else width,
+            ahead=width // 2 if self.center else 0,
+            in_time=in_time,
+            min_rows=self.min_rows or 0,
+            rounding=FENCE_EPSILONS * epsilon(subject.dtype),
+            logged=subject.is_logged,
+            noise=self.min_spread is None,
+        )
+
+
+def _nanoseconds(span: str) -> int:
+    total = sum(int(count) * _UNITS[unit] for count, unit in _PART.findall(span))
+    if _PART.sub("", span) or not 0 < total < 2**63:
+        raise OutlierError(
+            f"window must be a number of rows, or a span such as '24h' or '1h30m', not {span!r}. "
+            f"The units are {', '.join(_UNITS)}; months and years vary in length, so count days"
+        )
+    return total
+
+
+def _spelled(span: timedelta) -> str:
+    text, left = "-" * (span.days < 0), abs(span) // timedelta(microseconds=1) * 1000
+    for unit, size in _UNITS.items():
+        count, left = divmod(left, size)
+        text += f"{count}{unit}" if count else ""
+    return text
