@@ -15,6 +15,9 @@ SHORT = "k,x\na,24/03/10\nb,24/03/17\n"
 # A file, and the column x that each option in its message gives, in the message's order.
 CASES = {
     "series ID": ("k,x\nSeries,123456\nMonth,\n" + MONTHS, [X, [123456, None, *X]]),
+    "padded ID": ("k,x\nSeries,000123\nShop,\n" + ROWS, [X, [123, None, *X]]),
+    "scraps": ("k,x\n" + ROWS + "Checked,\nby,the lab\n", [X, [*X, None, None]]),
+    "a word in a full row": ("k,y,x\na,1,oops\n" + ROWS.replace(",", ",1,"), [[None, *X]]),
     "revision date": ("k,x\nRevised,14/02/2024\n" + ROWS, [X]),
     "unit": ("Title\n\nk,x\nWeighed in,kg\n" + ROWS, [X, [None, *X]]),
     "notes": ("k,x\n" + ROWS + "Checked,by me\nSource: us\n", [X, [*X, None]]),

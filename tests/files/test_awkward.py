@@ -80,7 +80,6 @@ def test_a_cap_has_no_float_noise(run):
     assert pl.read_csv("changes.csv")["new_value"].to_list() == [11.4]
 
 
-@pytest.mark.xfail(reason="the command does not pass this on yet")
 def test_an_unknown_ending_is_written_as_it_was_read(run):
     run("clean logger.dat --columns v --action drop -o out.dat")
     assert Path("out.dat").read_text() == Path("logger.dat").read_text().replace("5,95.0\n", "")

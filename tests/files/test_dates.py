@@ -107,3 +107,7 @@ def test_files_keep_their_own_order_of_day_and_month(run, form, separator, outpu
     )
     run(f"clean a.csv b.csv --columns x --rule range --upper 5 --action drop -o {output}")
     assert read_table(output)["day"].to_list() == days * 2
+
+
+def test_later_days_show_that_the_year_is_last(read):
+    assert read(table(["13/01/24"] * 3000 + ["14/01/24"]))["when"][0] == date(2024, 1, 13)

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from polars_outliers import OutlierError
-from polars_outliers.files import direct, layout, read_table
+from polars_outliers.files import direct, footer, layout, read_table
 
 STRAYS = [
     *("", " ", "NA", "NaN", "-", ".", "7", " 7", "7 ", "007", "-0", "-07", "+7", "+491234567890"),
@@ -67,9 +67,9 @@ def test_agrees_with_reading_text(tmp_path, monkeypatch, seed):
 )
 def test_plain_files_need_no_second_reading(read, monkeypatch, content):
     schemas = []
-    trim = layout.trim
+    trim = footer.trim
     monkeypatch.setattr(
-        layout, "trim", lambda cells, *a: schemas.append(cells.collect_schema()) or trim(cells, *a)
+        footer, "trim", lambda cells, *a: schemas.append(cells.collect_schema()) or trim(cells, *a)
     )
     assert read(content).drop("k").rows() == [(1, 2.5), (2, None)]
     assert [schema.dtypes()[:3] for schema in schemas] == [[pl.String, pl.Int64, pl.Float64]]

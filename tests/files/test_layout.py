@@ -38,7 +38,8 @@ def test_given_header_and_footer(read):
 
 
 @pytest.mark.parametrize(
-    "last", ["e,,", "New York,,", "e", "Total,16,20", "\ne,,", "e,NA,NA", "Note: late,1,2"]
+    "last",
+    ["e,,", "New York,,", "e", "Total,16,20", "\ne,,", "\ne,pending,", "e,NA,NA", "Note: late,1,2"],
 )
 def test_a_sparse_last_row_is_data(read, last):
     assert read("k,x,y\n" + BODY + last + "\n").height == 5

@@ -176,3 +176,10 @@ def test_a_missing_number_in_a_typed_file(tmp_path, dtype, word, ending):
     )
     getattr(frame.cast({"x": dtype}), f"write_{ending}")(path := tmp_path / f"a.{ending}")
     assert read_table(path, missing=word).rows() == [(1, 1), (None, 2)]
+
+
+@pytest.mark.parametrize("early", [["1.5"] * 2000, ["1.5"], []])
+def test_long_ids_among_decimals_stay_distinct(read, early):
+    cells = [*early, str(2**60), str(2**60 + 1), "2.5"]
+    assert read(table(*cells))["x"].to_list() == cells
+    assert read("".join(f'{{"x": {c}}}\n' for c in cells), "a.jsonl")["x"].to_list() == cells

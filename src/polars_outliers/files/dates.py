@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import NamedTuple
 
 import polars as pl
@@ -105,19 +104,8 @@ def spellings(sample: pl.Series, dates: str | None) -> list[Spelling]:
     year_first = turned("^%d(.)%m.%y", r"%y\1%m\1%d")
     if chosen := [each for each in (*ways, year_first) if each.order == dates]:
         return chosen[:1]
-    # Nearly any 24/03/10 can be read from either end. That is a real doubt only if the dates lie
-    # closer together with the year first.
-    if year_first != day_first and cells.str.contains(r"^\d\d\D\d\d\D\d\d").all():
-        days = pl.select(
-            way.parse(pl.lit(cells)).alias(str(i)) for i, way in enumerate([*ways, year_first])
-        )
-        spans = {
-            each.name: each.cast(pl.Date).to_physical() for each in days if not each.has_nulls()
-        }
-        widths = {name: each.sort()[-1] - each.sort()[0] for name, each in spans.items()}
-        if "2" in widths and widths["2"] == min(widths.values()):
-            return [*ways, year_first]
-    return ways
+    is_short = year_first != day_first and cells.str.contains(r"^\d\d\D").all()
+    return [*ways, year_first] if is_short else ways
 
 
 class Verdict(NamedTuple):
@@ -126,8 +114,7 @@ class Verdict(NamedTuple):
     spelling: Spelling
     cells: pl.Expr
     misfits: pl.Expr | None = None
-    unclear: pl.Expr | None = None  # These read in several ways, as different days.
-    rivals: Sequence[Spelling] = ()
+    rivals: Sequence[Spelling] = ()  # If there are several, they fit too and give other days.
 
 
 def weigh(
@@ -142,32 +129,36 @@ def weigh(
     )
     found = {s.name: Verdict(single[s.name], col(s.name)) for s in fit.collect() if s.item()}
 
-    tests: dict[str, list[pl.Expr]] = {}
-    for name in columns.keys() - found.keys():
-        cell = filled(col(name), missing)
-        parsed = [spelling.parse(cell) for spelling in columns[name]]
-        differ = [parsed[i] != parsed[j] for i, j in combinations(range(len(parsed)), 2)]
-        tests[name] = [*(cell.is_not_null() & each.is_null() for each in parsed), *differ]
-    counts = cells.select(
-        pl.concat_list(test.sum() for test in own).alias(name) for name, own in tests.items()
+    texts = {name: filled(col(name), missing) for name in columns.keys() - found.keys()}
+    trials = cells.select(
+        pl.concat_list(_trial(cell, way) for way in columns[name]).alias(name)
+        for name, cell in texts.items()
     )
-    for series in counts.collect():
-        name, ways = series.name, columns[series.name]
-        failures, differing = series[0][: len(ways)].to_list(), series[0][len(ways) :]
-        best = failures.index(min(failures))
-        fitting = [i for i, failed in enumerate(failures) if not failed]
-        if 0 in fitting and all(form.startswith(("%d.", "%Y")) for form in ways[0].formats):
-            fitting = [i for i in fitting if i != 1]  # Nobody writes the month first between dots.
-        pairs = zip(
-            combinations(range(len(ways)), 2), differing, tests[name][len(ways) :], strict=True
-        )
-        found[name] = Verdict(
-            ways[best],
-            filled(col(name), missing),
-            misfits=tests[name][best] if failures[best] else None,
-            unclear=next(
-                (test for pair, n, test in pairs if n and set(pair) <= set(fitting)), None
-            ),
-            rivals=[ways[i] for i in fitting],
-        )
+    for series in trials.collect():
+        cell, tried = texts[series.name], dict(zip(columns[series.name], series[0], strict=True))
+        best = min(tried, key=lambda way: tried[way]["misfits"])
+        if tried[best]["misfits"]:
+            found[series.name] = Verdict(
+                best, cell, cell.is_not_null() & best.parse(cell).is_null()
+            )
+            continue
+        rivals = {tried[best]["digest"]: best}
+        for way, trial in tried.items():
+            # Nobody writes the month first between dots. Nearly any 24/03/10 reads from either end,
+            # which is a real doubt only if the dates lie closer together with the year first.
+            is_dotted = all(form.startswith(("%m.", "%Y")) for form in way.formats)
+            is_far = way.order == "year-first" and trial["span"] > tried[best]["span"]
+            if not (trial["misfits"] or is_dotted or is_far):
+                rivals.setdefault(trial["digest"], way)
+        found[series.name] = Verdict(best, cell, rivals=list(rivals.values()))
     return found
+
+
+def _trial(cell: pl.Expr, way: Spelling) -> pl.Expr:
+    """Count the cells that don't fit a spelling, and sum up the days that it gives."""
+    days = way.parse(cell).cast(pl.Date).to_physical()
+    return pl.struct(
+        misfits=cell.count() - days.count(),
+        span=(days.max() - days.min()).fill_null(0),
+        digest=(days.hash() ^ cell.hash()).mod(2**24).sum(),
+    )

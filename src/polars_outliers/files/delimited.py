@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.files import direct, layout, limits, numbers
+from polars_outliers.files import direct, footer, layout, limits, numbers
 from polars_outliers.files.layout import Row
 from polars_outliers.files.names import distinct
 from polars_outliers.files.options import ReadOptions
@@ -33,7 +33,7 @@ def read_delimited(
     text = decode(path, options, scratch)
     separator = options.separator or _detect_separator(text, format)
     head = _first_records(path, text, separator, options)
-    rows = [Row(record.line, [cell.strip() for cell in record.cells]) for record in head]
+    rows = [Row(record.line, list(map(str.strip, record.cells))) for record in head]
     if rows and re.fullmatch(r"sep=.\s*", head[0].lines[0]):
         rows[0] = Row(1, [])
     header = layout.find_header(path, rows, options)
@@ -47,7 +47,7 @@ def read_delimited(
     # Polars splits cells many times faster than the csv module, but only those of a regular file.
     seems_regular = body and not (text.has_lone_returns or separator == " ")
 
-    def read(as_text: Collection[int] = ()) -> layout.Body:
+    def read(as_text: Collection[int] = ()) -> footer.Body:
         wanted = types.without({names[position] for position in as_text})
         loaded = direct.read_direct(text, dialect, wanted, hold) if seems_regular else None
         if loaded is None:
@@ -57,29 +57,17 @@ def read_delimited(
                 regular, has_header=False, schema=schema, raise_if_empty=False, glob=False
             )
             loaded, _ = direct.load(scan, hold)
-        found = layout.trim(*loaded, body, options, _unseparated(text, separator))
+        found = footer.trim(*loaded, body, options, _unseparated(text, separator))
         cells = _refuse_surplus(path, found.cells, separator, options)
-        return found._replace(cells=layout.drop_spacers(cells, unnamed))
+        return found._replace(cells=footer.drop_spacers(cells, unnamed))
 
-    cells, footer, remarks = read()
-    notes = (
-        text.guess or text.encoding + " with BOM" * text.has_bom,
-        _SEPARATORS.get(separator, f"separator {separator!r}"),
-        *header.notes,
-        *remarks,
-    )
-    found = replace(dialect, footer_line=footer[0] if footer else None, mark=types.mark)
-    return Sheet(
-        path,
-        format,
-        cells,
-        notes,
-        text,
-        found,
-        lambda at: read(at).cells,
-        header.lines,
-        len(footer),
-    )
+    found = read()
+    encoding = text.guess or text.encoding + " with BOM" * text.has_bom
+    split = _SEPARATORS.get(separator, f"separator {separator!r}")
+    ended = replace(dialect, footer_line=min(found.footer, default=None), mark=types.mark)
+    notes = (encoding, split, *header.notes, *found.notes)
+    sheet = Sheet(path, format, found.cells, notes, text, ended, lambda at: read(at).cells)
+    return replace(sheet, header=header.lines, footnotes=len(found.footer))
 
 
 def _detect_separator(text: Text, format: str) -> str:
@@ -94,7 +82,7 @@ def _detect_separator(text: Text, format: str) -> str:
         if any("," in cell for cell in cells) and all(map(numbers.is_number, cells)):
             return ";"
     # Most files leave nothing to weigh, and the detector is slow to load.
-    bare = [re.sub('"[^"]*"', "", line) for line in lines]
+    bare = re.sub('"[^"\n]*"', "", "\n".join(lines)).splitlines()
     counts = {each: {line.count(each) for line in bare} for each in _SEPARATORS}
     if len(steady := [each for each, n in counts.items() if len(n) == 1 and 0 not in n]) == 1:
         return steady[0]

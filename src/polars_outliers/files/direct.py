@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 import polars as pl
@@ -65,9 +65,10 @@ def evident_types(dialect: Dialect, body: Sequence[Row], options: ReadOptions) -
     """Pick the columns that Polars can read as numbers itself, going by their first cells."""
     word = _missing_word(body, options)
     as_text = set(map(fold, options.text))
+    cells = zip_longest(*(row.cells for row in body), fillvalue="")
     columns = {
-        name: [c for row in body for c in row.cells[position : position + 1] if c != word]
-        for position, name in enumerate(dialect.headings)
+        name: [cell for cell in own if cell != word]
+        for name, own in zip(dialect.headings, cells, strict=False)
         if fold(name) not in as_text
     }
     # Under a format such as %Y%m%d, digits may be a date.
@@ -82,7 +83,7 @@ def evident_types(dialect: Dialect, body: Sequence[Row], options: ReadOptions) -
 def _missing_word(body: Sequence[Row], options: ReadOptions) -> str | None:
     """Give the commonest word for a missing value, such as R's NA. Polars takes only one."""
     words = {*numbers.MISSING, *options.missing} - {"", *numbers.SIGNS}
-    found = Counter(cell for row in body for cell in row.cells if cell in words)
+    found = Counter(cell for row in body for cell in words.intersection(row.cells))
     # A row without a number would send `_read` back to the start.
     if found and all(any(map(numbers.is_number, row.cells)) for row in body):
         return found.most_common(1)[0][0]
@@ -143,7 +144,8 @@ def _read(text: Text, dialect: Dialect, types: Types, line: pl.Expr, hold: bool)
     dots = pl.sum_horizontal(0, cs.string().str.count_matches(".", literal=True))
     points = dots.cast(pl.Int64).sum() if has_commas else pl.lit(0)
     cells = cells.select(pl.exclude(LINE), line)
-    loaded, (in_doubt, in_text) = load(cells, hold, pl.col(_DOUBT).any(), points)
+    doubt = pl.any_horizontal(pl.col(_DOUBT).any(), numbers.may_be_long(cs.float()))
+    loaded, (in_doubt, in_text) = load(cells, hold, doubt, points)
     # Even with decimal commas Polars takes 1.250 for 1.25, so each point must be in a text cell.
     if in_doubt or (has_commas and in_text != _count_points(text, dialect.first_line)):
         return None

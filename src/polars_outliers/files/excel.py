@@ -17,8 +17,7 @@ import polars as pl
 import polars.selectors as cs
 
 from polars_outliers.base.errors import OutlierError, needs_extra
-from polars_outliers.files import layout, limits, numbers
-from polars_outliers.files.layout import Row
+from polars_outliers.files import footer, layout, limits, numbers
 from polars_outliers.files.names import distinct, matches
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.sheet import LINE, Sheet
@@ -55,21 +54,19 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     )
 
     reach = (options.header_lines() or (None, 0))[1] + layout.HEAD_ROWS
-    rows = [
-        Row(line, [(cell or "").strip() for cell in cells])
-        for line, cells in enumerate(texts.head(reach).iter_rows(), 1)
-    ]
+    numbered = pl.int_range(1, pl.len() + 1).alias(LINE)
+    rows = layout.as_rows(texts.head(reach).with_columns(numbered))
     header = layout.find_header(path, rows, options)
     texts.columns = names = distinct(header.headings)
-    cells = texts.with_columns(pl.int_range(1, pl.len() + 1).alias(LINE)).slice(header.stop - 1)
-    body = layout.trim(cells.lazy(), cells.height, rows[header.stop - 1 :], options)
+    cells = texts.with_columns(numbered).slice(header.stop - 1)
+    body = footer.trim(cells.lazy(), cells.height, rows[header.stop - 1 :], options)
     _refuse_unstored(path, grid, header.stop, body.footer[0] - 1 if body.footer else None)
     table = body.cells.collect()
     table = table.with_columns(
         _with_clocks(table[name], column) for name, column in zip(names, grid.columns, strict=True)
     )
     unnamed = [name for name, heading in zip(names, header.headings, strict=True) if not heading]
-    kept = layout.drop_spacers(table.lazy(), [n for n in unnamed if table[n].dtype == pl.String])
+    kept = footer.drop_spacers(table.lazy(), [n for n in unnamed if table[n].dtype == pl.String])
     notes = (f"sheet {grid.name!r}" + f" of {sheets}" * (sheets > 1), *header.notes, *body.notes)
     return Sheet(path, "xlsx", kept, notes, header=header.lines, footnotes=len(body.footer))
 

@@ -1,4 +1,4 @@
-"""Where the table lies among titles, blank rows and footnotes."""
+"""Where the table lies below its titles, and what its columns are called."""
 
 import re
 from collections import Counter
@@ -10,32 +10,18 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import dates, numbers
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.sheet import LINE
 
 HEAD_ROWS = 400  # The header is sought among these, so titles may fill about half of them.
-TAIL_ROWS = 200
 _WIDEST = 200  # Columns enough to tell names from data.
 _TIERS = 4  # Rows above the names that may complete them.
-_YEAR = re.compile(r"(?<!\d)(?:1[89]|2[01])\d\d(?!\d)")
+YEAR = re.compile(r"(?<!\d)(?:1[89]|2[01])\d\d(?!\d)")
+_DIGIT = re.compile(r"\d").search
 _CODE = re.compile(r"0\d{3,}")
 _UNITS = re.compile(r"(?i)(?:units?|einheit|unités?|unidad|unità|eenheid)(?: of \w+)?:?$")
-_TOTAL = re.compile("(?i)(?:grand )?totals?:?|summe?:?|(?:ins)?gesamt:?")
-_NOTE = re.compile(
-    r"(?i)(?:(?:foot)?notes?|sources?|quelle|stand|fuente|fonte|remarks?)\s*:"
-    r"|[©†‡]|\*+\s*\w+ |[-_=`*]{3,}$|#\s"
-)
-
-
-class Body(NamedTuple):
-    """The rows of data, the lines of the footnotes, and what the summary says of the end."""
-
-    cells: pl.LazyFrame
-    footer: list[int]
-    notes: list[str]
 
 
 class Row(NamedTuple):
@@ -63,6 +49,15 @@ class Header:
         return [f"header on line {self.lines[0]}"] if self.lines[0] > 1 else []
 
 
+def as_rows(cells: pl.DataFrame) -> list[Row]:
+    """Give a table's rows, by its `LINE` column."""
+    texts = cells.drop(LINE).cast(pl.String).rows()
+    return [
+        Row(line, [cell.strip() if cell else "" for cell in row])
+        for line, row in zip(cells[LINE], texts, strict=True)
+    ]
+
+
 def skipping(header: range, last: int, options: ReadOptions) -> str:
     """Spell the option that keeps these lines of names, and leaves out the others up to `last`."""
     end = header.stop - 1
@@ -70,7 +65,7 @@ def skipping(header: range, last: int, options: ReadOptions) -> str:
     return options.mend("header", f"{names}+{last - end}" if last > end else names)
 
 
-class _Kinds:
+class Kinds:
     """Which columns hold numbers, and which dates, going by most of their cells."""
 
     def __init__(self, rows: Sequence[Row], options: ReadOptions) -> None:
@@ -93,16 +88,15 @@ class _Kinds:
                 elif 2 * sum(bool(dates.format_of(cell)) for cell in present) >= len(present):
                     self.dated.add(position)
         self.valued = self.numeric | self.dated
+        self.has_figured_keys = bool(self.keys) and all(map(_DIGIT, self.keys))
 
     def count(self, row: Row, as_names: bool = False) -> tuple[int, int]:
         """Count a row's values and its words, in the columns that hold values."""
+        names = ("x", "X") if as_names else ()
         fit = [
             numbers.is_number(cell) if position in self.numeric else bool(dates.format_of(cell))
             for position, cell in enumerate(row.cells[:_WIDEST])
-            if position in self.valued
-            and (
-                cell not in self.missing or (as_names and cell.isalpha() and cell in numbers.SIGNS)
-            )
+            if position in self.valued and (cell not in self.missing or cell in names)
         ]
         return sum(fit), len(fit) - sum(fit)
 
@@ -112,18 +106,12 @@ class _Kinds:
 
     def is_labelled(self, row: Row) -> bool:
         """Tell whether a row starts with a word, where every row of data has figures."""
-        first = row.cells[0] if row.cells else ""
-        digit = re.compile(r"\d").search
-        return (
-            bool(self.keys)
-            and all(map(digit, self.keys))
-            and not digit(first)
-            and first not in self.missing
-        )
+        first = row.cells[0]
+        return self.has_figured_keys and not _DIGIT(first) and first not in self.missing
 
     def codes(self, row: Row) -> int:
         """Count the cells such as a series' ID, 000123, above columns of plain numbers."""
-        plain = self.numeric - self.coded - {0}
+        plain = self.numeric - self.coded - {0} if not numbers.is_number(row.cells[0]) else ()
         return sum(bool(_CODE.fullmatch(cell)) for i, cell in enumerate(row.cells) if i in plain)
 
 
@@ -135,10 +123,10 @@ def find_header(path: Path, rows: Sequence[Row], options: ReadOptions) -> Header
     if given := options.header_lines():
         return _given_header(path, rows, *given)
 
-    kinds = _Kinds(rows, options)
-    is_data = [kinds.is_data(row) for row in filled]
+    kinds = Kinds(rows, options)
     # One row of figures may be a title's; three in a row are the table.
-    start = next((i for i in range(len(filled)) if all(is_data[i : i + 3])), len(filled))
+    starts = (i for i in range(len(filled)) if all(map(kinds.is_data, filled[i : i + 3])))
+    start = next(starts, len(filled))
     best = _likeliest_names(rows, filled[:start], kinds)
     # Years are names too, though they pass for data.
     for row in filled[: start + 1]:
@@ -147,10 +135,11 @@ def find_header(path: Path, rows: Sequence[Row], options: ReadOptions) -> Header
             break
     if best is None:
         line = filled[min(start, len(filled) - 1)].line
+        titles = [row.line for row in filled[:start] if not kinds.count(row)[0]]
         raise OutlierError(
             f"{path}, line {line}: there are values where column names should be. If they are "
             f"names, pass {options.mend('header', line)}; if the file has none, pass "
-            f"{skipping(range(1, 1), _above(filled, line, kinds), options)}"
+            f"{skipping(range(1, 1), max(titles, default=0), options)}"
         )
 
     position = rows.index(best)
@@ -160,22 +149,26 @@ def find_header(path: Path, rows: Sequence[Row], options: ReadOptions) -> Header
     for row in asides:
         if (joined := _completed(names, row.cells, is_below=True)) != names:
             names, lines = joined, range(lines.start, row.line + 1)
-    # A word among dates may head a row of totals or of IDs, whose figures would be outliers.
-    if 0 in kinds.dated or all(map(_YEAR.search, kinds.keys)):
-        labelled = list(takewhile(kinds.is_labelled, below[len(asides) :]))
-        if len(kinds.used) > 1 and (valued := [row for row in labelled if kinds.count(row)[0]]):
-            raise OutlierError(
-                f"{path}, line {valued[0].line}: {valued[0].cells[0]!r} is not a date like those "
-                f"below it. If that row is not data, pass "
-                f"{skipping(lines, labelled[-1].line, options)}; if it is, "
-                f"{skipping(lines, [best, *asides][-1].line, options)}"
-            )
-    return Header([_tidy(name) for name in names], lines, [best, *asides][-1].line + 1)
+    last = [best, *asides][-1].line
+    if doubtful := _doubtful(below[len(asides) : -1], kinds):
+        raise OutlierError(
+            f"{path}, line {doubtful[0].line}: the row of {doubtful[0].cells[0][:60]!r} is unlike "
+            f"those below it. If data starts after line {doubtful[-1].line}, pass "
+            f"{skipping(lines, doubtful[-1].line, options)}; if it is data, pass "
+            f"{skipping(lines, last, options)}"
+        )
+    return Header([_tidy(name) for name in names], lines, last + 1)
 
 
-def _above(rows: Sequence[Row], line: int, kinds: _Kinds) -> int:
-    """Return the last line above this one that has no values, and so is a title's."""
-    return max((row.line for row in rows if row.line < line and not kinds.count(row)[0]), default=0)
+def _doubtful(below: Sequence[Row], kinds: Kinds) -> list[Row]:
+    """Return first rows whose figures may be totals or IDs, and as data would be outliers."""
+    is_series = 0 in kinds.dated or all(map(YEAR.search, kinds.keys))
+
+    def is_odd(row: Row) -> bool:
+        return kinds.count(row)[0] == kinds.codes(row) or (is_series and kinds.is_labelled(row))
+
+    odd = list(takewhile(is_odd, below))
+    return odd if len(kinds.used) > 1 and any(kinds.count(row)[0] for row in odd) else []
 
 
 def _given_header(path: Path, rows: Sequence[Row], lines: range, stop: int) -> Header:
@@ -197,30 +190,20 @@ def _tidy(name: str) -> str:
     return " ".join(name.split())
 
 
-def _likeliest_names(rows: Sequence[Row], above: Sequence[Row], kinds: _Kinds) -> Row | None:
+def _likeliest_names(rows: Sequence[Row], above: Sequence[Row], kinds: Kinds) -> Row | None:
     """Pick, of the rows above the data, the one that names the most columns."""
     blanks = [row.line for row in rows if not any(row.cells)]
 
     def merit(row: Row) -> tuple[int, ...]:
-        named = {
-            cell
-            for cell in row.cells[:_WIDEST]
-            if cell not in kinds.missing or cell in numbers.SIGNS
-        }
+        named = {*row.cells[:_WIDEST]} - kinds.missing.difference(numbers.SIGNS)
         named_used = {row.cells[i] for i in kinds.used if i < len(row.cells)} - {""}
         # Among equals: the block nearest to the data, and its first row, so that a data row
         # with a stray word is never taken for the header.
         block = sum(line < row.line for line in blanks) if kinds.valued else 0
         is_label = row.cells[0].endswith(":")
         words = kinds.count(row, as_names=True)[1]
-        return (
-            not is_label,
-            words,
-            min(len(named), len(named_used)),
-            block,
-            len(row.cells) == len(rows[-1].cells),
-            -row.line,
-        )
+        fits = len(row.cells) == len(rows[-1].cells)
+        return not is_label, words, min(len(named), len(named_used)), block, fits, -row.line
 
     def could_be(row: Row) -> bool:
         is_title = len(kinds.used) > 1 and bool(row.cells[0]) and not any(row.cells[1:])
@@ -229,7 +212,7 @@ def _likeliest_names(rows: Sequence[Row], above: Sequence[Row], kinds: _Kinds) -
     return max(filter(could_be, above), key=merit, default=None)
 
 
-def _names_years(row: Row, rows: Sequence[Row], kinds: _Kinds, rival: Row | None) -> bool:
+def _names_years(row: Row, rows: Sequence[Row], kinds: Kinds, rival: Row | None) -> bool:
     """Tell whether a row's figures are headings: a run of years, or 0, 1, 2 from pandas."""
     if rival is not None and 2 * kinds.count(rival, as_names=True)[1] >= len(kinds.valued):
         return False
@@ -240,7 +223,7 @@ def _names_years(row: Row, rows: Sequence[Row], kinds: _Kinds, rival: Row | None
 
     def are_years(other: Row) -> bool:
         years = [other.cells[i] for i in spots if i < len(other.cells)]
-        return bool(years) and all(map(_YEAR.fullmatch, years))
+        return bool(years) and all(map(YEAR.fullmatch, years))
 
     return are_years(row) and not any(are_years(each) for each in rows if each.line > row.line)
 
@@ -288,7 +271,7 @@ def _joined(above: Sequence[Row], header: Row, used: set[int]) -> tuple[list[str
     return names, range(first, header.line + 1)
 
 
-def _asides(below: Sequence[Row], kinds: _Kinds, lacks_names: bool) -> list[Row]:
+def _asides(below: Sequence[Row], kinds: Kinds, lacks_names: bool) -> list[Row]:
     """Return the rows right below the names that describe the columns, and hold no data."""
     others = kinds.used - kinds.numeric
     found: list[Row] = []
@@ -307,94 +290,3 @@ def _asides(below: Sequence[Row], kinds: _Kinds, lacks_names: bool) -> list[Row]
         ):
             found = list(below[: position + 1])
     return found
-
-
-def count_footer(
-    head: Sequence[Row], tail: Sequence[Row], options: ReadOptions, unseparated: Collection[str]
-) -> int:
-    """Count the rows at the end that are notes, and the blank ones among them.
-
-    A row that only lacks its values is data, so a note must show itself: by a blank row above it,
-    by its wording, or by being a line of `unseparated` text.
-    """
-    kinds = _Kinds(head[: len(head) - 1 or 1], options)
-    longest = max((len(row.cells[0]) for row in head[: len(head) // 2 + 1] if row.cells), default=0)
-    start = len(tail)
-    for position in reversed(range(len(tail))):
-        cells = [cell for cell in tail[position].cells if cell]
-        values, words = kinds.count(tail[position])
-        is_lone = len(cells) == 1 and len(kinds.used) > 1 and not values
-        is_prose = bool(cells) and len(cells[0].split()) > 3 and len(cells[0]) > longest
-        # "Source: ours, 2024" splits into a word and a value, but so may a remark and its amount.
-        is_cited = bool(words) or all(_YEAR.fullmatch(c) for c in cells if numbers.is_number(c))
-        if not cells or (_NOTE.match(cells[0]) and (not values or (":" in cells[0] and is_cited))):
-            start = position
-        elif values or not (is_lone or (is_prose and words)):
-            break
-        elif " " in tail[position].cells[0] and (is_prose or words or cells[0] in unseparated):
-            start = position
-    # Below a blank row, scraps of text with words where the values belong are notes as well.
-    for position in reversed(range(start)):
-        if kinds.count(tail[position])[0] or all(tail[position].cells):
-            break
-        is_gap = not any(tail[position].cells)
-        if is_gap and any(
-            kinds.count(row._replace(cells=["", *row.cells[1:]]))[1] for row in tail[position:]
-        ):
-            return len(tail) - position
-    # Below a blank row, a bare word may still be a record that has only its key.
-    notes = [row.cells for row in tail[start:] if any(row.cells)]
-    if notes and not any(_NOTE.match(cell) or " " in cell for row in notes for cell in row):
-        return 0
-    return len(tail) - start
-
-
-def trim(
-    cells: pl.LazyFrame,
-    height: int,
-    head: Sequence[Row],
-    options: ReadOptions,
-    unseparated: Collection[str] = (),
-) -> Body:
-    """Take footnotes and blank rows off the rows below a header."""
-    schema = cells.drop(LINE).collect_schema()
-    reach = TAIL_ROWS + (options.footer or 0)
-    last = cells.slice(max(height - reach, 0)).collect()
-    typed = last.drop(LINE).cast(pl.String).rows()
-    tail = [
-        Row(line, [(cell or "").strip() for cell in row])
-        for line, row in zip(last[LINE], typed, strict=True)
-    ]
-    if options.footer is None:
-        footer = tail[len(tail) - count_footer(head, tail, options, unseparated) :]
-        notes = [row for row in footer if any(row.cells)]
-    else:
-        notes = [row for row in tail if any(row.cells)][::-1][: options.footer][::-1]
-    if notes:
-        cells = cells.head(height - sum(row.line >= notes[0].line for row in tail))
-
-    blank = [
-        col(name).str.strip_chars().fill_null("") == ""
-        if dtype == pl.String
-        else col(name).is_null()
-        for name, dtype in schema.items()
-    ]
-    # Testing one column is enough to clear most files.
-    if cells.select(blank[0].any()).collect().item():
-        cells = cells.filter(~pl.all_horizontal(blank))
-    remarks = [f"footnotes from line {notes[0].line}"] if notes else []
-    # A total is a finding, not a footnote. But in a group of its own no rule would find it.
-    for line, texts in [row for row in tail if any(row.cells) and row not in notes][-1:]:
-        if any(map(_TOTAL.fullmatch, texts)):
-            mend = options.mend("footer", len(notes) + 1)
-            remarks.append(f"a total on line {line} counted as data ({mend} leaves it out)")
-    return Body(cells, [row.line for row in notes], remarks)
-
-
-def drop_spacers(cells: pl.LazyFrame, unnamed: list[str]) -> pl.LazyFrame:
-    """Drop the columns that have neither a name nor a value, as a trailing separator leaves."""
-    if not unnamed:
-        return cells
-    texts = pl.selectors.by_name(unnamed).cast(pl.String)
-    used = cells.select((texts.str.strip_chars() != "").any()).collect().row(0, named=True)
-    return cells.drop(pl.selectors.by_name([name for name in unnamed if not used[name]]))

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.buckets import Place
 
 MAX_COLUMNS = 20_000  # A spreadsheet ends at 16,384.
 MAX_LINE_BYTES = 16 * 2**20  # Over 800 bytes a cell at the widest table.
@@ -11,7 +12,7 @@ MAX_WORKBOOK_BYTES = 2 * 2**30  # Unpacked: about a million rows of 50 columns.
 MAX_SHEET_CELLS = 50_000_000
 
 
-def check_width(path: Path, columns: int) -> None:
+def check_width(path: Place, columns: int) -> None:
     """Refuse a table with too many columns."""
     if columns > MAX_COLUMNS:
         raise OutlierError(f"{path} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")

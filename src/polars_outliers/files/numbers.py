@@ -56,6 +56,8 @@ ROUGHLY = r"^[^0-9A-Za-z]*(?:[A-Z]{1,2}\$\W*)?\d"
 
 def is_number(cell: str) -> bool:
     """Tell whether one cell is a number under either decimal mark."""
+    if cell.replace(".", "", 1).isdigit() and cell.isascii():
+        return True
     return len(cell) < 100 and bool(
         _ANY_NUMBER.match(_TRIMMINGS.sub("", cell.translate(_NARROWING)))
     )
@@ -94,6 +96,11 @@ def may_be_code(cells: pl.Expr) -> pl.Expr:
     """Tell which whole numbers would be spelled otherwise as integers: +49, -0 and 00501."""
     # Comparisons are several times faster than a pattern, and a plus sorts before a minus.
     return (cells < "-1") | cells.is_between(pl.lit("00"), pl.lit("1"), "left")
+
+
+def may_be_long(floats: pl.Expr) -> pl.Expr:
+    """Tell whether floats may have been IDs of up to 20 digits, which they can't keep apart."""
+    return floats.abs().is_between(2.0**53, 1e20, "left").any()
 
 
 def _bare(cells: pl.Expr) -> pl.Expr:
@@ -177,6 +184,7 @@ class Census:
     plain: int = 0  # Polars' own cast reads it.
     zero_padded: int = 0  # Or a phone number, with its plus.
     huge: int = 0  # More digits than Int64 holds.
+    long: int = 0  # More digits than Float64 holds.
     with_unit: int = 0
     booleans: int = 0
     symbols: int = 0
@@ -190,7 +198,7 @@ class Census:
     def codes(self) -> bool:
         """Whether these are postcodes or the like, which as numbers would lose digits."""
         all_whole = self.numbers in (self.whole_by_point, self.whole_by_comma)
-        return all_whole and bool(self.zero_padded or self.huge)
+        return bool(self.zero_padded or self.huge) if all_whole else bool(self.long)
 
     @property
     def ambiguous(self) -> int:
@@ -227,6 +235,7 @@ def take_census(cells: pl.LazyFrame, names: list[str], missing: Iterable[str]) -
         "zero_padded": cell.str.contains(r"^[0\uff10]\d+$|^\+[0-9]{10,}$"),
         "huge": bare.str.contains("^[+-]?(?:[0-9][^0-9]?){19,}$")
         & bare.str.replace_all("[^-0-9]", "").cast(pl.Int64, strict=False).is_null(),
+        "long": bare.str.contains("^[+-]?[0-9]{16,}$"),
         "with_unit": cell.str.contains(r"^[-+]?[0-9][0-9.,]* ?[^0-9\s]{1,6}$") & ~(point | comma),
         "booleans": cell.str.contains("^(?i:true|false)$"),
     }

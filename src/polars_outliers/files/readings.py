@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from itertools import takewhile
 
 import polars as pl
 
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.buckets import Place
 from polars_outliers.files import dates, layout, numbers
 from polars_outliers.files.numbers import Census
 from polars_outliers.files.options import ReadOptions
@@ -38,7 +39,7 @@ class Reading:
 
     values: pl.Expr
     mark: str = "."
-    spellings: Mapping[Path, dates.Spelling] = field(default_factory=dict)  # Of dates, by file.
+    spellings: Mapping[Place, dates.Spelling] = field(default_factory=dict)  # Of dates, by file.
     note: str | None = None  # On how the file was read.
     left_out: str | None = None  # Why a column that looks like numbers stays text.
     only_hides: bool = False  # The column has its type, and `values` only hides missing ones.
@@ -149,6 +150,8 @@ class _Settler:
             elif (cast := self._simple_cast(name)) is not None:
                 casts[name] = cast
                 tests[name] = (cast.is_not_null() | is_missing).all()
+                if seen.mark:
+                    tests[name] &= ~numbers.may_be_long(cast).fill_null(False)
         proven = self.cells.select(test.alias(name) for name, test in tests.items()).collect()
         self.casts = {name: cast for name, cast in casts.items() if proven[name].all()}
         return [name for name in self.names if name not in tests or not proven[name].all()]
@@ -227,15 +230,11 @@ class _Settler:
                 f"may have a decimal mark or a thousands separator. Pass {either}",
                 is_settled_by_option=True,
             )
-        misfits = seen.only_comma if mark == "." else seen.only_point
-        if misfits or seen.numbers < seen.filled:
-            if seen.numbers < seen.filled:
-                is_word = ~numbers.fits(cell, ".") & ~numbers.fits(cell, ",")
-                raise _Doubt(is_word, "is not a number", is_stray=True)
-            kind = "point" if mark == "." else "comma"
-            raise _Doubt(
-                ~numbers.fits(cell, mark), f"is not a number with a decimal {kind}. Correct it"
-            )
+        if seen.numbers < seen.filled:
+            is_word = ~numbers.fits(cell, ".") & ~numbers.fits(cell, ",")
+            raise _Doubt(is_word, "is not a number", is_stray=True)
+        if seen.only_comma if mark == "." else seen.only_point:
+            raise _Doubt(~numbers.fits(cell, mark), f"lacks its column's decimal mark, {mark!r}")
         if seen.symbols > 1:
             signs = numbers.symbol(cell)
             raise _Doubt(
@@ -270,15 +269,10 @@ class _Settler:
         separator = self.kin.dialect.separator if self.kin.dialect else ","
         if not seen.ambiguous:
             return of_file or "."
-        own = "," if seen.ambiguous_comma else "."
         # Beside 980, 1.250 looks like thousands, whatever mark the other columns have.
-        is_usual = (separator, own) == (",", ".")
-        if (
-            of_file in (own, None)
-            and seen.hundreds
-            and (seen.padded or not is_usual)
-            and self.kin.dialect
-        ):
+        own = "," if seen.ambiguous_comma else "."
+        is_odd = seen.hundreds and (seen.padded or (separator, own) != (",", "."))
+        if is_odd and of_file in (own, None) and self.kin.dialect:
             return None
         if not seen.ambiguous_comma:
             # 1.234 is what every program writes, so only a sign of decimal commas casts doubt.
@@ -297,12 +291,13 @@ class _Settler:
         return dates.weigh(self.cells, spelled, self.options.missing)
 
     def _read_dates(self, name: str) -> Reading:
-        spelling, cell, misfits, unclear, rivals = self._dates[name]
+        spelling, cell, misfits, rivals = self._dates[name]
         if misfits is not None:
             if len(self.sheets) > 1 and (apart := self._read_dates_apart(name)):
                 return apart
             raise _Doubt(misfits, "is not a date like the others", is_stray=True)
-        if unclear is not None:
+        if len(rivals) > 1:
+            unclear = rivals[0].parse(cell) != rivals[1].parse(cell)
             orders = " or ".join(self.options.mend("dates", each.order) for each in rivals)
             raise _Doubt(unclear, f"can be read as different days. Pass {orders}")
         spellings = dict.fromkeys((sheet.path for sheet in self.sheets), spelling)
@@ -319,7 +314,7 @@ class _Settler:
             if not (ways := dates.spellings(sample, self.options.dates)):
                 return None
             verdict = dates.weigh(own, {name: ways}, ())[name]
-            if verdict.misfits is not None or verdict.unclear is not None:
+            if verdict.misfits is not None or len(verdict.rivals) > 1:
                 return None
             files.setdefault(verdict.spelling, []).append(index)
         if len({"z" in "".join(way.formats) for way in files}) > 1:
@@ -347,26 +342,30 @@ class _Settler:
             return f"{message}, and nor is any other cell there. Name a column of numbers or dates"
         if cell == name:
             return f"{message}. Remove this repeat of the header"
-        mends = []
-        if sheet.format != "jsonl" and not sheet.is_typed:
-            lines = strays.filter(pl.col(FILE) == file)[LINE]
-            good = pl.col(LINE).filter(~pl.col("doubt") & pl.col("cell").is_not_null())
-            ends = cells.filter(pl.col(FILE) == file).select(
-                first=good.min(), last=good.max(), rest=(pl.col(LINE) >= line).sum()
-            )
-            first, last, rest = ends.collect().row(0)
-            if first and line < first <= sheet.header.stop + _MARGIN:
-                mend = layout.skipping(sheet.header, lines.filter(lines < first)[-1], self.options)
-                mends.append(f"If that row is part of the header, pass {mend}")
-            elif last and line > last and rest <= _MARGIN:
-                mend = self.options.mend("footer", rest + sheet.footnotes)
-                mends.append(f"If notes start there, pass {mend}")
+        mends = self._margins(file, line) if sheet.dialect or sheet.format == "xlsx" else []
         # A cell with figures in it is a value, or shows that its row is no data. It isn't missing.
         words = strays["cell"].unique(maintain_order=True)
         if len(words) <= _MOST_STRAYS and not words.str.contains(r"[1-9]|.{60}").any():
             mend = self.options.mend("missing", *self.options.missing, *words)
             mends.append(f"If it stands for a missing value, pass {mend}")
         return ". ".join([message, *mends, "Otherwise correct it" if mends else "Correct it"])
+
+    def _margins(self, file: int, line: int) -> list[str]:
+        """Offer to leave out the rows without numbers at either end, if this line is one."""
+        sheet = self.sheets[file]
+
+        def wordy(cells: pl.LazyFrame) -> list[int]:
+            rows = layout.as_rows(cells.collect())
+            own = list(takewhile(lambda row: not any(map(numbers.is_number, row.cells)), rows))
+            return [row.line for row in own] if own != rows else []
+
+        if line in (top := wordy(sheet.cells.head(_MARGIN))):
+            mend = layout.skipping(sheet.header, top[-1], self.options)
+            return [f"If data starts after line {top[-1]}, pass {mend}"]
+        if line in (bottom := wordy(sheet.cells.tail(_MARGIN).reverse())):
+            mend = self.options.mend("footer", len(bottom) + sheet.footnotes)
+            return [f"If notes start on line {bottom[-1]}, pass {mend}"]
+        return []
 
 
 @dataclass

@@ -4,13 +4,13 @@ import csv
 import re
 from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.buckets import Place
 from polars_outliers.files import limits
 from polars_outliers.files.text import FEED, RETURN, Text
 
@@ -110,7 +110,7 @@ class Record(NamedTuple):
 
 
 def read_records(
-    path: Path, lines: Iterator[str], separator: str, start: int = 1
+    path: Place, lines: Iterator[str], separator: str, start: int = 1
 ) -> Iterator[Record]:
     """Parse records, taking from `lines` only what those given so far need."""
     taken: list[str] = []

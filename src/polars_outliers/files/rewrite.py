@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.buckets import Place
 from polars_outliers.files import numbers
 from polars_outliers.files.names import fold
 from polars_outliers.files.paths import format_of, is_gzipped
@@ -56,7 +57,7 @@ def can_rewrite(parts: Sequence[Part], format: str) -> bool:
 
 
 def rewrite(
-    parts: Sequence[Part], edits: Sequence[Iterable[Edits]], path: Path, named: Path
+    parts: Sequence[Part], edits: Sequence[Iterable[Edits]], path: Path, named: Place
 ) -> None:
     """Write the files' rows to `path`, laid out as the first file. `named` is its final name."""
     first = parts[0].sheet
@@ -79,7 +80,7 @@ def rewrite(
 
 
 def _merged(
-    parts: Sequence[Part], edits: Sequence[Iterable[Edits]], named: Path
+    parts: Sequence[Part], edits: Sequence[Iterable[Edits]], named: Place
 ) -> Iterator[bytes]:
     first = parts[0].sheet
     assert first.text is not None

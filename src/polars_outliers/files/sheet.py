@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import polars as pl
 
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.buckets import Place
 from polars_outliers.files.text import Text
 
 # Hidden columns that tie a row to its origin: the file's position, and the line in that file.
@@ -40,7 +40,7 @@ class Dialect:
 class Sheet:
     """The rows of one file. Where it has lines, `cells` ends with the `LINE` column."""
 
-    path: Path
+    path: Place
     format: str
     cells: pl.LazyFrame
     notes: tuple[str, ...] = ()

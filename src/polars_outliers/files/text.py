@@ -19,7 +19,8 @@ from polars_outliers.files.paths import is_gzipped
 RETURN, FEED = b"\r\n"
 _BLOCK = 2**18
 # These codecs pass a byte-order mark through, so that output can repeat it.
-_MARKS = {"\ufeff".encode(c): c for c in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")}
+_UNICODE = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
+_MARKS = {"\ufeff".encode(c): c for c in _UNICODE}
 # The detector uses the web's names, which stand for Windows' wider versions of these encodings.
 _CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950", "windows-874": "cp874"}
 
