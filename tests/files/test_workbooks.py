@@ -85,3 +85,8 @@ def test_what_a_cell_would_round_is_kept(tmp_path):
     )
     with pytest.raises(OutlierError, match="can't hold 'x'"):
         write_workbook(pl.LazyFrame({"x": [[1]]}), tmp_path / "c.xlsx")
+
+
+def test_stored_numbers_do_not_depend_on_the_decimal_mark(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", Data=[["x", "k"], [1.234, 2.5], [980, "a"], [5.678, "b"]])
+    assert read_table(path, decimal=",").rows() == [(1.234, "2.5"), (980, "a"), (5.678, "b")]

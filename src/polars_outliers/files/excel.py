@@ -47,10 +47,10 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     """Find the table in a workbook's sheet."""
     with _opened(path, values=True) as book:
         grid, sheets = _choose_sheet(path, book, options), len(book.worksheets)
-    typed = (cell for column in grid.columns for cell in column if isinstance(cell, str))
-    has_commas = options.decimal == "," or any(map(_DECIMAL_COMMA, typed))
+    commas = [any(_DECIMAL_COMMA(c) for c in own if isinstance(c, str)) for own in grid.columns]
     texts = pl.DataFrame(
-        [_as_text(c, has_commas).alias(str(i)) for i, c in enumerate(grid.columns)]
+        _as_text(column, has_commas, is_doubted=any(commas) or options.decimal == ",").alias(str(i))
+        for i, (column, has_commas) in enumerate(zip(grid.columns, commas, strict=True))
     )
 
     reach = (options.header_lines() or (None, 0))[1] + layout.HEAD_ROWS
@@ -163,23 +163,25 @@ def _refuse_unstored(path: Path, grid: _Grid, first: int, last: int | None) -> N
                 )
 
 
-def _as_text(column: tuple[Any, ...], has_commas: bool) -> pl.Series:
+def _as_text(column: tuple[Any, ...], has_commas: bool, is_doubted: bool) -> pl.Series:
     """Spell stored values as text that reads back as them, so that a sheet is read as CSV is."""
     is_days = all(cell.time() == time() for cell in column if isinstance(cell, datetime))
-    return pl.Series([_spell(cell, has_commas, is_days) for cell in column], dtype=pl.String)
 
-
-def _spell(cell: Any, has_commas: bool = False, is_days: bool = False) -> str | None:
-    if isinstance(cell, float):
+    def spell(cell: Any) -> str | None:
+        if not isinstance(cell, float):
+            return _spell(cell.date() if is_days and isinstance(cell, datetime) else cell)
         # A stored 1.234 must not pass for thousands, nor clash with decimal commas beside it.
-        parts = has_commas and re.fullmatch(r"(-?\d+)\.(\d+)(?:e(.*))?", repr(cell))
-        if parts and not cell.is_integer():
+        digits = repr(cell).removesuffix(".0")
+        if has_commas and (parts := re.fullmatch(r"(-?\d+)\.(\d+)(?:e(.*))?", digits)):
             return f"{parts[1]}{parts[2]}e{int(parts[3] or 0) - len(parts[2])}"
-        return repr(cell).removesuffix(".0")
+        return digits + "0" * (is_doubted and digits[-4:-3] == ".")
+
+    return pl.Series(list(map(spell, column)), dtype=pl.String)
+
+
+def _spell(cell: Any) -> str | None:
     if isinstance(cell, str):
         return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), cell) if "_x" in cell else cell
-    if isinstance(cell, datetime) and is_days:
-        return str(cell.date())
     if isinstance(cell, timedelta):
         hours, rest = divmod(abs(cell), timedelta(hours=1))
         return f"{'-' * (cell < timedelta())}{hours:02}{str(rest)[1:]}"
