@@ -57,7 +57,6 @@ def test_only_naming_a_mixed_column_is_an_error(run, name, mixed):
     assert f"column '{mixed}'" in run(f"check {name} --columns {mixed}", status=2).err
 
 
-@pytest.mark.xfail(reason="the command does not pass this on yet")
 def test_a_wrong_guess_of_the_encoding_is_shown(run):
     assert "'Mìsto' is garbled, name the encoding with --encoding" in " ".join(
         run("check cp1250.csv").out.split()
@@ -73,7 +72,6 @@ def test_thousands_beside_coordinates(run):
     assert table.row(0) == ("Pueblo 0", 1250, 40.4)
 
 
-@pytest.mark.xfail(reason="the command does not pass this on yet")
 def test_a_cap_has_no_float_noise(run):
     run("clean cap_digits.csv --columns gust --action cap -o out.csv --changes changes.csv")
     assert Path("out.csv").read_text() == Path("cap_digits.csv").read_text().replace("21.5", "11.4")

@@ -63,7 +63,6 @@ def test_the_last_line_may_have_no_end(run, action):
     assert Path("out.csv").read_text() == "x,y\n" + ("1,1\n" + "NA,NA\n" * (action == "null")) * 2
 
 
-@pytest.mark.xfail(reason="the command does not pass this on yet")
 def test_missing_numbers_are_written_back_as_they_were(run):
     content = "x,y\n1.5,1\n-999.0,2\n-999,3\n"
     Path("in.csv").write_text(content)
