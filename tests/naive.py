@@ -191,8 +191,11 @@ def small_sample(stage, n, k, share):
     return 1 / (1 - np.interp(share, [0.5, 0.875, 1], [*gaps, 0]))
 
 
-def reweight(A, y, raw_beta, h, share, cutoff=3.0):
-    """The steps of LTS that follow the search, for a design with an intercept."""
+def reweight(A, y, raw_beta, h, share, cutoff=3.0, like_r=False):
+    """The steps of LTS that follow the search, for a design with an intercept.
+
+    R takes every row that the refit leaves out for a normal tail.
+    """
     n, k = len(y), A.shape[1] - 1
     raw = y - A @ raw_beta
     raw_scale = math.sqrt(objective(raw, h) / h) * consistency(h, n)
@@ -202,7 +205,13 @@ def reweight(A, y, raw_beta, h, share, cutoff=3.0):
     residuals, count = y - A @ beta, kept.sum()
     scale = math.sqrt((residuals[kept] ** 2).sum() / (count - 1))
     if count < n:
-        scale *= consistency(count, n) * small_sample("refit", n, k, share)
+        tails = n - count
+        if not like_r:
+            outside = 2 * NORMAL.cdf(-REWEIGHT_CUTOFF * raw_scale / scale / consistency(39, 40))
+            expected = count * outside / (1 - outside)
+            most = math.ceil(expected + 3 * math.sqrt(expected)) + k
+            tails = min((abs(raw[~kept]) <= 6 * raw_scale).sum(), most)
+        scale *= consistency(count, count + tails) * small_sample("refit", n, k, share)
     return SimpleNamespace(
         beta=beta,
         kept=kept,

@@ -22,14 +22,14 @@ from polars_outliers.verbs import clean, fences, fit, flag, outliers, summary
 if TYPE_CHECKING:
     from polars_outliers.arrays import robust_fit, trim_fit
     from polars_outliers.files import read_table
-    from polars_outliers.regression.line_fit import LineFit
+    from polars_outliers.regression.result import LineFit
 
 # These load NumPy, numba or an extra, so they wait until they are used.
 _DEFERRED = {
     "read_table": "files",
     "robust_fit": "arrays",
     "trim_fit": "arrays",
-    "LineFit": "regression.line_fit",
+    "LineFit": "regression.result",
 }
 
 __all__ = [

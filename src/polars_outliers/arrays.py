@@ -1,22 +1,27 @@
 """Regression on arrays."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from polars_outliers.base import status
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.jit import Floats
+from polars_outliers.base.jit import Mask
 from polars_outliers.base.statistics import LineJob, Recipe
 from polars_outliers.base.tolerance import EPSILON
-from polars_outliers.regression.large import fit_large
-from polars_outliers.regression.line import COUNT, LEVEL, SCALE, STATUS, TERMS
-from polars_outliers.regression.line_fit import Line, LineFit, as_matrix, as_vector
-from polars_outliers.regression.lines import KERNEL_ROWS, fit_one
+from polars_outliers.regression import terms
+from polars_outliers.regression.block_kernels import Copies, finish_block
+from polars_outliers.regression.fit import Fit
+from polars_outliers.regression.group_kernels import Judged
+from polars_outliers.regression.large import LargeGroup
+from polars_outliers.regression.lines import KERNEL_ROWS, fit_lines
+from polars_outliers.regression.passes import Passes
 from polars_outliers.regression.recipes import robust_recipe, trim_recipe
-from polars_outliers.regression.sweep import Rows
-from polars_outliers.regression.sweeps import NO_MARKS, Sweeper, judge
+from polars_outliers.regression.result import Line, LineFit, as_matrix, as_vector
+from polars_outliers.regression.rows import Rows
+from polars_outliers.regression.small import SmallGroups, judge, one_group
+from polars_outliers.trimming.batch import Batch
 
 
 def trim_fit(
@@ -63,6 +68,7 @@ def robust_fit(
     trim: float = 0.25,
     cutoff: float = 3.0,
     seed: int = 0,
+    spread: Literal["auto", "constant"] = "auto",
     intercept: bool = True,
 ) -> LineFit:
     """Fit a line that outliers can't steer, and find out which rows they are.
@@ -80,6 +86,8 @@ def robust_fit(
         Rows more than this many scales from the final line are outliers.
     seed
         Seeds the search. The same seed gives the same result.
+    spread
+        With `"auto"`, the margin widens towards an end of the line where the noise clearly grows.
 
     Examples
     --------
@@ -89,7 +97,7 @@ def robust_fit(
     """
     x, intercept = as_matrix(X), bool(intercept)
     q = x.shape[1] + intercept
-    recipe = robust_recipe(q, trim, cutoff, seed, 2 * q + 1, intercept)
+    recipe = robust_recipe(q, trim, cutoff, seed, 2 * q + 1, intercept, spread)
     return _fit(x, y, recipe, "more than two rows for each coefficient")
 
 
@@ -97,48 +105,59 @@ def _fit(x: NDArray[Any], response: ArrayLike, recipe: Recipe, needs: str) -> Li
     y, p = as_vector(response, len(x)), x.shape[1]
     epsilons = (*[_epsilon(x)] * p, _epsilon(y))
     job = LineJob("y", tuple(f"x{j}" for j in range(p)), epsilons, recipe)
-    sweeper = Sweeper.of_arrays(x, y, job)
-    if len(y) > KERNEL_ROWS:
-        trace = fit_large(sweeper)
-    else:
-        trace = fit_one(np.ascontiguousarray(np.vstack([x.T, y], dtype=np.float64)), job)
-    line = trace.line
-    if line[STATUS] == status.TOO_SMALL:
+    judged = Judged(np.empty(len(y)), np.empty(len(y), np.bool_))
+    kept = np.zeros(len(y), np.bool_)
+    fit = (_fit_large if len(y) > KERNEL_ROWS else _fit_small)(x, y, job, judged, kept)
+    if fit.status[0] == status.TOO_SMALL:
         raise OutlierError(
-            f"too few rows: {int(line[COUNT])} are usable for {p + recipe.intercept} "
+            f"too few rows: {fit.counts[0]} are usable for {p + recipe.intercept} "
             f"coefficients, and the fit needs {needs} after trimming"
         )
-    if line[STATUS] == status.SINGULAR:
+    if fit.status[0] == status.SINGULAR:
         raise OutlierError(
             "X is singular: drop its constant or collinear columns, and scale values beyond 1e150"
         )
-    residuals, outliers = np.empty(len(y)), np.empty(len(y), np.bool_)
-    kept = np.empty_like(outliers) if trace.kept is None else trace.kept
+    return LineFit(
+        *_public(fit.lines[0]),
+        scale=float(fit.scale[0]),
+        residuals=judged.residuals,
+        kept=kept,
+        outliers=judged.flags,
+        objective=float(fit.objective[0]),
+        rounds=len(fit.history) - 1,
+        converged=bool(fit.converged[0]),
+        history=tuple(_public(lines[0]) for lines in fit.history),
+        status=status.NAMES[fit.status[0]],
+    )
+
+
+def _fit_small(x: NDArray[Any], y: NDArray[Any], job: LineJob, out: Judged, kept: Mask) -> Fit:
+    data = np.ascontiguousarray(np.vstack([x.T, y], dtype=np.float64))
+    group = SmallGroups(Batch.of_usable(data.copy(), np.array([0, len(y)])), job)
+    fit = fit_lines(group, remember=True)
+    judge(one_group(Rows.of_columns(data)), fit.lines, fit.margins, out)
+    kept[np.isfinite(data).all(axis=0)] = group.kept
+    return fit
+
+
+def _fit_large(x: NDArray[Any], y: NDArray[Any], job: LineJob, out: Judged, kept: Mask) -> Fit:
+    passes = Passes.of_arrays(x, y, job)
+    group = LargeGroup(passes)
+    fit = fit_lines(group, remember=True)
 
     def finish(rows: Rows) -> None:
         span = slice(rows.first, rows.first + len(rows.y))
-        marks = kept[span] if trace.kept is None else NO_MARKS
-        judge(rows, line, residuals[span], outliers[span], trace.gate, marks)
+        own, room = Judged(out.residuals[span], out.flags[span]), Copies.new(len(job.inputs))
+        finish_block(rows, fit.lines[0], fit.margins[0], group.gate, room, own, kept[span])
 
-    sweeper.fold(finish, lambda _: None)
-    return LineFit(
-        *_public(line),
-        scale=float(line[SCALE]),
-        residuals=residuals,
-        kept=kept,
-        outliers=outliers,
-        objective=float(trace.objective),
-        rounds=len(trace.history) - 1,
-        converged=bool(trace.converged),
-        history=tuple(map(_public, trace.history)),
-        status=status.NAMES[int(line[STATUS])],
-    )
+    passes.fold(finish, lambda _: None)
+    return fit
 
 
 def _epsilon(values: NDArray[Any]) -> float:
     return max(float(np.finfo(values.dtype).eps), EPSILON) if values.dtype.kind == "f" else EPSILON
 
 
-def _public(line: Floats) -> Line:
-    centre, coef, _ = line[TERMS:].reshape(3, -1)
-    return Line(coef.copy(), float(line[LEVEL] - coef @ centre))
+def _public(line: terms.Line) -> Line:
+    coef = line["coef"][:-1].copy()
+    return Line(coef, float(terms.level(line) - coef @ line["centre"][:-1]))

@@ -17,8 +17,8 @@ from polars_outliers.base import arguments
 from polars_outliers.base.errors import OutlierError, UnjudgedWarning, needs_extra
 from polars_outliers.base.names import Names
 from polars_outliers.engines.resolve import Fallback, Rules
-from polars_outliers.regression.line_fit import LineFit
 from polars_outliers.regression.recipes import robust_recipe, trim_recipe
+from polars_outliers.regression.result import LineFit
 from polars_outliers.rules import IQR
 
 with needs_extra("sklearn"):

@@ -29,7 +29,8 @@ def rows(mask):
 def test_the_twin_reweights_as_r_does(shared, name):
     X, y, fits = reference(shared, name)
     for r in fits.values():
-        twin = naive.reweight(naive.design(X), y, r["raw_coefficients"], r["h"], r["alpha"])
+        raw = r["raw_coefficients"], r["h"], r["alpha"]
+        twin = naive.reweight(naive.design(X), y, *raw, like_r=True)
         assert (twin.raw_scale, twin.scale) == pytest.approx((r["raw_scale"], r["scale"]))
         assert rows(~twin.kept) == r["raw_weight_zero_rows"]
 
@@ -40,15 +41,17 @@ def test_the_search_finds_what_r_finds(shared, name):
     r = fits["0.5"]
     assert naive.lts_rows(len(y), X.shape[1] + 1, 0.5) == r["h"]
     for seed in range(10):
-        line = po.robust_fit(X, y, trim=0.5, cutoff=2.2414, seed=seed)
+        line = po.robust_fit(X, y, trim=0.5, cutoff=2.2414, seed=seed, spread="constant")
         # Two-sided, since a smaller h than R's would show as a smaller objective.
         within = 0.005 if name == "hbk" else 0.001
         assert line.objective == pytest.approx(r["best_known_objective"], rel=within), seed
         if line.objective == pytest.approx(r["raw_objective"], rel=1e-10):
             assert rows(~line.kept) == r["raw_weight_zero_rows"]
-            assert rows(line.outliers) == r["lts_wt_zero_rows"]
             assert_allclose(beta(line), r["coefficients"], 1e-8)
-            assert line.scale == pytest.approx(r["scale"])
+            twin = naive.reweight(naive.design(X), y, r["raw_coefficients"], r["h"], 0.5)
+            assert line.scale == pytest.approx(twin.scale)
+            assert line.scale <= r["scale"] * (1 + 1e-9)
+            assert set(r["lts_wt_zero_rows"]) <= set(rows(line.outliers))
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -75,6 +78,18 @@ def test_the_giant_stars(shared):
 
 def test_bad_leverage_is_flagged_and_good_leverage_is_not(shared):
     assert rows(po.robust_fit(*reference(shared, "hbk")[:2]).outliers) == list(range(10))
+
+
+@each("name", SETS)
+def test_the_published_sets_keep_a_constant_margin(shared, name):
+    X, y, _ = reference(shared, name)
+    line = po.robust_fit(X, y)
+    assert line.status == "ok"
+    assert_array_equal(line.outliers, po.robust_fit(X, y, spread="constant").outliers)
+
+
+def test_as_many_bad_rows_as_the_fit_withstands_are_flagged(shared):
+    assert rows(po.robust_fit(*reference(shared, "telef")[:2]).outliers) == list(range(14, 20))
 
 
 @pytest.mark.parametrize("unit", [1, 1e-9, 1e9, 1e-100, 1e100])

@@ -7,11 +7,12 @@ import pytest
 
 from polars_outliers.base.statistics import LineJob
 from polars_outliers.base.tolerance import EPSILON
-from polars_outliers.regression import large
-from polars_outliers.regression.line import LEVEL, TERMS
-from polars_outliers.regression.lines import fit_one
+from polars_outliers.regression import large, lines
+from polars_outliers.regression.passes import Passes
 from polars_outliers.regression.recipes import robust_recipe, trim_recipe
-from polars_outliers.regression.sweeps import Sweeper
+from polars_outliers.regression.small import SmallGroups
+from polars_outliers.sources.grouping import Groups
+from polars_outliers.trimming.batch import Batch
 from tests.kernels.patterns import COMPILED, SEEDS
 
 ROWS = 20_000 if COMPILED else 300
@@ -41,9 +42,18 @@ def job_for(x, recipe):
     return LineJob("y", names, (EPSILON,) * (len(names) + 1), recipe)
 
 
-def fitted(line, x):
-    centre, coef, _ = line[TERMS:].reshape(3, -1)
-    return line[LEVEL] + (x - centre) @ coef
+def fitted(fit, x):
+    (line,) = fit.lines
+    return line["centre"][-1] + (x - line["centre"][:-1]) @ line["coef"][:-1]
+
+
+def at_hand(x, y, job):
+    batch = Batch.of_usable(np.ascontiguousarray(np.vstack([x.T, y])), np.array([0, len(y)]))
+    return lines.fit_lines(SmallGroups(batch, job))
+
+
+def by_passes(passes):
+    return lines.fit_lines(large.LargeGroup(passes), remember=True)
 
 
 def slowly(x, y, trim, rounds):
@@ -65,16 +75,16 @@ def test_trimming(way, kind, p, order, seed, monkeypatch):
     x, y = draw(kind, seed, p)
     job = job_for(x, trim_recipe(p + 1, 0.125, ROUNDS, None))
     if way == "kernel":
-        trace = fit_one(np.ascontiguousarray(np.vstack([x.T, y])), job)
+        fit = at_hand(x, y, job)
     else:
         if way == "passes":
-            monkeypatch.setattr(large, "plan_band", lambda *_: None)
-        sweeper = Sweeper.of_arrays(np.asarray(x, order=order), y, job)
-        source = replace(sweeper.source, block_rows=ROWS // 3)
-        trace = large.fit_large(replace(sweeper, source=source))
+            monkeypatch.setattr(large, "plan_zone", lambda *_: None)
+        passes = Passes.of_arrays(np.asarray(x, order=order), y, job)
+        source = replace(passes.source, block_rows=ROWS // 3)
+        fit = by_passes(replace(passes, source=source))
     values, objective = slowly(x, y, 0.125, ROUNDS)
-    np.testing.assert_allclose(fitted(trace.line, x), values, rtol=1e-7, atol=1e-7)
-    assert trace.objective == pytest.approx(objective, rel=1e-8)
+    np.testing.assert_allclose(fitted(fit, x), values, rtol=1e-7, atol=1e-7)
+    assert fit.objective[0] == pytest.approx(objective, rel=1e-8)
 
 
 @pytest.mark.skipif(not COMPILED, reason="takes many rows")
@@ -83,29 +93,68 @@ def test_later_rounds_make_no_pass(monkeypatch):
         np.concatenate(parts)
         for parts in zip(*(draw("plain", s, 2) for s in range(25)), strict=True)
     )
-    fold, reads = Sweeper.fold, []
-    monkeypatch.setattr(Sweeper, "fold", lambda *given: reads.append(1) or fold(*given))
-    trace = large.fit_large(Sweeper.of_arrays(x, y, job_for(x, trim_recipe(3, 0.1, None, None))))
-    assert trace.converged
-    assert len(reads) <= 4 < len(trace.history)
+    fold, reads = Passes.fold, []
+    monkeypatch.setattr(Passes, "fold", lambda *given: reads.append(1) or fold(*given))
+    fit = by_passes(Passes.of_arrays(x, y, job_for(x, trim_recipe(3, 0.1, None, None))))
+    assert fit.converged[0]
+    assert len(reads) <= 4 < len(fit.history)
 
 
 def test_both_robust_fits_find_the_line():
     x, y = (values[: ROWS if COMPILED else 24] for values in draw("plain", 0, 1))
     y[:3] += 50
     job = job_for(x, robust_recipe(2, 0.25, 3.0, 0, None))
-    small = fit_one(np.ascontiguousarray(np.vstack([x.T, y])), job)
-    swept = large.fit_large(Sweeper.of_arrays(x, y, job))
+    small = at_hand(x, y, job)
+    swept = by_passes(Passes.of_arrays(x, y, job))
     assert swept.objective == pytest.approx(small.objective, rel=1e-3)
-    for trace in (small, swept):
-        assert np.abs(fitted(trace.line, x) - 3 - x[:, 0]).mean() < 4 / np.sqrt(len(y))
+    for fit in (small, swept):
+        assert np.abs(fitted(fit, x) - 3 - x[:, 0]).mean() < 4 / np.sqrt(len(y))
 
 
 @pytest.mark.skipif(not COMPILED, reason="takes many rows")
 @pytest.mark.parametrize("seed", SEEDS)
-def test_copies_of_the_best_line_are_run_on_all_rows_once(seed, monkeypatch):
+def test_copies_of_the_best_line_are_run_on_all_rows_once(seed):
     x, y = draw("plain", seed, 2)
-    descend, runs = large._Fit._descend, []
-    monkeypatch.setattr(large._Fit, "_descend", lambda *given: runs.append(1) or descend(*given))
-    large.fit_large(Sweeper.of_arrays(x, y, job_for(x, robust_recipe(3, 0.25, 3.0, 0, None))))
-    assert len(runs) == 1
+    rows = large.LargeGroup(Passes.of_arrays(x, y, job_for(x, robust_recipe(3, 0.25, 3, 0, None))))
+    assert len(rows.starts(np.array([ROWS * 3 // 4]), np.array([0]))) == 1
+
+
+@pytest.mark.parametrize("responses", ["rounded", "exact", "growing", "piled", "swamped"])
+def test_a_group_gets_the_same_line_alone_and_among_others(responses):
+    rng = np.random.default_rng(0)
+    sizes = [0, 3, 17, 101] if COMPILED else [0, 3, 17]
+    codes = rng.permutation(np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes))
+    x, noise = rng.integers(0, 10, len(codes)).astype(float), rng.normal(size=len(codes))
+    if responses == "piled":
+        x[::3] = noise[::3] = 0
+    y = {
+        "rounded": np.round(2 * x + 0.7 * noise),
+        "exact": np.round(2 * x + 0.3 * noise),
+        "growing": x * (1 + noise / 10),
+        "swamped": np.where(noise > 0.4, 9999, 2 * x + noise),
+    }.get(responses, x + noise)
+    job = job_for(x[:, None], robust_recipe(2, 0.25, 3.0, 0, None))
+    together = lines.measure([x, y], Groups.of_codes(codes, len(sizes)), job)
+    for g, size in enumerate(sizes):
+        alone = lines.measure([x[codes == g], y[codes == g]], Groups.single(size), job)
+        for field in job.fields:
+            np.testing.assert_array_equal(together[field][g], alone[field][0], field)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_examining_finds_the_rows_beyond_each_groups_margin(seed):
+    rng = np.random.default_rng(seed)
+    names = ["level", "centre0", "coef0", "low_margin", "high_margin"]
+    line = {name: rng.normal(size=3) for name in names}
+    line |= {"low_slope": np.array([-0.5, np.nan, np.nan]), "high_slope": np.array([1, 1, np.nan])}
+    line |= {"margin": np.array([1, 2, np.nan]), "slack": np.zeros(3), "drift0": np.zeros(3)}
+    codes, (x, y) = rng.integers(0, 3, 300).astype(np.uint32), 3 * rng.normal(size=(2, 300))
+    x[::7], y[::11], y[::13] = np.nan, np.nan, np.inf
+    own = {name: values[codes] for name, values in line.items()}
+    height = own["coef0"] * (x - own["centre0"])
+    ends = [own[f"{end}_margin"] + own[f"{end}_slope"] * height for end in ("low", "high")]
+    beyond = abs(y - own["level"] - height) > np.fmax.reduce([own["margin"], *ends])
+    found = lines.examine([x, y], codes, line)
+    np.testing.assert_array_equal(found.suspects, np.flatnonzero(beyond | np.isinf(y)))
+    unjudged = np.isnan(x) & ~np.isnan(y) & (codes < 2)
+    np.testing.assert_array_equal(found.unjudged, np.flatnonzero(unjudged))

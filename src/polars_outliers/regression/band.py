@@ -12,14 +12,14 @@ import numpy as np
 
 from polars_outliers.base.jit import Floats, Ints
 from polars_outliers.base.tolerance import EPSILON, LARGEST
-from polars_outliers.regression.concentrate import Work, add_rows, rank
-from polars_outliers.regression.gram import ROWS, SQUARES, SUMS
-from polars_outliers.regression.line import LEVEL, TERMS, fill_residuals
-from polars_outliers.regression.sweep import Gate
-from polars_outliers.regression.sweeps import EVERY_ROW, NO_WIDTHS, Sweeper
-from polars_outliers.regression.work import new_work
+from polars_outliers.regression.block_kernels import Gate, Zone
+from polars_outliers.regression.passes import Passes, residuals
+from polars_outliers.regression.rows import Offsets, Rows, fill_distances
+from polars_outliers.regression.sums import Adder, Sums, add_rows
+from polars_outliers.regression.terms import Line, gap, level, with_errors
 from polars_outliers.sources import pool
 from polars_outliers.sources.blocks import spans
+from polars_outliers.trimming.lanes import LANES
 
 # The largest share of rows in a band. Wider ones last more rounds, and make each of them dearer.
 _SHARE = 0.08
@@ -31,161 +31,134 @@ _LOSS = 200.0
 _WANDER = 0.8
 _SAMPLE_ROWS = 4096
 # The values of a band that one thread sums at a time.
-_PART_VALUES = 1 << 17
+_PART_VALUES = 1 << 18
 
 
 @dataclass(frozen=True)
-class Sums:
+class Summed:
     """Cross-products, and the line and basis around which they were taken."""
 
-    moments: Floats
-    origin: Floats
+    sums: Sums
+    origin: Line
     basis: Floats
 
-
-@dataclass(frozen=True)
-class Ranking:
-    """The h rows nearest a line: their gate and their sums."""
-
-    gate: Gate
-    objective: float
-    sums: Sums
-
-
-def gap(line: Floats, other: Floats) -> tuple[float, Floats]:
-    """Give how far `other` lies above a line at that line's centre, and how its slopes differ."""
-    (centre, coef, _), (other_centre, other_coef, _) = (
-        each[TERMS:].reshape(3, -1) for each in (line, other)
-    )
-    above = other[LEVEL] - line[LEVEL] + other_coef @ (centre - other_centre)
-    return float(above), other_coef - coef
+    def squares(self, line: Line) -> float:
+        """Give the sum of squared residuals from a line near the origin."""
+        (shift, turn), size = gap(self.origin, line), len(line)
+        weights = np.append(-turn, 1.0)
+        total = float(self.sums.totals @ weights)
+        for j in range(size - 2, 0, -1):
+            weights[:j] -= weights[j] * self.basis[j, :j]
+        lower = np.tril(self.sums.products[:size, :size])
+        quadratic = 2 * weights @ lower @ weights - weights**2 @ lower.diagonal()
+        return max(float(quadratic - 2 * shift * total + self.sums.rows[0] * shift**2), 0.0)
 
 
 @dataclass(frozen=True)
 class Band:
-    """The sums of the rows that stay within `low` of the gate's line, and the others that pass."""
+    """The sums of a zone's safe rows, and its own rows with their numbers."""
 
-    gate: Gate
-    low: float
-    safe: Sums
-    rows: Floats
+    zone: Zone
+    safe: Summed
+    rows: Rows
     numbers: Ints
-    work: Work
 
     @classmethod
     def gather(
-        cls, sweeper: Sweeper, gate: Gate, low: float, total: Sums | None, basis: Floats
+        cls, passes: Passes, zone: Zone, total: Summed | None, basis: Floats
     ) -> "Band | None":
         """Make a pass. With the `total` of all rows it sums just the few that aren't safe.
 
         Gives None if that subtraction would lose digits, as it does to a trimmed 1e15.
         """
-        origin, basis = (total.origin, total.basis) if total else (gate.line, basis.copy())
-        moments, rows, numbers = sweeper.split(gate, low, total is not None, origin, basis)
+        origin, basis = (total.origin, total.basis) if total else (zone.line, basis.copy())
+        sums, near = passes.sift(zone._replace(sums_safe=not total), origin, basis)
         if total:
-            moments, p = total.moments - moments, len(gate.widths)
-            kept = np.append(moments.diagonal()[: p + 1], moments[SQUARES, : p + 1])
-            whole = np.append(total.moments.diagonal()[: p + 1], total.moments[SQUARES, : p + 1])
-            if not ((whole <= _LOSS * kept).all() and kept[p] <= _LOSS * moments[ROWS, 0] * low**2):
+            sums, p = total.sums.less(sums), len(origin) - 1
+            kept, whole = (
+                np.append(each.products.diagonal()[: p + 1], each.squares)
+                for each in (sums, total.sums)
+            )
+            around_origin = kept[p] <= _LOSS * sums.rows[0] * zone.low * zone.low
+            if not ((whole <= _LOSS * kept).all() and around_origin):
                 return None
-        job = sweeper.job
-        work = new_work(job.epsilons, job.recipe.intercept, len(numbers))
-        return cls(gate, low, Sums(moments, origin, basis), rows, numbers, work)
+        return cls(zone, Summed(sums, origin, basis), Rows.of_columns(near.data), near.numbers)
 
-    def rank(self, line: Floats, h: int) -> Ranking | None:
-        """Find the h rows nearest a line, if the band is sure to tell."""
-        safe, work = self.safe, self.work
-        shift, turn = gap(self.gate.line, line)
-        wanted = h - int(safe.moments[ROWS, 0])
-        needed = np.abs(turn) + _rounding(self.gate.line)
-        with np.errstate(divide="ignore", over="ignore"):
-            used = np.linalg.norm(needed[needed > 0] / self.gate.widths[needed > 0])
-        if not (0 < wanted <= len(self.numbers) and used <= 1):
+    def nearest(self, line: Line, h: int) -> tuple[Gate, Summed] | None:
+        """Find the gate and the sums of the h rows nearest a line, if the band is sure to tell."""
+        zone, safe, size = self.zone, self.safe, len(self.numbers)
+        shift, turn = gap(zone.line, line)
+        wanted = h - int(safe.sums.rows[0])
+        needed = np.abs(turn) + _rounding(zone.line)
+        used = np.linalg.norm(needed[needed > 0] / zone.line["error"][:-1][needed > 0])
+        if not (0 < wanted <= size and used <= 1):
             return None
-        keep = np.empty(len(self.numbers), np.bool_)
-        cut = rank(self.rows, 0, line, wanted, 0.0, work.spare, keep)[0]
-        error = abs(shift) + 1e-12 * cut + 4 * EPSILON * abs(line[LEVEL])
-        if not (self.low <= cut - error and cut + error <= self.gate.high):
+        distances, parts = np.empty(size), spans(size, _PART_VALUES // len(line))
+        pool.run(
+            lambda part: fill_distances(
+                self.rows, part.start, line, Offsets.new(), distances[part]
+            ),
+            parts,
+        )
+        cut = float(np.partition(distances, wanted - 1)[wanted - 1])
+        error = abs(shift) + 1e-12 * cut + 4 * EPSILON * abs(level(line))
+        if not (zone.low <= cut - error and cut + error <= zone.high):
             return None
-        tied = np.flatnonzero(work.spare[0, : len(keep)] == cut)
-        gate = Gate(line, NO_WIDTHS, cut, int(self.numbers[tied[keep[tied]][-1]]))
+        keep = np.zeros(size + LANES, np.bool_)
+        np.less(distances, cut, out=keep[:size])
+        tied = np.flatnonzero(distances == cut)[: wanted - np.count_nonzero(keep)]
+        keep[tied] = True
 
-        def add(span: slice) -> Floats:
-            own = new_work(work.epsilons.tolist(), work.intercept)._replace(basis=safe.basis)
-            add_rows(self.rows, span.start, keep[span], safe.origin, own)
-            return own.moments
+        def add(part: slice) -> Sums:
+            adder, start = Adder.new(safe.basis), part.start
+            add_rows(self.rows, start, part.stop - start, keep[start:], safe.origin, adder)
+            return adder.sums
 
-        parts = pool.run(add, spans(len(keep), _PART_VALUES // len(self.rows)))
-        sums = replace(safe, moments=sum(parts, safe.moments))
-        return Ranking(gate, _squares(sums, *gap(safe.origin, line)), sums)
+        gate = Gate(with_errors(line, 0.0), cut, int(self.numbers[tied[-1]]))
+        return gate, replace(safe, sums=Sums.merge([safe.sums, *pool.run(add, parts)]))
 
 
-def plan_band(
-    sweeper: Sweeper, sample: Floats, line: Floats, share: float
-) -> tuple[Gate, float] | None:
-    """Choose a band's gate and `low` from a sample, or None if too many rows lie near the cut.
+def plan_zone(passes: Passes, sample: Floats, line: Line, share: float) -> Zone | None:
+    """Choose a band's zone from a sample, or None if too many rows lie near the cut.
 
-    A trial round on the sample shows how far the level will move. The band covers that if it can.
+    A trial round on the sample shows how far the level will move. The zone covers that if it can.
     """
     size = sample.shape[1]
     if size == 0:
         return None
-    most = min(_SHARE, 0.75 * sweeper.room / ((len(sample) + 1) * sweeper.size))
+    fitting = passes.room / ((len(sample) + 1) * passes.size)
     error = _WIDTH * (math.sqrt(share * (1 - share) / size) + 1 / size)
-    errors = np.empty(size)
-    fill_residuals(sample, line, errors)
+    errors = residuals(Rows.of_columns(sample), line)
     some = slice(None, None, -(-size // _SAMPLE_ROWS))
-    offsets = np.abs(sample[:-1, some] - centre_of(line)[:, None])
+    offsets = np.abs(sample[:-1, some] - line["centre"][:-1, None])
     typical = offsets.mean(axis=1)
     typical[typical == 0] = np.inf
-
-    def between(distances: Floats) -> tuple[float, float]:
-        ranks = [max(int((share - error) * size), 0), min(int((share + error) * size), size - 1)]
-        low, high = np.partition(distances, ranks)[ranks]
-        return low, high if share + error < 1 else max(high, LARGEST / 4)
-
     distances = np.abs(errors)
-    low, high = between(distances)
+    first, last = max(int((share - error) * size), 0), min(int((share + error) * size), size - 1)
+    rest = np.partition(distances, first)[first:]
+    low, high = float(rest[0]), float(np.partition(rest, last - first)[last - first])
+    high = high if share + error < 1 else max(high, LARGEST / 4)
     inner = errors[distances <= high]
     # The first step is the mean of the kept residuals, and those that follow shrink from there.
-    pull = 1.5 * float(inner.mean()) if sweeper.job.recipe.intercept and len(inner) else 0.0
+    pull = 1.5 * float(inner.mean()) if passes.job.recipe.intercept and len(inner) else 0.0
     # How far a coefficient wanders from round to round, at one typical offset from its centre.
-    wander = _WANDER * min(high, 2 * low) / math.sqrt(sweeper.size)
+    wander = _WANDER * min(high, 2 * low) / math.sqrt(passes.size)
     for lean, leeway in ((pull / 2, wander), (pull / 2, 0.7 * wander), (0.0, 0.0)):
         # A band that would not outlast this round may as well be narrow.
         if leeway and abs(pull) > high / 4:
             continue
-        ahead = line.copy()
-        ahead[LEVEL] += lean
-        slack = 1.2 * abs(lean) + 4 * leeway + 1e-9 * low + 8 * EPSILON * abs(line[LEVEL])
+        slack = 1.2 * abs(lean) + 4 * leeway + 1e-9 * low + 8 * EPSILON * abs(float(level(line)))
         root = math.sqrt(len(typical))
         widths = (root + 2) * leeway / typical + 2 * root * _rounding(line)
-        gate = Gate(ahead, widths, high + slack, EVERY_ROW)
+        zone = Zone(with_errors(line, widths), low - slack, high + slack, sums_safe=True)
+        zone.line["centre"][-1] += lean
         moved, reach = np.abs(errors[some] - lean), np.linalg.norm(widths * offsets.T, axis=1)
-        near = np.mean((moved + reach >= low - slack) & (moved - reach <= gate.high))
-        if near <= (most if leeway else sweeper.room / (len(sample) + 1) / sweeper.size):
-            return gate, low - slack
+        near = np.mean((moved + reach >= zone.low) & (moved - reach <= zone.high))
+        if near <= (min(_SHARE, 0.75 * fitting) if leeway else fitting):
+            return zone
     return None
 
 
-def _rounding(line: Floats) -> Floats:
-    """Give the widths that cover summing a fitted value in another order."""
-    coef = line[TERMS:].reshape(3, -1)[1]
-    return (len(coef) + 4) * EPSILON * np.abs(coef)  # type: ignore[no-any-return]
-
-
-def centre_of(line: Floats) -> Floats:
-    """Give the predictors' values at which a line's level holds."""
-    return line[TERMS:].reshape(3, -1)[0]  # type: ignore[no-any-return]
-
-
-def _squares(sums: Sums, shift: float, turn: Floats) -> float:
-    """Give the sum of squared residuals from a line this far from the origin of the sums."""
-    moments, p = sums.moments, len(turn)
-    weights = np.append(-turn, 1.0)
-    total = float(moments[SUMS, : p + 1] @ weights)
-    for j in range(p - 1, 0, -1):
-        weights[:j] -= weights[j] * sums.basis[j, :j]
-    lower = np.tril(moments[: p + 1, : p + 1])
-    quadratic = 2 * weights @ lower @ weights - weights**2 @ lower.diagonal()
-    return max(float(quadratic - 2 * shift * total + moments[ROWS, 0] * shift**2), 0.0)
+def _rounding(line: Line) -> Floats:
+    """Give the errors of the slopes that cover the rounding of a fitted value."""
+    return np.asarray((len(line) + 3) * EPSILON * np.abs(line["coef"][:-1]))

@@ -1,204 +1,166 @@
-"""The line of one large group, from passes over any source."""
+"""One large group, read in passes over any source, as the steps of a fit see it."""
+
+from functools import cached_property
 
 import numpy as np
 
-from polars_outliers.base import status
-from polars_outliers.base.jit import Floats
+from polars_outliers.base.jit import Floats, Ints, Mask
 from polars_outliers.base.tolerance import EPSILON
-from polars_outliers.regression import robust, scales, search
-from polars_outliers.regression.band import Band, Ranking, Sums, centre_of, gap, plan_band
-from polars_outliers.regression.concentrate import kept_rows, rank, refit
-from polars_outliers.regression.gram import ROWS
-from polars_outliers.regression.line import MARGIN, SCALE, SLACK, TERMS, conclude, is_exact, refuse
-from polars_outliers.regression.solve import AGAIN, PASSES, SOLVED, solve
-from polars_outliers.regression.sweep import Gate
-from polars_outliers.regression.sweeps import EVERY_ROW, Sweeper, open_gate
-from polars_outliers.regression.work import MOST_ROUNDS, Trace, most_rounds, new_lines, new_work
+from polars_outliers.regression.band import Band, Summed, plan_zone
+from polars_outliers.regression.block_kernels import Gate
+from polars_outliers.regression.group_kernels import Census, Refit
+from polars_outliers.regression.margins import Margins
+from polars_outliers.regression.passes import Passes
+from polars_outliers.regression.small import SmallGroups, new_refit
+from polars_outliers.regression.solve import AGAIN, PASSES, SOLVED, Solver, solve
+from polars_outliers.regression.terms import Line, Lines, gap, is_exact, new_lines, slack
+from polars_outliers.trimming.batch import Batch
+from polars_outliers.trimming.search import FINALIST_ROWS
+from polars_outliers.trimming.steps import Ranking
 
 # A line that moves less than this share of the cut is still. One row in a billion moves it more.
 _STILL = 1e-11
 # The raw line of a robust fit only picks the rows for the refit, so far less stillness will do.
 _RAW_STILL = 1e-4
+# This many rows of the sample give a line and a centre around which sums lose no digits.
+_GUESS_ROWS = 2048
+_ONLY = np.zeros(1, np.int64)
 
 
-def fit_large(sweeper: Sweeper) -> Trace:
-    """Fit a group as the job's recipe says."""
-    # Huge values may overflow an estimate from the sample, which at worst costs another pass.
-    with np.errstate(over="ignore", invalid="ignore"):
-        fit = _Fit(sweeper)
-        return fit.trimmed() if sweeper.job.recipe.cutoff is None else fit.robust()
+class LargeGroup:
+    """The `fit.Groups` of one group. The rows of its last refit are those that pass `gate`."""
 
+    def __init__(self, passes: Passes) -> None:
+        self.job, self._passes = passes.job, passes
+        recipe, variables = self.job.recipe, len(self.job.inputs)
+        rows = max(int(2 * passes.size ** (2 / 3)), FINALIST_ROWS, 100 * variables)
+        rows = max(min(rows, passes.room // (4 * variables)), 10 * variables)
+        self._sample = passes.sample(rows, recipe.seed)
+        self._solver = Solver.new(self.job.epsilons, recipe.intercept)
+        self._basis = np.zeros((variables, variables))
+        self._band: Band | None = None
+        guess = new_lines(1, variables)[0]
+        if self._sample.size:
+            some = self._small(_thinned(self._sample, _GUESS_ROWS))
+            guess, self._basis = some.fit_all(_ONLY).lines[0], some.basis
+            for part in ("centre", "coef"):
+                guess[part][~np.isfinite(guess[part])] = 0.0
+        total = self._sum(None, guess)
+        self._total: Summed | None = total
+        self.counts = total.sums.rows.astype(np.int64)
+        self._plain = self._solve(None, total)
+        self.gate = Gate(new_lines(1, variables)[0], np.inf, -1)
+        # The fit that `gate` gave, and what the last ranking would put in the place of both.
+        self._last = self._plain
+        self._next = self.gate, self._plain
 
-class _Fit:
-    """A fit in progress. It starts with the plain line, which is None if that is singular."""
-
-    def __init__(self, sweeper: Sweeper) -> None:
-        self.sweeper, self.recipe = sweeper, sweeper.job.recipe
-        self.p = len(sweeper.job.predictors)
-        self.q = self.p + self.recipe.intercept
-        rows = max(int(2 * sweeper.size ** (2 / 3)), search.FINALIST_ROWS, 100 * self.q)
-        rows = max(min(rows, sweeper.room // (4 * (self.p + 1))), 10 * self.q)
-        self.sample = sweeper.sample(rows, self.recipe.seed)
-        self.work = new_work(sweeper.job.epsilons, self.recipe.intercept)
-        self.band: Band | None = None
-        # Sums around the sample's line and centre lose no digits, so one pass will do.
-        guess = new_lines(1, self.p)[0]
-        some = np.ones(min(self.sample.shape[1], 2048), np.bool_)
-        if len(some):
-            spread = self.sample[:, :: self.sample.shape[1] // len(some)][:, : len(some)].copy()
-            refit(spread, 0, some, guess, self.work)
-            guess[~np.isfinite(guess)] = 0.0
-        total = self._sums(open_gate(guess), guess)
-        self.total: Sums | None = total
-        self.n = int(total.moments[ROWS, 0])
-        self.plain = self._solve(open_gate(guess), total)[0]
-
-    def trimmed(self) -> Trace:
-        h = kept_rows(self.n, self.recipe.trim)
-        if self.n < self.recipe.min_rows or h < self.q:
-            return self._refused(status.TOO_SMALL)
-        if self.plain is None:
-            return self._refused(status.SINGULAR)
-        trace, cut, _ = self._descend(self.plain, h, most_rounds(self.recipe), _STILL)
-        scale = scales.trimmed_scale(trace.objective, h, self.n, self.q)
-        conclude(trace.line, self.n, scale, cut, is_exact(trace.line, trace.objective, h))
-        return trace
-
-    def robust(self) -> Trace:
-        n, recipe = self.n, self.recipe
-        assert recipe.cutoff is not None
-        if n < recipe.min_rows or n <= 2 * self.q:
-            return self._refused(status.TOO_SMALL)
-        h = robust.robust_rows(n, self.q, recipe.trim)
-        descents = [self._descend(start, h, MOST_ROUNDS, _RAW_STILL) for start in self._search(h)]
-        traces = [trace for trace, _, full_rank in descents if full_rank or trace.converged]
-        if not traces:
-            return self._refused(status.SINGULAR)
-        trace, self.band = min(traces, key=lambda each: each.objective), None
-        raw, scale, piled = trace.line, 0.0, self._piled(trace.line, h)
-        if not is_exact(raw, trace.objective, h):
-            scale = scales.raw_scale(trace.objective, h, n, piled, self.p, recipe.trim)
-        high = scales.REWEIGHT_CUTOFF * scale + raw[SLACK]
-        gate = Gate(raw, raw[TERMS + 2 * self.p :], high, EVERY_ROW)
-        sums = self._sums(gate, raw)
-        line, squares = self._solve(gate, sums)
-        if line is None:
-            return self._refused(status.SINGULAR)
-        kept = int(sums.moments[ROWS, 0])
-        scale = scales.reweighted_scale(squares, kept, n, piled, self.p, recipe.trim)
-        conclude(line, n, scale, recipe.cutoff * scale, is_exact(line, squares, kept))
-        base = recipe.intercept / kept
-        lone = bool(line[MARGIN] == 0) and self.sweeper.has_lone_row(line, self._whitening(), base)
-        robust.reject_poor(line, self.sweeper.count_flags(line), n - piled, recipe.trim, lone)
-        plain = np.full_like(line, np.nan) if self.plain is None else self.plain
-        return Trace(line, trace.objective, trace.converged, [plain, raw, line], gate)
-
-    def _piled(self, line: Floats, h: int) -> int:
-        """Estimate `robust.piled_rows` from the sample."""
-        size = self.sample.shape[1]
-        if size == 0:
-            return 0
-        keep = np.empty(size, np.bool_)
-        rank(self.sample, 0, line, -(-size * h // self.n), 0.0, np.empty((2, size)), keep)
-        return int(robust.piled_rows(self.sample, keep) * self.n // size)
-
-    def _search(self, h: int) -> list[Floats]:
-        """Search the sample for starts, with more rows if it lacks some rare value."""
-        step = max(self.sample.shape[1] // search.FINALIST_ROWS, 1)
-        rows = self.sample[:, ::step]
-        if rows.shape[1] < min(self.n, search.FINALIST_ROWS) / 2:
+    @cached_property
+    def sample(self) -> SmallGroups:
+        rows, usable = self._sample, int(self.counts[0])
+        if rows.shape[1] < min(usable, FINALIST_ROWS) / 2 and usable < self._passes.size / 2:
             # Most rows aren't usable, so it takes a denser sample to find enough that are.
-            dense = search.FINALIST_ROWS * self.sweeper.size // self.n
-            rows = self.sweeper.sample(dense, self.recipe.seed)
-        whitening = self._whitening()
-        for extended in (False, True):
-            if extended and self.plain is not None:
-                rows = np.hstack([rows, self.sweeper.influential(self.plain, whitening)])
-            size = rows.shape[1]
-            if size > self.q:
-                pool = new_lines(search.POOL, self.p)
-                work = new_work(self.sweeper.job.epsilons, self.recipe.intercept, size)
-                share = min(max(-(-size * h // self.n), self.q + 1), size)
-                keep = np.empty(size, np.bool_)
-                search.search(rows.copy(), keep, share, self.recipe.seed, pool, work)
-                if pool[0, SCALE] < np.inf:
-                    return [line for line in pool[search.FINALISTS : -2] if line[SCALE] < np.inf]
-        return []
+            dense = FINALIST_ROWS * self._passes.size // usable
+            rows = self._passes.sample(dense, self.job.recipe.seed)
+        return self._small(_thinned(rows, FINALIST_ROWS))
 
-    def _whitening(self) -> Floats:
-        """Give the last solve's transform under which a row's squared length is its leverage."""
-        return np.tril(self.work.room[: self.p, : self.p])
+    def fit_all(self, groups: Ints) -> Refit:
+        return self._plain._replace(lines=self._plain.lines.copy())
 
-    def _descend(self, line: Floats, h: int, limit: int, still: float) -> tuple[Trace, float, bool]:
-        """Trim and refit. Gives the trace, the last cut, and whether its rows had full rank."""
-        trace = Trace(line, history=[line], gate=open_gate(new_lines(1, self.p)[0]))
-        while True:
-            rounds = len(trace.history) - 1
-            ranking = self._rank(trace.line, h)
-            trace.objective, cut = ranking.objective, ranking.gate.high
-            trace.converged = h == self.n and line is self.plain
-            if trace.converged:
-                return trace, cut, True
-            following, squares = self._solve(ranking.gate, ranking.sums)
-            if following is None:
-                trace.converged = is_exact(trace.line, trace.objective, h)
-                return trace, cut, False
-            trace.converged = rounds > 0 and self._is_still(trace.line, following, still * cut)
-            if trace.converged or rounds == limit:
-                return trace, cut, True
-            trace.line, trace.gate = following, ranking.gate
-            trace.history.append(following)
-            if is_exact(following, squares, h):
-                trace.objective, trace.converged = squares, True
-                return trace, 0.0, True
+    def fit_within(self, lines: Lines, margins: Margins, groups: Ints) -> Refit:
+        self._band = None
+        self.gate = Gate(lines[0].copy(), float(margins["margin"][0] + slack(lines[0])))
+        return self._solve(self.gate, self._sum(self.gate, lines[0]))
 
-    def _rank(self, line: Floats, h: int) -> Ranking:
-        if self.band and (ranking := self.band.rank(line, h)):
-            return ranking
-        self.band, basis = None, self.work.basis
-        if plan := plan_band(self.sweeper, self.sample, line, h / self.n):
-            self.band = Band.gather(self.sweeper, *plan, self.total, basis)
-            if self.band is None:
-                self.total = None
-                self.band = Band.gather(self.sweeper, *plan, None, basis)
-        if self.band and (ranking := self.band.rank(line, h)):
-            return ranking
-        self.band = None
-        gate = self.sweeper.exact_gate(line, h, self.n)
-        sums = self._sums(gate, line)
-        return Ranking(gate, float(sums.moments[self.p, self.p]), sums)
+    def starts(self, h: Ints, groups: Ints) -> list[tuple[Lines, Ints]]:
+        """Search the sample, with more rows if it lacks some rare value."""
+        found, plain = self._search(self.sample, h), self._plain
+        if not found and plain.squares[0] >= 0:
+            rare = self._passes.influential(plain.lines[0], plain.whitenings[0])
+            found = self._search(self._small(np.hstack([self.sample.batch.data, rare])), h)
+        return found or [(plain.lines.copy(), np.flatnonzero(plain.squares >= 0))]
 
-    def _sums(self, gate: Gate, origin: Floats) -> Sums:
-        basis = self.work.basis.copy()
-        return Sums(self.sweeper.sums(gate, origin, basis), origin.copy(), basis)
+    def rank(self, fits: Lines, h: Ints, groups: Ints) -> Ranking:
+        line, last = fits[0], self._last
+        refitted = bool((line == last.lines[0]).all()) and last.counts[0] == h[0]
+        if refitted and (exact := is_exact(last.lines, last.squares, h))[0]:
+            return Ranking(last.squares, np.zeros(1), exact, exact)
+        gate, summed = self._nearest(line, int(h[0]))
+        squares, following = np.array([summed.squares(line)]), self._solve(gate, summed)
+        self._next = gate, following
+        still = (_STILL if self.job.recipe.cutoff is None else _RAW_STILL) * gate.high
+        settled = refitted and (h[0] == self.counts[0] or self._is_still(line, following, still))
+        # Sums around a distant origin can't tell a small objective from none, but the cut can.
+        exact = is_exact(fits, squares, h) & is_exact(fits, gate.high * gate.high, h)
+        return Ranking(squares, np.array([gate.high]), np.array([settled]), exact)
 
-    def _solve(self, gate: Gate, sums: Sums) -> tuple[Floats | None, float]:
+    def refit(self, fits: Lines, groups: Ints) -> Mask:
+        gate, following = self._next
+        solved = following.squares >= 0
+        if solved[0]:
+            self.gate, self._last, fits[:] = gate, following, following.lines
+        return solved
+
+    def census(self, lines: Lines, margins: Margins, groups: Ints) -> Census:
+        return self._passes.census(lines, margins)
+
+    def lone_rows(self, refit: Refit, margins: Margins, groups: Ints) -> Mask:
+        return np.array([self._passes.has_lone_row(refit, margins)])
+
+    def _small(self, rows: Floats) -> SmallGroups:
+        return SmallGroups(Batch(rows, _ONLY, np.array([rows.shape[1]])), self.job)
+
+    def _search(self, sample: SmallGroups, h: Ints) -> list[tuple[Lines, Ints]]:
+        size, least = sample.counts, len(self.job.inputs) + 1
+        if size[0] < least:
+            return []
+        share = np.clip(-(-size * h // self.counts), least, size)
+        return [start for start in sample.starts(share, _ONLY, sampled=True) if len(start[1])]
+
+    def _nearest(self, line: Line, h: int) -> tuple[Gate, Summed]:
+        if self._band and (found := self._band.nearest(line, h)):
+            return found
+        self._band, n = None, int(self.counts[0])
+        if zone := plan_zone(self._passes, self._sample, line, h / n):
+            self._band = Band.gather(self._passes, zone, self._total, self._basis)
+            if self._band is None:
+                self._total = None
+                self._band = Band.gather(self._passes, zone, None, self._basis)
+        if self._band and (found := self._band.nearest(line, h)):
+            return found
+        self._band, gate = None, self._passes.exact_gate(line, h, n)
+        return gate, self._sum(gate, line)
+
+    def _sum(self, gate: Gate | None, origin: Line) -> Summed:
+        origin, basis = origin.copy(), self._basis.copy()
+        return Summed(self._passes.sums(gate, origin, basis), origin, basis)
+
+    def _solve(self, gate: Gate | None, summed: Summed) -> Refit:
         """Fit the rows that pass a gate, given their sums, with more passes if accuracy asks."""
-        line, work = sums.origin.copy(), self.work
-        work.basis[:] = sums.basis
+        found, self._basis = new_refit(1, len(summed.origin)), summed.basis.copy()
+        found.lines[0], found.counts[0] = summed.origin, summed.sums.rows[0]
         for _ in range(PASSES):
-            verdict, squares = solve(
-                sums.moments, work.epsilons, work.intercept, line, work.basis, work.room
-            )
+            verdict, squares = solve(summed.sums, found.lines[0], self._basis, self._solver)
             if verdict != AGAIN:
-                return line if verdict == SOLVED else None, squares
+                found.squares[0] = squares if verdict == SOLVED else np.nan
+                break
             # Whatever else was summed around the old line or basis is no better.
-            self.band = self.total = None
-            sums = self._sums(gate, line)
-        return None, np.nan
+            self._band = self._total = None
+            summed = self._sum(gate, found.lines[0])
+        found.whitenings[0] = np.tril(self._solver.whitening[:-1, :-1])
+        return found
 
-    def _is_still(self, line: Floats, following: Floats, distance: float) -> bool:
-        shift, turn = gap(line, following)
-        # A line's slack and drifts allow for its data's precision; this is about our arithmetic.
-        ours = EPSILON / max(self.sweeper.job.epsilons)
-        if abs(shift) > distance + ours * line[SLACK]:
+    def _is_still(self, line: Line, following: Refit, distance: float) -> bool:
+        shift, turn = gap(line, following.lines[0])
+        # A line's errors allow for its data's precision; this is about our arithmetic.
+        ours = EPSILON / max(self.job.epsilons) * line["error"]
+        if not (following.squares[0] >= 0 and abs(shift) <= distance + ours[-1]):
             return False
-        offsets = np.abs(self.sample[:-1, ::16] - centre_of(line)[:, None])
-        excess = np.abs(turn) - ours * line[TERMS + 2 * self.p :]
-        typical = offsets.mean(axis=1) if offsets.size else np.zeros(self.p)
+        offsets = np.abs(self._sample[:-1, ::16] - line["centre"][:-1, None])
+        excess = np.abs(turn) - ours[:-1]
+        typical = offsets.mean(axis=1) if offsets.size else np.zeros(len(turn))
         return bool(np.where(typical > 0, excess * typical <= distance, excess <= 0).all())
 
-    def _refused(self, reason: int) -> Trace:
-        line = new_lines(1, self.p)[0]
-        refuse(line, self.n, reason)
-        return Trace(line)
+
+def _thinned(rows: Floats, wanted: int) -> Floats:
+    """Copy from `wanted` to twice as many rows, evenly spaced, or all if there are fewer."""
+    return rows[:, :: max(rows.shape[1] // wanted, 1)].copy()

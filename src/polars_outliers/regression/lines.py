@@ -1,41 +1,35 @@
-"""Lines for groups that lie one after another in memory."""
+"""What the engines call: a line for each group, and rows against those lines."""
 
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_outliers.base.jit import Floats, Indices, Ints, Mask
+from polars_outliers.base import status
+from polars_outliers.base.jit import Indices
 from polars_outliers.base.statistics import LineJob
-from polars_outliers.regression import search, terms
-from polars_outliers.regression.concentrate import refit
-from polars_outliers.regression.large import fit_large
-from polars_outliers.regression.line import COUNT, TILE, flag_groups
+from polars_outliers.regression import fit as fitting
+from polars_outliers.regression.fit import Fit, fit_trimmed
+from polars_outliers.regression.large import LargeGroup
 from polars_outliers.regression.margins import MARGIN_FIELDS, new_margins
-from polars_outliers.regression.robust import robust_groups
+from polars_outliers.regression.passes import Passes
+from polars_outliers.regression.robust import fit_robust
+from polars_outliers.regression.small import SmallGroups
 from polars_outliers.regression.suspects import Examined, Fitted, add_predictor, list_rows
-from polars_outliers.regression.sweeps import Sweeper
-from polars_outliers.regression.trim import trim_groups
-from polars_outliers.regression.work import Trace, most_rounds, new_lines, new_work
+from polars_outliers.regression.terms import new_lines
 from polars_outliers.sources import pool
-from polars_outliers.sources.blocks import (
-    Column,
-    Source,
-    batches,
-    floats,
-    offsets,
-    read_only,
-    spans,
-)
+from polars_outliers.sources.blocks import Column, Source, batches, floats, read_only, spans
 from polars_outliers.sources.grouping import Groups
+from polars_outliers.trimming.batch import Batch
 
-# Up to this size a group is fitted inside one kernel call. Beyond it, rounds that touch only the
-# rows near the cut repay the Python that drives them.
+# Up to this size a group is fitted with all its rows at hand. Beyond it, rounds that touch only
+# the rows near the cut repay the Python that drives them.
 KERNEL_ROWS = 1 << 16
-# The rows in one call: a few milliseconds' work or more, and few enough to share out evenly.
-_TRIM_RUN, _ROBUST_RUN = 1 << 16, 1 << 11
-
+# The rows in a batch of small groups: enough to hide its Python, and few enough to stay in the
+# cache. Between those bounds each thread gets four batches. A robust fit is far more work a row.
+_TRIMMED_BATCH, _ROBUST_BATCH, _LARGEST_BATCH = 1 << 15, 1 << 11, 1 << 16
 
 # Each field of `LineJob.fields`, with a value for each group. NaN stands for null.
 Fields = dict[str, NDArray[Any]]
@@ -46,21 +40,56 @@ _RESPONSE_FIELDS = {"level": "centre", "slack": "error"}
 _EXAMINED_ROWS = 1 << 15
 
 
+def fit_lines(rows: fitting.Groups, remember: bool = False) -> Fit:
+    """Fit groups as their job's recipe says."""
+    # Groups without a line carry NaN through every step, and huge values may overflow an estimate.
+    with np.errstate(all="ignore"):
+        return (fit_trimmed if rows.job.recipe.cutoff is None else fit_robust)(rows, remember)
+
+
 def measure(columns: Sequence[Column], groups: Groups, job: LineJob) -> Fields:
     """Fit a line to each group. The columns are the job's inputs."""
-    return _fields(job, fit_groups(lay_out(columns, groups), groups.starts, job))
+    starts, large = groups.starts, np.flatnonzero(groups.sizes > KERNEL_ROWS)
+    data = np.empty((len(columns), starts[-1]))
+    for column, row in zip(columns, data, strict=True):
+        groups.arrange(column, row)
+    fewest = _TRIMMED_BATCH if job.recipe.cutoff is None else _ROBUST_BATCH
+    size = int(np.clip(starts[-1] // (4 * pool.size()), fewest, _LARGEST_BATCH))
+    cuts = {0, *(run.stop for run in batches(starts, size)), *large.tolist(), *(large + 1).tolist()}
+    runs = list(pairwise(sorted(cuts))) or [(0, 0)]
+
+    def fit_small(run: tuple[int, int]) -> tuple[int, Fields]:
+        own = starts[run[0] : run[1] + 1]
+        batch = Batch.of_usable(data[:, own[0] : own[-1]].copy(), own - own[0])
+        return run[0], _answer(SmallGroups(batch, job))
+
+    def fit_large(g: int) -> tuple[int, Fields]:
+        rows = data[:, starts[g] : starts[g + 1]]
+        return g, _answer(LargeGroup(Passes.of_arrays(rows[:-1].T, rows[-1], job)))
+
+    found = dict(pool.run_outer(fit_large, large.tolist()))
+    found.update(pool.run(fit_small, [run for run in runs if run[0] not in found]))
+    return {name: np.concatenate([found[first][name] for first, _ in runs]) for name in job.fields}
 
 
 def measure_source(source: Source, size: int, job: LineJob, room: int) -> Fields:
     """Fit one group by passes, holding about `room` values."""
-    return _fields(job, fit_large(Sweeper(source, job, size, room)).line[None])
+    return _answer(LargeGroup(Passes(source, job, size, room)))
 
 
-def _fields(job: LineJob, lines: Floats) -> Fields:
-    found = dict.fromkeys(job.fields, np.full(len(lines), np.nan)) | dict(
-        zip(job.fields, lines.T, strict=False)
-    )
-    return found | {"n": found["n"].astype(np.int64), "status": found["status"].astype(np.uint8)}
+def _answer(rows: fitting.Groups) -> Fields:
+    fit = fit_lines(rows)
+    fields: Fields = {"n": fit.counts, "status": fit.status, "scale": fit.scale}
+    fields |= {name: fit.margins[name] for name in MARGIN_FIELDS}
+    fields |= {name: fit.lines[part][:, -1] for name, part in _RESPONSE_FIELDS.items()}
+    for name, part in _PREDICTOR_FIELDS.items():
+        fields |= {f"{name}{j}": fit.lines[part][:, j] for j in range(len(rows.job.predictors))}
+    lowest = highest = np.full(len(fit.counts), np.nan)
+    if len(fit.judging):
+        _, lowest, highest = fit.census or rows.census(fit.lines, fit.margins, fit.judging)
+    for name, end in (("kept_min", lowest), ("kept_max", highest)):
+        fields[name] = np.where((fit.status == status.OK) & np.isfinite(end), end, np.nan)
+    return fields
 
 
 def examine(
@@ -75,7 +104,7 @@ def examine(
     margins = new_margins(fields["margin"])
     for name in MARGIN_FIELDS:
         margins[name] = fields.get(name, np.nan)
-    lines = terms.new_lines(len(margins), len(columns))
+    lines = new_lines(len(margins), len(columns))
     for name, part in _RESPONSE_FIELDS.items():
         lines[part][:, -1] = fields[name]
     for name, part in _PREDICTOR_FIELDS.items():
@@ -92,78 +121,3 @@ def examine(
 
     parts = pool.run(run, spans(len(response), _EXAMINED_ROWS) or [slice(0, 0)])
     return Examined(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def lay_out(columns: Sequence[Column], groups: Groups) -> Floats:
-    """Copy columns into one array, group after group."""
-    data = np.empty((len(columns), groups.starts[-1]))
-    for column, row in zip(columns, data, strict=True):
-        groups.arrange(column, row)
-    return data
-
-
-def fit_groups(data: Floats, starts: Ints, job: LineJob) -> Floats:
-    """Fit a line to each group."""
-    sizes = np.diff(starts)
-    lines = new_lines(len(sizes), len(job.predictors))
-    small = np.flatnonzero(sizes <= KERNEL_ROWS)
-    run_rows = _TRIM_RUN if job.recipe.cutoff is None else _ROBUST_RUN
-    pool.run(
-        lambda run: _fit_small(data, starts, small[run], job, lines, remembered=1),
-        batches(offsets(sizes[small]), run_rows),
-    )
-
-    def fit(g: int) -> None:
-        rows = data[:, starts[g] : starts[g + 1]]
-        lines[g] = fit_large(Sweeper.of_arrays(rows[:-1].T, rows[-1], job)).line
-
-    pool.run_outer(fit, np.flatnonzero(sizes > KERNEL_ROWS).tolist())
-    return np.pad(lines, [(0, 0), (0, len(job.fields) - lines.shape[1])], constant_values=np.nan)
-
-
-def fit_one(data: Floats, job: LineJob) -> Trace:
-    """Fit one small group, and keep all that is known of the fit."""
-    lines, starts = new_lines(1, len(job.predictors)), np.array([0, data.shape[1]])
-    remembered = min(most_rounds(job.recipe), data.shape[1] + 1000) + 1
-    trace, masks = _fit_small(data, starts, np.zeros(1, np.int64), job, lines, remembered)
-    usable = masks[0, : data.shape[1]]
-    trace.kept = np.zeros_like(usable)
-    trace.kept[usable] = masks[1, : int(trace.line[COUNT])]
-    if job.recipe.cutoff is not None and usable.any():
-        plain = np.empty_like(trace.line)
-        if np.isnan(refit(data, 0, usable, plain, new_work(job.epsilons, job.recipe.intercept))):
-            plain[:] = np.nan
-        trace.history = [plain, *trace.history, trace.line]
-    return trace
-
-
-def _fit_small(
-    data: Floats, starts: Ints, groups: Ints, job: LineJob, lines: Floats, remembered: int
-) -> tuple[Trace, Mask]:
-    """Fit some groups in one call. Returns the last one's trace and masks."""
-    recipe, p = job.recipe, len(job.predictors)
-    most = int((starts[groups + 1] - starts[groups]).max()) + 1
-    room = new_work(job.epsilons, recipe.intercept, most), np.empty((p + 1, most))
-    masks = np.zeros((3, most), np.bool_)
-    given = data, starts, groups, recipe.trim
-    if recipe.cutoff is None:
-        history = new_lines(remembered, p)
-        objective, rounds, converged = trim_groups(
-            *given, most_rounds(recipe), recipe.min_rows, *room, masks, history, lines
-        )
-    else:
-        history, rounds = new_lines(search.POOL, p), 0
-        objective, converged = robust_groups(
-            *given, recipe.cutoff, recipe.seed, recipe.min_rows, *room, masks, history, lines
-        )
-    return Trace(lines[groups[-1]], objective, converged, list(history[: rounds + 1])), masks
-
-
-def flag_lines(data: Floats, groups: Groups, lines: Floats) -> Mask:
-    """Flag each row by its group's line, in the rows' original order."""
-    starts, flags = groups.starts, np.empty(data.shape[1], np.bool_)
-    pool.run(
-        lambda run: flag_groups(data, starts[run.start :], lines[run], np.empty((2, TILE)), flags),
-        batches(starts, _TRIM_RUN),
-    )
-    return flags[groups.places] if len(groups.codes) else flags

@@ -10,7 +10,7 @@ from polars_outliers.base.jit import helper
 # The margin at a fitted value is the largest of `margin` and two straight lines over the fitted
 # value's height above the level, one for each end. NaN stands for no such line, or no margin.
 MARGIN_FIELDS = ("margin", "low_margin", "low_slope", "high_margin", "high_slope")
-MARGIN = np.dtype([(name, np.float64) for name in MARGIN_FIELDS])
+MARGIN = np.dtype([(name, np.float64) for name in MARGIN_FIELDS], align=True)
 
 # A record for each group.
 Margins = NDArray[Any]

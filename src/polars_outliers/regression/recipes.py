@@ -3,6 +3,7 @@
 import math
 
 from polars_outliers.base import arguments
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import Recipe
 from polars_outliers.base.tolerance import EPSILON
 
@@ -38,8 +39,11 @@ def robust_recipe(
     seed: int,
     min_rows: int | None,
     intercept: bool = True,
+    spread: str = "auto",
 ) -> Recipe:
     """Check the options of a robust fit."""
+    if spread not in ("auto", "constant"):
+        raise OutlierError(f"spread must be 'auto' or 'constant', not {spread!r}")
     if min_rows is None:
         min_rows = ROWS_PER_COEFFICIENT * coefficients
     return Recipe(
@@ -48,4 +52,5 @@ def robust_recipe(
         cutoff=arguments.positive("cutoff", cutoff),
         seed=arguments.whole("seed", seed, 0),
         intercept=intercept,
+        growing=spread == "auto",
     )

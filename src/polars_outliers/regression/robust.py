@@ -1,132 +1,125 @@
-"""Least trimmed squares and the reweighted refit, for many groups in one call."""
+"""Least trimmed squares, the reweighted refit, and its margin. Arrays are by group."""
+
+import math
 
 import numpy as np
 
 from polars_outliers.base import status
-from polars_outliers.base.bits import random_below
-from polars_outliers.base.jit import Floats, Ints, Mask, kernel
-from polars_outliers.regression.concentrate import Work, kept_rows, rank, refit, take_usable
-from polars_outliers.regression.line import (
-    MARGIN,
-    SCALE,
-    STATUS,
-    TERMS,
-    conclude,
-    flag_rows,
-    is_exact,
-    refuse,
+from polars_outliers.base.jit import Floats, Ints
+from polars_outliers.regression import rounding
+from polars_outliers.regression.contamination import is_swamped, most_flags
+from polars_outliers.regression.fit import Fit, Groups
+from polars_outliers.regression.growth import Residuals, grow
+from polars_outliers.regression.margins import new_margins
+from polars_outliers.regression.piles import mark_piles
+from polars_outliers.regression.rounding import ONE_STEP, Clues
+from polars_outliers.regression.scales import (
+    Reweighting,
+    raw_scale,
+    reweighted_scale,
 )
-from polars_outliers.regression.scales import REWEIGHT_CUTOFF, raw_scale, reweighted_scale
-from polars_outliers.regression.search import search
+from polars_outliers.regression.small import SmallGroups, judge
+from polars_outliers.regression.terms import is_exact, level, slack
+from polars_outliers.trimming.batch import kept_rows
+from polars_outliers.trimming.factors import consistency, reweighting_limit
+from polars_outliers.trimming.steps import Descent, best_descent
 
-# A fit that flags more than this share, or than `trim`, has not found the group's one line.
-POOR_SHARE = 0.25
-# Fewer repeats happen by chance, and move the scale by under a tenth.
-_PILE_ROWS, _PILE_SHARE = 4, 0.1
-# This many random rows miss a pile of a fifth of the rows once in 7,500 times.
-_PROBES = 40
-
-
-@kernel
-def robust_rows(n: int, q: int, trim: float) -> int:
-    """Return h, the number of rows that the raw line is fitted to."""
-    return max(kept_rows(n, trim), (n + q + 1) // 2)
+# A row this many raw scales out is no normal tail, even where few rows make that scale too small.
+_NO_TAIL = 6.0
+# Residuals count as lying on the steps from this alignment. Chance gives 1 / sqrt(rows).
+_ALIGNED = 0.5
 
 
-@kernel
-def piled_rows(data: Floats, keep: Mask) -> int:
-    """Count the repeats of the most common kept row, if they make a pile.
+def fit_robust(rows: Groups, remember: bool = False) -> Fit:
+    """Fit robust lines. With `remember`, the history holds the plain, raw and final ones."""
+    recipe, n, p = rows.job.recipe, rows.counts, len(rows.job.predictors)
+    assert recipe.cutoff is not None
+    coefficients = p + recipe.intercept
+    large_enough = (n >= recipe.min_rows) & (n > 2 * coefficients)
+    fit, groups = Fit.unfitted(rows, large_enough), np.flatnonzero(large_enough)
+    if not len(groups):
+        return fit
+    if remember:
+        plain = rows.fit_all(groups)
+        plain.lines[np.isnan(plain.squares)] = np.nan
+        fit.history.append(plain.lines)
+    h = np.maximum(kept_rows(n, recipe.trim), (n + coefficients + 1) // 2)
+    raw = best_descent(rows, rows.starts(h, groups), h)
+    if not len(groups := np.flatnonzero(raw.objective < np.inf)):
+        return fit
 
-    A pile, such as idle machines at (0, 0), fits any line through it and has no noise. So it must
-    neither shrink the scale of the other rows, nor hide that a line fits none of them.
-    """
-    n, most = len(keep), 0
-    for probe in range(min(_PROBES, n)):
-        row, count = probe if n <= _PROBES else random_below(0, probe, n), -1
-        for i in range(n if keep[row] else 0):
-            j = len(data) - 1
-            while j >= 0 and data[j, i] == data[j, row]:
-                j -= 1
-            count += j < 0
-        most = max(most, count)
-    return most if most >= max(_PILE_ROWS, _PILE_SHARE * n) else 0
+    sample = rows.sample
+    residuals, trimmed = judge(sample.view(groups), raw.fits, new_margins(raw.cut))[0]
+    repeats = np.zeros(len(residuals), np.bool_)
+    mark_piles(sample.batch, groups, trimmed, repeats)
+    distinct = sample.without(repeats) if repeats.any() else sample
+    piled = (sample.counts - distinct.counts) * n // np.maximum(sample.counts, 1)
+    scale = raw_scale(raw.objective, *_less_pile(h, n, piled), p, recipe.trim)
+    scale[raw.exact] = 0.0
+    steps = _find_steps(sample, raw, residuals, scale, groups)
+
+    limit = np.maximum(math.sqrt(reweighting_limit(1)) * scale, ONE_STEP * steps)
+    refit = rows.fit_within(raw.fits, new_margins(limit), groups)
+    far = sample.census(raw.fits, new_margins(np.maximum(_NO_TAIL * scale, limit)), groups).flagged
+    if not len(groups := np.flatnonzero(refit.squares >= 0)):
+        return fit
+    # A sample can't count the far rows finely enough, and many rows do without that count.
+    kept, others = _less_pile(refit.counts, n, piled)
+    reweighting = Reweighting(refit.squares, limit, kept, far * (sample.counts == n), others)
+    scale = reweighted_scale(reweighting, p, recipe.trim)
+    exact = is_exact(refit.lines, refit.squares, refit.counts)
+    fit.accept(groups, refit.lines, scale, recipe.cutoff * scale, exact)
+    fit.objective, fit.converged = raw.objective, raw.converged
+    fit.history += [raw.fits, fit.lines] if remember else []
+    if not len(groups := fit.judging):
+        return fit
+
+    _widen(fit, distinct, steps)
+    fit.census, most = (
+        rows.census(fit.lines, fit.margins, groups),
+        most_flags(n - piled, recipe.trim),
+    )
+    if len(crowded := np.flatnonzero(fit.census.flagged > most)):
+        # With as many bad rows as the fit withstands, it is better to flag the worst than none.
+        fit.margins["margin"][crowded] *= np.sqrt(consistency(kept / others, 1))[crowded]
+        fit.census = rows.census(fit.lines, fit.margins, groups)
+    poor = fit.census.flagged > most
+    if len(doubtful := np.flatnonzero((fit.margins["margin"] == 0) & (fit.census.flagged > 0))):
+        poor |= rows.lone_rows(refit, fit.margins, doubtful)
+    poor |= is_swamped(fit, sample, distinct, steps)
+    fit.withdraw(groups[poor[groups]], status.POOR_FIT)
+    return fit
 
 
-@kernel
-def has_lone_row(data: Floats, flags: Mask, line: Floats, whitening: Floats, base: float) -> bool:
-    """Tell whether a row that isn't flagged has a leverage of 1, so that any line could fit it.
-
-    A row's leverage is `base` plus the squared length of its whitened offsets.
-    """
-    for i in range(len(flags)):
-        leverage = base
-        for j in range(len(data) - 1):
-            offset = 0.0
-            for k in range(j + 1):
-                offset += whitening[j, k] * (data[k, i] - line[TERMS + k])
-            leverage += offset * offset
-        if 1 - 1e-6 < leverage < np.inf and not flags[i] and abs(data[-1, i]) < np.inf:
-            return True
-    return False
+def _less_pile(kept: Ints, n: Ints, piled: Ints) -> tuple[Ints, Ints]:
+    piled = np.minimum(piled, kept - 1)
+    return kept - piled, n - piled
 
 
-@kernel
-def reject_poor(line: Floats, flagged: int, n: int, trim: float, lone: bool) -> None:
-    """Withdraw the margin of a line that flags too many rows, or is exact by a `lone` one."""
-    if flagged > (0 if lone else n - kept_rows(n, max(trim, POOR_SHARE))):
-        line[STATUS], line[MARGIN] = status.POOR_FIT, np.nan
+def _find_steps(
+    sample: SmallGroups, raw: Descent, residuals: Floats, scale: Floats, groups: Ints
+) -> Floats:
+    """Give the step to which each group's responses were rounded, or 0 if none matters."""
+    steps, clues = np.zeros(len(scale)), Clues(residuals, slack(raw.fits).copy(), 2 * raw.cut)
+    if len(noisy := groups[~raw.exact[groups]]):
+        rounding.find_steps(sample.view(noisy), clues, scale / 3, np.empty(rounding.WINDOW), steps)
+    if len(exact := groups[raw.exact[groups]]):
+        rounding.find_steps_beside_exact(sample.view(exact), clues, steps)
+    return steps
 
 
-@kernel
-def robust_groups(
-    data: Floats,
-    starts: Ints,
-    groups: Ints,
-    trim: float,
-    cutoff: float,
-    seed: int,
-    min_rows: int,
-    work: Work,
-    rows: Floats,
-    masks: Mask,
-    pool: Floats,
-    lines: Floats,
-) -> tuple[float, bool]:
-    """Fit `lines[g]` for each g of `groups`.
-
-    Returns the last group's raw objective, and whether its search converged. `masks[0]` then marks
-    its usable rows, `masks[1]` the kept among those, and `pool[0]` is its raw line.
-    """
-    p = len(data) - 1
-    q, raw = p + work.intercept, pool[0]
-    objective, converged = np.nan, False
-    for g in groups:
-        line = lines[g]
-        n = take_usable(data, starts[g], starts[g + 1], masks[0], rows)
-        if n < min_rows or n <= 2 * q:
-            refuse(line, n, status.TOO_SMALL)
-            continue
-        h, kept = robust_rows(n, q, trim), masks[1, :n]
-        converged = search(rows, kept, h, seed, pool, work)
-        squares, count, piled = np.nan, 0, 0
-        if raw[SCALE] < np.inf:
-            take_usable(data, starts[g], starts[g + 1], masks[0], rows)
-            objective = rank(rows, 0, raw, h, 0.0, work.spare, kept)[1]
-            piled, scale = piled_rows(rows, kept), 0.0
-            if not is_exact(raw, objective, h):
-                scale = raw_scale(objective, h, n, piled, p, trim)
-            raw[MARGIN] = REWEIGHT_CUTOFF * scale
-            count = n - flag_rows(rows, 0, raw, work.spare, kept)
-            for i in range(n):
-                kept[i] = not kept[i]
-            squares = refit(rows, 0, kept, line, work)
-        if np.isnan(squares):
-            refuse(line, n, status.SINGULAR)
-            continue
-        scale = reweighted_scale(squares, count, n, piled, p, trim)
-        conclude(line, n, scale, cutoff * scale, is_exact(line, squares, count))
-        flagged = flag_rows(rows, 0, line, work.spare, masks[2, :n])
-        base = work.intercept / count
-        lone = line[MARGIN] == 0 and has_lone_row(rows, masks[2, :n], line, work.room, base)
-        reject_poor(line, flagged, n - piled, trim, lone)
-    return objective, converged
+def _widen(fit: Fit, sample: SmallGroups, steps: Floats) -> None:
+    """Widen the margins of noisy groups for rounding, and where their noise grows."""
+    margins, recipe = fit.margins, sample.job.recipe
+    view = sample.view(np.flatnonzero(margins["margin"] > 0))
+    residuals = judge(view, fit.lines, margins)[0].residuals
+    if len(rounded := view.wanted[steps[view.wanted] > 0]):
+        alignment, step = np.zeros(len(steps)), steps[rounded]
+        clues = Clues(residuals, slack(fit.lines).copy(), margins["margin"] + steps)
+        rounding.find_alignment(sample.view(rounded), clues, steps, alignment)
+        # Where residuals come in steps, one stands for all that lie within half a step of it.
+        least = np.maximum(margins["margin"][rounded], step)
+        margins["margin"][rounded] = least + (alignment[rounded] > _ALIGNED) * step / 2
+    if recipe.growing:
+        found = Residuals(residuals, level(fit.lines), fit.scale, ONE_STEP * steps)
+        grow(margins, view, found, np.full(len(margins), recipe.cutoff))

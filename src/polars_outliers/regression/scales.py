@@ -1,11 +1,12 @@
-"""Factors that make a scale from the smallest residuals estimate the normal deviation."""
+"""Scales from the smallest residuals, which estimate the normal deviation. Arrays are by group."""
 
 import math
+from typing import Any, NamedTuple
 
-from polars_outliers.base.jit import helper, kernel
+import numpy as np
 
-# The normal quantile at 0.9875: rows within this many scales of the raw line enter the refit.
-REWEIGHT_CUTOFF = 2.241402727604947
+from polars_outliers.base.jit import Floats, Ints
+from polars_outliers.trimming.factors import REWEIGHTED_SHARE, consistency, power_law, small_sample
 
 # Curves fitted to simulations by Pison, Van Aelst and Willems (2002), with the constants that
 # robustbase uses. In order: raw at alpha 0.5 and 0.875, then reweighted at those.
@@ -21,62 +22,54 @@ _MORE_PREDICTORS = (
     (0.773365715932083, 2.02013996406346, 0.337571678986723, 2.02037467454833),
     (0.474174840843602, 1.39681715704956, 0.276640353112907, 1.42543242287677),
 )
+_RAW, _REWEIGHTED = 0, 2
+
+_erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
 
-@helper
-def _consistency(kept: int, n: int) -> float:
-    if kept >= n:
-        return 1.0
-    # The kept share lies within z deviations. erf is concave, so Newton's steps rise to that z.
-    z = 0.0
-    for _ in range(60):
-        density = math.exp(-z * z / 2) * math.sqrt(2 / math.pi)
-        step = (kept / n - math.erf(z / math.sqrt(2.0))) / density
-        if step < 1e-14:
-            break
-        z += step
-    return 1 / math.sqrt(1 - n / kept * z * density)
-
-
-@helper
-def _shrinkage(n: int, p: int, curve: int) -> float:
+def _shortfall(n: Ints, p: int, curve: int) -> Any:
     if p == 1:
         u, v = _ONE_PREDICTOR[curve]
-        return 1 - math.exp(u) / math.pow(n, v)
+        return math.exp(u) / n**v
     a3, b3, a5, b5 = _MORE_PREDICTORS[curve]
-    at3, at5 = a3 / math.pow(p, b3), a5 / math.pow(p, b5)
-    return 1 - at3 * math.pow(3 * p * p / n, math.log(at3 / at5) / math.log(5 / 3))
+    return power_law(n, (3 * p * p, a3 / p**b3), (5 * p * p, a5 / p**b5))
 
 
-@helper
-def _small_sample(n: int, p: int, trim: float, curve: int) -> float:
-    half, most = _shrinkage(n, p, curve), _shrinkage(n, p, curve + 1)
-    if trim > 0.125:
-        shrinkage = most + (half - most) * (trim - 0.125) / 0.375
-    else:
-        shrinkage = 1 + (most - 1) * trim / 0.125
-    # Far below the sizes that they were fitted to, the curves cross zero.
-    return 1 / max(shrinkage, 0.05)
+def _small_sample(n: Ints, p: int, trim: float, stage: int) -> Any:
+    return small_sample(_shortfall(n, p, stage), _shortfall(n, p, stage + 1), trim)
 
 
-@kernel
-def trimmed_scale(squares: float, h: int, n: int, q: int) -> float:
-    """Give the scale of a fit with q coefficients from its h smallest squared residuals."""
-    return math.sqrt(squares / max(h - q, 1)) * _consistency(h, n)
+def trimmed_scale(squares: Floats, h: Ints, n: Ints, coefficients: int) -> Floats:
+    """Give the scale of a fit from its h smallest squared residuals."""
+    return np.sqrt(squares / np.maximum(h - coefficients, 1) * consistency(h / n, 1))
 
 
-@kernel
-def raw_scale(squares: float, h: int, n: int, piled: int, p: int, trim: float) -> float:
-    """Give the scale of a least trimmed squares fit on p predictors. `piled` rows don't count."""
-    piled = min(piled, h - 1)
-    h, n = h - piled, n - piled
-    return math.sqrt(squares / h) * _consistency(h, n) * _small_sample(n, p, trim, 0)
+def raw_scale(squares: Floats, h: Ints, n: Ints, p: int, trim: float) -> Floats:
+    """Give the scale of a least trimmed squares fit on p predictors."""
+    return np.asarray(trimmed_scale(squares, h, n, 0) * _small_sample(n, p, trim, _RAW))
 
 
-@kernel
-def reweighted_scale(squares: float, kept: int, n: int, piled: int, p: int, trim: float) -> float:
-    """Give the scale of the refit that follows it."""
-    piled = min(piled, kept - 1)
-    kept, n = kept - piled, n - piled
-    factor = _consistency(kept, n) * _small_sample(n, p, trim, 2) if kept < n else 1.0
-    return math.sqrt(squares / max(kept - 1, 1)) * factor
+class Reweighting(NamedTuple):
+    """A refit to the rows within `limit` of the raw line. Of all n, `far` lie far beyond it."""
+
+    squares: Floats
+    limit: Floats
+    kept: Ints
+    far: Ints
+    n: Ints
+
+
+def reweighted_scale(refit: Reweighting, p: int, trim: float) -> Floats:
+    """Give the scale of the refit.
+
+    A factor makes up for the normal tails that the refit left out. R counts every row left out as
+    such, so that gross errors widen the margin and hide smaller ones. Here far rows don't count,
+    nor more rows than normal data would have beyond the limit, with three standard errors to spare.
+    """
+    squares, limit, kept, far, n = refit
+    variance = squares / np.maximum(kept - 1, 1)
+    outside = _erfc(limit / np.sqrt(2 * variance * consistency(REWEIGHTED_SHARE, 1)))
+    expected = kept * outside / (1 - outside)
+    tails = np.fmin(np.maximum(n - kept - far, 0), np.ceil(expected + 3 * np.sqrt(expected)) + p)
+    factor = np.sqrt(consistency(kept / (kept + tails), 1)) * _small_sample(n, p, trim, _REWEIGHTED)
+    return np.asarray(np.sqrt(variance) * np.where(kept < n, factor, 1.0))

@@ -7,109 +7,117 @@ with iterative refinement, and ordinary data needs one pass.
 """
 
 import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from polars_outliers.base.jit import Floats, helper, kernel
+from polars_outliers.base.jit import Floats, kernel
 from polars_outliers.base.tolerance import EPSILON, FENCE_EPSILONS, LINE_EPSILONS
-from polars_outliers.regression.gram import ROWS, SQUARES, SUMS
-from polars_outliers.regression.line import LEVEL, SLACK, TERMS
+from polars_outliers.regression.sums import Sums
+from polars_outliers.regression.terms import Line
 
 SOLVED, AGAIN, SINGULAR = range(3)
 
 # A pass gains up to 16 digits, so this many recover from any start whose squares are finite.
 PASSES = 24
 # The factor by which a pivot may fall below its sum of squares: three digits.
-LOSS = 1e3
+_LOSS = 1e3
 # A pivot below this share of its sum of squares is noise.
 _NOISE = 1e-13
 
+# A variable's precision, root mean square, mean before and after shearing, and pivot.
+_VARIABLE = np.dtype(
+    [(name, np.float64) for name in ("epsilon", "size", "mean", "sheared", "pivot")], align=True
+)
 
-@helper
-def _factor(moments: Floats, basis: Floats, lower: Floats, inverse: Floats, notes: Floats) -> None:
-    """Factor the centred sums as L D L'. Row j of `inverse` makes variable j orthogonal."""
-    m, n = len(basis), moments[ROWS, 0]
-    means, sheared, pivots = notes[0], notes[1], notes[2]
-    for j in range(m):
-        sheared[j] = means[j]
-        for k in range(j):
-            sheared[j] += basis[j, k] * means[k]
-            inverse[j, k] = basis[j, k]
-        inverse[j, j] = 1.0
-        for k in range(j + 1):
-            rest = moments[j, k] - n * sheared[j] * sheared[k]
-            for i in range(k):
-                rest -= lower[j, i] * lower[k, i] * pivots[i]
-            if k == j:
-                pivots[j] = rest if rest > _NOISE * moments[j, j] else 0.0
-            else:
-                lower[j, k] = rest / pivots[k] if pivots[k] > 0 else 0.0
-                for i in range(k + 1):
-                    inverse[j, i] -= lower[j, k] * inverse[k, i]
+
+class Solver(NamedTuple):
+    """The settings of a fit, and room for its factors.
+
+    After a solution, `whitening` makes the centred predictors orthonormal.
+    """
+
+    intercept: bool
+    variables: NDArray[Any]
+    lower: Floats
+    whitening: Floats
+
+    @classmethod
+    def new(cls, epsilons: Sequence[float], intercept: bool) -> "Solver":
+        variables = np.zeros(len(epsilons), _VARIABLE)
+        variables["epsilon"] = epsilons
+        return cls(intercept, variables, *np.zeros((2, len(epsilons), len(epsilons))))
 
 
 @kernel
-def solve(
-    moments: Floats, epsilons: Floats, intercept: bool, line: Floats, basis: Floats, room: Floats
-) -> tuple[int, float]:
+def solve(sums: Sums, line: Line, basis: Floats, solver: Solver) -> tuple[int, float]:
     """Improve `line` and `basis`, around which the sums were taken.
 
-    Returns the verdict and the residual sum of squares. `room` has 2 (p + 1) + 4 rows of p + 1,
-    and its first p get the triangular transform that makes the centred predictors orthonormal.
+    Returns the verdict and the residual sum of squares.
     """
-    m, n = len(basis), moments[ROWS, 0]
-    p = m - 1
-    inverse, lower, notes = room[:m], room[m : 2 * m], room[2 * m :]
-    means, pivots, sizes = notes[0], notes[2], notes[3]
-    centre, coef, drift = line[TERMS:], line[TERMS + p :], line[TERMS + 2 * p :]
-    off_centre = False
-    for j in range(m):
-        if not moments[j, j] + moments[SQUARES, j] < np.inf or n == 0:
+    intercept, variables, lower, inverse = solver
+    products, n, p = sums.products, sums.rows[0], len(line) - 1
+    off_centre = collinear = False
+    # Factor the centred sums as L D L'. Row j of `inverse` makes variable j orthogonal.
+    for j in range(p + 1):
+        if not products[j, j] + sums.squares[j] < np.inf or n == 0:
             return SINGULAR, np.nan
-        means[j] = moments[SUMS, j] / n if intercept else 0.0
-        square = moments[SQUARES, j] / n
+        own = variables[j]
+        mean, square = sums.totals[j] / n if intercept else 0.0, sums.squares[j] / n
         if j < p:
-            variance = max(square - means[j] * means[j], 0.0)
-            off_centre |= square > LOSS * variance
-            square = (centre[j] + means[j]) * (centre[j] + means[j]) + variance
-        sizes[j] = math.sqrt(square)
-    _factor(moments, basis, lower, inverse, notes)
-
-    collinear = False
-    for j in range(p):
-        noise = 0.0
+            variance, middle = max(square - mean * mean, 0.0), line[j]["centre"] + mean
+            off_centre |= square > _LOSS * variance
+            square = middle * middle + variance
+        own["mean"], own["size"] = mean, math.sqrt(square)
+        for k in range(j):
+            mean += basis[j, k] * variables[k]["mean"]
+            inverse[j, k] = basis[j, k]
+        own["sheared"], inverse[j, j] = mean, 1.0
+        rest = noise = 0.0
         for k in range(j + 1):
-            noise += FENCE_EPSILONS * abs(inverse[j, k]) * epsilons[k] * sizes[k]
-        if max(pivots[j], _NOISE * moments[j, j]) <= n * noise * noise:
-            return SINGULAR, np.nan
-        collinear |= moments[j, j] > LOSS * pivots[j]
+            rest = products[j, k] - n * mean * variables[k]["sheared"]
+            for i in range(k):
+                rest -= lower[j, i] * lower[k, i] * variables[i]["pivot"]
+            if k < j:
+                pivot = variables[k]["pivot"]
+                lower[j, k] = rest / pivot if pivot > 0 else 0.0
+                for i in range(k + 1):
+                    inverse[j, i] -= lower[j, k] * inverse[k, i]
+        floor = _NOISE * products[j, j]
+        own["pivot"] = rest if rest > floor else 0.0
+        if j < p:
+            for k in range(j + 1):
+                noise += abs(inverse[j, k]) * variables[k]["epsilon"] * variables[k]["size"]
+            noise *= FENCE_EPSILONS
+            if max(rest, floor) <= n * noise * noise:
+                return SINGULAR, np.nan
+            collinear |= products[j, j] > _LOSS * own["pivot"]
 
-    level = means[p]
-    slack, floor = epsilons[p] * sizes[p], EPSILON * sizes[p]
+    # A response of all zeros has no size for the refinement to stop at.
+    response, varies = variables[p], variables[p]["size"] > 0
+    rise, size, slack = response["mean"], response["size"], response["epsilon"] * response["size"]
     for j in range(p):
+        term, own = line[j], variables[j]
         step = 0.0 if off_centre else -inverse[p, j]
-        # A response of all zeros has no size for the refinement to stop at.
-        coef[j] = coef[j] + step if sizes[p] > 0 else 0.0
-        moved = centre[j] + means[j]
-        level += coef[j] * (moved - centre[j]) - step * means[j]
-        centre[j] = moved
-        slack += epsilons[j] * abs(coef[j]) * sizes[j]
-        floor += EPSILON * abs(coef[j]) * sizes[j]
-    line[LEVEL] = line[LEVEL] + level if sizes[p] > 0 else 0.0
-    line[SLACK] = LINE_EPSILONS * slack
-    if collinear and not off_centre:
-        for j in range(p):
-            for k in range(j):
-                basis[j, k] = inverse[j, k]
-    if off_centre or collinear:
+        coef, moved = term["coef"] + step if varies else 0.0, term["centre"] + own["mean"]
+        rise += coef * (moved - term["centre"]) - step * own["mean"]
+        term["centre"], term["coef"] = moved, coef
+        slack += own["epsilon"] * abs(coef) * own["size"]
+        size += abs(coef) * own["size"]
+    slack *= LINE_EPSILONS
+    line[p]["centre"], line[p]["error"] = line[p]["centre"] + rise if varies else 0.0, slack
+    if off_centre:
         return AGAIN, np.nan
     for k in range(p):
         variance = 0.0
         for j in range(k, p):
-            inverse[j, k] /= math.sqrt(pivots[j])
+            if collinear and j > k:
+                basis[j, k] = inverse[j, k]
+            inverse[j, k] /= math.sqrt(variables[j]["pivot"])
             variance += inverse[j, k] * inverse[j, k]
-        drift[k] = line[SLACK] * math.sqrt(n * variance)
-    if sizes[p] == 0:
-        return SOLVED, 0.0
-    rough = moments[p, p] > max(LOSS * pivots[p], n * LINE_EPSILONS * floor * LINE_EPSILONS * floor)
-    return AGAIN if rough else SOLVED, pivots[p]
+        line[k]["error"] = 0.0 if collinear else slack * math.sqrt(n * variance)
+    floor = LINE_EPSILONS * EPSILON * size
+    rough = varies and products[p, p] > max(_LOSS * response["pivot"], n * floor * floor)
+    return AGAIN if collinear or rough else SOLVED, response["pivot"] if varies else 0.0

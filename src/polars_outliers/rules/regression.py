@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import polars as pl
 
@@ -176,6 +176,8 @@ class RobustFit(LineRule):
         Groups with fewer usable rows are not judged. The default is 5 per coefficient.
     log
         Fit the logarithms: True for those of the responses, or names, which may be predictors.
+    spread
+        With `"auto"`, the margin widens towards an end of the line where the noise clearly grows.
 
     Examples
     --------
@@ -191,6 +193,7 @@ class RobustFit(LineRule):
     seed: int = 0
     min_rows: int | None = None
     log: Log = False
+    spread: Literal["auto", "constant"] = "auto"
 
     def __post_init__(self) -> None:
         self._check_options()
@@ -201,4 +204,5 @@ class RobustFit(LineRule):
 
     @property
     def recipe(self) -> Recipe:
-        return robust_recipe(len(self.on) + 1, self.trim, self.cutoff, self.seed, self.min_rows)
+        options = self.trim, self.cutoff, self.seed, self.min_rows
+        return robust_recipe(len(self.on) + 1, *options, spread=self.spread)

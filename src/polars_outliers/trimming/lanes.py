@@ -1,6 +1,6 @@
 """Sixteen numbers as one value, which kernels hold in vector registers.
 
-Lanes have `+`, `-`, `*`, `/`, `<`, `<=` and `|`, with lanes of their own type or with a number.
+Lanes have `+`, `-`, `*`, `/`, `<`, `<=` and `&`, with lanes of their own type or with a number.
 The functions here say in NumPy what they mean, and run so when compiling is turned off. The last
 axis of an array that lanes are loaded from or stored in has the length `LANES`.
 """
@@ -8,6 +8,7 @@ axis of an array that lanes are loaded from or stored in has the length `LANES`.
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,23 @@ def store(value: Lanes, array: NDArray[Any], *index: int) -> None:
     array[index] = value
 
 
+def read(values: NDArray[np.float64], first: int, step: int, count: int) -> Lanes:
+    """Read every `step`-th value of a vector. Lanes beyond `count` get NaN."""
+    lanes = np.full(LANES, np.nan)
+    lanes[:count] = values[first + step * np.arange(min(count, LANES))]
+    return lanes
+
+
+def marked(mask: NDArray[np.bool_], first: int) -> Lanes:
+    """Read part of a mask, which must be long enough."""
+    return mask[first + np.arange(LANES)]
+
+
+def write(value: Lanes, values: NDArray[np.float64], first: int) -> None:
+    """Write part of a vector, which must be long enough."""
+    values[first + np.arange(LANES)] = value
+
+
 def fill(number: Any) -> Lanes:
     """Put a number in every lane."""
     return np.full(LANES, number)
@@ -50,8 +68,13 @@ def where(test: Lanes, chosen: Lanes, otherwise: Lanes) -> Lanes:
 
 
 def root(value: Lanes) -> Lanes:
-    """Take square roots."""
+    """Take square roots of Float64 lanes."""
     return np.sqrt(value)
+
+
+def magnitude(value: Lanes) -> Lanes:
+    """Take absolute values of Float64 lanes."""
+    return np.abs(value)
 
 
 def single(value: Lanes) -> Lanes:
@@ -67,6 +90,10 @@ def double(value: Lanes) -> Lanes:
 def tally(counts: Lanes, test: Lanes) -> Lanes:
     """Add one to the integers in the lanes that pass a test."""
     return counts + test
+
+
+def prefer_wide_vectors() -> None:
+    """Let the calling function's loops use 512-bit registers, which LLVM avoids by default."""
 
 
 class _LanesType(types.Type):
@@ -107,13 +134,18 @@ class _Call:
     def vector(self, kind: Any) -> Any:
         return self.context.get_value_type(kind)
 
-    def address(self, position: int) -> Any:
-        """Point to the lanes that an array and the indices after it name."""
+    def address(self, position: int, indices: list[Any], target: Any) -> Any:
+        """Point into the array at some position of the arguments."""
         kind = self.kinds[position]
         array = self.context.make_array(kind)(self.context, self.builder, self.values[position])
-        indices = [*self.values[position + 1 :], cgutils.intp_t(0)]
+        indices = [*indices, cgutils.intp_t(0)][: kind.ndim]
         first = cgutils.get_item_pointer(self.context, self.builder, kind, array, indices)
-        return self.builder.bitcast(first, self.vector(_LanesType(kind.dtype)).as_pointer())
+        return self.builder.bitcast(first, target.as_pointer())
+
+    def intrinsic(self, name: str, *values: Any) -> Any:
+        kind = ir.FunctionType(self.vector(self.result), [value.type for value in values])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
+        return self.builder.call(function, values)
 
 
 def _define(
@@ -143,17 +175,58 @@ def _arithmetic(instruction: str) -> Callable[..., Any]:
     return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",))
 
 
+def _load(call: _Call) -> Any:
+    return call.builder.load(call.address(0, call.values[1:], call.vector(call.result)), align=4)
+
+
 def _store(call: _Call) -> Any:
-    call.builder.store(call.values[0], call.address(1), align=4)
+    value, _, *indices = call.values
+    call.builder.store(value, call.address(1, indices, value.type), align=4)
     return call.context.get_dummy_value()
 
 
-def _root(call: _Call) -> Any:
-    vector = call.vector(call.result)
-    name = f"llvm.sqrt.v{LANES}f{call.result.dtype.bitwidth}"
-    kind = ir.FunctionType(vector, [vector])
-    function = cgutils.get_or_insert_function(call.builder.module, kind, name)
-    return call.builder.call(function, call.values)
+def _read(call: _Call) -> Any:
+    builder, (_, first, step, count) = call.builder, call.values
+    vector, number = call.vector(call.result), ir.DoubleType()
+    missing, result = vector([np.nan] * LANES), cgutils.alloca_once(builder, vector)
+    origin = call.address(0, [first], number)
+    with builder.if_else(builder.icmp_signed("==", step, step.type(1))) as (adjacent, apart):
+        with adjacent:
+            counts = call.lanes(3, _LanesType(types.intp))
+            present = builder.icmp_signed("<", counts.type(list(range(LANES))), counts)
+            name = f"llvm.masked.load.v{LANES}f64.p0"
+            given = builder.bitcast(origin, vector.as_pointer()), cgutils.int32_t(8)
+            builder.store(call.intrinsic(name, *given, present, missing), result)
+        # Single loads, since the gather instruction is several times slower on some processors.
+        with apart, builder.if_else(builder.icmp_signed("<", count, count.type(LANES))) as ways:
+
+            def insert(lanes: Any, lane: Any) -> Any:
+                value = builder.load(builder.gep(origin, [builder.mul(lane, step)]))
+                return builder.insert_element(lanes, value, lane)
+
+            with ways[0]:
+                builder.store(missing, result)
+                with cgutils.for_range(builder, count) as loop:
+                    builder.store(insert(builder.load(result), loop.index), result)
+            with ways[1]:
+                builder.store(reduce(insert, map(step.type, range(LANES)), missing), result)
+    return builder.load(result)
+
+
+def _marked(call: _Call) -> Any:
+    vector = ir.VectorType(cgutils.int8_t, LANES)
+    marks = call.builder.load(call.address(0, call.values[1:], vector), align=1)
+    return call.builder.icmp_unsigned("!=", marks, vector(None))
+
+
+def _unary(name: str) -> Callable[[_Call], Any]:
+    return lambda call: call.intrinsic(f"llvm.{name}.v{LANES}f64", *call.values)
+
+
+def _prefer_wide_vectors(call: _Call) -> Any:
+    # llvmlite's own `add` knows no attributes that have a value.
+    set.add(call.builder.function.attributes, '"prefer-vector-width"="512"')
+    return call.context.get_dummy_value()
 
 
 def _where(call: _Call) -> Any:
@@ -176,18 +249,19 @@ _operator(operator.sub, _arithmetic("fsub"))
 _operator(operator.isub, _arithmetic("fsub"))
 _operator(operator.mul, _arithmetic("fmul"))
 _operator(operator.truediv, _arithmetic("fdiv"))
-_operator(operator.or_, lambda builder, a, b: builder.or_(a, b))
+_operator(operator.and_, lambda builder, a, b: builder.and_(a, b))
 _operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), _TESTS)
 _operator(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), _TESTS)
-_define(
-    load,
-    lambda array, i=None, j=None: _LanesType(array.dtype),
-    lambda call: call.builder.load(call.address(0), align=4),
-)
+_define(load, lambda array, i=None, j=None: _LanesType(array.dtype), _load)
+_define(read, lambda values, first, step, count: _LanesType(types.float64), _read)
+_define(marked, lambda mask, first: _TESTS, _marked)
+_define(write, lambda value, values, first: types.void, _store)
 _define(store, lambda value, array, i=None, j=None: types.void, _store)
 _define(fill, lambda number: _LanesType(types.unliteral(number)), _convert)
 _define(single, lambda value: _LanesType(types.float32), _convert)
 _define(double, lambda value: _LanesType(types.float64), _convert)
 _define(where, lambda test, a, b: _common(a, b), _where)
-_define(root, lambda value: value, _root)
+_define(root, lambda value: value, _unary("sqrt"))
+_define(magnitude, lambda value: value, _unary("fabs"))
+_define(prefer_wide_vectors, lambda: types.void, _prefer_wide_vectors, ())
 _define(tally, lambda counts, test: counts, _tally)

@@ -1,7 +1,7 @@
 """Cross-products of a tile of rows, which is small enough to stay in the cache."""
 
 from polars_outliers.base.jit import Floats, helper, summing
-from polars_outliers.trimming.lanes import aligned
+from polars_outliers.trimming.lanes import aligned, prefer_wide_vectors
 
 # The rows of a tile. Half as many cost more in loop overhead than they gain in the first cache.
 TILE = 256
@@ -17,6 +17,7 @@ def new_tile(variables: int) -> Floats:
 @summing
 def add_products(tile: Floats, count: int, sums: Floats) -> None:
     """Add the products over `count` rows to the lower triangle of `sums`, a square as wide."""
+    prefer_wide_vectors()
     for j in range(0, len(tile), BLOCK):
         a0, a1, a2 = tile[j], tile[j + 1], tile[j + 2]
         for k in range(0, j, BLOCK):

@@ -26,8 +26,9 @@ FINALIST_ROWS = 10_000
 _FINAL_STEPS = 100
 # These many halvings place a cut within 4%, which is about a row in a hundred, and within 0.002%.
 _ROUGH, _FINE = 11, 22
-# A gain below this share of the score, over the number of rows, changes no winner.
-_SMALL_GAIN = 0.1
+# A gain below this share of the score, over the number of rows, changes no winner. On a sample,
+# the finalists need only be told apart.
+_SMALL_GAIN, _SMALL_GAIN_OF_SAMPLE = 0.1, 5.0
 # On a sample of n rows, scores whose ratio is within this over the root of n (about four standard
 # errors) could come in either order on all rows.
 _SCORE_ERROR = 6.0
@@ -44,6 +45,7 @@ class Goal(NamedTuple):
     intercept: bool
     seed: int
     effort: float = 1.0
+    sampled: bool = False  # The rows are themselves a sample, so rivals are wanted.
 
 
 class _Plan(NamedTuple):
@@ -228,13 +230,15 @@ def _search(
         if not _resume(pools, _PARTS, fits):
             continue
         size, previous = plan.final_rows[g], pools.scores[_PARTS]
+        sampled = size < n or goal.sampled
+        small = (_SMALL_GAIN_OF_SAMPLE if sampled else _SMALL_GAIN) / size
         for done in range(_FINAL_STEPS if goal.effort >= 1 else 2):
             step(sample.rows, size, -(-size * h // n), _FINE, fits)
             gaining = done == 0
             for lane in range(LANES):
                 score = fits.scores[lane]
-                gaining |= previous[lane] - score > abs(score) * _SMALL_GAIN / size
+                gaining |= previous[lane] - score > abs(score) * small
                 previous[lane] = score
             if not gaining:
                 break
-        found[g] = _mark(fits, sample.positions[:size], size < n and goal.effort >= 1, marks)
+        found[g] = _mark(fits, sample.positions[:size], sampled and goal.effort >= 1, marks)
