@@ -85,7 +85,7 @@ def test_links_in_a_circle_give_each_file_once(pattern):
 def test_a_broken_link_to_a_table_is_an_error():
     save("in/a.parquet")
     os.symlink("gone.parquet", "in/b.parquet")
-    with pytest.raises(OutlierError, match="b.parquet is a link to nothing"):
+    with pytest.raises(OutlierError, match=r"b\.parquet is a link to nothing"):
         found("in")
 
 

@@ -73,6 +73,13 @@ def scan_batches(
     return register_io_source(source, schema=schema)
 
 
+def without_extensions(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Give columns of an extension type, such as Arrow's JSON, as the values that they wrap."""
+    dtypes = rows.collect_schema().dtypes()
+    wrapped = [at for at, dtype in enumerate(dtypes) if isinstance(dtype, pl.BaseExtension)]
+    return rows.with_columns(pl.nth(wrapped).ext.storage()) if wrapped else rows
+
+
 def sink_parquet_as(
     rows: pl.LazyFrame, target: Any, metadata: dict[str, str], arrow_schema: Any = None
 ) -> None:

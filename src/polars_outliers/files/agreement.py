@@ -1,5 +1,6 @@
 """One type for a column that files type differently, in which every value survives."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -81,12 +82,27 @@ def conform(name: str, dtype: pl.DataType | None, wanted: pl.DataType | None) ->
 
 def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
     """Spell a column's values in full, whatever their type: bytes in hex, and nesting as JSON."""
+    if dtype.is_nested() and has_bytes(dtype):  # Polars' own JSON has no spelling for them.
+        return col(name).map_batches(_as_json, pl.String, is_elementwise=True)
     if dtype.is_nested():
         wrapped = pl.struct(v=col(name)).struct.json_encode()
         return pl.when(col(name).is_not_null()).then(wrapped.str.slice(5).str.head(-1)).alias(name)
     if dtype == pl.Binary:
         return col(name).bin.encode("hex")
     return col(name).dt.to_string("iso") if dtype == pl.Duration else col(name).cast(pl.String)
+
+
+def has_bytes(dtype: pl.DataType) -> bool:
+    """Tell whether a type holds bytes, at any depth."""
+    return pl.Binary in _kinds(dtype).values()
+
+
+def _as_json(values: pl.Series) -> pl.Series:
+    def spell(value: object) -> str:
+        return value.hex() if isinstance(value, bytes) else str(value)
+
+    texts = (None if one is None else json.dumps(one, default=spell) for one in values.to_list())
+    return pl.Series(texts, dtype=pl.String)
 
 
 def _are_akin(one: pl.DataType, other: pl.DataType) -> bool:
@@ -103,6 +119,8 @@ def _kinds(dtype: pl.DataType, at: tuple[str, ...] = ()) -> dict[tuple[str, ...]
             kinds |= _kinds(field.dtype, (*at, field.name))  # type: ignore[arg-type]
     elif isinstance(dtype, pl.List | pl.Array):
         kinds = {at: pl.List} | _kinds(dtype.inner, (*at, ""))  # type: ignore[arg-type]
+    elif isinstance(dtype, pl.Map):
+        kinds |= _kinds(pl.Struct({"key": dtype.key, "value": dtype.value}), (*at, ""))
     elif isinstance(dtype, pl.Datetime):
         kinds[at] = "instant" if dtype.time_zone else "local time"
     elif dtype.is_numeric():

@@ -42,13 +42,10 @@ class Outputs:
             if real in self._real:
                 raise OutlierError(f"{target} is named as two outputs: give each its own file")
             self._real[real] = target
-        self.check()
-
-    def check(self) -> None:
-        """Refuse to write over what should be kept."""
         list(each(self._check, self.targets, self.targets))
 
     def _check(self, target: Place) -> None:
+        """Refuse to write over what should be kept."""
         identity: object = target
         if isinstance(target, Path):
             try:
@@ -117,7 +114,8 @@ class Outputs:
             try:
                 yield drafts
                 check_unchanged(sources)
-                self.check()
+                waiting = [target for target, draft in drafts.items() if isinstance(draft, Path)]
+                list(each(self._check, waiting, waiting))
                 order = list(reversed(self._real))
                 # The last has landed before any other sets out: it is the record of changes.
                 for wave in order[:1], order[1:]:

@@ -1,16 +1,18 @@
 """Writing a typed table in any of the formats."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import polars as pl
 import polars.selectors as cs
 
+from polars_outliers.base import unstable
 from polars_outliers.base.atomic import replacing
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.buckets import Address, Place
-from polars_outliers.files.agreement import as_text
+from polars_outliers.files.agreement import as_text, has_bytes
 from polars_outliers.files.excel import write_workbook
 from polars_outliers.files.paths import FORMATS, format_of, is_gzipped
 from polars_outliers.files.table import Part
@@ -46,31 +48,46 @@ def write_table(
 ) -> None:
     """Stream a table to `draft`, which will be `named`, with the schema of the parts it is `like`.
 
-    `formula_safe` is for people to read: in CSV and TSV, text can't then act as a formula.
+    `formula_safe` is for a record that people read. In CSV and TSV, text can't then act as a
+    formula, and what a format of text can't hold is spelled out instead of refused.
     """
     if isinstance(draft, Address):
         with replacing(draft) as file:
             return write_table(rows, file, format, named, like)
-    packing: Literal["gzip", "uncompressed"] = "gzip" if is_gzipped(named) else "uncompressed"
     typed = [part.sheet for part in like if part.sheet.is_typed]
     known = [sheet for sheet in typed if isinstance(sheet, TypedSheet)]
-    if format in ("parquet", "ipc") and known and len(known) == len(typed):
+    if format not in ("parquet", "ipc"):
+        _write_text(unstable.without_extensions(rows), draft, format, named, formula_safe)
+    elif known and len(known) == len(typed):
         from polars_outliers.files.schemas import write_like
 
         write_like(rows, draft, format, known)
     elif format == "parquet":
         rows.sink_parquet(draft)
-    elif format == "ipc":
+    else:
         rows.sink_ipc(draft)
-    elif format == "xlsx":
-        write_workbook(_spelled(rows) if formula_safe else rows, draft)
+
+
+def _write_text(
+    rows: pl.LazyFrame, draft: Path, format: str, named: Place, is_record: bool
+) -> None:
+    unfit = {
+        name: dtype
+        for name, dtype in rows.collect_schema().items()
+        if has_bytes(dtype) or (dtype.is_nested() and format != "jsonl")
+    }
+    if is_record:
+        rows = rows.with_columns(as_text(name, dtype) for name, dtype in unfit.items())
+    elif unfit:
+        raise OutlierError(f"{named}: text can't hold {next(iter(unfit))!r}: write Parquet")
+    packing: Literal["gzip", "uncompressed"] = "gzip" if is_gzipped(named) else "uncompressed"
+    if format == "xlsx":
+        write_workbook(rows, draft)
     elif format == "jsonl":
-        _check_json(rows, named)
+        _refuse_infinities(rows, named)
         rows.sink_ndjson(draft, compression=packing, check_extension=False)
     else:
-        rows = _without_formulas(_spelled(rows)) if formula_safe else rows
-        if nested := rows.select(cs.nested() | cs.binary()).collect_schema().names():
-            raise OutlierError(f"{named}: cells of text can't hold {nested[0]!r}: write Parquet")
+        rows = _without_formulas(rows) if is_record else rows
         dtypes = rows.collect_schema().dtypes()
         # A lone null would make a blank line, which readers skip.
         lone_null = '""' if dtypes[0] in (pl.String, pl.Categorical, pl.Enum) else "NA"
@@ -83,30 +100,24 @@ def write_table(
         )
 
 
-def _check_json(rows: pl.LazyFrame, named: Place) -> None:
-    """Refuse bytes, and infinities, in whose place Polars would write null."""
+def _refuse_infinities(rows: pl.LazyFrame, named: Place) -> None:
+    """JSON has none, and Polars would write null in their place."""
 
-    def misfits(values: pl.Expr, dtype: Any) -> Iterator[pl.Expr]:
+    def tests(values: pl.Expr, dtype: Any) -> Iterator[pl.Expr]:
         if isinstance(dtype, pl.Struct):
             for field in dtype.fields:
-                yield from misfits(values.struct.field(field.name), field.dtype)
+                yield from tests(values.struct.field(field.name), field.dtype)
         elif isinstance(dtype, pl.List | pl.Array):
-            yield from misfits(values.explode(), dtype.inner)
-        elif dtype == pl.Binary or dtype.is_float():
-            yield values.is_infinite().any() if dtype.is_float() else pl.lit(True)
+            yield from tests(values.explode(), dtype.inner)
+        elif dtype.is_float():
+            yield values.is_infinite().any()
 
-    columns = rows.collect_schema().items()
-    tests = {name: [*misfits(col(name), dtype)] for name, dtype in columns}
-    found = rows.select(pl.any_horizontal(False, *own).alias(name) for name, own in tests.items())
+    found = rows.select(
+        pl.any_horizontal(False, *tests(col(name), dtype)).alias(name)
+        for name, dtype in rows.collect_schema().items()
+    )
     for name in (column.name for column in found.collect() if column.item()):
-        raise OutlierError(
-            f"{named}: JSON can't hold the infinity or bytes in {name!r}: write Parquet"
-        )
-
-
-def _spelled(rows: pl.LazyFrame) -> pl.LazyFrame:
-    wrapped = rows.select(cs.nested() | cs.binary()).collect_schema()
-    return rows.with_columns(as_text(name, dtype) for name, dtype in wrapped.items())
+        raise OutlierError(f"{named}: JSON can't hold the infinity in {name!r}: write Parquet")
 
 
 def _without_formulas(rows: pl.LazyFrame) -> pl.LazyFrame:
