@@ -4,13 +4,16 @@ import gzip
 import io
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.buckets import Place
@@ -21,10 +24,14 @@ from polars_outliers.files.records import Block, Offsets, blocks, lines_of, quot
 from polars_outliers.files.sheet import LINE, Dialect
 from polars_outliers.files.table import Part
 
-# An edit has a line, the position of its column or null to drop the row, and the cell's new text.
-_EDITS = pl.Schema({"line": pl.Int64, "position": pl.Int64, "new": pl.String})
+# An edit has a line, the position of its column or `_DROP`, and the cell's new text as bytes.
+_EDIT = np.dtype([("line", np.intp), ("position", np.intp), ("new", object)])
+_Spelled = NDArray[np.void]
+_DROP = -1
 # Stands for a blanked cell until its whole record is known. No UTF-8 text holds this byte.
 _BLANK = b"\xff"
+_IS_BARE = np.isin(np.arange(256), list(b"0123456789.,-"))
+T = TypeVar("T")
 
 
 class Edits(NamedTuple):
@@ -71,12 +78,21 @@ def rewrite(
             path.open("wb") as file,
             gzip.GzipFile("", "wb", 6, file, mtime=0) if is_gzipped(named) else file as target,
         ):
-            target.writelines(pieces)
+            target.writelines(_ahead(pieces))
     except UnicodeEncodeError as error:
         raise OutlierError(
             f"{named} takes the encoding of {first.path}, {encoding}, which has no "
             f"{error.object[error.start]!r}: write to a folder, for a file per input"
         ) from None
+
+
+def _ahead(items: Iterator[T]) -> Iterator[T]:
+    """Make each item on another thread, while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(list, islice(items, 1))
+        while ready := coming.result():
+            coming = pool.submit(list, islice(items, 1))
+            yield from ready
 
 
 def _merged(
@@ -124,31 +140,28 @@ def _edited(part: Part, edits: Iterable[Edits], only_rows: bool) -> Iterator[byt
     dialect = part.sheet.dialect
     assert part.sheet.text is not None
     batches = (_spelled(part, batch) for batch in edits)
-    waiting = _EDITS.to_frame()
-    for block in blocks(part.sheet.text, dialect.separator if dialect else None):
+    waiting = np.empty(0, _EDIT)
+    for block in _ahead(blocks(part.sheet.text, dialect.separator if dialect else None)):
         count = len(block.starts) - 1
-        while waiting.is_empty() or waiting["line"][-1] < block.line + count:
+        while not len(waiting) or waiting["line"][-1] < block.line + count:
             if (batch := next(batches, None)) is None:
                 break
-            waiting = pl.concat([waiting, batch], rechunk=True)
-        due = int(waiting["line"].to_numpy().searchsorted(block.line + count))
-        own, waiting = waiting[:due], waiting[due:]
-        starts = block.starts[own["line"].to_numpy() - block.line]
-        ends = block.starts[1:][block.ends_record]
-        stops = ends[ends.searchsorted(starts, "right")]
-        new = np.full(due, b"", object)
-        if len(at := np.flatnonzero(own["position"].is_not_null().to_numpy())):
+            waiting = np.concatenate([waiting, batch]) if len(waiting) else batch
+        own, waiting = np.split(waiting, [bisect_left(waiting["line"], block.line + count)])
+        rows = own["line"] - block.line
+        ends = np.flatnonzero(block.ends_record)
+        last_rows = rows if len(ends) == count else ends[ends.searchsorted(rows)]
+        starts, stops, new = block.starts[rows], block.starts[last_rows + 1], own["new"]
+        if len(at := np.flatnonzero(own["position"] != _DROP)):
             if dialect:
-                starts[at], stops[at], new[at] = _cells(
-                    block, dialect, own[at], starts[at], stops[at]
-                )
+                starts[at], stops[at], new[at] = _cells(block, dialect, own[at], starts[at])
             else:
                 starts[at], new[at] = _objects(block, part, own[at], starts[at], stops[at])
         first, last = 0, count
         if only_rows and dialect:
             bounds = [dialect.first_line, dialect.footer_line or block.line + count]
             first, last = np.clip(np.array(bounds) - block.line, 0, count)
-        pieces = [b""] * (2 * due + 1)
+        pieces = [b""] * (2 * len(own) + 1)
         pieces[::2] = block.cut(
             np.append(block.starts[first], stops), np.append(starts, block.starts[last])
         )
@@ -159,46 +172,57 @@ def _edited(part: Part, edits: Iterable[Edits], only_rows: bool) -> Iterator[byt
         yield text
 
 
-def _spelled(part: Part, batch: Edits) -> pl.DataFrame:
+def _spelled(part: Part, batch: Edits) -> _Spelled:
     """Put edits in the file's order, with each value in its column's spelling."""
     names = part.sheet.dialect.headings if part.sheet.dialect else part.sheet.names
-    dropped = pl.DataFrame({"line": batch.dropped, "position": None, "new": None})
-    tables = [dropped.head(len(batch.dropped)).cast(_EDITS).unique()]
+    dropped = batch.dropped.unique()
+    tables = [np.array([(0, _DROP, b"")], _EDIT).repeat(len(dropped))]
+    tables[0]["line"] = dropped
     for name, changes in batch.replaced.items():
-        reading, values = part.readings.get(name), changes["value"]
+        changes = (
+            changes.filter(~changes[LINE].is_in(dropped.implode())) if len(dropped) else changes
+        )
+        # Caps are mostly a few fences, so each is spelled once.
+        values, reading = changes["value"].unique().sort(), part.readings.get(name)
         if reading and reading.spellings:
             new = reading.spellings[part.sheet.path].write(values)
         else:
             new = numbers.spell(values, reading.mark if reading else ".")
-        table = changes.select(line=LINE, position=names.index(name), new=new).cast(_EDITS)
-        tables.append(table.join(tables[0], "line", "anti") if tables[0].height else table)
-    return pl.concat(tables).sort(pl.col("line") * len(names) + pl.col("position").fill_null(0))
+        tables.append(table := np.empty(changes.height, _EDIT))
+        table["line"], table["position"] = changes[LINE], names.index(name)
+        spelled = np.array(new.cast(pl.Binary).fill_null(_BLANK).to_list(), object)
+        table["new"] = spelled[values.search_sorted(changes["value"]).to_numpy()]
+    edits = np.concatenate(tables)
+    return edits[np.argsort(edits["line"] * len(names) + edits["position"].clip(0), kind="stable")]
 
 
 def _cells(
-    block: Block, dialect: Dialect, edits: pl.DataFrame, starts: Offsets, stops: Offsets
+    block: Block, dialect: Dialect, edits: _Spelled, starts: Offsets
 ) -> tuple[Offsets, Offsets, list[bytes]]:
-    """Find the edited cells in the records from `starts` to `stops`, and give their new text."""
+    """Find the edited cells in the records that begin at `starts`, and give their new text."""
+    codes = np.frombuffer(block.data, np.uint8)
     separator = dialect.separator.encode()
     edges = block.find(separator + b"\n" + b"\r" * (b"\r" in block.data))
     if separator == b" ":  # A run of spaces separates once, and not at the start of a line.
-        before = np.frombuffer(b"\n" + block.data, np.uint8)[edges]
-        is_space = np.frombuffer(block.data, np.uint8)[edges] == ord(" ")
-        edges = edges[~(is_space & np.isin(before, list(b" \r\n")))]
-    edges = np.concatenate([[-1], edges, [len(block.data)]])
-    index = edges.searchsorted(starts) + edits["position"].to_numpy()
-    lefts, rights = edges[index - 1] + 1, edges[index]
-    if separator == b" ":
-        lefts = np.maximum(lefts, starts)
-    typed = block.cut(lefts, rights)
-    new = edits["new"]
-    is_bare = not b"".join(typed).translate(None, b"0123456789.,-")
-    if not is_bare or new.str.contains(dialect.separator, literal=True).any():
-        old = pl.lit(pl.Series(typed, dtype=pl.Binary).cast(pl.String))
-        cell = numbers.with_symbol(pl.col("new"), old.str.strip_chars('" '))
-        is_quoted = old.str.contains('^ *"') | cell.str.contains(dialect.separator, literal=True)
-        new = edits.select(pl.when(is_quoted).then('"' + cell + '"').otherwise(cell)).to_series()
-    return lefts, rights, [cell or _BLANK for cell in new.cast(pl.Binary).to_list()]
+        follows_gap = np.isin(codes[edges - 1], list(b" \r\n")) | (edges == 0)
+        edges = edges[~(follows_gap & (codes[edges] == ord(" ")))]
+    if not block.data.endswith(b"\n"):
+        edges = np.append(edges, len(codes))
+    index = edges.searchsorted(starts) + edits["position"]
+    lefts, rights = np.where(edits["position"], edges[index - 1] + 1, starts), edges[index]
+    new = edits["new"].tolist()
+    # Quotes and symbols stand at a cell's ends, or just after its sign.
+    ends = np.concatenate([lefts, np.minimum(lefts + 1, rights - 1), rights - 1])
+    if not _IS_BARE[codes[ends]].all() or separator in b"".join(new):
+        typed = {"old": block.cut(lefts, rights), "new": [None if c == _BLANK else c for c in new]}
+        cell = numbers.with_symbol(pl.col("new"), pl.col("old").str.strip_chars('" '))
+        is_quoted = pl.col("old").str.contains('^ *"') | cell.str.contains(
+            dialect.separator, literal=True
+        )
+        cell = pl.when(is_quoted).then('"' + cell + '"').otherwise(cell).cast(pl.Binary)
+        cells = pl.DataFrame(typed, dict.fromkeys(typed, pl.Binary)).cast(pl.String)
+        new = cells.select(cell.fill_null(_BLANK)).to_series().to_list()
+    return lefts, rights, new
 
 
 def _with_blanks(text: bytes, separator: str, has_lone_returns: bool) -> bytes:
@@ -210,18 +234,20 @@ def _with_blanks(text: bytes, separator: str, has_lone_returns: bool) -> bytes:
 
 
 def _objects(
-    block: Block, part: Part, edits: pl.DataFrame, starts: Offsets, stops: Offsets
+    block: Block, part: Part, edits: _Spelled, starts: Offsets, stops: Offsets
 ) -> tuple[Offsets, list[bytes]]:
     """Give each edited line anew, in place of its first edit. Its other edits take no room."""
     changed: dict[int, dict[str, str | None]] = {}
-    for line, position, text in edits.iter_rows():
-        changed.setdefault(line, {})[part.sheet.names[position]] = text
-    is_first = edits["line"].is_first_distinct().to_numpy()
+    for line, position, text in edits.tolist():
+        changed.setdefault(line, {})[part.sheet.names[position]] = (
+            None if text == _BLANK else text.decode()
+        )
+    is_first = np.diff(edits["line"], prepend=0) > 0
     new = [
         _change_object(part, record.decode(), changed.pop(line)).encode()
         if line in changed
         else b""
-        for line, record in zip(edits["line"], block.cut(starts, stops), strict=True)
+        for line, record in zip(edits["line"].tolist(), block.cut(starts, stops), strict=True)
     ]
     return np.where(is_first, starts, stops), new
 
