@@ -1,4 +1,4 @@
-"""Bit tricks: random numbers from a counter, and two processor instructions."""
+"""Bit tricks: random numbers from a counter, and a few processor instructions."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from polars_outliers.base.jit import Floats, helper
+from polars_outliers.base.jit import Bytes, Floats, helper
 
 _LOW = 0xFFFFFFFF
 
@@ -36,6 +36,32 @@ def prefetch(values: Floats, index: int) -> None:
     """Start to bring a value into the cache. An index out of bounds does no harm."""
 
 
+def outside_bits(values: Bytes, start: int, first: int, last: int) -> int:
+    """Return a bit for each of 64 bytes from `start` on: whether it is not in `first` to `last`."""
+    bits = sum(1 << i for i in range(64) if not first <= values[start + i] <= last)
+    return bits - (bits >> 63 << 64)
+
+
+def _outside_bits(_: Any, values: Any, start: Any, first: Any, last: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        byte = ir.IntType(8)
+        vector = ir.VectorType(byte, 64)
+
+        def spread(number: Any) -> Any:
+            zeros = ir.Constant(ir.VectorType(cgutils.int32_t, 64), None)
+            one = builder.insert_element(vector(None), builder.trunc(number, byte), number.type(0))
+            return builder.shuffle_vector(one, one, zeros)
+
+        data = context.make_array(values)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
+        low, high = map(spread, arguments[2:])
+        offsets = builder.sub(builder.load(address, align=1), low)
+        outside = builder.icmp_unsigned(">", offsets, builder.sub(high, low))
+        return builder.bitcast(outside, ir.IntType(64))
+
+    return types.int64(values, types.int64, types.int64, types.int64), generate
+
+
 def _lowest_bit(_: Any, bits: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], cgutils.true_bit)
@@ -58,4 +84,5 @@ def _prefetch(_: Any, values: Any, index: Any) -> Any:
 
 if not config.DISABLE_JIT:
     lowest_bit = intrinsic(_lowest_bit)
+    outside_bits = intrinsic(_outside_bits)
     prefetch = intrinsic(_prefetch)

@@ -4,9 +4,12 @@ A group's bins rise with its values, so their counts tell which one holds a rank
 bin's values need to be read again. A *slot* is one bin of one group: `group << shift | bin`.
 """
 
-import numpy as np
+from typing import NamedTuple
 
-from polars_outliers.base.bits import prefetch, random_below, random_bits
+import numpy as np
+from numpy.typing import NDArray
+
+from polars_outliers.base.bits import lowest_bit, outside_bits, prefetch, random_below, random_bits
 from polars_outliers.base.jit import Bytes, Floats, Indices, Ints, Mask, helper, kernel
 
 # The bins of values that aren't ranked. Negatives and zeros come here only on a log scale. Ranked
@@ -14,8 +17,38 @@ from polars_outliers.base.jit import Bytes, Floats, Indices, Ints, Mask, helper,
 MISSING, MINUS_INFINITY, NEGATIVE, ZERO, FIRST = range(5)
 # A tile of this many values stays in the first-level cache from one loop to the next.
 TILE = 256
-# A count waits for the last one in its slot, so with few groups, rows take turns at these copies.
-COPIES = 4
+# A count waits for the last one in its slot, so rows take turns at copies of a small table.
+COPIES, COPY_SLOTS = 4, 4096 + 64
+_COPY = np.arange(TILE, dtype=np.uint32) % COPIES * COPY_SLOTS
+# Most bins lie within `_INNER` IQRs of a group's middle, where the usual ranks are, even if a small
+# sample misplaces them. The rest reach to `_OUTER`, past the usual fences, and the two outermost
+# hold all that lies further.
+_INNER, _OUTER, _INNER_SHARE = np.float32(1.15), np.float32(3), 0.7
+
+
+class Layout(NamedTuple):
+    """Where each group's `1 << shift` bins lie.
+
+    `lines` has two numbers for each group: its middle, and one over its IQR. With `log`, a
+    value counts as its bits, which are nearly a logarithm. Each row of `pins` gives one value of
+    every group a bin to itself, so that a rank there is known, however many values are tied.
+    """
+
+    shift: int
+    log: bool
+    lines: Floats
+    pins: Floats
+
+
+class Counter(NamedTuple):
+    """Each slot's count in one byte, which keeps the table in cache. It may be `copied`.
+
+    `wrapped` lists a slot each time that it passes 255. Without `counts`, nothing is counted.
+    """
+
+    counts: Bytes
+    copied: bool
+    wrapped: Indices
 
 
 @kernel
@@ -34,75 +67,99 @@ def sample_rows(
 
 
 @helper
-def _bin(place: float, value: float, top: float, floor: float) -> np.int32:
-    """Clamp a place on the line of bins. The choices become blends of vectors, not branches."""
-    place = place if place > FIRST else float(FIRST)
-    place = place if place < top else top
-    place = place if value > floor else float(ZERO)
-    place = place if value >= floor else float(NEGATIVE)
-    place = place if value > -np.inf else float(MINUS_INFINITY)
-    place = place if value < np.inf else top + 1
-    return np.int32(place if value == value else float(MISSING))
+def _offsets(values: Floats, codes: Indices, layout: Layout, out: Floats) -> None:
+    """Give how many IQRs each value lies from its group's middle."""
+    lines, log, bits = layout.lines, layout.log, values.view(np.int64)
+    if len(codes):
+        # Looking up is left to a loop of its own: scalar loads beat gathers into vectors.
+        for i in range(len(values)):
+            at, key = 2 * np.int64(codes[i]), float(bits[i]) if log else values[i]
+            out[i] = (key - lines[np.uintp(at)]) * lines[np.uintp(at + 1)]
+    else:
+        middle, scale = lines[0], lines[1]
+        for i in range(len(values)):
+            out[i] = ((float(bits[i]) if log else values[i]) - middle) * scale
+
+
+@helper
+def _clamp(value: np.float32, reach: np.float32) -> np.float32:
+    value = value if value > -reach else -reach
+    return value if value < reach else reach
+
+
+@helper
+def _bin(offsets: NDArray[np.float32], top: int, out: Bytes) -> bool:
+    """Turn offsets into bins up to `top`, or MISSING, and tell whether any is infinite."""
+    half, infinite = (top - FIRST + 0.5) / 2, False
+    inner = np.float32(half * _INNER_SHARE / _INNER)
+    outer = np.float32(half * (1 - _INNER_SHARE) / _OUTER)
+    middle = np.float32((top + FIRST + 1) / 2)
+    for i in range(len(offsets)):
+        near, far = _clamp(offsets[i], _INNER), _clamp(offsets[i], _OUTER)
+        place = inner * near + outer * far + middle
+        out[i] = np.int32(place if offsets[i] == offsets[i] else np.float32(MISSING))
+        infinite |= abs(offsets[i]) == np.float32(np.inf)
+    return infinite
+
+
+@helper
+def _set_aside(values: Floats, log: bool, top: int, out: Bytes) -> None:
+    """Move the values that aren't ranked to the bins of their kinds."""
+    floor = 0.0 if log else -np.inf
+    for i in range(len(values)):
+        own = np.int64(out[i]) if values[i] > floor else ZERO
+        own = own if values[i] >= floor else NEGATIVE
+        own = own if values[i] > -np.inf else MINUS_INFINITY
+        own = own if values[i] < np.inf else top + 1
+        out[i] = own if values[i] == values[i] else MISSING
+
+
+@helper
+def _count(slot: np.uint32, counter: Counter, wraps: int) -> int:
+    counter.counts[slot] += 1
+    if counter.counts[slot] == 0:
+        counter.wrapped[np.uintp(wraps)] = slot
+        return wraps + 1
+    return wraps
 
 
 @kernel
 def encode(
-    values: Floats, codes: Indices, lines: Floats, top: float, log: bool, tile: Floats, bins: Bytes
-) -> None:
-    """Give each value its bin, from FIRST to `top` if it is ranked.
+    values: Floats, codes: Indices, layout: Layout, tiles: Floats, bins: Bytes, counter: Counter
+) -> int:
+    """Give each value its bin, count it, and return how many counts wrapped.
 
-    `lines` has two numbers for each group: the value at bin 0, and the bins in one unit. With
-    `log`, a value counts as its bits, which are nearly a logarithm.
+    `tiles` is room for two tiles. Each step is a short loop over one, so that most run on vectors.
     """
-    floor = 0.0 if log else -np.inf
+    shift, copied = np.uint32(layout.shift), np.uint32(2**32 - 1 if counter.copied else 0)
+    top, wraps = (1 << layout.shift) - 2 - 2 * len(layout.pins), 0
+    wide, narrow, slots = tiles[:TILE], tiles[TILE:].view(np.float32), tiles.view(np.uint32)
     for start in range(0, len(values), TILE):
         part, own, out = values[start : start + TILE], codes[start:], bins[start:]
-        for i in range(0, TILE, 8):
-            prefetch(values, start + 4 * TILE + i)
-        keys = part.view(np.int64)
-        if len(codes):
-            # Looking up is left to a loop of its own: scalar loads beat gathers into vectors.
-            for i in range(len(part)):
-                at, key = 2 * np.int64(own[i]), float(keys[i]) if log else part[i]
-                tile[i] = (key - lines[np.uintp(at)]) * lines[np.uintp(at + 1)]
-        else:
-            origin, scale = lines[0], lines[1]
-            for i in range(len(part)):
-                tile[i] = ((float(keys[i]) if log else part[i]) - origin) * scale
-        for i in range(len(part)):
-            out[i] = _bin(tile[i], part[i], top, floor)
-
-
-@kernel
-def pin(values: Floats, codes: Indices, pinned: Floats, bins: Bytes) -> None:
-    """Give one value of each group a bin to itself, by moving up what lies from there on."""
-    if len(codes):
-        for i in range(len(values)):
-            common = pinned[codes[i]]
-            bins[i] += np.uint8(values[i] >= common) + np.uint8(values[i] > common)
-    else:
-        common = pinned[0]
-        for i in range(len(values)):
-            bins[i] += np.uint8(values[i] >= common) + np.uint8(values[i] > common)
-
-
-@kernel
-def count(
-    bins: Bytes, codes: Indices, shift: int, stride: int, counts: Bytes, wrapped: Indices
-) -> int:
-    """Count each slot in one byte, which keeps the table in cache. Copies lie `stride` apart.
-
-    A slot is listed in `wrapped` each time that it passes 255. Returns the length of that list.
-    """
-    size = 0
-    for i in range(len(bins)):
-        group = np.int64(codes[i]) if len(codes) else 0
-        slot = np.uintp((group << shift) + np.int64(bins[i]) + (i & (COPIES - 1)) * stride)
-        counts[slot] = new = (np.int64(counts[slot]) + 1) & 255
-        if new == 0:
-            wrapped[np.uintp(size)] = slot
-            size += 1
-    return size
+        size = len(part)
+        _offsets(part, own, layout, wide)
+        # Rounding keeps the order, which is all that bins need, and doubles the lanes.
+        for i in range(size):
+            narrow[i] = wide[i]
+        if _bin(narrow[:size], top, out) or layout.log:
+            _set_aside(part, layout.log, top, out)
+        for p in range(len(layout.pins)):
+            for i in range(size):
+                wide[i] = layout.pins[p, own[i]] if len(own) else layout.pins[p, 0]
+            for i in range(size):
+                out[i] += np.uint8(part[i] >= wide[i]) + np.uint8(part[i] > wide[i])
+        if len(counter.counts):
+            for i in range(size):
+                group = own[i] if len(own) else np.uint32(0)
+                slots[i] = np.uint32(group << shift) + out[i] + (_COPY[i] & copied)
+            for first in range(0, size - 7, 8):
+                # A later tile loads while this one is counted.
+                prefetch(values, start + 4 * TILE + first)
+                for i in range(8):
+                    wraps = _count(slots[np.uintp(first + i)], counter, wraps)
+            for i in range(size & ~7, size):
+                wraps = _count(slots[np.uintp(i)], counter, wraps)
+    return wraps
 
 
 @kernel
@@ -123,24 +180,55 @@ def locate(counts: Indices, shift: int, groups: Indices, ranks: Ints, slots: Ind
         ranks[q] -= before
 
 
+@helper
+def _slot(bins: Bytes, codes: Indices, shift: int, row: int) -> np.uintp:
+    return np.uintp((np.int64(codes[np.uintp(row)]) << shift) + np.int64(bins[np.uintp(row)]))
+
+
 @kernel
 def pick(
     bins: Bytes, codes: Indices, shift: int, wanted: Mask, rows: Indices, slots: Indices
 ) -> int:
-    """List the rows whose slots are wanted, with those slots, and count them."""
+    """List the rows whose slots are wanted, with those slots, and count them.
+
+    `rows` needs room for one more.
+    """
     size, chosen = np.uintp(0), wanted.view(np.uint8)
-    if len(codes):
-        for i in range(len(bins)):
+    for start in range(0, len(bins), 8 * TILE):
+        stop, done = min(start + 8 * TILE, len(bins)), size
+        for first in range(start, stop, 16):
+            prefetch(codes, first + 8 * TILE)
+            prefetch(bins, first + 8 * TILE)
+            if first + 16 <= stop:
+                for i in range(16):
+                    rows[size] = first + i
+                    size += chosen[_slot(bins, codes, shift, first + i)]
+        for i in range(stop & ~15, stop):
             rows[size] = i
-            size += chosen[np.uintp((np.int64(codes[i]) << shift) + np.int64(bins[i]))]
-    else:
-        for i in range(len(bins)):
-            rows[size] = i
-            size += chosen[bins[i]]
-    for j in range(size):
-        group = np.int64(codes[rows[j]]) if len(codes) else 0
-        slots[j] = (group << shift) + np.int64(bins[rows[j]])
+            size += chosen[_slot(bins, codes, shift, i)]
+        for j in range(done, size):
+            slots[j] = _slot(bins, codes, shift, np.int64(rows[j]))
     return int(size)
+
+
+@kernel
+def pick_alone(bins: Bytes, gaps: Ints, wanted: Mask, rows: Indices, slots: Indices) -> int:
+    """Do as `pick` for one group, and skip 64 rows at a time what lies in `gaps`.
+
+    A row of `gaps` holds the first and the last of a run of bins that aren't wanted.
+    """
+    size = 0
+    for start in range(0, len(bins), 64):
+        whole = start + 64 <= len(bins)
+        bits = -1 if whole else (1 << (len(bins) - start)) - 1
+        for k in range(len(gaps) if whole else 0):
+            bits &= outside_bits(bins, start, gaps[k, 0], gaps[k, 1])
+        while bits:
+            row = np.uintp(start + lowest_bit(bits))
+            rows[np.uintp(size)], slots[np.uintp(size)] = row, bins[row]
+            size += wanted[bins[row]]
+            bits &= bits - 1
+    return size
 
 
 @kernel

@@ -1,7 +1,9 @@
-"""Where each group's bins lie, as set from a sample."""
+"""Laying out each group's bins from a sample, and counting values into them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,37 +12,35 @@ from polars_outliers.quantiles import bins, ranks, select
 from polars_outliers.sources.blocks import NO_CODES, read_only
 from polars_outliers.sources.grouping import Groups
 
-# The bins reach this many IQRs beyond a sample's quartiles: past the usual fences, even if a small
-# sample understates the IQR. Values further out share the two outer bins.
-_REACH = 2.25
 # A group has a bin for about this many rows. Finer bins leave the cache, and coarser ones leave
 # more values to read again.
 _ROWS_PER_BIN = 6
 _FEWEST_BITS, _MOST_BITS = 5, 8
 # Each quartile of a sample, and a rank a little further: if both have one value, it is common.
 _SIXTEENTHS, _FURTHER = np.array([4, 5, 8, 9, 12, 13]), np.array([0, 1, 0, 1, 0, 1])
+_NO_COUNTER = bins.Counter(np.empty(0, np.uint8), False, NO_CODES)
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """Some values and their groups."""
 
     values: Floats
     groups: Groups
 
 
+@dataclass
+class Counts:
+    """Each slot's count, to which every mention in `wrapped` adds 256."""
+
+    table: Bytes | Indices | Ints
+    wrapped: Indices
+
+
 @dataclass(frozen=True)
 class Grid:
-    """Each group's `1 << shift` bins, which `lines` sets evenly apart.
+    """The bins of every group, as `bins.Layout` describes them."""
 
-    Each row of `pins` gives one value of every group a bin to itself. A rank that falls there is
-    known without reading a value again, however many are tied.
-    """
-
-    shift: int
-    log: bool
-    lines: Floats
-    pins: Floats
+    layout: bins.Layout
 
     @classmethod
     def of(cls, sample: Sample, sizes: Ints, *, log: bool, slots: int, most_tied: float) -> "Grid":
@@ -49,42 +49,75 @@ class Grid:
         shift = min(max(affordable.bit_length() - 1, _FEWEST_BITS), _MOST_BITS)
         quartiles, tied = _survey(sample, log)
         tied[1:] &= ~(tied[:-1] & (quartiles[1:] == quartiles[:-1]))
-        pins = quartiles[tied @ sizes > most_tied]
         low, _, high = quartiles.view(np.int64).astype(np.float64) if log else quartiles
-        ranked = (1 << shift) - bins.FIRST - 1 - 2 * len(pins)
         lines = np.empty((len(sizes), 2))
         with np.errstate(all="ignore"):
-            width = (high - low) * ((1 + 2 * _REACH) / ranked)
-            lines[:, 0] = low - _REACH * (high - low) - bins.FIRST * width
-            lines[:, 1] = 1 / width
-        # Without a usable spread, a group's values share one bin.
-        lines[~np.isfinite(lines[:, 0] + lines[:, 1])] = 0
-        return cls(shift, log, lines, pins)
+            lines[:, 0], lines[:, 1] = low / 2 + high / 2, 1 / (high - low)
+        # Without a usable spread, any scale keeps the order.
+        lines[~(np.isfinite(lines[:, 1]) & (lines[:, 1] > 0)), 1] = 2.0**-52 if log else 1
+        return cls(bins.Layout(shift, log, lines.ravel(), quartiles[tied @ sizes > most_tied]))
+
+    @property
+    def shift(self) -> int:
+        return self.layout.shift
+
+    @property
+    def pins(self) -> Floats:
+        return self.layout.pins
 
     @property
     def groups(self) -> int:
-        return len(self.lines)
+        return len(self.layout.lines) // 2
 
     @property
     def slots(self) -> int:
         return self.groups << self.shift
 
-    def encode(self, values: Floats, codes: Indices, out: Bytes | None = None) -> Bytes:
-        """Give each value's bin."""
-        out = np.empty(len(values), np.uint8) if out is None else out
-        values, top = read_only(values), (1 << self.shift) - 2.0 - 2 * len(self.pins)
-        bins.encode(values, codes, self.lines.ravel(), top, self.log, np.empty(bins.TILE), out)
-        for pinned in self.pins:
-            bins.pin(values, codes, pinned, out)
-        return out
+    def encode(self, pieces: Iterable[tuple[Floats, Indices]], out: Bytes) -> None:
+        """Give the bins of values that come in pieces, each with its codes."""
+        self._encode(pieces, out, _NO_COUNTER)
+
+    def count(self, pieces: Iterable[tuple[Floats, Indices]], out: Bytes) -> Counts:
+        """Do as `encode`, and count each slot."""
+        copied = self.slots <= bins.COPY_SLOTS
+        table = np.zeros(bins.COPIES * bins.COPY_SLOTS if copied else self.slots, np.uint8)
+        counter = bins.Counter(table, copied, np.empty(len(out) // 256, np.uint32))
+        wrapped = counter.wrapped[: self._encode(pieces, out, counter)]
+        if copied:
+            copies = table.reshape(bins.COPIES, -1)[:, : self.slots]
+            return Counts(copies.sum(0, np.uint32), wrapped % bins.COPY_SLOTS)
+        return Counts(table, wrapped)
+
+    def _encode(
+        self, pieces: Iterable[tuple[Floats, Indices]], out: Bytes, counter: bins.Counter
+    ) -> int:
+        tile, done, wraps = np.empty(2 * bins.TILE), 0, 0
+        for values, codes in pieces:
+            rest = bins.Counter(counter.counts, counter.copied, counter.wrapped[wraps:])
+            wraps += bins.encode(read_only(values), codes, self.layout, tile, out[done:], rest)
+            done += len(values)
+        return wraps
 
     def bins_of(self, values: Floats) -> Bytes:
         """Give the bin of one value for each group."""
-        return self.encode(values, self._codes if self.groups > 1 else NO_CODES)
+        out = np.empty(self.groups, np.uint8)
+        self.encode([(values, self._codes)], out)
+        return out
 
     def slots_of(self, values: Floats) -> Indices:
         """Give the slot of one value for each group."""
         return self._codes << np.uint32(self.shift) | self.bins_of(values)
+
+    def pick(self, own: Bytes, codes: Indices, wanted: Mask, most: int) -> tuple[Indices, Indices]:
+        """Give the rows, `most` at most, whose bins are in wanted slots, and those slots."""
+        rows, slots = np.empty(most + 1, np.uint32), np.empty(most + 1, np.uint32)
+        if len(codes):
+            size = bins.pick(own, codes, self.shift, wanted, rows, slots)
+        else:
+            padded = np.concatenate(([True], wanted, [True]))
+            gaps = np.flatnonzero(padded[1:] != padded[:-1]).reshape(-1, 2)
+            size = bins.pick_alone(own, gaps - [0, 1], wanted, rows, slots)
+        return rows[:size], slots[:size]
 
     @cached_property
     def _codes(self) -> Indices:

@@ -53,7 +53,9 @@ def _plan_strays(search: Search, strays: Strays, found: Found, counted: Counted)
     chosen[sizes < strays.fewest], sizes[sizes < strays.fewest] = False, 0
     if not sizes.any():
         return none
-    subset = Subset(counted.binned, chosen.ravel(), np.repeat(everyone, chosen.shape[1]))
+    subset = Subset(
+        counted.binned, chosen.ravel(), np.repeat(everyone, chosen.shape[1]), int(sizes.sum())
+    )
     others = Search(Population(search.population.column, subset, distances), sizes, search.budget)
     n, [medians], _ = yield from others.quantiles(MEDIAN, None)
     return np.where(n >= strays.fewest, medians, np.nan)

@@ -11,9 +11,11 @@ from polars_outliers.quantiles import bins
 from polars_outliers.quantiles.limits import add_up, find_beyond
 from polars_outliers.quantiles.population import Binned
 from polars_outliers.sources import pool
-from polars_outliers.sources.blocks import BLOCK_ROWS, Block, Column, floats, spans
+from polars_outliers.sources.blocks import BLOCK_ROWS, NO_CODES, Block, Column, floats, spans
 
 T = TypeVar("T")
+
+_FEW_ROWS = 1 << 13
 
 
 class Outliers(NamedTuple):
@@ -53,11 +55,18 @@ class Marks:
 
     def flags(self) -> list[pl.Series]:
         """Give each column's flags."""
+        if self._rows <= _FEW_ROWS:
+            # Making one series and slicing it spares Python.
+            found = [
+                np.uint32(i * self._rows) + self._rows_of(i) for i in range(len(self._columns))
+            ]
+            flags = _flags(len(found) * self._rows, np.concatenate([NO_CODES, *found]))
+            return [flags.slice(i * self._rows, self._rows) for i in range(len(found))]
 
         def flag(i: int) -> pl.Series:
             if self._outliers is not None:
-                return _flags(slice(0, self._rows), self._outliers[i].rows)
-            pieces = self._search(i, lambda span, rows, *_: _flags(span, rows))
+                return _flags(self._rows, self._outliers[i].rows)
+            pieces = self._search(i, lambda span, rows, *_: _flags(span.stop - span.start, rows))
             return pl.concat(pieces, rechunk=True) if len(pieces) > 1 else pieces[0]
 
         return self._each(flag)
@@ -96,6 +105,12 @@ class Marks:
 
         self._each(count)
         return counts
+
+    def _rows_of(self, i: int) -> Indices:
+        if self._outliers is not None:
+            return self._outliers[i].rows
+        [rows] = self._search(i, lambda _, rows, *__: rows)
+        return rows
 
     def _each(self, function: Callable[[int], T]) -> list[T]:
         return pool.run_columns(function, range(len(self._columns)), self._rows)
@@ -140,11 +155,11 @@ class Marks:
 
         def read_suspects(span: slice) -> T:
             block = Block({binned.population.column: column}, span, codes[span], span.start)
-            [(rows, values, slots)] = binned.pick(block, suspects)
+            rows, values, slots = binned.pick(block, binned.bins(block), suspects)
             which = beyond(values, slots >> shift)
             return keep(span, rows.take(which), values, which)
 
-        return pool.run(read_suspects, spans(self._rows))
+        return pool.run(read_suspects, spans(self._rows, 2 * BLOCK_ROWS))
 
 
 def _suspects(binned: Binned, limits: Floats) -> Mask:
@@ -160,8 +175,8 @@ def _suspects(binned: Binned, limits: Floats) -> Mask:
     return suspects.ravel()
 
 
-def _flags(span: slice, rows: Indices) -> pl.Series:
-    flags = np.zeros(span.stop - span.start, np.uint8)
+def _flags(size: int, rows: Indices) -> pl.Series:
+    flags = np.zeros(size, np.uint8)
     flags.put(rows, 1)
     # Polars packs bytes into bits without the GIL, and Booleans with it.
     return pl.Series(flags).cast(pl.Boolean)

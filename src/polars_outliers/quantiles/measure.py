@@ -27,6 +27,7 @@ from polars_outliers.sources.blocks import (
     InMemory,
     Source,
     chained,
+    offsets,
     shares,
     spans,
     take,
@@ -44,6 +45,7 @@ FEWEST_ROWS = 1 << 15
 LARGE_GROUP = 192
 # Among small groups, one of this size is measured by bins, which all threads can share.
 _GIANT = 1 << 18
+_STACKED_VALUES = 1 << 16
 # A source's sample: enough rows of each group for a first guess of its ranks, and of all.
 _SAMPLE_PER_GROUP, _SAMPLE_ROWS = 512, 1 << 18
 # A group with fewer rows in a sample has no bins to speak of.
@@ -109,7 +111,7 @@ def _measure_large(
         empty = sample_of(
             np.empty(len(sampled)), codes[sampled] if len(codes) else codes, len(sizes)
         )
-        empty.groups.places  # noqa: B018 (once, before the threads need it)
+        empty.groups.route  # noqa: B018 (once, before the threads need it)
 
     def measure(scale: _Scale) -> Found:
         (name, log), found = scale, {}
@@ -136,32 +138,53 @@ def _measure_large(
 def _measure_small(
     columns: Mapping[str, Column], groups: Groups, wanted: Mapping[_Scale, Wanted]
 ) -> dict[_Scale, Found]:
-    starts, rows = groups.starts, int(groups.starts[-1])
-    giants = np.flatnonzero(groups.sizes >= _GIANT).tolist() if rows >= _GIANT else []
+    rows, size = int(groups.starts[-1]), len(groups.sizes)
     # Fresh memory costs as much as the move into it, so a thread keeps its own for the next column.
     own = threading.local()
     if len(groups.codes):
-        groups.places  # noqa: B018 (once, before the threads need it)
+        groups.route  # noqa: B018 (once, before the threads need it)
 
-    def measure(scale: _Scale) -> Found:
+    def measure(stack: list[_Scale]) -> dict[_Scale, Found]:
         if not hasattr(own, "values"):
-            own.values = np.empty(rows)
-        groups.arrange(columns[scale[0]], own.values)
-        if not giants or wanted[scale].medcouple:
-            return measure_arranged(own.values, starts, wanted[scale])
-        cuts = sorted({0, len(groups.sizes), *giants, *(g + 1 for g in giants)})
-        return joined([measure_run(scale, own.values, *run) for run in pairwise(cuts)])
+            own.values = np.empty((height, rows))
+        for (name, _), out in zip(stack, own.values, strict=False):
+            groups.arrange(columns[name], out)
+        starts = groups.starts if len(stack) == 1 else offsets(np.tile(groups.sizes, len(stack)))
+        found = _measure_together(own.values.ravel(), starts, wanted[stack[0]])
+        return {
+            scale: {key: each[i * size : (i + 1) * size] for key, each in found.items()}
+            for i, scale in enumerate(stack)
+        }
 
-    def measure_run(scale: _Scale, values: Floats, first: int, stop: int) -> Found:
-        if first not in giants:
-            return measure_arranged(values, starts[first : stop + 1], wanted[scale])
-        giant = values[starts[first] : starts[stop]]
-        alone = {scale[0]: giant}, Groups.single(len(giant)), {scale: wanted[scale]}
-        return _measure_large(*alone)[0][scale]
-
+    # Short columns that want the same are measured as one, end to end, which spares Python.
+    height, alike = max(1, min(_STACKED_VALUES // max(rows, 1), len(wanted))), defaultdict(list)
+    for scale, statistics in wanted.items():
+        alike[statistics].append(scale)
+    stacks = [same[span] for same in alike.values() for span in spans(len(same), height)]
     # Every column at work takes a copy, so long ones run side by side only if they are many.
-    run = pool.run_outer if rows > 4 * BLOCK_ROWS else partial(pool.run_columns, rows=rows)
-    return dict(zip(wanted, run(measure, wanted), strict=True))
+    long = rows > 4 * BLOCK_ROWS
+    parts = (
+        pool.run_outer(measure, stacks)
+        if long
+        else pool.run_columns(measure, stacks, rows * height)
+    )
+    return {scale: found for part in parts for scale, found in part.items()}
+
+
+def _measure_together(values: Floats, starts: Ints, wanted: Wanted) -> Found:
+    """Measure groups that lie one after another, and any giant among them by its bins."""
+    if wanted.medcouple or starts[-1] < _GIANT:
+        return measure_arranged(values, starts, wanted)
+    giants = np.flatnonzero(np.diff(starts) >= _GIANT).tolist()
+
+    def measure(first: int, stop: int) -> Found:
+        if first not in giants:
+            return measure_arranged(values, starts[first : stop + 1], wanted)
+        giant, scale = values[starts[first] : starts[stop]], ("", wanted.log)
+        return _measure_large({"": giant}, Groups.single(len(giant)), {scale: wanted})[0][scale]
+
+    cuts = sorted({0, len(starts) - 1, *giants, *(g + 1 for g in giants)})
+    return joined([measure(*run) for run in pairwise(cuts)])
 
 
 def measure_source(source: Source, sizes: Ints, jobs: Mapping[str, LevelJob], room: int) -> Answers:
@@ -170,7 +193,7 @@ def measure_source(source: Source, sizes: Ints, jobs: Mapping[str, LevelJob], ro
     found: dict[_Scale, Found] = {}
     # Each column at work has a sample and a table of counts.
     for span in spans(len(wanted), max(1, room // (256 * len(sizes)))):
-        found |= _measure_together(source, sizes, dict(list(wanted.items())[span]), room)
+        found |= _measure_batch(source, sizes, dict(list(wanted.items())[span]), room)
     return _answers(jobs, found)
 
 
@@ -180,7 +203,7 @@ def select_rank(source: Source, rows: int, rank: int, n: int, room: int) -> floa
     return float(measure_source(source, np.array([rows]), {"": job}, room)[""]["value"][0])
 
 
-def _measure_together(
+def _measure_batch(
     source: Source, sizes: Ints, wanted: Mapping[_Scale, Wanted], room: int
 ) -> dict[_Scale, Found]:
     plans: list[tuple[_Scale, Plan[Found]]] = [

@@ -7,13 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers.base.jit import Bytes, Floats, Indices, Mask
-from polars_outliers.quantiles import bins, transforms
-from polars_outliers.quantiles.grid import Grid
+from polars_outliers.quantiles import transforms
+from polars_outliers.quantiles.grid import Counts, Grid
 from polars_outliers.sources import group
-from polars_outliers.sources.blocks import BLOCK_ROWS, Block, read_only, spans
-
-# Values that must be converted first are taken in pieces that stay in cache.
-_PIECE_ROWS = 1 << 16
+from polars_outliers.sources.blocks import Block, read_only, spans
 
 
 class Distances(NamedTuple):
@@ -42,10 +39,12 @@ class Population:
         """Give the rows that belong, with the codes of their groups."""
         return self.subset.of(block) if self.subset else block
 
-    def values(self, rows: Block) -> Floats:
-        """Give all values of some `rows`."""
-        values = rows.values(self.column)
-        return self.distances.of(values, rows.codes) if self.distances else values
+    def pieces(self, rows: Block) -> Iterator[tuple[Floats, Indices]]:
+        """Give all values of some `rows` with their codes: in pieces, if they must be converted."""
+        free = rows.is_floats(self.column) and not self.distances
+        for part in [rows] if free else map(rows.part, spans(rows.size)):
+            values = part.values(self.column)
+            yield self.distances.of(values, part.codes) if self.distances else values, part.codes
 
     def take(self, rows: Block, which: Indices) -> Floats:
         """Give a few values of some `rows`."""
@@ -69,40 +68,41 @@ class Binned:
     grid: Grid
     kept: Bytes | None = None
 
-    def encode(self, rows: Block) -> Bytes:
-        """Give the bins of some rows of the population, from their values."""
-        out = np.empty(rows.size, np.uint8) if self.kept is None else self.kept[rows.span]
-        free = not (self.population.distances or len(self.grid.pins))
-        free = free and rows.is_floats(self.population.column)
-        for span in spans(rows.size, max(rows.size, 1) if free else _PIECE_ROWS):
-            part = rows.part(span)
-            self.grid.encode(self.population.values(part), part.codes, out[span])
-        return out
+    def count(self, rows: Block) -> tuple[Bytes, Counts]:
+        """Give the bins of some rows of the population, and each slot's count."""
+        own = np.empty(rows.size, np.uint8) if self.kept is None else self.kept[rows.span]
+        return own, self.grid.count(self.population.pieces(rows), own)
 
-    def pick(self, rows: Block, wanted: Mask, own: Bytes | None = None) -> Iterator[Picked]:
-        """Read again the values in wanted slots, for piece after piece. `own` are their bins."""
-        if own is None:
-            own = self.encode(rows) if self.kept is None else self.kept[rows.span]
-        found, slots = np.empty((2, min(rows.size, BLOCK_ROWS)), np.uint32)
-        for span in spans(rows.size):
-            size = bins.pick(own[span], rows.codes[span], self.grid.shift, wanted, found, slots)
-            which = found[:size] + np.uint32(span.start)
-            yield Picked(which, self.population.take(rows, which), slots[:size].copy())
+    def bins(self, rows: Block) -> Bytes:
+        """Give the bins of some rows that were counted before."""
+        if self.kept is not None:
+            return self.kept[rows.span]
+        own = np.empty(rows.size, np.uint8)
+        self.grid.encode(self.population.pieces(rows), own)
+        return own
+
+    def pick(self, rows: Block, own: Bytes, wanted: Mask, most: int | None = None) -> Picked:
+        """Read again the values whose bins, `own`, are in wanted slots: `most` at most."""
+        which, slots = self.grid.pick(own, rows.codes, wanted, rows.size if most is None else most)
+        return Picked(which, self.population.take(rows, which), slots)
 
 
 @dataclass(frozen=True)
 class Subset:
-    """The rows in `wanted` slots, in new groups: `codes` has the group of each such slot."""
+    """The `size` rows in `wanted` slots, in new groups: `codes` has the group of each such slot."""
 
     binned: Binned
     wanted: Mask
     codes: Indices
+    size: int
 
     def of(self, block: Block) -> Block:
         """Give a block's share, which holds the parent population's values."""
-        parent = self.binned.population
-        picked = list(self.binned.pick(parent.rows(block), self.wanted))
-        values = np.concatenate([np.empty(0), *(piece.values for piece in picked)])
-        slots = np.concatenate([np.empty(0, np.uint32), *(piece.slots for piece in picked)])
+        binned = self.binned
+        rows = binned.population.rows(block)
+        # Values that are read anew may have changed, which shows only when the pass ends.
+        most = None if binned.kept is None else min(self.size, rows.size)
+        _, values, slots = binned.pick(rows, binned.bins(rows), self.wanted, most)
         group.renumber(slots, self.codes)
-        return Block({parent.column: values}, slice(0, len(values)), slots, block.first)
+        codes = slots.copy() if most is None else slots
+        return Block({binned.population.column: values}, slice(0, len(values)), codes, block.first)

@@ -112,8 +112,8 @@ class Search:
             tallier.guess(targets, sample, budget.guessed, budget.shuffled)
         holds = grid.slots + _GATHERED / 2 * budget.guessed
         tally = yield Pass(self.population.column, tallier.step, tallier.merge, holds)
-        n = ranked_counts(tally.counts, grid)
-        counted = Counted(binned, tally.counts.reshape(grid.groups, -1))
+        n = ranked_counts(tally.counts.table, grid)
+        counted = Counted(binned, tally.counts.table.reshape(grid.groups, -1))
         return Ranked(n, (yield from self._finish(counted, *ask(n), tally.pieces)), counted)
 
     def _finish(
@@ -141,7 +141,9 @@ class Search:
             group.renumber(found[1], codes)
             values[unknown] = _select_among([found], sizes, ask).values
             return values
-        population = Population(self.population.column, Subset(binned, chosen, codes))
+        population = Population(
+            self.population.column, Subset(binned, chosen, codes, int(sizes.sum()))
+        )
         deeper = Search(population, sizes, self.budget, depth=self.depth + 1)
         targets = Targets(groups, wanted / sizes[groups])
         values[unknown] = (yield from deeper._select(ask, targets, None)).values
@@ -177,7 +179,7 @@ def sample_of(values: Floats, codes: Indices, groups: int) -> Sample:
 def _gather(population: Population, chances: Floats | None, seed: int, block: Block) -> Pieces:
     rows = population.rows(block)
     if chances is None:
-        return [(population.values(rows), rows.codes)]
+        return list(population.pieces(rows))
     which = pick_by_chance(rows, chances, seed)
     return [(population.take(rows, which), rows.codes_at(which))]
 
@@ -185,12 +187,15 @@ def _gather(population: Population, chances: Floats | None, seed: int, block: Bl
 def _select_among(pieces: Pieces, sizes: Ints, ask: Ask) -> Ranked:
     """Move all values of a population together, and answer queries by selection."""
     starts = offsets(sizes)
-    values, cursors, n = np.empty(starts[-1]), starts.astype(np.uint32), np.empty_like(sizes)
+    values, cursors, n = np.empty(starts[-1]), starts.copy(), np.empty_like(sizes)
     while pieces:
         piece, codes = pieces.pop()
-        places = np.empty(len(piece), np.uint32)
-        group.place(codes if len(codes) else np.zeros_like(places), cursors, places)
-        group.scatter(read_only(piece), places, values)
+        group.deal(
+            read_only(piece),
+            codes if len(codes) else np.zeros(len(piece), np.uint32),
+            cursors,
+            values,
+        )
     select.compact(values, starts, n)
     groups, wanted = ask(n)
     selected = np.empty(len(wanted))

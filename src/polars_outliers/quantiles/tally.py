@@ -7,12 +7,10 @@ import numpy as np
 
 from polars_outliers.base.jit import Bytes, Floats, Indices, Ints, Mask
 from polars_outliers.quantiles import bins
-from polars_outliers.quantiles.grid import Grid, Sample
+from polars_outliers.quantiles.grid import Counts, Grid, Sample
 from polars_outliers.quantiles.population import Binned
 from polars_outliers.sources.blocks import NO_CODES, Block, chained
 
-# Up to this many slots, the copies of their counts fit the first-level cache.
-_COPIED_SLOTS = 1 << 12
 # Standard errors on each side of a likely rank. One in five million misses, which costs a pass.
 _ERRORS = 5.2
 # The likely bins are narrowed each time that the rows seen have grown by this factor.
@@ -30,10 +28,9 @@ class Targets(NamedTuple):
 
 @dataclass
 class Tally:
-    """Each slot's count, to which `wrapped` adds 256 each time, and values with their slots."""
+    """The counts of some rows, and values that were kept, with their slots."""
 
-    counts: Bytes | Indices | Ints
-    wrapped: Indices
+    counts: Counts
     rows: int
     pieces: Pieces = field(default_factory=list)
 
@@ -64,7 +61,8 @@ class Tallier:
         If the rows may be `shuffled`, those seen so far are an ever larger sample.
         """
         grid, codes = self.binned.grid, sample.groups.codes
-        counts = self.merge([self._count(grid.encode(sample.values, codes), codes)]).counts
+        own = np.empty(len(sample.values), np.uint8)
+        counts = self._added([grid.count([(sample.values, codes)], own)])
         self.targets, self.most = targets, most
         likely = self._likely(counts)
         kept = (counts * likely).reshape(grid.groups, -1).sum(1)
@@ -76,17 +74,14 @@ class Tallier:
 
     def step(self, block: Block) -> Tally:
         rows = self.binned.population.rows(block)
-        own = self.binned.encode(rows)
-        tally = self._count(own, rows.codes)
-        if (likely := self.likely) is not None:
-            tally.pieces = [(p.values, p.slots) for p in self.binned.pick(rows, likely, own)]
-        return tally
+        own, counts = self.binned.count(rows)
+        if (likely := self.likely) is None:
+            return Tally(counts, rows.size)
+        picked = self.binned.pick(rows, own, likely)
+        return Tally(counts, rows.size, [(picked.values, picked.slots.copy())])
 
     def merge(self, parts: list[Tally]) -> Tally:
-        counts = parts[0].counts.astype(self._type, copy=False)
-        for part in parts[1:]:
-            counts += part.counts
-        np.add.at(counts, np.concatenate([part.wrapped for part in parts]), self._type(256))
+        counts = self._added([part.counts for part in parts])
         rows, pieces = sum(p.rows for p in parts), chained([p.pieces for p in parts])
         if self.likely is not None and rows >= self.narrow_at:
             self.likely = self.likely & self._likely(counts)
@@ -94,21 +89,15 @@ class Tallier:
             pieces = [kept(pieces, self.likely)]
         if sum(len(values) for values, _ in pieces) > self.most:
             self.likely, pieces = None, []
-        return Tally(counts, NO_CODES, rows, pieces)
+        return Tally(Counts(counts, NO_CODES), rows, pieces)
 
-    @property
-    def _type(self) -> type[np.uint32] | type[np.int64]:
-        return np.uint32 if self.sizes.max() < 2**32 else np.int64
-
-    def _count(self, own: Bytes, codes: Indices) -> Tally:
-        grid = self.binned.grid
-        stride = grid.slots if grid.slots <= _COPIED_SLOTS else 0
-        counts = np.zeros(bins.COPIES * stride or grid.slots, np.uint8)
-        wrapped = np.empty(len(own) // 256, np.uint32)
-        wrapped = wrapped[: bins.count(own, codes, grid.shift, stride, counts, wrapped)]
-        if stride:
-            return Tally(counts.reshape(-1, stride).sum(0, np.uint32), wrapped % stride, len(own))
-        return Tally(counts, wrapped, len(own))
+    def _added(self, parts: list[Counts]) -> Indices | Ints:
+        kind = np.uint32 if self.sizes.max() < 2**32 else np.int64
+        table = parts[0].table.astype(kind, copy=False)
+        for part in parts[1:]:
+            table += part.table
+        np.add.at(table, np.concatenate([part.wrapped for part in parts]), kind(256))
+        return table
 
     def _likely(self, counts: Indices | Ints) -> Mask:
         """Mark the slots that may hold a target, if these are the counts of a random sample."""

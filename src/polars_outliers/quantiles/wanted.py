@@ -34,7 +34,7 @@ class Quantiles:
 MEDIAN = Quantiles.of([Quantile(0.5)])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Wanted:
     """Statistics of a column's values, or with `log` of their logarithms."""
 

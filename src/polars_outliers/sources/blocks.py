@@ -27,12 +27,14 @@ Column = pl.Series | NDArray[Any]
 
 def spans(size: int, step: int = BLOCK_ROWS) -> list[slice]:
     """Cut rows into blocks. The cuts never depend on the thread count, so neither do sums."""
+    if 0 < size <= step:
+        return [slice(0, size)]
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
 def shares(size: int, fewest: int = BLOCK_ROWS // 2) -> list[slice]:
     """Cut rows into a span for each thread, for work whose result doesn't depend on the cuts."""
-    count = max(1, min(pool.width(), size // max(fewest, 1)))
+    count = max(1, min(pool.width(), size // fewest))
     return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
 
 
@@ -54,6 +56,8 @@ def offsets(counts: NDArray[np.integer]) -> Ints:
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
     """Mark a view read-only, as Polars' own are, so that each kernel is compiled once."""
+    if type(array) is np.ndarray and not array.flags.writeable:
+        return array
     view = array.view(np.ndarray)
     view.flags.writeable = False
     return view
@@ -63,11 +67,12 @@ def floats(column: Column, span: slice) -> Floats:
     """Give part of a column as Float64 with NaN for null. It is copied only if it must be."""
     if isinstance(column, np.ndarray):
         return read_only(np.require(column[span], np.float64, ["C", "A"]))
-    part = column.slice(span.start, span.stop - span.start)
+    size = span.stop - span.start
+    part = column if size == len(column) else column.slice(span.start, size)
     if part.dtype != pl.Float64:
         part = (integers(part) if part.dtype.is_temporal() else part).cast(pl.Float64)
     # Left to `to_numpy`, many nulls take four times as long, and hold the GIL.
-    many = len(part) > _FEW_ROWS and part.has_nulls()
+    many = size > _FEW_ROWS and part.has_nulls()
     return read_only((part.fill_null(np.nan) if many else part).to_numpy())
 
 

@@ -1,9 +1,12 @@
 """Numbering groups, and moving each group's values together."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polars_outliers.base.bits import prefetch
 from polars_outliers.base.jit import Floats, Indices, Ints, helper, kernel
+
+Shorts = NDArray[np.uint16]
 
 # How many rows ahead a scatter asks for its target: enough to cover a trip to memory.
 _AHEAD = 48
@@ -119,3 +122,27 @@ def gather(values: Floats, rows: Indices, out: Floats) -> None:
     for i in range(len(rows)):
         prefetch(values, rows[np.uintp(min(i + _AHEAD, last))])
         out[i] = values[rows[i]]
+
+
+@kernel
+def deal(values: Floats, codes: Indices, cursors: Ints, out: Floats) -> None:
+    """Append each value to its group, whose cursor moves on."""
+    for i in range(len(values)):
+        out[np.uintp(cursors[codes[i]])] = values[i]
+        cursors[codes[i]] += 1
+
+
+@kernel
+def route(places: Indices, stops: Indices, within: Shorts) -> None:
+    """Note at each row's stop where its place lies within its stretch of 65,536."""
+    for i in range(len(places)):
+        within[stops[i]] = places[i] & 0xFFFF
+
+
+@kernel
+def reorder(values: Floats, within: Shorts, copy: Floats) -> None:
+    """Move values to their places within a stretch."""
+    for i in range(len(values)):
+        copy[i] = values[i]
+    for i in range(len(values)):
+        values[within[i]] = copy[i]

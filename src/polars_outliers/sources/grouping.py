@@ -23,6 +23,9 @@ from polars_outliers.sources.keys import Digits, Hashes, agree
 
 # Rows in memory are numbered in 32 bits.
 MOST_ROWS = 2**32 - 1
+# Up to so many groups, or rows, one move beats two.
+_CACHED_GROUPS, _CACHED_ROWS = 1 << 10, 1 << 19
+_STRETCH = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,9 @@ class Groups:
     @cached_property
     def places(self) -> Indices:
         """Where each row goes when the groups lie one after another."""
+        return self._places()
+
+    def _places(self) -> Indices:
         if not len(self.codes):
             return np.arange(self.starts[-1], dtype=np.uint32)
         places = np.empty_like(self.codes)
@@ -72,8 +78,30 @@ class Groups:
         if not len(self.codes):
             pool.run(lambda s: np.copyto(out[s], floats(column, s)), spans(int(self.starts[-1])))
             return
-        places = self.places
-        pool.run(lambda s: group.scatter(floats(column, s), places[s], out), spans(len(places)))
+        stops, within = self.route
+        pool.run(lambda s: group.scatter(floats(column, s), stops[s], out), spans(len(stops)))
+
+        def reorder(share: slice) -> None:
+            copy = np.empty(_STRETCH)
+            for stretch in stretches[share]:
+                group.reorder(out[stretch], within[stretch], copy)
+
+        if stretches := spans(len(within), _STRETCH):
+            pool.run(reorder, shares(len(stretches), 1))
+
+    @cached_property
+    def route(self) -> tuple[Indices, group.Shorts]:
+        """Each row's first stop on its way to its place, and where it goes from there, if anywhere.
+
+        Writing to very many groups at once misses the cache. So rows then move twice: to the
+        stretch that holds their place, and within that.
+        """
+        if len(self.sizes) <= _CACHED_GROUPS or len(self.codes) <= _CACHED_ROWS:
+            return self.places, np.empty(0, np.uint16)
+        places, within = self._places(), np.empty(len(self.codes), np.uint16)
+        stops = Groups.of_codes(places // np.uint32(_STRETCH), len(places) // _STRETCH + 1).places
+        pool.run(lambda s: group.route(places[s], stops[s], within), shares(len(places)))
+        return stops, within
 
 
 def _cuts(codes: Indices, slots: int) -> list[slice]:

@@ -63,8 +63,7 @@ def run(function: Callable[[A], T], items: Iterable[A]) -> list[T]:
     Where the items are fewer than the threads, each gets a share of them for work of its own.
     """
     listed = list(items)
-    workers = min(len(listed), width())
-    if workers <= 1:
+    if len(listed) <= 1 or (workers := min(len(listed), width())) == 1:
         return list(map(function, listed))
     queue, share = list(enumerate(listed))[::-1], width() // workers
     results: dict[int, T] = {}
