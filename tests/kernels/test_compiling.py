@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import polars_outliers
 
 HERE = Path(__file__).parent
@@ -30,18 +32,71 @@ def test_kernels_pass_as_plain_python():
     assert " passed" in output
 
 
+PICK = (
+    "import numpy as np; from polars_outliers.quantiles.bins import sample_rows as pick;"
+    "rows = np.zeros(1, np.uint32); pick(1000, rows[:0], np.ones(1), 1000, 1, rows);"
+    "print(rows[0] > 0, len(pick.stats.cache_hits))"
+)
+STATE = "from polars_outliers.base.cache import kernel_state; print(kernel_state());"
+COMPILED, LOADED = ["True", "0"], ["True", "1"]
+
+
+def pick(folder, **variables):
+    return run("-c", PICK, cwd=folder, NUMBA_CACHE_DIR=str(folder), **variables).split()
+
+
 def test_editing_a_helper_leaves_no_stale_cache(tmp_path):
     package = tmp_path / "polars_outliers"
     source = Path(polars_outliers.__file__).parent
     shutil.copytree(source, package, ignore=shutil.ignore_patterns("__pycache__"))
-    code = (
-        "import numpy as np; from polars_outliers.quantiles.bins import sample_rows as pick;"
-        "rows = np.zeros(1, np.uint32); pick(1000, rows[:0], np.ones(1), 1000, 1, rows);"
-        "print(rows[0], len(pick.stats.cache_hits))"
-    )
-    row, hits = run("-c", code, cwd=tmp_path).split()
-    assert (row != "0", hits) == (True, "0")
-    assert run("-c", code, cwd=tmp_path).split() == [row, "1"]
+    assert run("-c", PICK, cwd=tmp_path).split() == COMPILED
+    assert run("-c", PICK, cwd=tmp_path).split() == LOADED
     helper = package / "base" / "bits.py"
     helper.write_text(helper.read_text().replace("2.0**-32 * bound", "0"))
-    assert run("-c", code, cwd=tmp_path).split() == ["0", "0"]
+    assert run("-c", PICK, cwd=tmp_path).split() == ["False", "0"]
+
+
+def test_a_bad_file_is_compiled_again(tmp_path):
+    assert pick(tmp_path) == COMPILED
+    [file] = tmp_path.rglob("*.kernel")
+    whole = file.read_bytes()
+    for bad in (b"", whole[:-900] + bytes([whole[-900] ^ 1]) + whole[-899:]):
+        file.write_bytes(bad)
+        assert pick(tmp_path) == COMPILED
+    assert pick(tmp_path) == LOADED
+    # Permissions don't stop root. A folder where a file must go stops everyone.
+    file.unlink()
+    file.mkdir()
+    assert pick(tmp_path) == COMPILED
+
+
+def test_processors_share_a_folder(tmp_path):
+    for expected in (COMPILED, LOADED):
+        assert pick(tmp_path) == expected
+        assert pick(tmp_path, NUMBA_CPU_NAME="generic") == expected
+
+
+def test_the_state_is_known_without_numba(tmp_path):
+    def states(code):
+        return run("-c", code, cwd=tmp_path, NUMBA_CACHE_DIR=str(tmp_path)).split()
+
+    assert states(f"{STATE}{PICK};{STATE}") == ["uncompiled", *COMPILED, "loaded"]
+    assert states(f"{STATE}import sys; print('numba' in sys.modules)") == ["cached", "False"]
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
+def test_only_a_terminal_is_told_of_compiling(tmp_path):
+    def said(folder, stderr):
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / folder)}
+        command = [sys.executable, "-c", PICK]
+        return subprocess.run(command, env=environment, stderr=stderr, check=True).stderr
+
+    assert said("piped", subprocess.PIPE) == b""
+    screen, terminal = os.openpty()
+    try:
+        said("piped", terminal)
+        said("new", terminal)
+        assert os.read(screen, 4096).count(b"compiling") == 1
+    finally:
+        os.close(screen)
+        os.close(terminal)

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
-from polars_outliers.base.jit import Bytes, Floats, helper
+from polars_outliers.base.jit import Bytes, helper
 
 _LOW = 0xFFFFFFFF
 
@@ -32,14 +34,18 @@ def lowest_bit(bits: int) -> int:
     return (int(bits) & -int(bits)).bit_length() - 1
 
 
-def prefetch(values: Floats, index: int) -> None:
+def bits_of(value: float) -> float:
+    """Return the whole number that a float's bits spell, which rises like its logarithm."""
+    return float(np.float64(value).view(np.int64))
+
+
+def prefetch(values: NDArray[Any], index: int | np.integer) -> None:
     """Start to bring a value into the cache. An index out of bounds does no harm."""
 
 
 def outside_bits(values: Bytes, start: int, first: int, last: int) -> int:
     """Return a bit for each of 64 bytes from `start` on: whether it is not in `first` to `last`."""
-    bits = sum(1 << i for i in range(64) if not first <= values[start + i] <= last)
-    return bits - (bits >> 63 << 64)
+    return sum(1 << i for i in range(64) if not first <= values[start + i] <= last)
 
 
 def _outside_bits(_: Any, values: Any, start: Any, first: Any, last: Any) -> Any:
@@ -60,6 +66,13 @@ def _outside_bits(_: Any, values: Any, start: Any, first: Any, last: Any) -> Any
         return builder.bitcast(outside, ir.IntType(64))
 
     return types.int64(values, types.int64, types.int64, types.int64), generate
+
+
+def _bits_of(_: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.sitofp(builder.bitcast(arguments[0], ir.IntType(64)), ir.DoubleType())
+
+    return types.float64(types.float64), generate
 
 
 def _lowest_bit(_: Any, bits: Any) -> Any:
@@ -83,6 +96,7 @@ def _prefetch(_: Any, values: Any, index: Any) -> Any:
 
 
 if not config.DISABLE_JIT:
+    bits_of = intrinsic(_bits_of)
     lowest_bit = intrinsic(_lowest_bit)
     outside_bits = intrinsic(_outside_bits)
     prefetch = intrinsic(_prefetch)

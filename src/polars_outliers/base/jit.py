@@ -1,15 +1,18 @@
 """How kernels are compiled and cached."""
 
-import hashlib
-import re
+import pickle
+import sys
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import llvmlite
 import numba
 import numpy as np
+from numba.core import caching, compiler, serialize
 from numpy.typing import NDArray
+
+from polars_outliers.base import cache as disk
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -20,20 +23,17 @@ Bytes = NDArray[np.uint8]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_ROOT = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^from (polars_outliers[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
-
 # Kernels never allocate, so they do without reference counting, which costs more than a small fit.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_NOWHERE = "To keep them, name a writable folder in NUMBA_CACHE_DIR"
 
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls, and cache it where a folder is writable."""
-    function.__qualname__ += f"_{_digest(function.__module__)}"
-    try:
-        return _compile(function, cache=True, fastmath=False)
-    except RuntimeError:
-        return _compile(function, fastmath=False)
+    compiled: Any = _compile(function, fastmath=False)
+    if compiled is not function:
+        compiled._cache = _Cache(function)
+    return cast(F, compiled)
 
 
 def helper(function: F) -> F:
@@ -56,17 +56,39 @@ def _compile(function: F, **options: object) -> F:
     return cast(F, compiled)
 
 
-@cache
-def _digest(module: str) -> str:
-    """Sum up a module's source and all that it imports from this package.
+class _Cache(caching.NullCache):  # type: ignore[misc]
+    """Stands in for numba's own cache.
 
-    numba watches only a kernel's own file, yet compiles in helpers and constants from others.
+    That one misses edits to helpers, raises on a damaged file, can hand one processor another's
+    code after a race on its index, and gets the whole compiler ready before it loads anything.
     """
-    path = _ROOT.joinpath(*module.split(".")).with_suffix(".py")
-    source = path.read_text(encoding="utf-8") if path.is_file() else ""
-    imported = [
-        _digest(name)
-        for package, names in _IMPORT.findall(source)
-        for name in (package, *(f"{package}.{each}" for each in re.findall(r"\w+", names)))
-    ]
-    return hashlib.sha256("".join([source, *imported]).encode()).hexdigest()[:12]
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        disk.loaded_modules.add(self._function.__module__)
+        if (content := disk.read(self._name(signature, context))) is None:
+            _announce()
+            return None
+        return compiler.CompileResult._rebuild(context, *pickle.loads(content))
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if not result.library.has_dynamic_globals:
+            content = serialize.dumps(result._replace(type_annotation="")._reduce())
+            disk.write(self._name(signature, result.target_context), content)
+
+    def _name(self, signature: Any, context: Any) -> str:
+        function, processor = self._function, context.codegen().magic_tuple()
+        versions = numba.__version__, llvmlite.__version__, np.__version__, sys.version_info[:3]
+        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        target = function.__qualname__, cells, tuple(signature), processor, versions
+        return disk.file_name(function.__module__, function.__name__, target)
+
+
+@cache
+def _announce() -> None:
+    """Tell a person at a terminal, once, why the wait is long."""
+    if sys.stderr and not sys.stderr.closed and sys.stderr.isatty():
+        kept = "They are kept for later runs" if disk.cache_folder() else _NOWHERE
+        print(f"polars-outliers: compiling kernels for this processor. {kept}.", file=sys.stderr)

@@ -4,12 +4,19 @@ A group's bins rise with its values, so their counts tell which one holds a rank
 bin's values need to be read again. A *slot* is one bin of one group: `group << shift | bin`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_outliers.base.bits import lowest_bit, outside_bits, prefetch, random_below, random_bits
+from polars_outliers.base.bits import (
+    bits_of,
+    lowest_bit,
+    outside_bits,
+    prefetch,
+    random_below,
+    random_bits,
+)
 from polars_outliers.base.jit import Bytes, Floats, Indices, Ints, Mask, helper, kernel
 
 # The bins of values that aren't ranked. Negatives and zeros come here only on a log scale. Ranked
@@ -24,6 +31,9 @@ _COPY = np.arange(TILE, dtype=np.uint32) % COPIES * COPY_SLOTS
 # sample misplaces them. The rest reach to `_OUTER`, past the usual fences, and the two outermost
 # hold all that lies further.
 _INNER, _OUTER, _INNER_SHARE = np.float32(1.15), np.float32(3), 0.7
+
+# Each slot's count, in as few bits as hold it.
+Table = NDArray[Any]
 
 
 class Layout(NamedTuple):
@@ -66,19 +76,31 @@ def sample_rows(
     return count
 
 
+class Tiles(NamedTuple):
+    """Room for one tile's offsets, in both precisions, and for its slots."""
+
+    wide: Floats
+    narrow: NDArray[np.float32]
+    slots: Indices
+
+    @classmethod
+    def new(cls) -> "Tiles":
+        return cls(np.empty(TILE), np.empty(TILE, np.float32), np.empty(TILE, np.uint32))
+
+
 @helper
 def _offsets(values: Floats, codes: Indices, layout: Layout, out: Floats) -> None:
     """Give how many IQRs each value lies from its group's middle."""
-    lines, log, bits = layout.lines, layout.log, values.view(np.int64)
+    lines, log = layout.lines, layout.log
     if len(codes):
         # Looking up is left to a loop of its own: scalar loads beat gathers into vectors.
         for i in range(len(values)):
-            at, key = 2 * np.int64(codes[i]), float(bits[i]) if log else values[i]
+            at, key = 2 * np.int64(codes[i]), bits_of(values[i]) if log else values[i]
             out[i] = (key - lines[np.uintp(at)]) * lines[np.uintp(at + 1)]
     else:
         middle, scale = lines[0], lines[1]
         for i in range(len(values)):
-            out[i] = ((float(bits[i]) if log else values[i]) - middle) * scale
+            out[i] = ((bits_of(values[i]) if log else values[i]) - middle) * scale
 
 
 @helper
@@ -88,13 +110,13 @@ def _clamp(value: np.float32, reach: np.float32) -> np.float32:
 
 
 @helper
-def _bin(offsets: NDArray[np.float32], top: int, out: Bytes) -> bool:
+def _bin(offsets: NDArray[np.float32], size: int, top: int, out: Bytes) -> bool:
     """Turn offsets into bins up to `top`, or MISSING, and tell whether any is infinite."""
     half, infinite = (top - FIRST + 0.5) / 2, False
     inner = np.float32(half * _INNER_SHARE / _INNER)
     outer = np.float32(half * (1 - _INNER_SHARE) / _OUTER)
     middle = np.float32((top + FIRST + 1) / 2)
-    for i in range(len(offsets)):
+    for i in range(size):
         near, far = _clamp(offsets[i], _INNER), _clamp(offsets[i], _OUTER)
         place = inner * near + outer * far + middle
         out[i] = np.int32(place if offsets[i] == offsets[i] else np.float32(MISSING))
@@ -125,15 +147,15 @@ def _count(slot: np.uint32, counter: Counter, wraps: int) -> int:
 
 @kernel
 def encode(
-    values: Floats, codes: Indices, layout: Layout, tiles: Floats, bins: Bytes, counter: Counter
+    values: Floats, codes: Indices, layout: Layout, tiles: Tiles, bins: Bytes, counter: Counter
 ) -> int:
     """Give each value its bin, count it, and return how many counts wrapped.
 
-    `tiles` is room for two tiles. Each step is a short loop over one, so that most run on vectors.
+    Each step is a short loop over one tile, so that most run on vectors.
     """
     shift, copied = np.uint32(layout.shift), np.uint32(2**32 - 1 if counter.copied else 0)
     top, wraps = (1 << layout.shift) - 2 - 2 * len(layout.pins), 0
-    wide, narrow, slots = tiles[:TILE], tiles[TILE:].view(np.float32), tiles.view(np.uint32)
+    wide, narrow, slots = tiles.wide, tiles.narrow, tiles.slots
     for start in range(0, len(values), TILE):
         part, own, out = values[start : start + TILE], codes[start:], bins[start:]
         size = len(part)
@@ -141,7 +163,7 @@ def encode(
         # Rounding keeps the order, which is all that bins need, and doubles the lanes.
         for i in range(size):
             narrow[i] = wide[i]
-        if _bin(narrow[:size], top, out) or layout.log:
+        if _bin(narrow, size, top, out) or layout.log:
             _set_aside(part, layout.log, top, out)
         for p in range(len(layout.pins)):
             for i in range(size):
@@ -163,7 +185,7 @@ def encode(
 
 
 @kernel
-def locate(counts: Indices, shift: int, groups: Indices, ranks: Ints, slots: Indices) -> None:
+def locate(counts: Table, shift: int, groups: Indices, ranks: Ints, slots: Indices) -> None:
     """Find the slot that holds each rank of a group, and turn the rank into one within that slot.
 
     Ranks that rise within a group are the fastest.
@@ -171,10 +193,10 @@ def locate(counts: Indices, shift: int, groups: Indices, ranks: Ints, slots: Ind
     group, slot, before = -1, 0, 0
     for q in range(len(ranks)):
         if groups[q] != group or ranks[q] < before:
-            group, before = np.int64(groups[q]), 0
+            group, before = int(groups[q]), 0
             slot = (group << shift) + FIRST
-        while before + np.int64(counts[np.uintp(slot)]) <= ranks[q]:
-            before += np.int64(counts[np.uintp(slot)])
+        while before + int(counts[np.uintp(slot)]) <= ranks[q]:
+            before += int(counts[np.uintp(slot)])
             slot += 1
         slots[q] = slot
         ranks[q] -= before
@@ -187,13 +209,13 @@ def _slot(bins: Bytes, codes: Indices, shift: int, row: int) -> np.uintp:
 
 @kernel
 def pick(
-    bins: Bytes, codes: Indices, shift: int, wanted: Mask, rows: Indices, slots: Indices
+    bins: Bytes, codes: Indices, shift: int, wanted: Bytes, rows: Indices, slots: Indices
 ) -> int:
     """List the rows whose slots are wanted, with those slots, and count them.
 
     `rows` needs room for one more.
     """
-    size, chosen = np.uintp(0), wanted.view(np.uint8)
+    size = np.uintp(0)
     for start in range(0, len(bins), 8 * TILE):
         stop, done = min(start + 8 * TILE, len(bins)), size
         for first in range(start, stop, 16):
@@ -202,12 +224,12 @@ def pick(
             if first + 16 <= stop:
                 for i in range(16):
                     rows[size] = first + i
-                    size += chosen[_slot(bins, codes, shift, first + i)]
+                    size += wanted[_slot(bins, codes, shift, first + i)]
         for i in range(stop & ~15, stop):
             rows[size] = i
-            size += chosen[_slot(bins, codes, shift, i)]
+            size += wanted[_slot(bins, codes, shift, i)]
         for j in range(done, size):
-            slots[j] = _slot(bins, codes, shift, np.int64(rows[j]))
+            slots[j] = _slot(bins, codes, shift, int(rows[j]))
     return int(size)
 
 
@@ -215,7 +237,8 @@ def pick(
 def pick_alone(bins: Bytes, gaps: Ints, wanted: Mask, rows: Indices, slots: Indices) -> int:
     """Do as `pick` for one group, and skip 64 rows at a time what lies in `gaps`.
 
-    A row of `gaps` holds the first and the last of a run of bins that aren't wanted.
+    A row of `gaps` holds the first and the last of a run of bins that aren't wanted. There is
+    at least one.
     """
     size = 0
     for start in range(0, len(bins), 64):

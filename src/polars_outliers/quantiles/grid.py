@@ -32,7 +32,7 @@ class Sample(NamedTuple):
 class Counts:
     """Each slot's count, to which every mention in `wrapped` adds 256."""
 
-    table: Bytes | Indices | Ints
+    table: bins.Table
     wrapped: Indices
 
 
@@ -91,10 +91,10 @@ class Grid:
     def _encode(
         self, pieces: Iterable[tuple[Floats, Indices]], out: Bytes, counter: bins.Counter
     ) -> int:
-        tile, done, wraps = np.empty(2 * bins.TILE), 0, 0
+        tiles, done, wraps = bins.Tiles.new(), 0, 0
         for values, codes in pieces:
             rest = bins.Counter(counter.counts, counter.copied, counter.wrapped[wraps:])
-            wraps += bins.encode(read_only(values), codes, self.layout, tile, out[done:], rest)
+            wraps += bins.encode(read_only(values), codes, self.layout, tiles, out[done:], rest)
             done += len(values)
         return wraps
 
@@ -112,11 +112,12 @@ class Grid:
         """Give the rows, `most` at most, whose bins are in wanted slots, and those slots."""
         rows, slots = np.empty(most + 1, np.uint32), np.empty(most + 1, np.uint32)
         if len(codes):
-            size = bins.pick(own, codes, self.shift, wanted, rows, slots)
+            size = bins.pick(own, codes, self.shift, wanted.view(np.uint8), rows, slots)
         else:
             padded = np.concatenate(([True], wanted, [True]))
             gaps = np.flatnonzero(padded[1:] != padded[:-1]).reshape(-1, 2)
-            size = bins.pick_alone(own, gaps - [0, 1], wanted, rows, slots)
+            gaps[:, 1] -= 1
+            size = bins.pick_alone(own, gaps, wanted, rows, slots)
         return rows[:size], slots[:size]
 
     @cached_property

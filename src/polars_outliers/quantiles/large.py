@@ -49,7 +49,7 @@ def _plan_strays(search: Search, strays: Strays, found: Found, counted: Counted)
     chosen[~np.isnan(centres[:, 1]), bins.FIRST : -1] = True
     for pinned in grid.pins:
         chosen[everyone, grid.bins_of(pinned)] &= ~np.isnan(distances.of(pinned, everyone))
-    sizes: Ints = counted.counts.sum(1, np.int64, where=chosen)
+    sizes: Ints = (counted.counts * chosen).sum(1, np.int64)
     chosen[sizes < strays.fewest], sizes[sizes < strays.fewest] = False, 0
     if not sizes.any():
         return none

@@ -109,8 +109,8 @@ class Marks:
     def _rows_of(self, i: int) -> Indices:
         if self._outliers is not None:
             return self._outliers[i].rows
-        [rows] = self._search(i, lambda _, rows, *__: rows)
-        return rows
+        pieces: list[Indices] = self._search(i, lambda _, rows, *__: rows)
+        return pieces[0]
 
     def _each(self, function: Callable[[int], T]) -> list[T]:
         return pool.run_columns(function, range(len(self._columns)), self._rows)
@@ -124,9 +124,10 @@ class Marks:
             return np.empty(0, np.int64)
 
         def find(span: slice) -> Ints:
-            if binned is not None and binned.kept is not None:
-                return np.flatnonzero(binned.kept[span] == bins.MISSING) + span.start
-            return np.flatnonzero(np.isnan(floats(column, span))) + span.start
+            kept = binned.kept if binned else None
+            gaps = np.isnan(floats(column, span)) if kept is None else kept[span] == bins.MISSING
+            rows: Ints = np.flatnonzero(gaps) + span.start
+            return rows
 
         return np.concatenate(pool.run(find, spans(self._rows) or [slice(0, 0)]))
 

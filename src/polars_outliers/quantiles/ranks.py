@@ -7,23 +7,23 @@ from polars_outliers.quantiles.select import interpolate, position, select_pair
 
 
 @kernel
-def neighbours(counts: Ints, shares: Floats, methods: Ints, ranks: Ints) -> None:
-    """Give the two ranks between which each quantile of each group lies."""
-    for g in range(len(counts)):
-        for t in range(len(shares)):
-            rank, weight = position(max(counts[g], 1), shares[t], methods[t])
-            ranks[g, t, 0], ranks[g, t, 1] = rank, rank + (weight > 0)
+def neighbours(counts: Ints, shares: Floats, methods: Ints, ranks: Ints, weights: Floats) -> None:
+    """Give the two ranks between which each quantile of each group lies, and the second's weight.
+
+    The results come group after group.
+    """
+    for q in range(len(weights)):
+        g, t = q // len(shares), q % len(shares)
+        rank, weights[q] = position(counts[g], shares[t], methods[t])
+        ranks[2 * q], ranks[2 * q + 1] = rank, rank + (weights[q] > 0)
 
 
 @kernel
-def between(
-    counts: Ints, shares: Floats, methods: Ints, log: bool, values: Floats, out: Floats
-) -> None:
+def between(values: Floats, weights: Floats, methods: Ints, log: bool, out: Floats) -> None:
     """Give each quantile from the values at its `neighbours`."""
-    for g in range(len(counts)):
-        for t in range(len(shares)):
-            weight = position(max(counts[g], 1), shares[t], methods[t])[1]
-            out[t, g] = interpolate(values[g, t, 0], values[g, t, 1], weight, methods[t], log)
+    for q in range(len(out)):
+        low, high = values[2 * q], values[2 * q + 1]
+        out[q] = interpolate(low, high, weights[q], methods[q % len(methods)], log)
 
 
 @kernel
@@ -35,7 +35,7 @@ def select_ranks(
     low = high = np.nan
     for q in range(len(ranks)):
         if groups[q] != group or ranks[q] < last:
-            group, last = np.int64(groups[q]), -2
+            group, last = int(groups[q]), -2
         if ranks[q] > last + 1:
             # Nothing up to position `last` exceeds a value behind it.
             done = max(last + 1, 0)

@@ -53,7 +53,7 @@ class Counted(NamedTuple):
     """A population's bins, and the count of each: a row for each group."""
 
     binned: Binned
-    counts: Indices | Ints
+    counts: bins.Table
 
 
 class Ranked(NamedTuple):
@@ -80,25 +80,28 @@ class Search:
 
     def quantiles(self, wanted: Quantiles, sample: Sample | None) -> Plan[Ranked]:
         """Find a row of values for each quantile. Without a sample, it draws one if need be."""
-        shape = len(self.sizes), len(wanted.shares), 2
-        everyone = np.arange(shape[0], dtype=np.uint32)
+        each, everyone = len(wanted.shares), np.arange(len(self.sizes), dtype=np.uint32)
+
+        def neighbours(n: Ints) -> tuple[Ints, Floats]:
+            size = np.count_nonzero(n) * each
+            found, weights = np.empty(2 * size, np.int64), np.empty(size)
+            ranks.neighbours(n[n > 0], wanted.shares, wanted.methods, found, weights)
+            return found, weights
 
         def ask(n: Ints) -> tuple[Indices, Ints]:
-            neighbours = np.empty(shape, np.int64)
-            ranks.neighbours(n, wanted.shares, wanted.methods, neighbours)
-            return np.repeat(everyone[n > 0], 2 * shape[1]), neighbours[n > 0].ravel()
+            return np.repeat(everyone[n > 0], 2 * each), neighbours(n)[0]
 
-        targets = Targets(np.repeat(everyone, shape[1]), np.tile(wanted.shares, shape[0]))
+        targets = Targets(np.repeat(everyone, each), np.tile(wanted.shares, len(everyone)))
         n, selected, counted = yield from self._select(ask, targets, sample)
-        values, out = np.full(shape, np.nan), np.empty(shape[1::-1])
-        values[n > 0] = selected.reshape(np.count_nonzero(n), *shape[1:])
-        ranks.between(n, wanted.shares, wanted.methods, self.log, values, out)
+        values, out = np.empty((np.count_nonzero(n), each)), np.full((each, len(n)), np.nan)
+        ranks.between(selected, neighbours(n)[1], wanted.methods, self.log, values.ravel())
+        out[:, n > 0] = values.T
         return Ranked(n, out, counted)
 
     def _select(self, ask: Ask, targets: Targets, sample: Sample | None) -> Plan[Ranked]:
         budget, rows = self.budget, int(self.sizes.sum())
         if sample is None:
-            if rows <= max(budget.gathered, _SMALL_PILE * np.count_nonzero(self.sizes)):
+            if rows <= max(budget.gathered, _SMALL_PILE * int(np.count_nonzero(self.sizes))):
                 return _select_among((yield self._gather(None)), self.sizes, ask)
             sample = yield from self._sample()
             budget = replace(budget, shuffled=False)
@@ -153,7 +156,7 @@ class Search:
         """Ask for the population's values with their codes: all of them, or some by chance."""
         rows = self.sizes.sum() if chances is None else self.sizes @ chances
         step = partial(_gather, self.population, chances, self.depth)
-        return Pass(self.population.column, step, chained, _GATHERED * rows)
+        return Pass(self.population.column, step, chained, _GATHERED * float(rows))
 
     def _sample(self) -> Plan[Sample]:
         chances = sample_chances(self.sizes)
@@ -167,7 +170,9 @@ class Search:
 
 def sample_chances(sizes: Ints) -> Floats:
     """Give the chance with which each group's rows enter a sample that sets the bins."""
-    return np.minimum(np.clip(np.sqrt(sizes), *_SAMPLE) / np.maximum(sizes, 1), 1) * (sizes > 0)
+    wanted = np.minimum(np.clip(np.sqrt(sizes), *_SAMPLE), sizes)
+    chances: Floats = wanted / np.maximum(sizes, 1)
+    return chances
 
 
 def sample_of(values: Floats, codes: Indices, groups: int) -> Sample:

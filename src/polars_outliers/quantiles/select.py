@@ -115,7 +115,7 @@ def blend(low: float, high: float, weight: float) -> float:
 def interpolate(low: float, high: float, weight: float, method: int, log: bool) -> float:
     """Give the quantile between two neighbours, or between their logarithms, as Polars does."""
     if log:
-        low, high = np.log(low), np.log(high)
+        low, high = math.log(low), math.log(high)
     if method == _MIDPOINT and weight > 0 and low != high:
         return (low + high) / 2
     return blend(low, high, weight)

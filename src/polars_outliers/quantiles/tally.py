@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers.base.jit import Bytes, Floats, Indices, Ints, Mask
+from polars_outliers.base.jit import Floats, Indices, Ints, Mask
 from polars_outliers.quantiles import bins
 from polars_outliers.quantiles.grid import Counts, Grid, Sample
 from polars_outliers.quantiles.population import Binned
@@ -35,7 +35,7 @@ class Tally:
     pieces: Pieces = field(default_factory=list)
 
 
-def ranked_counts(counts: Indices | Ints, grid: Grid) -> Ints:
+def ranked_counts(counts: bins.Table, grid: Grid) -> Ints:
     """Count each group's ranked values."""
     table = counts.reshape(grid.groups, -1)
     return table[:, bins.FIRST : -1].sum(1, np.int64)  # type: ignore[no-any-return]
@@ -91,15 +91,15 @@ class Tallier:
             self.likely, pieces = None, []
         return Tally(Counts(counts, NO_CODES), rows, pieces)
 
-    def _added(self, parts: list[Counts]) -> Indices | Ints:
+    def _added(self, parts: list[Counts]) -> bins.Table:
         kind = np.uint32 if self.sizes.max() < 2**32 else np.int64
-        table = parts[0].table.astype(kind, copy=False)
+        table: bins.Table = parts[0].table.astype(kind, copy=False)
         for part in parts[1:]:
             table += part.table
         np.add.at(table, np.concatenate([part.wrapped for part in parts]), kind(256))
         return table
 
-    def _likely(self, counts: Indices | Ints) -> Mask:
+    def _likely(self, counts: bins.Table) -> Mask:
         """Mark the slots that may hold a target, if these are the counts of a random sample."""
         assert self.targets
         grid, (groups, shares) = self.binned.grid, self.targets
