@@ -6,7 +6,7 @@ and brings them from the groups to the rows in its own way.
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial, reduce
+from functools import cached_property, lru_cache, reduce
 from operator import or_
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ import polars as pl
 from polars_outliers.base.columns import PREFIX, as_float, col
 from polars_outliers.engines.rounding import Grid
 from polars_outliers.engines.terms import Terms
-from polars_outliers.rules.base import SIDES, Side
+from polars_outliers.rules.base import SIDES, Lookup, Side
 from polars_outliers.rules.check import Check
 
 # Gives named expressions for one column. It must be a plain function, since its result is kept.
@@ -25,6 +25,11 @@ View = Callable[..., Mapping[str, pl.Expr]]
 def parameter(tag: str, position: int, name: str) -> str:
     """Name a parameter of a column's rule. `tag` tells columns apart where they share a table."""
     return f"{PREFIX}{tag}.{position}.{name}"
+
+
+def lookup(tag: str, position: int, refer: Callable[[str], pl.Expr] = pl.col) -> Lookup:
+    """Give the way to the parameters of a column's rule."""
+    return lambda name: refer(parameter(tag, position, name))
 
 
 class Route(NamedTuple):
@@ -64,7 +69,7 @@ class Bounds:
     @cached_property
     def terms(self) -> Terms:
         refer = pl.field if self.in_struct else pl.col
-        lookups = [partial(_look_up, refer, self.tag, i) for i in range(len(self.checks))]
+        lookups = [lookup(self.tag, i, refer) for i in range(len(self.checks))]
         return Terms(self.checks, lookups, self.grid)
 
     @cached_property
@@ -189,7 +194,3 @@ def meeting(checks: tuple[Check, ...], schema: Mapping[str, pl.DataType]) -> tup
 def root_names(expressions: Iterable[pl.Expr]) -> list[str]:
     """List the columns that some expressions read, each once."""
     return list(dict.fromkeys(name for each in expressions for name in each.meta.root_names()))
-
-
-def _look_up(refer: Callable[[str], pl.Expr], tag: str, position: int, name: str) -> pl.Expr:
-    return refer(parameter(tag, position, name))

@@ -1,6 +1,6 @@
 """The outliers of some columns that share their formulas, among rows in memory."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,8 @@ from polars_outliers.base import status
 from polars_outliers.base.columns import frame_of
 from polars_outliers.engines.bounds import Bounds, View, parameter
 from polars_outliers.engines.parameters import Bundle
-from polars_outliers.engines.rows import Marks, Rows, tally
+from polars_outliers.engines.rows import Marks, Rows
+from polars_outliers.engines.series import joined, spread, tally
 from polars_outliers.rules import Rule
 from polars_outliers.rules.base import SIDES, Examination
 from polars_outliers.sources import pool
@@ -80,25 +81,24 @@ class Findings:
     def at(self, cells: Cells, view: View, *options: object) -> pl.DataFrame:
         """Work out a view of some values, one column after the other."""
         results, route = self.bounds.results(view, *options)
-        terms = [self._local(term) for term in self._bundle.terms(route)]
+        terms = self._bundle.terms(route)
         predictors = {name for check in self.bounds.checks for name in check.rule.predictors}
-        frame, groups = self._rows.frame, self._rows.group_count
+        frame, codes = self._rows.frame, self._rows.codes
 
-        def take(position: int) -> pl.DataFrame:
-            rows = cells[position]
-            codes = self._rows.codes[rows]
-            columns = [self._values[position][rows].alias(self.bounds.column)]
+        def work_out(cells: Cells) -> pl.DataFrame:
+            rows = joined(cells.values())
+            slots = codes[rows] if self._slots is None else self._slots[codes[rows]]
+            slots += spread([i * self._bundle.slots for i in cells], map(len, cells.values()))
+            values = joined(self._values[i][own] for i, own in cells.items())
+            columns = [values.alias(self.bounds.column), *(term[slots] for term in terms)]
             columns += (frame.get_column(name)[rows] for name in predictors)
-            columns += (term.slice(position * groups, groups)[codes] for term in terms)
-            return frame_of([*columns, *self._row_terms(position, rows)])
-
-        def work_out(table: pl.DataFrame) -> pl.DataFrame:
+            table = frame_of([*columns, *self._row_terms(cells)])
             table = table.with_columns(**route.of_rows) if route.of_rows else table
             return table.select(**results)
 
-        if sum(map(len, cells.values())) >= THREADED_ROWS:
-            return pl.concat(pool.run(lambda position: work_out(take(position)), cells))
-        return work_out(pl.concat(map(take, cells), rechunk=True))
+        if sum(map(len, cells.values())) < THREADED_ROWS:
+            return work_out(cells)
+        return pl.concat(pool.run(work_out, ({i: rows} for i, rows in cells.items())))
 
     def split(self, cells: Cells, values: pl.Series) -> dict[int, pl.Series]:
         """Cut a column of the result of `at` into each column's part."""
@@ -137,22 +137,21 @@ class Findings:
     def _verdicts(self) -> pl.DataFrame:
         return self.at(self._suspects, _verdicts)
 
-    def _row_terms(self, position: int, rows: pl.Series) -> list[pl.Series]:
-        terms = []
+    def _row_terms(self, cells: Cells) -> Iterator[pl.Series]:
         for i, check in enumerate(self.bounds.checks):
             if names := check.rule.row_terms:
-                found: Mapping[str, Any] = dict.fromkeys(names, ())
-                if len(rows) and (examined := self._examined(check.rule)):
-                    found = examined[self.columns[position]].terms(rows.to_numpy())
+                examined = self._examined(check.rule) or {}
+                asked = {self.columns[n]: rows for n, rows in cells.items() if len(rows)}
+                found = [examined[name].terms(rows.to_numpy()) for name, rows in asked.items()]
                 for name in names:
-                    full = parameter("", i, name)
-                    terms.append(pl.Series(full, found[name], pl.Float64, nan_to_null=True))
-        return terms
+                    own = [pl.Series(each[name], dtype=pl.Float64, nan_to_null=True) for each in found]
+                    yield joined(own or [pl.Series(dtype=pl.Float64)]).alias(parameter("", i, name))
 
     def _count(self, cells: Cells, chosen: pl.Series) -> pl.Series:
-        picks, codes = self.split(cells, chosen), self._rows.codes
-        counts = (tally(codes[cells[i].filter(picks[i])], self._rows.group_count) for i in cells)
-        return pl.concat(counts)
+        groups = self._rows.group_count
+        firsts = spread([i * groups for i in cells], map(len, cells.values()))
+        index = self._rows.codes[joined(cells.values())] + firsts
+        return tally(index.filter(chosen), len(self.columns) * groups)
 
     def _local(self, term: pl.Series) -> pl.Series:
         """Take a term from a model's groups to those of the rows."""
@@ -161,8 +160,9 @@ class Findings:
     @cached_property
     def _index(self) -> pl.Series:
         assert self._slots is not None
-        size = self._bundle.table.height // len(self.columns)
-        return pl.concat([self._slots + i * size for i in range(len(self.columns))], rechunk=True)
+        count = len(self.columns)
+        firsts = spread([i * self._bundle.slots for i in range(count)], [len(self._slots)] * count)
+        return joined([self._slots] * count) + firsts
 
 
 def _verdicts(bounds: Bounds) -> dict[str, pl.Expr]:

@@ -1,6 +1,6 @@
 """Verdicts on rows in memory. The findings are sparse, so a view costs what the outliers cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +11,7 @@ from polars_outliers.engines.bounds import Bounds, View, parameter
 from polars_outliers.engines.findings import THREADED_ROWS, Findings
 from polars_outliers.engines.parameters import Parameters
 from polars_outliers.engines.rows import Rows
+from polars_outliers.engines.series import joined, spread
 from polars_outliers.engines.verdicts import POSITION, ROW, Column, Verdicts, carried
 from polars_outliers.rules import Rule
 from polars_outliers.rules.base import Examination
@@ -82,7 +83,7 @@ class Judged(Verdicts):
             rows = list(each.outliers.values())
             positions = self._positions(each, map(len, rows))
             table = each.at(each.outliers, view, *options)
-            tables.append(pl.DataFrame([pl.concat(rows).alias(ROW), positions, *table]))
+            tables.append(pl.DataFrame([joined(rows).alias(ROW), positions, *table]))
         found = pl.concat(tables, how="vertical_relaxed")
         theirs = [self.column(name)[found[ROW]].alias(carried(i)) for i, name in enumerate(carry)]
         return found.hstack(theirs).lazy()
@@ -107,18 +108,12 @@ class Judged(Verdicts):
 
     def _of_groups(self, findings: Findings, table: pl.DataFrame) -> pl.DataFrame:
         count = len(findings.columns)
-        keys = [pl.concat([key] * count) for key in self.rows.keys]
+        keys = [joined([key] * count) for key in self.rows.keys]
         positions = self._positions(findings, [self.rows.group_count] * count)
         return pl.DataFrame([*keys, positions, *table])
 
-    def _positions(self, findings: Findings, lengths: Any) -> pl.Series:
-        pairs = zip(findings.columns, lengths, strict=True)
-        positions = self.task.positions
-        return pl.concat([self._numbers.new_from_index(positions[n], size) for n, size in pairs])
-
-    @cached_property
-    def _numbers(self) -> pl.Series:
-        return pl.Series(POSITION, range(len(self.task.columns)), pl.UInt32)
+    def _positions(self, findings: Findings, lengths: Iterable[int]) -> pl.Series:
+        return spread([self.task.positions[n] for n in findings.columns], lengths).alias(POSITION)
 
 
 class _Examiner:

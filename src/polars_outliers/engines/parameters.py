@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -11,6 +11,7 @@ from polars_outliers.base.names import Schema
 from polars_outliers.base.statistics import Job
 from polars_outliers.engines import settle
 from polars_outliers.engines.bounds import Bounds, Route, View, bounds_of, meeting, parameter
+from polars_outliers.engines.series import joined
 from polars_outliers.engines.task import Task
 from polars_outliers.engines.verdicts import POSITION
 from polars_outliers.rules.base import code
@@ -40,6 +41,11 @@ class Bundle:
     bounds: Bounds
     table: pl.DataFrame
     _terms: dict[str, pl.Series] = field(default_factory=dict, repr=False)
+
+    @property
+    def slots(self) -> int:
+        """The rows of the table that each column has."""
+        return self.table.height // len(self.columns)
 
     def terms(self, route: Route) -> list[pl.Series]:
         """Give the terms that a route takes from the groups, and keep them for later batches."""
@@ -96,6 +102,7 @@ class Parameters:
             positions = pl.Series(POSITION, map(self.task.positions.get, bundle.columns), pl.UInt32)
             table = bundle.table[column * self.slots + group] if self.has_unseen else bundle.table
             table = table.hstack([positions[column], *(key[group] for key in self.keys)]).lazy()
+            table = table.with_columns(settle.disclosing(bundle.bounds.checks))
             tables.append(table.select(*self.task.keys, POSITION, **view(bundle.bounds, *options)))
         return tables
 
@@ -132,29 +139,27 @@ def learn(task: Task, measure: Measure, for_others: bool) -> Parameters:
     for names in task.bundles(task.rules, task.dtypes):
         checks = task.checks[names[0]]
         table = settle.run(_statistics(task, names, answers, order), settle.settling(checks))
-        row = pl.int_range(pl.len())
         if overall is not None:
-            lender = settle.run(_statistics(task, names, overall, None), settle.settling(checks))
-            lent = lender.collect(engine="in-memory").rename(lambda name: name + settle.OVERALL)
-            lent = lent[pl.int_range(len(names) * slots, eager=True) // max(slots, 1)]
-            beside = table.collect(engine="in-memory").hstack(lent).lazy()
-            table = beside.with_columns(settle.falling_back(checks)).drop(lent.columns)
+            lent = settle.run(_statistics(task, names, overall, None), settle.settling(checks))
+            lent = lent[pl.int_range(table.height, eager=True) // max(slots, 1)]
+            beside = table.hstack(lent.rename(lambda name: name + settle.OVERALL))
+            table = beside.with_columns(settle.falling_back(checks)).select(table.columns)
+        if for_others:
+            table = table.with_columns(settle.disclosing(checks))
         if order is not None:
+            is_seen = pl.int_range(pl.len()) % slots < groups
             statuses = (pl.col(parameter("", i, "status")) for i in range(len(checks)))
             table = table.with_columns(
-                pl.when((row % slots < groups) | (each != status.TOO_SMALL))
-                .then(each)
-                .otherwise(code(status.UNSEEN))
+                pl.when(is_seen | (each != status.TOO_SMALL)).then(each).otherwise(code(status.UNSEEN))
                 for each in statuses
             )
-        long = table.collect(engine="in-memory")
-        tables |= {name: long.slice(i * slots, slots) for i, name in enumerate(names)}
+        tables |= {name: table.slice(i * slots, slots) for i, name in enumerate(names)}
     return Parameters(task, keys, tables, order is not None)
 
 
 def _statistics(
     task: Task, names: list[str], answers: Mapping[Job, Mapping[str, Any]], order: pl.Series | None
-) -> pl.LazyFrame:
+) -> pl.DataFrame:
     """Stack the statistics of some columns. A null in `order` stands for a group without rows."""
     parts: dict[tuple[int, str], list[Any]] = {}
     for name in names:
@@ -169,12 +174,12 @@ def _statistics(
         series = _joined(pieces).alias(parameter("", position, statistic))
         is_known = statistic not in _OF_NO_ROWS or not series.has_nulls()
         columns.append(series if is_known else series.fill_null(_OF_NO_ROWS[statistic]))
-    return pl.DataFrame(columns).lazy()
+    return pl.DataFrame(columns)
 
 
 def _joined(pieces: list[Any]) -> pl.Series:
     if isinstance(pieces[0], pl.Series):
-        return cast(pl.Series, pl.concat(pieces, rechunk=True))
+        return joined(pieces)
     import numpy as np
 
     return pl.Series(np.concatenate(pieces), nan_to_null=True)

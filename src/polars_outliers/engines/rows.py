@@ -82,9 +82,3 @@ class Rows(ABC):
     def slots(self, parameters: Parameters) -> pl.Series:
         """Give each group's row in the tables of a model."""
         return find_slots(self.keys, parameters)
-
-
-def tally(codes: pl.Series, size: int) -> pl.Series:
-    """Count how often each number below `size` occurs."""
-    counts = pl.Series([0], dtype=pl.Int64).new_from_index(0, size)
-    return counts.scatter(*codes.alias("code").value_counts()) if len(codes) else counts

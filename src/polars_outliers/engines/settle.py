@@ -1,17 +1,19 @@
 """From measured statistics to parameters, as stages of expressions that any table can run."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import zip_longest
+from typing import TypeVar
 
 import polars as pl
 
 from polars_outliers.base import status
-from polars_outliers.engines.bounds import parameter
+from polars_outliers.engines.bounds import lookup, parameter
 from polars_outliers.rules.base import code, is_judged
 from polars_outliers.rules.check import Check
 
 Stage = list[pl.Expr]
+Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 # Ends the names of the parameters of all rows together.
 OVERALL = " overall"
 
@@ -21,38 +23,44 @@ def settling(
     checks: tuple[Check, ...], tag: str = "", refer: Callable[[str], pl.Expr] = pl.col
 ) -> list[Stage]:
     """Give the stages that add one column's parameters to its statistics."""
-    stages = []
-    for position, check in enumerate(checks):
-        name = partial(parameter, tag, position)
-        steps = check.settle(lambda field, name=name: refer(name(field)))  # type: ignore[misc]
-        stages.append([[each.alias(name(n)) for n, each in step.items()] for step in steps])
-    return side_by_side(stages)
+    return side_by_side(
+        [_named(step, tag, i) for step in check.settle(lookup(tag, i, refer))]
+        for i, check in enumerate(checks)
+    )
 
 
 @lru_cache(maxsize=2048)
 def falling_back(checks: tuple[Check, ...], tag: str = "") -> Stage:
     """Give groups that are too small the parameters of all rows together, which lie beside them."""
     stage = []
-    for position, check in enumerate(checks):
-        name = partial(parameter, tag, position)
-        steps = check.settle(pl.col)
-        is_small = pl.col(name("status")) == status.TOO_SMALL
-        lends = pl.when(is_small, is_judged(lambda field, name=name: pl.col(name(field) + OVERALL)))  # type: ignore[misc]
-        for field in {*check.statistics, *(field for step in steps for field in step)} - {"n"}:
-            lent = code(status.FALLBACK) if field == "status" else pl.col(name(field) + OVERALL)
-            stage.append(lends.then(lent).otherwise(pl.col(name(field))).alias(name(field)))
+    for i, check in enumerate(checks):
+        own, overall = lookup(tag, i), lookup(tag, i, lambda name: pl.col(name + OVERALL))
+        lent = {name: overall(name) for name in check.parameters if name != "n"}
+        lent["status"] = code(status.FALLBACK)
+        lends = pl.when(own("status") == status.TOO_SMALL, is_judged(overall))
+        stage += _named({n: lends.then(each).otherwise(own(n)) for n, each in lent.items()}, tag, i)
     return stage
+
+
+@lru_cache(maxsize=2048)
+def disclosing(checks: tuple[Check, ...], tag: str = "") -> Stage:
+    """Leave only the parameters that may be shown and stored."""
+    steps = ({n: c.disclosed(lookup(tag, i), n) for n in c.parameters} for i, c in enumerate(checks))
+    return [each for i, step in enumerate(steps) for each in _named(step, tag, i)]
 
 
 def side_by_side(stages: Iterable[Sequence[Stage]]) -> list[Stage]:
     """Join the stages of several columns or rules, so that each runs as one step."""
-    return [
-        [each for stage in step for each in stage] for step in zip_longest(*stages, fillvalue=[])
-    ]
+    steps = zip_longest(*stages, fillvalue=[])
+    return [[each for stage in step for each in stage] for step in steps]
 
 
-def run(table: pl.LazyFrame, stages: Iterable[Stage]) -> pl.LazyFrame:
+def run(table: Table, stages: Iterable[Stage]) -> Table:
     """Add each stage's columns in turn."""
     for stage in stages:
         table = table.with_columns(stage)
     return table
+
+
+def _named(step: Mapping[str, pl.Expr], tag: str, position: int) -> Stage:
+    return [each.alias(parameter(tag, position, name)) for name, each in step.items()]

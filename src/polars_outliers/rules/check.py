@@ -33,14 +33,20 @@ class Check:
         steps = self.rule.settle(get, self.subject)
         if self.subject.is_logged:
             steps.append(logarithm.settle(get))
-        # The statistics of a few rows would give those rows' values away to a model's readers.
+        return steps
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        """The names of all that is measured or settled."""
+        settled = (name for step in self.settle(pl.col) for name in step)
+        return list(dict.fromkeys([*self.statistics, *settled]))
+
+    def disclosed(self, get: Lookup, name: str) -> pl.Expr:
+        """Give a parameter as a model keeps it. Those of a few rows would give their values away."""
+        if name in ("n", "status") or not self.rule.learns:
+            return get(name)
         is_lone = (get("n") <= 1) & (get("status") > status.FALLBACK)
-        shown = pl.when(get("status") != status.TOO_SMALL, ~is_lone)
-        names = dict.fromkeys([*self.statistics, *(name for step in steps for name in step)])
-        hidden: dict[str, pl.Expr] = {
-            name: shown.then(get(name)) for name in names if name not in ("n", "status")
-        }
-        return [*steps, hidden] if self.rule.learns else steps
+        return pl.when(get("status") != status.TOO_SMALL, ~is_lone).then(get(name))
 
     def fences(self, get: Lookup) -> Fences:
         """Give a row's fences in the column's own units."""

@@ -73,34 +73,34 @@ class LevelRule(Rule):
         return [Request(job, {name: name for name in ("n", *wanted)})]
 
     def settle(self, get: Lookup, subject: Subject) -> list[dict[str, pl.Expr]]:
-        fields = self.band(get, subject.dtype)._asdict()
-        flat, without_spread = fields.pop("flat"), code(status.ZERO_SPREAD)
-        overflows = ~fields["spread"].is_finite() if self.learns else pl.lit(False)
+        band = self.band(get, subject.dtype)._asdict()
+        flat, without_spread = band.pop("flat"), code(status.ZERO_SPREAD)
         if self.ends:
-            common, strays = get(self.ends[0]), get("strays")
-            reach = COARSE_REACH * strays
-            size = common.abs() + reach
-            coarse = Band(common - reach, common + reach, strays, size, size, flat)._asdict()
-            is_coarse = pl.when(flat, strays.is_not_null())
-            fields = {name: is_coarse.then(coarse[name]).otherwise(fields[name]) for name in fields}
-            without_spread = is_coarse.then(code(status.COARSE)).otherwise(without_spread)
-        fields["status"] = (
+            has_strays = pl.when(get("strays").is_not_null())
+            without_spread = has_strays.then(code(status.COARSE)).otherwise(without_spread)
+        band["status"] = (
             pl.when(get("n") < self.fewest_rows)
             .then(code(status.TOO_SMALL))
-            .when(overflows)
+            .when(~band["spread"].is_finite() if self.learns else False)
             .then(code(status.SINGULAR))
             .when(flat)
             .then(without_spread)
             .otherwise(code(status.OK))
         )
-        # Values near the largest float can overflow a fence, which then holds nothing back.
-        fences = {
-            str(side): pl.when(is_judged(get), get(side).is_finite()).then(get(side))
-            if side in self.sides
-            else pl.lit(None, pl.Float64)
-            for side in SIDES
-        }
-        return [fields, fences]
+        is_ok, final = get("status") == status.OK, {}
+        for side in SIDES:
+            # Values near the largest float can overflow a fence, which then holds nothing back.
+            final[str(side)] = pl.when(is_ok, get(side).is_finite()).then(get(side)).otherwise(None)
+        if self.ends:
+            common, reach = get("common"), COARSE_REACH * get("strays")
+            size = common.abs() + reach
+            coarse = Band(common - reach, common + reach, get("strays"), size, size, flat)._asdict()
+            is_coarse = pl.when(get("status") == status.COARSE)
+            for name in Band._fields[:-1]:
+                final[name] = is_coarse.then(coarse[name]).otherwise(final.get(name, get(name)))
+            band["common"] = get(self.ends[0])
+        unchecked = {str(side): pl.lit(None, pl.Float64) for side in SIDES if side not in self.sides}
+        return [band, final | unchecked]
 
     def fences(self, get: Lookup, subject: Subject) -> Fences:
         error = FENCE_EPSILONS * max(epsilon(subject.dtype), epsilon(subject.own(subject.column)))
@@ -112,7 +112,7 @@ class LevelRule(Rule):
             upper_slack=error * get("upper_size"),
             unit=get("spread"),
             judged=is_judged(get),
-            centre=get(self.centre) if has_centre else None,
+            centre=pl.when(is_judged(get)).then(get(self.centre)) if has_centre else None,
         )
 
     def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:

@@ -93,7 +93,8 @@ class Planned(Verdicts):
 
     def show(self, view: View, *options: object) -> list[pl.LazyFrame]:
         """Give what `Parameters.show` does."""
-        table = self._table.cache()
+        stages = ([settle.disclosing(b.checks, b.tag)] for b in self._bounds.values())
+        table = settle.run(self._table, settle.side_by_side(stages)).cache()
         return [
             table.select(*self.task.keys, pl.lit(i, pl.UInt32).alias(POSITION), **view(b, *options))
             for i, b in enumerate(self._bounds.values())

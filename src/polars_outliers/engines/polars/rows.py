@@ -6,15 +6,19 @@ from functools import cached_property
 import polars as pl
 
 from polars_outliers.base.columns import PREFIX, as_float, usable
+from polars_outliers.base.statistics import Job
 from polars_outliers.engines.parameters import Measured
-from polars_outliers.engines.polars.statistics import answer, measuring
-from polars_outliers.engines.rows import Marks, Rows, tally
+from polars_outliers.engines.polars.statistics import Stacked, answer, measuring, stacked
+from polars_outliers.engines.rows import Marks, Rows
+from polars_outliers.engines.series import joined, spread, tally
 from polars_outliers.engines.task import Task
 from polars_outliers.rules import Rule
 from polars_outliers.rules.base import ParametersOf
 from polars_outliers.rules.subject import Subject
 
 _CODE = f"{PREFIX}code"
+# Below this many values, an expression for each column costs more than stacking the columns.
+_FEW_VALUES = 100_000
 
 
 def measure(frame: pl.LazyFrame, task: Task, grouped: bool) -> Measured:
@@ -27,6 +31,20 @@ def measure(frame: pl.LazyFrame, task: Task, grouped: bool) -> Measured:
         job: {field: table[answer(name, field)] for field in job.fields}
         for job, name in task.jobs.items()
     }
+    return Measured(pl.DataFrame([table[key] for key in task.keys if grouped]), answers)
+
+
+def _measure_stacked(frame: pl.DataFrame, task: Task, grouped: bool, way: Stacked) -> Measured:
+    keys = task.key_columns if grouped else []
+    table = frame.group_by(keys).agg(way.lists) if keys else frame.select(way.lists)
+    answers: dict[Job, dict[str, pl.Series]] = {}
+    for jobs, statistics in way.kinds:
+        lists = joined(table.get_column(task.jobs[job]) for job in jobs).to_frame("lists")
+        found = lists.select(statistics).unnest("lists").to_dict()
+        found["n"] = found["n"].cast(pl.Int64)
+        for i, job in enumerate(jobs):
+            own = {field: found[str(job.statistics.get(field, field))] for field in job.fields}
+            answers[job] = {n: each.slice(i * table.height, table.height) for n, each in own.items()}
     return Measured(pl.DataFrame([table[key] for key in task.keys if grouped]), answers)
 
 
@@ -62,7 +80,11 @@ class PolarsRows(Rows):
         return tally(self.codes, self.group_count)
 
     def measure(self, grouped: bool) -> Measured:
-        measured = measure(self.frame.lazy(), self.task, grouped)
+        frame, task = self.frame, self.task
+        if frame.height * len(task.jobs) < _FEW_VALUES and (way := stacked(task.jobs, task.dtypes)):
+            measured = _measure_stacked(frame, task, grouped, way)
+        else:
+            measured = measure(frame.lazy(), task, grouped)
         if grouped:
             self._keys = measured.keys
         return measured
@@ -101,19 +123,19 @@ class _Marks(Marks):
 
     @cached_property
     def flags(self) -> list[pl.Series]:
-        codes, groups, dtype = self._rows.codes, self._rows.group_count, self._columns[0].dtype
+        codes, groups, count = self._rows.codes, self._rows.group_count, len(self._columns)
+        if len(codes) * count < _FEW_VALUES:
+            limits = {"lower": self._lower[self._index], "upper": self._upper[self._index]}
+            table = pl.DataFrame({"value": joined(self._columns), **limits})
+            flags = table.select(self._beyond(*map(pl.col, table.columns))).to_series()
+            return [flags.slice(i * len(codes), len(codes)) for i in range(count)]
 
         def flag(position: int, column: pl.Series) -> pl.Expr:
             limits = (each.slice(position * groups, groups) for each in (self._lower, self._upper))
-            lower, upper = (
-                pl.lit(e[0]) if groups == 1 else pl.lit(e).gather(codes) for e in limits
-            )
-            number = as_float(pl.lit(column), dtype)
-            # Polars puts NaN above every number, so that it fails the first test too.
-            beyond = ~number.is_between(lower, upper) & number.is_not_nan()
-            return beyond.fill_null(False).alias(str(position))
+            own = (pl.lit(each[0]) if groups == 1 else pl.lit(each).gather(codes) for each in limits)
+            return self._beyond(pl.lit(column), *own).alias(str(position))
 
-        return pl.select(map(flag, range(len(self._columns)), self._columns)).get_columns()
+        return pl.select(map(flag, range(count), self._columns)).get_columns()
 
     @cached_property
     def rows(self) -> list[pl.Series]:
@@ -121,17 +143,29 @@ class _Marks(Marks):
 
     @cached_property
     def counts(self) -> pl.DataFrame:
-        codes, groups, dtype = self._rows.codes, self._rows.group_count, self._columns[0].dtype
-        missing, marked, values = [], [], []
-        for position, (column, rows) in enumerate(zip(self._columns, self.rows, strict=True)):
-            gaps = column.is_nan().fill_null(True) if dtype.is_float() else column.is_null()
-            missing.append(codes.filter(gaps) + position * groups)
-            marked.append(codes[rows] + position * groups)
-            values.append(column[rows])
-        index = pl.concat(marked)
-        is_below = pl.concat(values)
-        is_below = (is_below.to_physical() if dtype.is_temporal() else is_below).cast(pl.Float64)
-        is_below = is_below < self._lower[index]
-        found = {"missing": pl.concat(missing), "below": index.filter(is_below)}
+        codes, dtype = self._rows.codes, self._columns[0].dtype
+        firsts = range(0, len(self._lower) or len(self._columns), self._rows.group_count or 1)
+        index = codes[joined(self.rows)] + spread(firsts, map(len, self.rows))
+        values = joined(column[rows] for column, rows in zip(self._columns, self.rows, strict=True))
+        values = (values.to_physical() if dtype.is_temporal() else values).cast(pl.Float64)
+        is_below = values < self._lower[index]
+        missing = [index.clear()]
+        for first, column in zip(firsts, self._columns, strict=True):
+            if dtype.is_float() and (gaps := column.is_nan()).any():
+                missing.append(codes.filter(gaps) + first)
+            if column.has_nulls():
+                missing.append(codes.filter(column.is_null()) + first)
+        found = {"missing": joined(missing), "below": index.filter(is_below)}
         found["above"] = index.filter(~is_below)
         return pl.DataFrame({name: tally(each, len(self._lower)) for name, each in found.items()})
+
+    @cached_property
+    def _index(self) -> pl.Series:
+        codes, count = self._rows.codes, len(self._columns)
+        firsts = [position * self._rows.group_count for position in range(count)]
+        return joined([codes] * count) + spread(firsts, [len(codes)] * count)
+
+    def _beyond(self, values: pl.Expr, lower: pl.Expr, upper: pl.Expr) -> pl.Expr:
+        number = as_float(values, self._columns[0].dtype)
+        # Polars puts NaN above every number.
+        return (((number < lower) | (number > upper)) & number.is_not_nan()).fill_null(False)

@@ -44,14 +44,14 @@ def signs(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
     return {"zeros": (numbers == 0).sum(), "negatives": (numbers < 0).sum()}
 
 
-def aggregate(statistics: Iterable[Statistic], values: pl.Expr) -> pl.Expr:
-    """Reduce a `sample` to a struct of its count `n` and of each statistic, under its `str`."""
+def aggregate(statistics: Iterable[Statistic], lists: pl.Expr) -> pl.Expr:
+    """Reduce lists of a `sample` to a struct of its count `n` and of each statistic, under its `str`."""
     # A quantile of each group's list takes half the time of a grouped quantile.
     simple, strays = _split(statistics)
     own = pl.element()
     found = struct({"n": own.count()} | {str(each): _reduce(each, own) for each in simple})
     later = {str(each): _strays(each, own, pl.field) for each in strays}
-    return values.implode().list.agg(found.struct.with_fields(**later) if later else found)
+    return lists.list.agg(found.struct.with_fields(**later) if later else found)
 
 
 def _aggregate_whole(statistics: Iterable[Statistic], name: str) -> tuple[list[pl.Expr], pl.Expr]:
@@ -137,16 +137,19 @@ def answer(job: str, field: str) -> str:
 
 def measuring(jobs: Mapping[Job, str], dtypes: Schema, grouped: bool) -> Measuring:
     """Give the way to answer native jobs, which is kept for the next frame."""
-    typed = (
-        (job, name, dtypes[job.inputs[0]])
-        for job, name in jobs.items()
-        if isinstance(job, LevelJob)
-    )
-    return _measuring(tuple(typed), grouped)
+    return _measuring(_typed(jobs, dtypes), grouped)
+
+
+_Typed = tuple[tuple[LevelJob, str, pl.DataType], ...]
+
+
+def _typed(jobs: Mapping[Job, str], dtypes: Schema) -> _Typed:
+    levels = ((job, name) for job, name in jobs.items() if isinstance(job, LevelJob))
+    return tuple((job, name, dtypes[job.column]) for job, name in levels)
 
 
 @lru_cache(maxsize=64)
-def _measuring(jobs: tuple[tuple[LevelJob, str, pl.DataType], ...], grouped: bool) -> Measuring:
+def _measuring(jobs: _Typed, grouped: bool) -> Measuring:
     shared = defaultdict(list)
     for job, name, dtype in jobs:
         shared[job.column, dtype, job.log].append((job, name))
@@ -156,7 +159,7 @@ def _measuring(jobs: tuple[tuple[LevelJob, str, pl.DataType], ...], grouped: boo
         stages.samples.append(sample(col(column), dtype, log).alias(name))
         if grouped:
             # The lists stay in the aggregation: the streaming engine copies those that leave it.
-            found = aggregate(wanted, pl.col(name))
+            found = aggregate(wanted, pl.col(name).implode())
         else:
             constants, found = _aggregate_whole(wanted, name)
             stages.constants.extend(constants)
@@ -173,3 +176,30 @@ def _measuring(jobs: tuple[tuple[LevelJob, str, pl.DataType], ...], grouped: boo
             fields |= {field: get(str(statistic)) for field, statistic in job.statistics.items()}
             stages.answers.extend(each.alias(answer(job_name, n)) for n, each in fields.items())
     return stages
+
+
+class Stacked(NamedTuple):
+    """A way to answer jobs with one expression for all the columns that are asked alike.
+
+    `lists` gathers each job's sample. The expression of a kind of job turns a column `lists` of
+    those into the job's fields.
+    """
+
+    lists: list[pl.Expr]
+    kinds: list[tuple[list[LevelJob], pl.Expr]]
+
+
+def stacked(jobs: Mapping[Job, str], dtypes: Schema) -> Stacked | None:
+    """Give that way, unless logarithms are asked for."""
+    return _stacked(_typed(jobs, dtypes))
+
+
+@lru_cache(maxsize=64)
+def _stacked(jobs: _Typed) -> Stacked | None:
+    alike = defaultdict(list)
+    for job, _, _ in jobs:
+        if job.log:
+            return None
+        alike[tuple(job.statistics.values())].append(job)
+    lists = [usable(col(job.column), dtype).implode().alias(name) for job, name, dtype in jobs]
+    return Stacked(lists, [(own, aggregate(each, pl.col("lists"))) for each, own in alike.items()])
