@@ -13,13 +13,19 @@ from polars.testing import assert_frame_equal
 
 import polars_outliers as po
 from polars_outliers.job import rows as job_rows
-from polars_outliers.views.cleaning import NEEDS_NEIGHBOURS
 
 RULES = {
     "iqr": po.IQR(),
     "iqr --log": po.IQR(log=True),
+    "hampel:window=24h": po.Hampel("24h"),
 }
-CASES = [("iqr", "drop"), ("iqr", "expected"), ("iqr --log", "cap")]
+CASES = [
+    ("iqr", "drop"),
+    ("iqr", "interpolate"),
+    ("iqr --log", "cap"),
+    ("hampel:window=24h", "expected"),
+    ("hampel:window=24h", "previous"),
+]
 
 
 def sensors(rows=900):
@@ -71,7 +77,6 @@ def test_rows_in_batches(run, monkeypatch, rule, action, ending):
     check_clean(run, rule, action, "--memory 16MiB", ending)
 
 
-@pytest.mark.skipif(not NEEDS_NEIGHBOURS, reason="no action needs a whole group")
 def test_a_group_beyond_the_budget_is_named(run, monkeypatch):
     monkeypatch.setattr(job_rows.Rows, "_room", 100)
     sensors().write_parquet("t.parquet")

@@ -10,6 +10,7 @@ from polars_outliers.base.columns import col, struct
 from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.task import Task
 from polars_outliers.engines.verdicts import COUNTS, POSITION, ROW
+from polars_outliers.job.batch import Batch
 from polars_outliers.views import cleaning, hints, listing, naming, tables
 
 OUTLIERS = pl.col("below") + pl.col("above")
@@ -40,10 +41,10 @@ class Details:
     codes: pl.DataFrame
 
     @classmethod
-    def of(cls, verdicts: Judged, numbers: pl.Series, top: int, labels: Sequence[str]) -> "Details":
-        """Look at a batch, whose rows have these `numbers`."""
+    def of(cls, verdicts: Judged, batch: Batch, top: int, labels: Sequence[str]) -> "Details":
+        """Look at a batch."""
         worst = listing.worst_first(listing.found(verdicts, labels)).head(top).collect()
-        worst = worst.with_columns(numbers.gather(worst[ROW]).alias(ROW))
+        worst = worst.with_columns(batch.numbers(worst[ROW]))
         codes = pl.concat(_codes(verdicts, name) for name in verdicts.task.columns)
         return cls(top, labels, worst, verdicts.totals().collect(), codes.collect())
 
@@ -80,11 +81,11 @@ class Findings:
 
     @classmethod
     def of(
-        cls, verdicts: Judged, numbers: pl.Series, top: int | None, labels: Sequence[str]
+        cls, verdicts: Judged, batch: Batch, top: int | None, labels: Sequence[str]
     ) -> "Findings":
-        """Sum up a batch, whose rows have these `numbers`. A `top` asks for the details."""
+        """Sum up a batch. A `top` asks for the details."""
         flagged = verdicts.select({"any": cleaning.any_outlier(verdicts)}).to_series()
-        details = None if top is None else Details.of(verdicts, numbers, top, labels)
+        details = None if top is None else Details.of(verdicts, batch, top, labels)
         return cls(verdicts.task, verdicts.counted, int(flagged.sum()), details)
 
     def merge(self, other: "Findings") -> "Findings":

@@ -15,9 +15,9 @@ from polars_outliers.engines.task import Task
 from polars_outliers.engines.verdicts import ROW
 from polars_outliers.files.numbers import without_noise
 from polars_outliers.files.sheet import FILE, LINE
+from polars_outliers.job.batch import KEPT, Batch, judged_name
 from polars_outliers.job.changes import VALUE, Changes
 from polars_outliers.job.findings import Findings
-from polars_outliers.job.rows import KEPT, judged_name
 from polars_outliers.views import cleaning, naming
 from polars_outliers.views.cleaning import Action
 
@@ -34,7 +34,7 @@ class Result(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Judge:
-    """All that a worker needs to judge a batch of `Rows`.
+    """All that a worker needs to judge a batch.
 
     Attributes
     ----------
@@ -57,33 +57,44 @@ class Judge:
     as_text: bool
     records: bool
 
-    def __call__(self, batch: pl.DataFrame) -> Result:
-        frame = frame_of(batch[judged_name(ours)].alias(ours) for ours in self.inputs)
+    def __call__(self, batch: Batch) -> Result:
+        rows = batch.rows
+        frame = frame_of(rows[judged_name(ours)].alias(ours) for ours in self.inputs)
         if isinstance(self.by, Parameters):
             self.by.task.check_frame(frame.schema)
-        verdicts = judge(frame, self.by, self.backend)
-        findings = Findings.of(verdicts, batch[ROW], self.top, self.labels)
-        runs = batch[FILE].rle().struct
-        heights = dict(zip(runs["value"], runs["len"], strict=True))
+        verdicts = judge(frame, self.by, self.backend, digits=self._shows_digits)
+        findings = Findings.of(verdicts, batch, self.top, self.labels)
         if self.action is None:
-            return Result(findings, heights)
+            return Result(findings, batch.heights())
 
-        spared = batch.get_column(KEPT, default=None)
-        changed = (
-            ~verdicts.select(cleaning.cleaned(verdicts, "drop", spared)).to_series()
-        ).arg_true()
-        places = batch.select(pl.selectors.by_name(ROW, LINE, require_all=False))
-        new = self._new_values(verdicts, self.action, spared)
-        if self.action == "drop":
-            changes = Changes(places[changed], {})
-        else:
-            values = {
-                self.inputs[name]: places[table[ROW]].with_columns(table["new"].alias(VALUE))
-                for name, table in new.items()
-            }
-            changes = Changes(places.clear(), values)
-        record = self._record(cleaning.changes(verdicts, new), batch) if self.records else None
-        return Result(findings, heights, len(changed), changes, record)
+        def places(at: pl.Series) -> pl.DataFrame:
+            lines = [rows[LINE][at]] if LINE in rows else []
+            return pl.DataFrame([batch.numbers(at), *lines])
+
+        spared = rows.get_column(KEPT, default=None)
+        is_changed = ~verdicts.select(cleaning.cleaned(verdicts, "drop", spared)).to_series()
+        changed, new = is_changed.arg_true(), self._new_values(verdicts, self.action, spared)
+        values = {
+            self.inputs[name]: places(table[ROW]).hstack([table["new"].alias(VALUE)])
+            for name, table in new.items()
+            if self.action != "drop"
+        }
+        changes = Changes(places(changed if self.action == "drop" else changed.clear()), values)
+        record = None
+        if self.records:
+            listed = cleaning.changes(verdicts, new)
+            # A filter first, since gathering from many chunks would copy every column whole.
+            old = self._stored(rows).filter(is_changed)[changed.search_sorted(listed[ROW])]
+            record = self._record(listed, batch.numbers(listed[ROW]), old)
+        return Result(findings, batch.heights(), len(changed), changes, record)
+
+    @property
+    def _shows_digits(self) -> bool:
+        return self.top is not None or self.records or self.action not in ("drop", "null")
+
+    def _stored(self, rows: pl.DataFrame) -> pl.DataFrame:
+        working = {ROW, KEPT, *map(judged_name, self.inputs)}
+        return frame_of(column for column in rows if column.name not in working)
 
     def _new_values(
         self, verdicts: Judged, action: Action, spared: pl.Series | None
@@ -97,15 +108,15 @@ class Judge:
             name: each.with_columns(new=without_noise(each["new"])) for name, each in new.items()
         }
 
-    def _record(self, listed: pl.DataFrame, batch: pl.DataFrame) -> pl.DataFrame:
+    def _record(self, listed: pl.DataFrame, numbers: pl.Series, old: pl.DataFrame) -> pl.DataFrame:
         """Put each change beside its place and its old row. The file is still a number."""
-        old = batch.drop(KEPT, *map(judged_name, self.inputs), strict=False)[listed[ROW]]
         ours = listed.select(
-            row=old[ROW],
-            file=old[FILE],
+            row=numbers,
+            file=old[FILE] if FILE in old else pl.lit(0, pl.UInt32),
             line=old[LINE] if LINE in old else pl.lit(None, pl.Int64),
             action=pl.lit(self.action),
             column=pl.col("column").replace(self.inputs),
         ).hstack(listed.drop(ROW, "column"))
         theirs = old.drop(FILE, LINE, strict=False)
-        return ours.rename(naming.free_names(ours.columns, theirs.columns)).hstack(theirs)
+        ours = ours.rename(naming.free_names(ours.columns, theirs.columns))
+        return ours.hstack([*theirs, numbers])

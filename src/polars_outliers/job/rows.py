@@ -15,33 +15,26 @@ from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.unstable import collect_batches, is_row_separable
 from polars_outliers.engines.choice import Backend
-from polars_outliers.engines.verdicts import ROW
 from polars_outliers.files.names import resolve
 from polars_outliers.files.rewrite import can_rewrite
 from polars_outliers.files.sheet import FILE, LINE
 from polars_outliers.files.table import naming
 from polars_outliers.job import budget
+from polars_outliers.job.batch import KEPT, Batch, judged_name
 from polars_outliers.job.opening import Job
 from polars_outliers.job.request import Piece
 from polars_outliers.job.shares import Shares, group_sizes
 from polars_outliers.job.spool import Spool
 
 T = TypeVar("T")
-Step = Callable[[pl.DataFrame], T]
+Step = Callable[[Batch], T]
 
-# True for the rows that are to be left alone.
-KEPT = "<polars-outliers kept>"
 # Judging a batch has a fixed cost of some milliseconds, and beyond the upper size gains nothing.
 _FEWEST_ROWS, _MOST_ROWS = 2**14, 2**21
 
 
-def judged_name(name: str) -> str:
-    """Name a task's column in a batch. It has null where the stored one has a `--missing` code."""
-    return f"<polars-outliers judged {name}>"
-
-
 class Rows:
-    """The columns that a job judges, with `ROW`, `FILE`, and any `LINE` or `KEPT`.
+    """The rows of a job, with the columns of a `Batch`.
 
     Attributes
     ----------
@@ -69,7 +62,7 @@ class Rows:
         for is_whole in dict.fromkeys([self.is_whole or self.feed_the_writer, self.is_whole]):
             self.is_whole = is_whole
             if self.height * self._row_bytes() < budget.available():
-                self.held = self._numbered(self._scan().collect(), 0)
+                self.held = self._marked(self._scan().collect(), 0).rows
                 return
         self.memory = budget.automatic()
 
@@ -95,11 +88,14 @@ class Rows:
         judged = [col(theirs).alias(judged_name(ours)) for ours, theirs in inputs.items()]
         seen = table.stacked(list(inputs.values()), files=files)
         if not self.is_whole:
-            return seen.select(*judged, pl.selectors.by_name(FILE, LINE, require_all=False))
-        stored = table.stacked(files=files, stored=True, or_text=not self.feed_the_writer)
-        if table.hides:
-            return pl.concat([stored, seen.select(judged)], how="horizontal")
-        return stored.with_columns(judged)
+            rows = seen.select(*judged, pl.selectors.by_name(FILE, LINE, require_all=False))
+        else:
+            rows = table.stacked(files=files, stored=True, or_text=not self.feed_the_writer)
+            if table.hides:
+                rows = pl.concat([rows, seen.select(judged)], how="horizontal")
+            else:
+                rows = rows.with_columns(judged)
+        return rows if len(table.parts) > 1 else rows.drop(FILE)
 
     def _row_bytes(self) -> int:
         names = None if self.is_whole else list(self._job.inputs.values())
@@ -123,9 +119,9 @@ class Rows:
     def map(self, step: Step[T]) -> Iterator[T]:
         """Run a step on batches of consecutive rows. There is at least one."""
         if self.held is not None:
-            return map(step, [self.held])
+            return map(step, [Batch(self.held)])
         if self._cluster is not None:
-            return self._cluster.map(partial(_on_piece, step), self._numbered_pieces)
+            return self._cluster.map(partial(_on_piece, step), self._marked_pieces)
         return map(step, self._batches())
 
     def map_groups(self, step: Step[T]) -> Iterator[T]:
@@ -134,17 +130,17 @@ class Rows:
             return self.map(step)
         keys = list(map(judged_name, self._job.task.by))
         if (cluster := self._cluster) is not None:
-            sizes = cluster.map(partial(_piece_sizes, keys), self._numbered_pieces)
+            sizes = cluster.map(partial(_piece_sizes, keys), self._marked_pieces)
             shares = Shares.plan(pl.concat(sizes), self._room)
             split, merged = partial(_on_piece, shares.split), partial(_on_all, step)
-            return cluster.shuffle(split, self._numbered_pieces, shares.count, merged)
+            return cluster.shuffle(split, self._marked_pieces, shares.count, merged)
         shares = Shares.plan(group_sizes(self._scan(), keys), self._room)
         spools, height = [Spool(self._job.scratch, 0) for _ in range(shares.count)], 0
         for batch in self._batches():
-            height += batch.height
+            height += batch.rows.height
             for spool, rows in zip(spools, shares.split(batch), strict=True):
                 spool.add(rows)
-        return (step(spool.between(0, height)) for spool in spools)
+        return (step(Batch(spool.between(0, height))) for spool in spools)
 
     def pieces(self, scan: Callable[[Sequence[int]], pl.LazyFrame]) -> list[Piece]:
         """Cut a scan of each file into batches, for the workers."""
@@ -156,11 +152,13 @@ class Rows:
         return pieces
 
     @cached_property
-    def _numbered_pieces(self) -> list[Piece]:
+    def _marked_pieces(self) -> list[Piece]:
         pieces = self.pieces(self._scan)
+        if (kept := self._kept) is None:
+            return pieces
         stops = [*(piece.first for piece in pieces[1:]), self.height]
         return [
-            replace(piece, rows=piece.rows.with_columns(self._marks(piece.first, stop)))
+            replace(piece, rows=piece.rows.with_columns(kept[piece.first : stop]))
             for piece, stop in zip(pieces, stops, strict=True)
         ]
 
@@ -170,20 +168,17 @@ class Rows:
         files = (Piece(part.sheet.path, part.rows, 0) for part in self._job.table.parts)
         return list(self._cluster.map(_piece_height, files))
 
-    def _batches(self) -> Iterator[pl.DataFrame]:
+    def _batches(self) -> Iterator[Batch]:
         first = 0
         for batch in collect_batches(self._scan(), min(self._room, _MOST_ROWS)):
-            yield self._numbered(batch, first)
+            yield self._marked(batch, first)
             first += batch.height
         if not first:
-            yield self._numbered(self._scan().clear().collect(), 0)
+            yield self._marked(self._scan().clear().collect(), 0)
 
-    def _numbered(self, batch: pl.DataFrame, first: int) -> pl.DataFrame:
-        return batch.with_columns(self._marks(first, first + batch.height))
-
-    def _marks(self, start: int, stop: int) -> list[pl.Expr | pl.Series]:
-        numbers = pl.int_range(start, stop, dtype=pl.Int64).alias(ROW)
-        return [numbers] if self._kept is None else [numbers, self._kept[start:stop]]
+    def _marked(self, rows: pl.DataFrame, first: int) -> Batch:
+        kept = [] if self._kept is None else [self._kept.slice(first, rows.height)]
+        return Batch(rows.hstack(kept), first)
 
     @cached_property
     def _kept(self) -> pl.Series | None:
@@ -202,7 +197,7 @@ class Rows:
             return rows.with_columns(keep.fill_null(False).alias(KEPT)).select(KEPT)
 
         if self._cluster is not None and is_row_separable(keep):
-            step = partial(_on_piece, pl.DataFrame.to_series)
+            step = partial(_on_piece, lambda batch: batch.rows[KEPT])
             return pl.concat(self._cluster.map(step, self.pieces(scan)))
         return scan().collect().to_series()
 
@@ -229,9 +224,9 @@ def _piece_sizes(keys: Sequence[str], piece: Piece) -> pl.DataFrame:
 
 def _on_piece(step: Step[T], piece: Piece) -> T:
     with naming(piece.path):
-        batch = piece.rows.collect()
-    return step(batch)
+        rows = piece.rows.collect()
+    return step(Batch(rows, piece.first))
 
 
 def _on_all(step: Step[T], shares: list[pl.DataFrame]) -> T:
-    return step(pl.concat(shares))
+    return step(Batch(pl.concat(shares)))

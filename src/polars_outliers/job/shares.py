@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.job.batch import Batch
 from polars_outliers.job.wording import group_name
 
 _SHARE, _SIZE = "share", "size"
@@ -42,8 +43,9 @@ class Shares:
             shares.append(share)
         return cls(sizes.with_columns(pl.Series(_SHARE, shares)).drop(_SIZE), share + 1)
 
-    def split(self, rows: pl.DataFrame) -> list[pl.DataFrame]:
+    def split(self, batch: Batch) -> list[pl.DataFrame]:
         """Give the rows of each share, in their order."""
+        rows = batch.numbered()
         if self.count == 1:
             return [rows]
         keys = self.share_of.drop(_SHARE).columns

@@ -16,6 +16,7 @@ from polars_outliers.base.names import Names, select
 from polars_outliers.base.unstable import collect_batches
 from polars_outliers.engines.judging import judge
 from polars_outliers.frames.hosting import host
+from polars_outliers.job.batch import Batch
 from polars_outliers.job.findings import OUTLIERS, Findings
 from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.wording import why
@@ -95,8 +96,7 @@ def _find(rows: pl.LazyFrame, model: Model, labels: Sequence[str]) -> Iterator[F
     rows = rows.select(map(col, dict.fromkeys([*task.reads, *labels])))
     batches = [rows.collect()] if task.needs_neighbours else collect_batches(rows, _BATCH_ROWS)
     for batch in chain(batches, [rows.clear().collect()]):
-        numbers = pl.int_range(first, first + batch.height, eager=True)
-        yield Findings.of(judge(batch, model.parameters), numbers, MOST_ROWS, labels)
+        yield Findings.of(judge(batch, model.parameters), Batch(batch, first), MOST_ROWS, labels)
         first += batch.height
 
 
