@@ -7,6 +7,8 @@ import pytest
 from distributed import LocalCluster
 
 import polars_outliers as po
+from polars_outliers.job.rows import Rows
+from tests.cli.test_agreement import check_clean
 
 WORDS = "--columns wind_speed,pressure --by origin"
 
@@ -55,6 +57,12 @@ def test_files_are_read_as_they_are_alone(run, scheduler):
     assert po.load("cluster.parquet").fences["zip"].to_list() == ["00501", "501", "A1"]
     assert po.read_table("cluster").equals(po.read_table("alone"))
     assert po.read_table("cluster")["PRICE"][4::5].to_list() == [16.5, 50.5]
+
+
+@pytest.mark.parametrize(("rule", "action"), [("iqr", "cap"), ("hampel:window=24h", "interpolate")])
+def test_windows_and_conditions_reach_across_workers(run, scheduler, monkeypatch, rule, action):
+    monkeypatch.setattr(Rows, "_room", 250)
+    check_clean(run, rule, action, scheduler)
 
 
 def test_refusals(run, sales, scheduler):

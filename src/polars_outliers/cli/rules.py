@@ -34,7 +34,7 @@ def lesson(choice: Choice, options: RuleOptions, names: Collection[str]) -> Less
     own = [spec.column for spec in specs]
     if not specs or (None not in own and not set(columns) <= set(own)):
         default = parse("robust-fit" if options.on else "iqr")
-        specs += [default._replace(column=name) for name in columns or [None] if name not in own]
+        specs += [default._replace(column=name) for name in columns if name not in own] or [default]
 
     rules: dict[str | None, list[Rule]] = {name: [] for name in (*columns, None)}
     unused = set(common)

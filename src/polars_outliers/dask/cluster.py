@@ -35,12 +35,12 @@ class DaskCluster:
             for item in items:
                 running += submit_all(self._client, task, [item])
                 if len(running) > ahead:
-                    yield running.popleft().result()  # type: ignore[no-untyped-call]
+                    yield running.popleft().result()
             while running:
-                yield running.popleft().result()  # type: ignore[no-untyped-call]
+                yield running.popleft().result()
         finally:
             # A task can't be stopped, and must not write once its drafts have been cleared away.
-            wait(list(running))
+            wait(list(running))  # type: ignore[no-untyped-call]
 
     def shuffle(
         self,

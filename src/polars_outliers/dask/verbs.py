@@ -74,7 +74,9 @@ def fit(
         task = resolve(schema_of(request), columns, by, rule, fallback, order_by)
         shared = task.rules[task.columns[0]]
         lesson = Lesson(task.rules if task.named else {}, shared, task.by, task.order_by, fallback)
-        return run.fit(replace(request, lesson=lambda _: lesson)).model
+        model = run.fit(replace(request, lesson=lambda _: lesson)).model
+        assert model is not None
+        return model
 
     return _run(client, paths, memory, job)
 
@@ -125,10 +127,13 @@ def _run(client: Client, paths: Paths, memory: str | int | None, job: Callable[[
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     budget = None if memory is None else parse_size(memory)
     limit_threads(client)
-    return run_one(client, partial(_drive, list(map(os.fspath, listed)), Path.cwd(), budget), job)
+    drive: Callable[[Callable[[Request], T]], T] = partial(_drive, listed, Path.cwd(), budget)
+    return run_one(client, drive, job)
 
 
-def _drive(paths: list[str], base: Path, memory: int | None, job: Callable[[Request], T]) -> T:
+def _drive(
+    paths: Sequence[PathLike], base: Path, memory: int | None, job: Callable[[Request], T]
+) -> T:
     sources = find_sources(paths, "parquet", base)
     with worker_client() as client:
         return job(Request(sources=sources, memory=memory, cluster=DaskCluster(client)))

@@ -74,7 +74,8 @@ class Rows:
             return False
         if cleaning.format:
             return not can_rewrite(parts, cleaning.format)
-        return all(part.sheet.text is None and part.schema == parts[0].schema for part in parts)
+        first = None, parts[0].sheet.names, parts[0].schema
+        return all((part.sheet.text, part.sheet.names, part.schema) == first for part in parts)
 
     @cached_property
     def height(self) -> int:

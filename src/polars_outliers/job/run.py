@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -60,7 +61,10 @@ def clean(request: Request, cleaning: Cleaning, report: Report | None = None) ->
     """Judge the files, and write them without their outliers unless a guard stops that."""
     output, record = cleaning.output, cleaning.record
     targets = [output] if cleaning.format else [output / each.name for each in request.sources]
-    _outputs(request, [*targets, record, report and report.path])
+    # The record is listed last and so lands first: no row is ever gone without it.
+    outputs = _outputs(request, [*targets, record])
+    if report:
+        _outputs(request, [*targets, record, report.path])
     with open_job(request, cleaning) as job:
         rows = Rows(job)
         ledger = Ledger(
@@ -74,8 +78,6 @@ def clean(request: Request, cleaning: Cleaning, report: Report | None = None) ->
             return _reported(replace(outcome, changed_rows=0), rows, report)
         request.progress("Writing", WRITING)
         writer = Writer(job, rows, ledger, heights)
-        # The record is listed last and so lands first: no row is ever gone without it.
-        outputs = _outputs(request, [*targets, record])
         with outputs.writing(request.sources, shared=request.cluster is not None) as drafts:
             if record:
                 writer.write_record(drafts[record], record)
@@ -104,7 +106,7 @@ def _judge(
 ) -> tuple[Outcome, list[int]]:
     """Judge every row once, fill the ledger and test the guards. Also count each file's rows."""
     request, cleaning = job.request, job.cleaning
-    model = job.saved and Model(job.saved)
+    model = Model(job.saved) if job.saved else None
     # Rows in memory are learned from and judged in one step, unless the plots need a model.
     if model is None and (rows.held is None or report):
         model = _learn(job, rows)
@@ -147,5 +149,5 @@ def _reported(outcome: Outcome, rows: Rows, report: Report | None) -> Outcome:
     request.progress("Drawing the report", 1)
     page = report.render(outcome, rows.judged_columns())
     with _outputs(request, [report.path]).writing(request.sources) as drafts:
-        drafts[report.path].write_text(page, encoding="utf-8", errors="backslashreplace")
+        Path(str(drafts[report.path])).write_text(page, "utf-8", "backslashreplace")
     return replace(outcome, written=[*outcome.written, report.path], report=report.path)

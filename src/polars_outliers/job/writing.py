@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import accumulate, pairwise
+from pathlib import Path
 
 import polars as pl
 
@@ -38,10 +39,11 @@ class Writer:
     def write_merged(self, draft: Place, named: Place, format: str) -> None:
         """Write all rows as one file."""
         if can_rewrite(self._parts, format):
+            assert isinstance(draft, Path)
             rewrite(self._parts, [self._edits(i) for i in range(len(self._parts))], draft, named)
             return
         if self._held is not None:
-            rows = self._from_memory(0, self._starts[-1], self._job.table.schema.names())
+            rows = self._from_memory(self._job.table.schema.names())
         else:
             stored = self._job.table.stacked(stored=True).drop(FILE, LINE, strict=False)
             rows = _cleaned(stored, 0, self._ledger.between)
@@ -62,11 +64,12 @@ class Writer:
             )
             list(request.cluster.map(operator.call, orders))
             return
+        write = self._write_one if self._held is None else self._slice_writer()
         # Several at once, since small files mostly wait for the disk. A budget covers only one.
         threads = 1 if self._rows.held is None else 2 * pl.thread_pool_size()
         with ThreadPoolExecutor(threads) as pool:
             try:
-                done = pool.map(self._write_one, range(len(targets)), drafts, drafts.values())
+                done = pool.map(write, range(len(targets)), drafts, drafts.values())
                 for count, _ in enumerate(done, 1):
                     request.progress("Writing", WRITING + (1 - WRITING) * count / len(targets))
             finally:
@@ -83,19 +86,29 @@ class Writer:
         write_table(record, draft, output_format(named), named, formula_safe=True)
 
     def _write_one(self, index: int, named: Place, draft: Place) -> None:
-        part, (start, stop) = self._parts[index], self._starts[index : index + 2]
-        if part.sheet.text is not None:
-            rewrite([dataclasses.replace(part, partition={})], [self._edits(index)], draft, named)
-        elif self._held is not None:
-            rows = self._from_memory(start, stop, part.sheet.names)
-            write_table(rows, draft, part.sheet.format, named, like=[part])
+        part = self._parts[index]
+        if part.sheet.text is None:
+            _write_scanned(part, self._ledger.between, self._starts[index], named, draft)
         else:
-            _write_scanned(part, self._ledger.between, start, named, draft)
+            assert isinstance(draft, Path)
+            rewrite([dataclasses.replace(part, partition={})], [self._edits(index)], draft, named)
 
-    def _from_memory(self, start: int, stop: int, names: Sequence[str]) -> pl.LazyFrame:
+    def _slice_writer(self) -> Callable[[int, Place, Place], None]:
+        """Clean the rows in memory at once, since a query for each small file would cost more."""
+        cleaned = self._from_memory(self._parts[0].sheet.names).collect()
+        dropped, starts = self._ledger.between(0, self._starts[-1]).dropped, pl.Series(self._starts)
+        starts = starts - dropped[ROW].search_sorted(starts)
+
+        def write(index: int, named: Place, draft: Place) -> None:
+            part, rows = self._parts[index], cleaned[starts[index] : starts[index + 1]]
+            write_table(rows.lazy(), draft, part.sheet.format, named, like=[part])
+
+        return write
+
+    def _from_memory(self, names: Sequence[str]) -> pl.LazyFrame:
         assert self._held is not None
-        rows = self._ledger.between(start, stop).apply(self._held[start:stop], start)
-        return rows.select(map(col, names))
+        changes = self._ledger.between(0, self._starts[-1])
+        return changes.apply(self._held, 0).select(map(col, names))
 
     def _edits(self, index: int) -> Iterator[Edits]:
         for start, stop in self._rows.spans(*self._starts[index : index + 2]):
