@@ -18,4 +18,4 @@ mended = po.clean(
     faulty, "temp", by="origin", order_by="time_hour", rule=po.Hampel(), action="interpolate"
 )
 compared = weather.select("time_hour", true="temp", read=faulty["temp"], mended=mended["temp"])
-print(compared.filter(spiked).head(5))
+print(compared.filter(spiked, pl.col("read") != pl.col("mended")).head(5))

@@ -145,3 +145,14 @@ def test_misuse_names_the_mend(weather):
         po.plot.box(weather, "temp", rule=po.RobustFit("dewp"))
     with pytest.raises(po.OutlierError, match="did you mean 'origin'"):
         po.plot.box(weather, "temp", label="orign")
+    with pytest.raises(po.OutlierError, match=r"use plot\.series"):
+        po.plot.box(weather, "temp", rule=po.Hampel("3h"))
+
+
+@pytest.mark.parametrize("values", [[1, 10, 20, 30, 100, 1e7, 0, -999], [0] * 5, [5] * 5, []])
+def test_a_log_rule_gets_a_log_axis(values):
+    frame = pl.DataFrame({"x": values}, {"x": pl.Float64})
+    chart = po.plot.box(frame, rule=po.IQR(log=True))
+    assert chart.vconcat[0].layer[0].encoding.x["scale"]["type"] == "log"
+    assert "NaN" not in svg(chart)
+    assert (">row 7: -999<" in svg(chart)) or len(values) < 8

@@ -26,7 +26,9 @@ def test_lines_margin_and_points_agree_with_the_fits(frame, rule):
     assert line(panel, "plain line") == pytest.approx(np.polyfit(frame["x"], frame["y"], 1))
     assert line(panel, "refitted line") == pytest.approx([fitted["coef"]["x"], fitted["intercept"]])
     band, middle = layers(panel, "area", "margin"), layers(panel, "line", "refitted line")["y"]
-    assert [*(middle - band["y"]), *(band["y2"] - middle)] == pytest.approx([fitted["margin"]] * 4)
+    assert [*(middle - band["y"]), *(band["y2"] - middle)] == pytest.approx(
+        [fitted["margin"]] * 2 * len(band)
+    )
     flagged = layers(panel, "point", "outliers")["row"]
     assert set(flagged) == set(po.outliers(frame, "y", rule=rule)["row"])
     assert layers(panel, "point", "other rows").height == 200 - len(flagged)
@@ -82,3 +84,29 @@ def test_misuse_names_the_mend(frame):
         po.plot.fit(frame, "y", rule=po.IQR())
     with pytest.raises(po.OutlierError, match="name of one column"):
         po.plot.fit(frame, ["y", "z"], rule=po.RobustFit("x"))
+
+
+@pytest.mark.parametrize("on", ["x", ["x", "z"]])
+def test_logarithms_get_log_axes(frame, on):
+    frame = frame.with_columns(y=(pl.col("y") - 2 * pl.col("x")).exp().sqrt() * pl.col("x") ** 2)
+    frame[0, "y"], frame[1, "x"] = -999.0, 0.0
+    chart = po.plot.fit(frame, "y", rule=po.RobustFit(on, log=["x", "y"]))
+    (panel,) = chart.concat
+    axes = panel.layer[0].encoding
+    assert (axes.x["scale"]["type"], axes.y["scale"]["type"]) == ("log", "log")
+    assert layers(panel, "point", "outliers").filter(row=0)["shape"].item() == "triangle-down"
+    assert "NaN" not in svg(chart)
+    if on == "x":
+        ends, usable = layers(panel, "line", "plain line"), frame[2:]
+        plain, expected = (np.polyfit(t["x"].log(), t["y"].log(), 1) for t in (ends, usable))
+        assert plain == pytest.approx(expected)
+
+
+def test_a_margin_that_grows_is_drawn_as_it_judges():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 100, 5000)
+    frame = pl.DataFrame({"x": x, "y": 3 * x * rng.normal(1, 0.1, 5000)})
+    rule = po.RobustFit("x")
+    band = layers(po.plot.fit(frame, "y", rule=rule).concat[0], "area", "margin")
+    fences = po.fit(frame, "y", rule=rule).bounds(band.select("x", y=0.0))
+    assert band["y", "y2"].to_numpy() == pytest.approx(fences["y_lower", "y_upper"].to_numpy())

@@ -38,10 +38,19 @@ class Terms:
         """The fence, or null."""
         return _tightest([fences.fence(side) for _, fences in self._checking(side)], side)
 
-    def varying_fence(self, side: Side) -> pl.Expr:
-        """The fence of the first rule that isn't constant."""
+    def line_fence(self, side: Side) -> pl.Expr:
+        """The fence of the first rule that has predictors."""
+        return self._line.fence(side)
+
+    def line_centre(self) -> pl.Expr:
+        """The fitted value of that rule."""
+        assert self._line.centre is not None
+        return self._line.centre
+
+    @property
+    def _line(self) -> Fences:
         pairs = zip(self.checks, self._fences, strict=True)
-        return next(fences.fence(side) for check, fences in pairs if not check.rule.is_constant)
+        return next(fences for check, fences in pairs if check.rule.predictors)
 
     def limit(self, side: Side, among: Callable[[Check], bool] = lambda check: True) -> pl.Expr:
         """The fence widened by its rounding error. With none, only infinity lies beyond."""

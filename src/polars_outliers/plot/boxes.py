@@ -32,7 +32,9 @@ def box_chart(source: Source, columns: Sequence[str]) -> alt.VConcatChart:
 def _panel(source: Source, column: str, room: int) -> alt.LayerChart:
     rows = source.rows(x=column).with_columns(drawable=pl.col("x").is_not_null())
     inlier = pl.when(~pl.col("outlier"), pl.col("x").is_finite()).then("x")
-    fences: dict[str, pl.Expr] = {side: pl.col(f"x_{side}").max() for side in SIDES}
+    # Fences that differ from row to row have no place beside a box.
+    level = pl.when(all(rule.is_constant for rule in source.model.rules[column]))
+    fences: dict[str, pl.Expr] = {side: level.then(pl.col(f"x_{side}").max()) for side in SIDES}
     groups = source.groups(rows, MOST_GROUPS, {"min": inlier.min(), "max": inlier.max(), **fences})
     boxes = _boxes(rows, groups).with_columns(y=-pl.col("group").cast(pl.Float64))
     points = source.named(groups.points(rows, room))
@@ -46,7 +48,7 @@ def _panel(source: Source, column: str, room: int) -> alt.LayerChart:
     rest = [*boxes.select("min", "max", *SIDES).unpivot()["value"], *points["x"]]
     lines = max(boxes.height, 1)
     panel = Panel(
-        Scale.around(bulk, rest, column, source.dtype(column)),
+        source.scale(column, bulk, rest),
         Scale(0.4 - lines, 0.6),
         _WIDTH,
         lines * min(max(300 // lines, 20), 60),

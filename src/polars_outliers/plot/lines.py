@@ -4,78 +4,68 @@ import altair as alt
 import polars as pl
 
 from polars_outliers.plot import text
-from polars_outliers.plot.panel import INK, POINTS, Panel, heading, styled
-from polars_outliers.plot.scale import Scale
+from polars_outliers.plot.panel import POINTS, Panel, heading, styled, subheading
+from polars_outliers.plot.scale import Scale, bulk_of
 from polars_outliers.plot.source import Groups, Source
 
 MOST_GROUPS = 9
 # A panel's width and height, by the number of panels in a row.
 _SIZES = {1: (620, 400), 2: (340, 260), 3: (230, 190)}
-# The fields from which the lines are worked out.
-_LINED = ("x", "y", "y_fitted")
-# Rows far out along a line are no outliers, so this share at each end may lie off the scale.
-_TAIL = 0.01
+# A margin may bend, so it is drawn through about this many of the points.
+_CORNERS = 40
+_LINE = ("y_fitted", "y_line_lower", "y_line_upper")
 
 
 def fit_chart(source: Source, column: str) -> alt.ConcatChart:
     """Draw a panel for each group."""
-    predictors, dtype = source.predictors(column), source.dtype(column)
+    predictors, y_log = source.predictors(column), source.is_logged(column)
     residuals = len(predictors) > 1
     x, y, fitted = pl.col("x"), pl.col("y"), pl.col("y_fitted")
-    rows = source.rows(y=column)
     if residuals:
-        rows = rows.with_columns(
-            x=fitted, y=y - fitted, y_fitted=pl.when(fitted.is_finite()).then(0.0)
-        )
-        x_name, x_type, y_name = f"fitted {column}", dtype, "residual"
-        values = {"y_own": column}
+        heights = pl.col("y", *_LINE)
+        rows = source.rows(y=column)
+        rows = rows.with_columns(heights / fitted if y_log else heights - fitted, x=fitted)
+        x_name, x_type, x_log = f"fitted {column}", source.dtype(column), y_log
+        y_name, values = "ratio to fitted" if y_log else "residual", {"y_own": column}
     else:
-        rows = rows.with_columns(x="y_on")
-        x_name, x_type, y_name = predictors[0], source.dtype(predictors[0]), column
-        values = {"y_on_own": x_name, "y_own": column}
+        x_name, y_name = predictors[0], column
+        rows = source.rows(y=column, beside=source.along(x_name))
+        x_type, x_log = source.dtype(x_name), source.is_logged(column, x_name)
+        values = {"x_own": x_name, "y_own": column}
+    # The plain line is straight in u and v, which are what the axes show.
+    u, v = x.log() if x_log else x, y.log() if y_log else y
     rows = rows.with_columns(
-        drawable=x.is_not_null() & y.is_not_null(), usable=x.is_finite() & y.is_finite()
+        u=u, v=v, drawable=x.is_not_null() & y.is_not_null(), usable=u.is_finite() & v.is_finite()
     )
-    totals = {"margin": pl.col("y_margin").min()}
-    totals |= {f"{name}_mean": pl.when("usable").then(name).mean() for name in _LINED}
-    groups = source.groups(rows, MOST_GROUPS, totals)
+    means = {f"{name}_mean": pl.when("usable").then(name).mean() for name in "uv"}
+    groups = source.groups(rows, MOST_GROUPS, means)
     points = source.named(groups.points(rows, POINTS // 3, POINTS * 2 // 3))
 
     across = 1 if groups.shown.height <= 1 else 2 if groups.shown.height in (2, 4) else 3
-    width, height = _SIZES[across]
-    legend = [
-        "other rows",
-        "outliers",
-        "refitted line",
-        "margin",
-        *["plain line"] * (not residuals),
-    ]
+    legend = ["other rows", "outliers", "refitted line", "margin"]
+    legend += ["plain line"] * (not residuals)
     panels, pinned = [], False
     lines = _with_slopes(rows, groups).iter_rows(named=True)
     for name, line in zip(groups.names(28), lines, strict=True):
         own = points.filter(group=line["group"])
-        margin = line["margin"] or 0.0
-        through = line["x_mean"], line["y_fitted_mean"], line["y_fitted_slope"]
-        x_bulk, y_bulk = _bulk(own, "x"), _bulk(own, "y")
-        band = [end + side * margin for end in _line(x_bulk, *through)["y"] for side in (-1, 1)]
+        ordinary = own.filter("usable", ~pl.col("outlier"))
+        x_bulk, band = bulk_of(ordinary["x"]), _band(own)
+        inner = band.filter(x.is_between(*x_bulk) if x_bulk else False)
+        y_bulk = [*bulk_of(ordinary["y"]), *inner["y_line_lower"], *inner["y_line_upper"]]
         panel = Panel(
-            Scale.around(x_bulk, own["x"], x_name, x_type),
-            Scale.around([*y_bulk, *band], own["y"], y_name, dtype, residuals),
-            width,
-            height,
+            Scale.around(x_bulk, own["x"], x_name, x_type, log=x_log),
+            Scale.around(y_bulk, own["y"], y_name, source.dtype(column), residuals, y_log),
+            *_SIZES[across],
             legend,
         )
-        ends = [panel.x.low, panel.x.high]
-        refitted = _line(ends, *through)
-        panel.add(refitted.with_columns(y=y - margin, y2=y + margin), "area", "margin", opacity=0.4)
+        margin = band.select("x", y="y_line_lower", y2="y_line_upper")
+        panel.add(margin, "area", "margin", opacity=0.4)
         panel.add_points(own, values, own.filter("outlier")["row"][: 6 // across])
         if not residuals:
-            plain = _line(ends, line["x_mean"], line["y_mean"], line["y_slope"])
+            plain = _plain_line(panel, line["u_mean"], line["v_mean"], line["slope"])
             panel.add(plain, "line", "plain line", strokeDash=[6, 4], strokeWidth=1.5)
-        panel.add(refitted, "line", "refitted line", strokeWidth=2)
-        counts = f"{name}: {line['outliers']:,} of {line['values']:,}"
-        title = alt.TitleParams(counts, fontSize=12, fontWeight="normal", color=INK, offset=4)
-        panels.append(panel.chart(title if groups.keys else None))
+        panel.add(band.select("x", y="y_fitted"), "line", "refitted line", strokeWidth=2)
+        panels.append(panel.chart(subheading(name, line) if groups.keys else None))
         pinned |= panel.pinned
 
     caption = f"{text.caption([column])} against {text.caption(predictors)}"
@@ -85,25 +75,27 @@ def fit_chart(source: Source, column: str) -> alt.ConcatChart:
     return styled(alt.ConcatChart(concat=panels, columns=across, title=title))
 
 
+def _band(points: pl.DataFrame) -> pl.DataFrame:
+    """Give the line and its margin, as the rule put them at some of the points and at both ends."""
+    band = points.select("x", *_LINE).filter(pl.all_horizontal(pl.all().is_finite()))
+    band, nth = band.unique("x", keep="first").sort("x"), pl.int_range(pl.len())
+    return band.filter((nth % (band.height // _CORNERS + 1) == 0) | (nth == band.height - 1))
+
+
 def _with_slopes(rows: pl.LazyFrame, groups: Groups) -> pl.DataFrame:
-    """Add the least-squares slopes of the values and the fitted values, over all usable rows."""
-    rows = groups.rows(rows.filter("usable"), *(f"{name}_mean" for name in _LINED))
-    x, *ys = (pl.col(name) - pl.col(f"{name}_mean") for name in _LINED)
-    slopes = (((y * x).sum() / (x * x).sum()).name.suffix("_slope") for y in ys)
-    found = rows.group_by("group").agg(slopes).collect()
+    """Add the least-squares slope over all usable rows."""
+    rows = groups.rows(rows.filter("usable"), "u_mean", "v_mean")
+    u, v = (pl.col(name) - pl.col(f"{name}_mean") for name in "uv")
+    found = rows.group_by("group").agg(slope=(v * u).sum() / (u * u).sum()).collect()
     return groups.shown.join(found, on="group", how="left", maintain_order="left")
 
 
-def _bulk(points: pl.DataFrame, axis: str) -> list[float]:
-    values = points.filter("usable", ~pl.col("outlier"))[axis].sort()
-    cut = int(_TAIL * len(values))
-    return [values[cut], values[-1 - cut]] if len(values) else []
-
-
-def _line(at: list[float], x: float | None, y: float | None, slope: float | None) -> pl.DataFrame:
-    """Give a line through a point at these places, or no rows where there is no line."""
-    height = pl.lit(y, pl.Float64) + pl.lit(slope, pl.Float64) * (
-        pl.col("x") - pl.lit(x, pl.Float64)
-    )
-    ends = pl.DataFrame({"x": at}, {"x": pl.Float64}).with_columns(y=height)
+def _plain_line(
+    panel: Panel, u: float | None, v: float | None, slope: float | None
+) -> pl.DataFrame:
+    """Give a line through a point at the panel's ends, or no rows where there is no line."""
+    u0, v0, rise = (pl.lit(number, pl.Float64) for number in (u, v, slope))
+    height = v0 + rise * ((pl.col("x").log() if panel.x.log else pl.col("x")) - u0)
+    ends = pl.DataFrame({"x": [panel.x.low, panel.x.high]})
+    ends = ends.with_columns(y=height.exp() if panel.y.log else height)
     return ends.filter(pl.col("y").is_finite().all(ignore_nulls=False))

@@ -5,7 +5,6 @@ import polars as pl
 
 from polars_outliers.plot import text
 from polars_outliers.plot.panel import POINTS, Panel, heading, styled
-from polars_outliers.plot.scale import Scale
 from polars_outliers.plot.source import Source
 from polars_outliers.rules.base import SIDES
 
@@ -28,11 +27,8 @@ def scatter_chart(source: Source, x: str, y: str) -> alt.LayerChart:
     found = groups.shown.row(0, named=True)
     fences = {axis: [found[f"{axis}_{side}"] for side in SIDES] for axis in columns}
     scales = {
-        axis: Scale.around(
-            [found[f"{axis}_min"], found[f"{axis}_max"]],
-            [*fences[axis], *points[axis]],
-            column,
-            source.dtype(column),
+        axis: source.scale(
+            column, [found[f"{axis}_min"], found[f"{axis}_max"]], [*fences[axis], *points[axis]]
         )
         for axis, column in columns.items()
     }

@@ -40,6 +40,8 @@ class Panel:
         self._colours = alt.Scale(domain=list(legend), range=[COLOURS[kind] for kind in legend])
         self._layers: list[alt.Chart] = []
         self.pinned = False
+        # Spots besides the points that names should leave visible, as `x` and `y`.
+        self.busy = pl.DataFrame(schema={"x": pl.Float64, "y": pl.Float64})
 
     def add(self, data: pl.DataFrame, mark: str, kind: str | None = None, **style: Any) -> None:
         """Draw a mark for each row of `data`. `kind` is its entry in the legend."""
@@ -49,8 +51,8 @@ class Panel:
             ("y", self.y, self._height // 45),
         ):
             ends = [name for name in (axis, f"{axis}2") if name in data.columns]
-            # Zero has no place on a log axis, so marks that reach it stop just outside.
-            placed = pl.col(ends).clip(scale.at(-0.1)) if scale.log else pl.col(ends)
+            # Zero has no place on a log axis, so marks that reach it stop far outside.
+            placed = pl.col(ends).clip(scale.low * 1e-30) if scale.log else pl.col(ends)
             data = data.with_columns(placed * scale.factor).drop_nulls(ends)
             channels |= {name: {"field": name} for name in ends}
             if axis in channels:
@@ -112,7 +114,8 @@ class Panel:
     def _add_names(self, named: pl.DataFrame, drawn: pl.DataFrame, values: list[str]) -> None:
         spots = {"x": self.x.pinned(pl.col("x")), "y": self.y.pinned(pl.col("y"))}
         pixels = [self.x.share(spots["x"]) * self._width, self.y.share(spots["y"]) * self._height]
-        layout = Layout(self._width, self._height, drawn.select(pixels).to_numpy())
+        taken = pl.concat([drawn.select(pixels), self.busy.select(pixels)])
+        layout = Layout(self._width, self._height, taken.to_numpy())
         named = named.with_columns(px=pixels[0], py=pixels[1], at_x=spots["x"], at_y=spots["y"])
         found = []
         for point in named.iter_rows(named=True):
@@ -160,6 +163,12 @@ def heading(title: str, notes: Sequence[str], pinned: bool) -> alt.TitleParams:
     return alt.TitleParams(title, subtitle=lines)
 
 
+def subheading(name: str, group: Mapping[str, Any]) -> alt.TitleParams:
+    """Give the title of one group's panel."""
+    counts = f"{name}: {group['outliers']:,} of {group['values']:,}"
+    return alt.TitleParams(counts, fontSize=12, fontWeight="normal", color=INK, offset=4)
+
+
 def styled(chart: _Chart) -> _Chart:
     """Apply the look that all charts share."""
     font = "Helvetica Neue, Helvetica, Arial, Liberation Sans, sans-serif"
@@ -184,6 +193,7 @@ def styled(chart: _Chart) -> _Chart:
             "orient": "bottom",
             "labelFontSize": 11,
             "symbolOpacity": 1,
+            "symbolStrokeWidth": 0,
             "symbolType": "circle",
         },
     }

@@ -22,8 +22,8 @@ from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.wording import why
 from polars_outliers.model import Model
 from polars_outliers.plot import text
-from polars_outliers.plot.boxes import MOST_COLUMNS, box_chart
-from polars_outliers.plot.lines import fit_chart
+from polars_outliers.plot.boxes import MOST_COLUMNS
+from polars_outliers.plot.choice import chart_for
 from polars_outliers.plot.source import Source
 from polars_outliers.views.listing import SHOWN
 
@@ -201,7 +201,7 @@ def _cell(value: object) -> str:
 
 
 def _spec(source: Source, column: str) -> dict[str, Any]:
-    chart = fit_chart(source, column) if source.predictors(column) else box_chart(source, [column])
+    chart = chart_for(source, column)
     # Whatever transformer the user has set, the data must be in the page.
     with alt.data_transformers.enable("default"):
         return chart.to_dict()

@@ -15,9 +15,17 @@ from polars_outliers.plot import text
 _STRETCH = 5
 # The share that is added at each end, and the larger one where points beyond the axis are pinned.
 _PADDING, _GUTTER = 0.05, 0.14
+# Rows far out along a line or in time are no outliers, so this share at each end may lie beyond.
+_TAIL = 0.01
 # Wider axes overflow, and JavaScript's dates end near this many milliseconds.
 _FARTHEST, _FARTHEST_LOG, _LAST_DATE = 1e300, 250.0, 7e15
 _SPANS = {"days": 86_400e9, "hours": 3_600e9, "minutes": 60e9, "seconds": 1e9, "ms": 1e6, "ns": 1.0}
+
+
+def bulk_of(values: pl.Series) -> list[float]:
+    """Give the ends of some finite values, without the few that may lie off the scale."""
+    ranked, cut = values.sort(), int(_TAIL * len(values))
+    return [ranked[cut], ranked[-1 - cut]] if len(values) else []
 
 
 @dataclass(frozen=True)
@@ -110,7 +118,7 @@ class Scale:
         if self.dates:
             return {}
         if self.log:
-            return {"format": ",.6~g", **self._round_ticks()}
+            return {"format": ",.10~g", **self._round_ticks()}
         if 1e6 <= size < 1e15 and (self.high - self.low) * self.factor > size / 100:
             return {"labelExpr": "replace(format(datum.value, '.4~s'), 'G', 'B')"}
         return {} if 1e-5 < size < 1e15 else {"format": ".6~g"}

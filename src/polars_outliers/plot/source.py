@@ -1,21 +1,25 @@
-"""What a chart reads from a frame: totals for each group, and a bounded number of rows.
+"""What a chart reads from the verdicts: totals for each group, and a bounded number of rows.
 
-Every plan here streams, so a chart of a LazyFrame never holds its rows.
+A frame in memory is judged once. The report of a scan streams it instead, and never holds its rows
+unless a rule needs their neighbours.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
 from polars_outliers.base import status
-from polars_outliers.base.columns import col
+from polars_outliers.base.columns import PREFIX, as_float, col, is_measurable, tick
+from polars_outliers.base.unstable import join_small
 from polars_outliers.engines.bounds import Bounds
-from polars_outliers.engines.polars.plan import Planned
-from polars_outliers.engines.verdicts import ROW
+from polars_outliers.engines.deferred import Deferred
+from polars_outliers.engines.judged import Judged
+from polars_outliers.engines.judging import judge
+from polars_outliers.engines.verdicts import ROW, Column
 from polars_outliers.model import Model
 from polars_outliers.plot import text
+from polars_outliers.plot.scale import Scale
 from polars_outliers.rules.base import SIDES
 
 Fields = dict[str, pl.Expr]
@@ -52,7 +56,7 @@ class Groups:
         table = self.shown.select(*self.keys, "group", *fields)
         if not self.keys:
             return rows.with_columns(pl.lit(s.first(), s.dtype).alias(s.name) for s in table)
-        return rows.join(table.lazy(), on=self.keys, nulls_equal=True, build_side="force_right")
+        return join_small(rows, table.lazy(), self.keys, "inner")
 
     def points(self, rows: pl.LazyFrame, outliers: int, others: int = 0) -> pl.DataFrame:
         """Pick about this many drawable outliers and other rows, worst first.
@@ -109,17 +113,28 @@ class Groups:
         return notes
 
 
-def _drawn(bounds: Bounds) -> Fields:
-    fields = {"number": bounds.number().fill_nan(None), "own": bounds.own}
-    fields |= {side: bounds.term("fence", side) for side in SIDES}
-    fields |= {"outlier": bounds.flag(), "status": bounds.term("status")}
-    fields["badness"] = pl.when(bounds.flag()).then(bounds.score().abs())
-    for check in [check for check in bounds.checks if check.rule.predictors][:1]:
-        lower, upper = (bounds.term("varying_fence", side) for side in SIDES)
-        on = check.rule.predictors[0]
-        fields |= {"fitted": lower / 2 + upper / 2, "margin": upper / 2 - lower / 2}
-        fields |= {"on": check.subject.number(on).fill_nan(None), "on_own": col(on)}
+def _drawn(verdicts: Judged, axes: tuple[tuple[str, str], ...]) -> dict[str, Column]:
+    """Give what is drawn of each row's verdict, for the column of each axis."""
+    placed, scores = verdicts.every_row(_placed), verdicts.new_values(_badness)
+    fields: dict[str, Column] = {}
+    for axis, column in axes:
+        badness = pl.Series(dtype=pl.Float64).clear(verdicts.frame.height)
+        badness = badness.scatter(verdicts.outlier_rows(column), scores[column])  # type: ignore[arg-type]
+        own = {**placed[column], "outlier": verdicts.flag(column), "badness": badness}
+        fields |= {f"{axis}_{name}": each for name, each in own.items()}
     return fields
+
+
+def _placed(bounds: Bounds) -> Fields:
+    fields = {"status": bounds.term("status"), **{s: bounds.term("fence", s) for s in SIDES}}
+    if any(check.rule.predictors for check in bounds.checks):
+        fields["fitted"] = bounds.term("line_centre")
+        fields |= {f"line_{side}": bounds.term("line_fence", side) for side in SIDES}
+    return fields
+
+
+def _badness(bounds: Bounds) -> Fields:
+    return {"new": bounds.score().abs()}
 
 
 def _spelled(objects: pl.Series) -> pl.Series:
@@ -132,40 +147,70 @@ class Source:
     def __init__(
         self, frame: pl.DataFrame | pl.LazyFrame, model: Model, labels: Sequence[str]
     ) -> None:
-        self.model = model
-        self._frame, self._schema, self._learned = (
-            frame.lazy(),
-            frame.collect_schema(),
-            model.parameters,
-        )
-        self._learned.task.check_frame(self._schema)
+        self.model, self._task = model, model.parameters.task
+        self._schema = frame.collect_schema()
+        self._task.check_frame(self._schema)
+        if isinstance(frame, pl.LazyFrame) and self._task.needs_neighbours:
+            frame = frame.select(map(col, dict.fromkeys([*self._task.reads, *labels]))).collect()
+        self._frame = frame
         self._keys = {f"key{i}": col(name) for i, name in enumerate(model.by)}
         self._labels = {f"label{i}": self._label(name) for i, name in enumerate(labels)}
 
     def dtype(self, column: str) -> pl.DataType:
         """Give the type in whose steps a column's values and fences count."""
-        return self._learned.task.dtypes[column]
+        return self._task.dtypes[column]
 
-    def rows(self, **axes: str) -> pl.LazyFrame:
-        """Judge a column for each named axis.
+    def is_logged(self, column: str, predictor: str | None = None) -> bool:
+        """Tell whether a column's rules take its logarithm, or that of one of its predictors."""
+        name = column if predictor is None else predictor
+        return any(name in check.subject.logged for check in self._task.checks[column])
+
+    def scale(
+        self, column: str, bulk: Iterable[float | None], rest: Iterable[float | None]
+    ) -> Scale:
+        """Give the axis for a judged column."""
+        return Scale.around(bulk, rest, column, self.dtype(column), log=self.is_logged(column))
+
+    def along(self, name: str, axis: str = "x") -> Fields:
+        """Put any column on an axis: as a Float64, and as its `_own` values."""
+        own = self._schema[name]
+        number = as_float(col(name), own).fill_nan(None)
+        step = tick(own) / tick(self.dtype(name)) if own.is_temporal() else 1
+        return {axis: number if step == 1 else number * step, f"{axis}_own": col(name)}
+
+    def clock(self) -> tuple[Fields, str, pl.DataType]:
+        """Put the order of the rows on the x axis, and give that axis' name and type."""
+        name = self.model.order_by
+        if name is None:
+            return {"x": pl.col(ROW).cast(pl.Float64), "x_own": pl.col(ROW)}, "row", pl.Int64()
+        if is_measurable(self._schema[name]):
+            return self.along(name), name, self.dtype(name)
+        ranks = col(name).rank("dense").cast(pl.Float64)
+        return {"x": ranks, "x_own": col(name)}, f"{name} (in order)", pl.Int64()
+
+    def rows(self, beside: Fields | None = None, **axes: str) -> pl.LazyFrame:
+        """Judge a column for each named axis, and put other fields `beside` those.
 
         Axis `x` gives `x` (a Float64), `x_own` (the value itself), `x_lower`, `x_upper` and
-        `x_outlier`, and under a regression rule `x_fitted`, `x_margin`, `x_on` and `x_on_own`. Each
-        row also has its number, keys, labels, `status`, `outlier` and `badness` (the largest
+        `x_outlier`, and under a regression rule `x_fitted`, `x_line_lower` and `x_line_upper`.
+        Each row also has its number, keys, labels, `status`, `outlier` and `badness` (the largest
         absolute score).
         """
-        verdicts = Planned(self._frame, self._learned.task, self._learned)
-        judged = verdicts.every_row(_drawn)
-        fields: dict[str, Any] = {}
+        parameters = self.model.parameters.only(list(dict.fromkeys(axes.values())))
+        pairs = tuple(axes.items())
+        if isinstance(self._frame, pl.LazyFrame):
+            numbered = self._frame.with_row_index(ROW)
+            rows, fields = Deferred(numbered, parameters, judge, False).beside(_drawn, pairs)
+        else:
+            drawn = _drawn(judge(self._frame, parameters), pairs)
+            whole = self._frame.with_columns(each.alias(PREFIX + n) for n, each in drawn.items())
+            rows, fields = whole.lazy().with_row_index(ROW), {n: pl.col(PREFIX + n) for n in drawn}
         for axis, column in axes.items():
-            own = dict(judged[column])
-            fields[axis] = own.pop("number")
-            fields |= {f"{axis}_{name}": each for name, each in own.items()}
+            fields |= self.along(column, axis)
         fields["outlier"] = pl.any_horizontal(fields[f"{axis}_outlier"] for axis in axes)
         for name in ("status", "badness"):
             fields[name] = pl.max_horizontal(fields.pop(f"{axis}_{name}") for axis in axes)
-        rows = verdicts.attach(self._frame.with_row_index(ROW), fields.values())
-        return rows.select(row=pl.col(ROW), **self._keys, **self._labels, **fields)
+        return rows.select(row=pl.col(ROW), **self._keys, **self._labels, **fields, **beside or {})
 
     def predictors(self, column: str) -> tuple[str, ...]:
         """Give the predictors of a column's first regression rule, if it has one."""

@@ -4,19 +4,23 @@ from collections.abc import Mapping
 
 import altair as alt
 
-from polars_outliers import verbs
+from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.names import Names, select
-from polars_outliers.engines.resolve import Rules, resolve
+from polars_outliers.engines import judging
+from polars_outliers.engines.resolve import Rules, as_rules, resolve
 from polars_outliers.engines.task import Task
+from polars_outliers.frames.host import Host
 from polars_outliers.frames.hosting import host
+from polars_outliers.model import Model
 from polars_outliers.plot.boxes import box_chart
 from polars_outliers.plot.lines import fit_chart
 from polars_outliers.plot.pairs import scatter_chart
+from polars_outliers.plot.series import series_chart
 from polars_outliers.plot.source import Source
-from polars_outliers.rules import IQR
+from polars_outliers.rules import IQR, Hampel
 
-_DEFAULT = IQR()
+_DEFAULT, _HAMPEL = IQR(), Hampel()
 
 
 def box(
@@ -32,7 +36,7 @@ def box(
     Parameters
     ----------
     frame, columns, by, rule
-        As in `po.fit`. For a regression rule, use `po.plot.fit`.
+        As in `po.fit`. For a regression rule use `po.plot.fit`, and for `Hampel` `po.plot.series`.
     label
         The columns that name a point. Without them it goes by its row number.
 
@@ -43,10 +47,9 @@ def box(
     ['1 outlier in 5 values.']
     """
     hosted = host(frame)
-    _refuse_lines(resolve(hosted.schema, columns, by, rule, None), "box")
-    labels = select(label, hosted.schema, "label")
-    model = verbs.fit(hosted.frame, columns, by=by, rule=rule)
-    return box_chart(Source(hosted.frame, model, labels), model.columns)
+    _refuse_varying(rule, "box")
+    task = resolve(hosted.schema, columns, by, rule)
+    return box_chart(_source(hosted, task, label), task.columns)
 
 
 def fit(
@@ -77,14 +80,46 @@ def fit(
     ['1 outlier in 10 rows.']
     """
     hosted = host(frame)
-    if not resolve(hosted.schema, _one(column, "column"), by, rule, None).predictors:
+    task = resolve(hosted.schema, _one(column, "column"), by, rule)
+    if not task.predictors:
         raise OutlierError(
             "plot.fit needs a rule with a line, such as po.RobustFit(on='x'): for others, use "
             "plot.box"
         )
-    labels = select(label, hosted.schema, "label")
-    model = verbs.fit(hosted.frame, column, by=by, rule=rule)
-    return fit_chart(Source(hosted.frame, model, labels), column)
+    return fit_chart(_source(hosted, task, label), column)
+
+
+def series(
+    frame: object,
+    column: str,
+    *,
+    order_by: str | None,
+    by: Names | None = None,
+    rule: Rules = _HAMPEL,
+    label: Names | None = None,
+) -> alt.VConcatChart:
+    """Draw a column over time, with the band between its fences and the outliers.
+
+    Each group gets a panel.
+
+    Parameters
+    ----------
+    column
+        The values.
+    order_by
+        The column on the horizontal axis. None takes the rows as they come.
+    frame, by, rule, label
+        As in `box`, but any rule will do. A point without a label goes by its `order_by`.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"t": range(9), "x": [1, 3, 2, 4, 50, 5, 7, 6, 8]})
+    >>> po.plot.series(frame, "x", order_by="t").title.subtitle
+    ['1 outlier in 9 values. Triangles lie off the scale.']
+    """
+    hosted = host(frame)
+    task = resolve(hosted.schema, _one(column, "column"), by, rule, order_by=order_by)
+    return series_chart(_source(hosted, task, order_by if label is None else label), column)
 
 
 def scatter(
@@ -109,10 +144,19 @@ def scatter(
     columns = select(_one(x, "x"), hosted.schema, "x") + select(_one(y, "y"), hosted.schema, "y")
     if isinstance(rule, Mapping) and set(rule) != set(columns):
         raise OutlierError(f"a dict of rules must name just {x!r} and {y!r}, not {list(rule)}")
-    _refuse_lines(resolve(hosted.schema, columns, None, rule, None), "scatter")
+    _refuse_varying(rule, "scatter")
+    return scatter_chart(_source(hosted, resolve(hosted.schema, columns, None, rule), label), x, y)
+
+
+def _source(hosted: Host, task: Task, label: Names | None) -> Source:
+    """Read the columns that a chart needs, once, and learn from them."""
     labels = select(label, hosted.schema, "label")
-    model = verbs.fit(hosted.frame, columns, rule=rule)
-    return scatter_chart(Source(hosted.frame, model, labels), x, y)
+    names = dict.fromkeys([*task.reads, *labels])
+    if hosted.lazy is None:
+        rows = hosted.take(names, {})
+    else:
+        rows = hosted.lazy.select(map(col, names)).collect()
+    return Source(rows, Model(judging.fit(rows, task)), labels)
 
 
 def _one(name: object, argument: str) -> str:
@@ -121,6 +165,11 @@ def _one(name: object, argument: str) -> str:
     return name
 
 
-def _refuse_lines(task: Task, plot: str) -> None:
-    if task.predictors:
-        raise OutlierError(f"plot.{plot} draws level fences: for a regression rule, use plot.fit")
+def _refuse_varying(rule: Rules, plot: str) -> None:
+    for entry in rule.values() if isinstance(rule, Mapping) else [rule]:
+        for each in as_rules(entry):
+            if each.predictors or each.needs_neighbours:
+                other = "fit" if each.predictors else "series"
+                raise OutlierError(
+                    f"plot.{plot} draws level fences: for {type(each).__name__}, use plot.{other}"
+                )

@@ -1,0 +1,18 @@
+"""The chart that suits a column's rules."""
+
+import altair as alt
+
+from polars_outliers.plot.boxes import box_chart
+from polars_outliers.plot.lines import fit_chart
+from polars_outliers.plot.series import series_chart
+from polars_outliers.plot.source import Source
+
+
+def chart_for(source: Source, column: str) -> alt.ConcatChart | alt.VConcatChart:
+    """Draw a regression if there are predictors, a series if order matters, and else boxes."""
+    if source.predictors(column):
+        return fit_chart(source, column)
+    in_order = any(rule.needs_neighbours for rule in source.model.rules[column])
+    if in_order or source.model.order_by is not None:
+        return series_chart(source, column)
+    return box_chart(source, [column])
