@@ -9,6 +9,7 @@ import pytest
 
 from polars_outliers import OutlierError
 
+pytestmark = pytest.mark.filterwarnings("ignore::UnicodeWarning")
 CLEAN = "city,zip,price,sold\nZürich,00501,1234.5,3\nSão Paulo,10001,0.8,\nOslo,20095,-7.25,12000\n"
 ROWS = [
     ("Zürich", "00501", 1234.5, 3),

@@ -62,6 +62,7 @@ def test_empty(read, content):
         read(content)
 
 
+@pytest.mark.filterwarnings("ignore::UnicodeWarning")
 @pytest.mark.parametrize(
     ("name", "height", "column", "first", "last"),
     [

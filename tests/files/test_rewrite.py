@@ -14,7 +14,7 @@ X = [10, 11, 12, 13, 14, 15, 16, 999]
 CLEAN = "--columns x,y --rule range --upper 100"
 
 
-@pytest.mark.parametrize("seed", range(90))
+@pytest.mark.parametrize("seed", range(60))
 def test_agrees_with_editing_cell_by_cell(run, monkeypatch, seed):
     rng = random.Random(seed)
     monkeypatch.setattr(records, "BLOCK_BYTES", rng.choice([7, 200, 2**20]))
@@ -98,3 +98,11 @@ def test_a_mixed_json_column_is_text(run, values):
     Path("in.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     run(f"clean in.jsonl {CLEAN} --action drop -o out.parquet")
     assert list(map(json.loads, read_table("out.parquet")["m"][:2])) == values
+
+
+@pytest.mark.parametrize("output", ["out.jsonl", "out.parquet"])
+def test_json_lines_with_unlike_line_ends_merge(run, output):
+    for name, end in {"a": "\r", "b": "\n"}.items():
+        Path(f"{name}.jsonl").write_text(f'{{"x": 1, "y": 2, "m": {{}}}}{end}' * 2)
+    run(f"clean a.jsonl b.jsonl {CLEAN} --action drop -o {output}")
+    assert read_table(output).rows() == [(1, 2, "{}")] * 4

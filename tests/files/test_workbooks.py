@@ -90,3 +90,10 @@ def test_what_a_cell_would_round_is_kept(tmp_path):
 def test_stored_numbers_do_not_depend_on_the_decimal_mark(tmp_path):
     path = workbook(tmp_path / "a.xlsx", Data=[["x", "k"], [1.234, 2.5], [980, "a"], [5.678, "b"]])
     assert read_table(path, decimal=",").rows() == [(1.234, "2.5"), (980, "a"), (5.678, "b")]
+
+
+def test_a_missing_number_is_written_back(run, tmp_path):
+    rows = [("x", "y"), *((x, 1.5) for x in X[:-1]), (-999, -999)]
+    workbook(tmp_path / "in.xlsx", Data=rows)
+    run("clean in.xlsx --columns x --missing -999 --action cap -o out.xlsx")
+    assert list(openpyxl.load_workbook("out.xlsx").active.values) == rows

@@ -24,6 +24,7 @@ from polars_outliers.files.sheet import LINE, Sheet
 
 _MAX_ROWS, _MAX_COLUMNS, _MAX_TEXT = 1_048_575, 16_384, 32_767  # Excel's own, below a header.
 _DIGITS = 15  # Excel keeps no more of a number.
+_MISSING = frozenset(numbers.MISSING)
 _ESCAPE = re.compile("_x(00[01][0-9A-F]|005F)_")
 _FIGURE = re.compile(r"\W*\d[\d\W]*").fullmatch
 _DECIMAL_COMMA = re.compile(r"^\W*[\d.\s]*,\d+\W*$|\d\.\d{3}\.\d").search
@@ -63,7 +64,8 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     _refuse_unstored(path, grid, header.stop, body.footer[0] - 1 if body.footer else None)
     table = body.cells.collect()
     table = table.with_columns(
-        _with_clocks(table[name], column) for name, column in zip(names, grid.columns, strict=True)
+        _typed(table[name], [column[line - 1] for line in table[LINE]], options)
+        for name, column in zip(names, grid.columns, strict=True)
     )
     unnamed = [name for name, heading in zip(names, header.headings, strict=True) if not heading]
     kept = footer.drop_spacers(table.lazy(), [n for n in unnamed if table[n].dtype == pl.String])
@@ -188,8 +190,18 @@ def _spell(cell: Any) -> str | None:
     return None if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell)
 
 
-def _with_clocks(texts: pl.Series, column: tuple[Any, ...]) -> pl.Series:
-    """Give a column of times of day, or of durations, its type back."""
+def _typed(texts: pl.Series, column: list[Any], options: ReadOptions) -> pl.Series:
+    """Give a column of stored numbers, times of day or durations its type back."""
+    kinds = {type(cell) for cell in column if cell is not None and cell not in _MISSING}
+    # Under a format such as %Y%m%d, digits may be a date.
+    if kinds and kinds <= {int, float} and "%" not in (options.dates or ""):
+        whole, real = (
+            texts.cast(pl.Int64, strict=False),
+            texts.cast(pl.Float64, strict=False).fill_nan(None),
+        )
+        if whole.count() == real.count():
+            return whole
+        return texts if pl.select(numbers.may_be_long(pl.lit(real))).item() else real
     clocks = {_spell(cell): cell for cell in column if isinstance(cell, time | timedelta)}
     if not clocks or not texts.is_in([*clocks, *numbers.MISSING]).all():
         return texts

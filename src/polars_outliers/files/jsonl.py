@@ -103,7 +103,9 @@ def _infer(text: Text) -> pl.Schema:
             break
     else:
         if 0 < known.width <= limits.MAX_COLUMNS and not (text.has_bom or text.has_lone_returns):
-            return known.schema
+            # Parquet can't hold a struct without fields.
+            types = known.schema.items()
+            return pl.Schema((name, pl.String() if 0 in _widths(t) else t) for name, t in types)
     raise pl.exceptions.SchemaError
 
 

@@ -30,7 +30,7 @@ class Needs:
     text: Collection[str] = ()  # These must stay text.
     spared: Collection[str] = ()  # Keys and labels, which serve as text if they won't read.
     every_number: bool = False  # Any other column that is all numbers is wanted too.
-    only_named: bool = False  # Nobody will look at the other columns, so they needn't be examined.
+    only_named: bool = False  # A text file's other columns are only copied, and need no types.
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def settle(
     if options.missing:
         typed = cells.with_columns(each.values.alias(name) for name, each in readings.items())
         for name, dtype in typed.collect_schema().items():
-            reading = readings.get(name, Reading(col(name), only_hides=kin.is_typed))
+            reading = readings.get(name, Reading(col(name), only_hides=kin.dialect is None))
             if (values := numbers.without(reading.values, dtype, options.missing)) is not None:
                 readings[name] = replace(reading, values=values)
     return readings
@@ -96,7 +96,11 @@ class _Settler:
         self.spellings: dict[str, list[dates.Spelling]] = {}
         # Other columns matter only as witnesses to the decimal mark.
         named = [name for name in self.names if name in (*needs.values, *needs.spared, *needs.text)]
-        if needs.only_named and all(self._is_clear(self.census[name]) for name in named):
+        if (
+            needs.only_named
+            and kin.text
+            and all(self._is_clear(self.census[name]) for name in named)
+        ):
             self.names, self.census = named, {name: self.census[name] for name in named}
         unsampled = [name for name, seen in self.census.items() if not seen.filled]
         self.casts: dict[str, pl.Expr] = {}
