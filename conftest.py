@@ -1,3 +1,4 @@
+import numpy as np
 import polars as pl
 import pytest
 
@@ -6,4 +7,4 @@ import polars_outliers as po
 
 @pytest.fixture(autouse=True)
 def _doctest_names(doctest_namespace):
-    doctest_namespace.update(pl=pl, po=po)
+    doctest_namespace.update(np=np, pl=pl, po=po)

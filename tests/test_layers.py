@@ -19,7 +19,7 @@ LAYERS = [
     {"views"},
     {"engines"},
     {"rules"},
-    {"windows", "covariance"},
+    {"windows", "covariance", "deviates"},
     {"regression"},
     {"trimming"},
     {"quantiles"},

@@ -7,8 +7,10 @@ from polars_outliers.base.errors import MovedWarning, OutlierError, UnjudgedWarn
 from polars_outliers.expressions import cap, is_outlier, lower_fence, upper_fence
 from polars_outliers.model import Model, load
 from polars_outliers.rules import (
+    ESD,
     IQR,
     MAD,
+    MCD,
     AdjustedIQR,
     Hampel,
     Percentile,
@@ -21,21 +23,27 @@ from polars_outliers.verbs import clean, fences, fit, flag, outliers, summary
 
 if TYPE_CHECKING:
     from polars_outliers.arrays import robust_fit, trim_fit
+    from polars_outliers.covariance.cov_fit import CovFit, robust_cov
     from polars_outliers.files import read_table
     from polars_outliers.regression.result import LineFit
 
 # These load NumPy, numba or an extra, so they wait until they are used.
 _DEFERRED = {
     "read_table": "files",
+    "robust_cov": "covariance.cov_fit",
+    "CovFit": "covariance.cov_fit",
     "robust_fit": "arrays",
     "trim_fit": "arrays",
     "LineFit": "regression.result",
 }
 
 __all__ = [
+    "ESD",
     "IQR",
     "MAD",
+    "MCD",
     "AdjustedIQR",
+    "CovFit",
     "Hampel",
     "LineFit",
     "Model",
@@ -57,6 +65,7 @@ __all__ = [
     "lower_fence",
     "outliers",
     "read_table",
+    "robust_cov",
     "robust_fit",
     "summary",
     "trim_fit",

@@ -93,6 +93,52 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class EllipsoidJob:
+    """The reweighted minimum covariance determinant of `inputs`, or of their logarithms.
+
+    `epsilons` holds each one's precision. The answer has the centre and the covariances, and if
+    the values may be `rounded`, the step of each column.
+    """
+
+    inputs: tuple[str, ...]
+    logged: tuple[bool, ...]
+    epsilons: tuple[float, ...]
+    trim: float
+    cutoff: float
+    seed: int
+    min_rows: int
+    rounded: bool = True
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        indices = range(len(self.inputs))
+        own = [f"{term}{j}" for term in ("centre", "step") for j in indices]
+        return ("n", "status", *own, *(f"cov{j} {k}" for j in indices for k in range(j + 1)))
+
+
+@dataclass(frozen=True)
+class DeviateJob:
+    """The generalised ESD test of one column's `tail`. None for `most` is a tenth of the group.
+
+    The answer has the `mean` and `std` of the values that remain, and the fences `low` and `high`.
+    """
+
+    column: str
+    logged: bool
+    alpha: float
+    most: int | None
+    tail: str
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.column,)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("n", "mean", "std", "low", "high")
+
+
+@dataclass(frozen=True)
 class LineJob:
     """A line through one column. `epsilons` holds the precision of each of `inputs`.
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 import polars as pl
 
 from polars_outliers.base import arguments, status
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import Job
 from polars_outliers.rules.subject import Subject
 
@@ -111,6 +112,14 @@ def code(value: int) -> pl.Expr:
 def is_judged(get: Lookup) -> pl.Expr:
     """Tell whether a group's status gives it fences."""
     return get("status") <= status.FALLBACK
+
+
+def too_large(rule: str, rows: int) -> OutlierError:
+    """Give the error of a rule that can't learn from a group by passes."""
+    return OutlierError(
+        f"{rule} must hold a whole group, but one has {rows:,} rows, which is too many for this "
+        "memory: allow more memory, or split it by another key"
+    )
 
 
 class Rule(ABC):

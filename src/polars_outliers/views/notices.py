@@ -72,6 +72,8 @@ def warn_unjudged(verdicts: Judged) -> None:
     if counts.height > _SHOWN:
         parts.append(f"and {_count(int(counts['unjudged'][_SHOWN:].sum()), 'more value')}")
     message = f"Left unjudged, and kept: {'; '.join(parts)}. summary() lists every group."
+    if (counts["status"] == status.POOR_FIT).any():
+        message += " Positive, skewed values may suit the rule with log=True."
     warnings.warn(message, UnjudgedWarning, stacklevel=_callers_level())
 
 

@@ -1,0 +1,68 @@
+"""Where the rows of a group are not those of an ellipsoid."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from polars_outliers.base.jit import Floats, Ints, Mask
+from polars_outliers.base.tolerance import FENCE_EPSILONS
+from polars_outliers.covariance.blame import Ellipsoids, blamed, explain
+from polars_outliers.covariance.small import SmallGroups
+from polars_outliers.trimming.batch import Batch
+
+# Enough rows of a group to hold two neighbouring readings, if its rounding is coarse.
+_DRAWN_ROWS = 128
+# A fit that flags this share of the rows or less is never poor. One that flags more than the
+# second, or than `trim`, always is.
+_FEW, _MANY = 0.05, 0.25
+# Chance alone adds this many rows to the flags of a small group.
+_CHANCE = 2
+# In between, it is poor if the flagged rows only continue a heavy tail. Wrong rows lie well clear
+# of the limit, so that is told by the rows from 0.7 deviations within it to 1 beyond it. Normal
+# data has 2.4% of its rows there, and 0.3% beyond; skewed data has 6% to 12%, and 2% to 6%.
+_WITHIN, _BEYOND, _CROWD, _CROWD_BEYOND = 0.7, 1.0, 0.055, 0.015
+# A lower cutoff than this flags good rows on purpose, so the fit is tried at this one.
+LEAST_CUTOFF = 3.0
+# A value that this share of a column has makes the others look far out.
+_PILE = 0.4
+
+
+def rounding_steps(batch: Batch, groups: Ints, epsilons: Sequence[float]) -> Floats:
+    """Give each column's least gap in its middle half, which is tiny unless it is rounded."""
+    steps, quarter = np.empty((len(groups), len(epsilons))), _DRAWN_ROWS // 4
+    for values, epsilon, out in zip(_sorted(batch, groups), epsilons, steps.T, strict=True):
+        below, above = values[:, :-1], values[:, 1:]
+        middle = (above >= values[:, [quarter]]) & (below <= values[:, [-quarter]])
+        with np.errstate(over="ignore"):
+            gaps = above - below
+        counted = middle & (gaps > 2 * FENCE_EPSILONS * epsilon * np.abs(above))
+        out[:] = np.where(counted, gaps, np.inf).min(axis=1)
+    return np.where(np.isfinite(steps), steps, 0.0)
+
+
+def is_poor(rows: SmallGroups, groups: Ints, ellipsoids: Ellipsoids, trim: float) -> Mask:
+    """Tell which of some groups would lose good rows. `rows` has the distances from their fits."""
+    codes, limit, n = rows.codes, np.sqrt(ellipsoids.limits[-1]), rows.counts[groups]
+    present = np.arange(len(codes)) < (rows.batch.starts + rows.counts)[codes]
+    edge = present & np.isin(codes, groups) & (rows.squares > (limit - _WITHIN) ** 2)
+    data, codes = rows.batch.data[:, edge], codes[edge].astype(np.uint32)
+    cells = blamed(data, explain(data, codes, ellipsoids))
+
+    def share(chosen: Mask) -> Floats:
+        return np.asarray(np.bincount(codes[chosen], minlength=len(rows.counts))[groups] / n)
+
+    flagged, near = cells.any(axis=0), rows.squares[edge] < (limit + _BEYOND) ** 2
+    # One row just beyond the limit says nothing, even in the smallest group.
+    poor = (share(near) > _CROWD) & (share(near & flagged) > np.maximum(_CROWD_BEYOND, 1 / n))
+    poor = (poor & (share(flagged) > _FEW + _CHANCE / n)) | (share(flagged) > max(trim, _MANY))
+    reach = int(_PILE * _DRAWN_ROWS)
+    for values, own in zip(_sorted(rows.batch, groups), cells, strict=True):
+        poor |= (share(own) > _FEW) & (values[:, reach:] == values[:, :-reach]).any(axis=1)
+    return np.asarray(poor)
+
+
+def _sorted(batch: Batch, groups: Ints) -> Iterator[Floats]:
+    """Give some rows of each column, at uneven intervals, sorted within each group."""
+    places = np.arange(_DRAWN_ROWS) + np.sqrt(2) * np.arange(_DRAWN_ROWS) ** 2 % 1
+    spaced = (places * batch.counts[groups, None] / _DRAWN_ROWS).astype(np.int64)
+    return (np.sort(column[batch.starts[groups, None] + spaced]) for column in batch.data)

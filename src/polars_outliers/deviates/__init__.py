@@ -1,0 +1,1 @@
+"""The generalised extreme Studentised deviate test of each group."""

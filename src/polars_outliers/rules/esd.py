@@ -1,0 +1,101 @@
+"""Fences from a test with a stated error rate."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, get_args
+
+import polars as pl
+
+from polars_outliers.base import arguments
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.statistics import DeviateJob, Deviation, Mean, Statistic
+from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
+from polars_outliers.rules.base import SIDES, LearnedRule, Log, Lookup, Request, Side, too_large
+from polars_outliers.rules.level import Band, LevelRule
+from polars_outliers.rules.spread import Tail
+from polars_outliers.rules.subject import Subject
+
+if TYPE_CHECKING:
+    from polars_outliers.sources.blocks import Source
+    from polars_outliers.sources.grouping import Groups
+
+
+class _Deviates(DeviateJob):
+    """The job, with the way to its kernels."""
+
+    @staticmethod
+    def measure(
+        jobs: Sequence[DeviateJob], frame: pl.DataFrame, groups: "Groups"
+    ) -> list[Mapping[str, Any]]:
+        from polars_outliers.deviates.measure import measure
+
+        return measure([frame.get_column(job.column) for job in jobs], groups, jobs)
+
+    def measure_source(self, source: "Source", size: int, room: int) -> Mapping[str, Any]:
+        raise too_large("ESD", size)
+
+
+@dataclass(frozen=True)
+class ESD(LearnedRule, LevelRule):
+    """Rosner's generalised extreme Studentised deviate test, the rule for small groups.
+
+    The fences lie around the mean of the values that remain, with just the test's outliers
+    outside. Equal values share their verdict.
+
+    Parameters
+    ----------
+    alpha
+        The share of clean normal groups in which something is flagged, above 0 and up to 0.5.
+    max_outliers
+        The most outliers to look for in a group, though always under half of it. 1 is Grubbs'
+        test, and None is a tenth of the group, and at least one.
+    tail, min_rows, log
+        As for `IQR`. The test needs three values.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame({"x": [10.1, 10.3, 9.9, 10.2, 14.0]})
+    >>> po.outliers(frame, "x", rule=po.ESD())["value"].to_list()
+    [14.0]
+    """
+
+    alpha: float = 0.05
+    max_outliers: int | None = None
+    tail: Tail = "both"
+    min_rows: int | None = 3
+    log: Log = False
+
+    positions = ("mean",)
+    centre = "mean"
+
+    def __post_init__(self) -> None:
+        self._set(alpha=arguments.positive("alpha", self.alpha))
+        if self.alpha > 0.5:
+            raise OutlierError(f"alpha is an error rate of up to 0.5, like 0.05, not {self.alpha}")
+        if self.max_outliers is not None:
+            self._set(max_outliers=arguments.whole("max_outliers", self.max_outliers, 1))
+        arguments.one_of("tail", self.tail, get_args(Tail))
+        self._set_min_rows(3)
+        self._set_log()
+
+    @property
+    def fewest_rows(self) -> int:
+        return max(self.min_rows or 0, 3)
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return SIDES if self.tail == "both" else (self.tail,)
+
+    @property
+    def statistics(self) -> Mapping[str, Statistic]:
+        """Those of the values that remain."""
+        return {"mean": Mean(), "std": Deviation()}
+
+    def requests(self, subject: Subject) -> list[Request]:
+        job = _Deviates(subject.column, subject.is_logged, self.alpha, self.max_outliers, self.tail)
+        return [Request(job, {name: name for name in job.fields})]
+
+    def band(self, get: Lookup, dtype: pl.DataType) -> Band:
+        low, high, spread = get("low"), get("high"), get("std")
+        flat = spread <= FENCE_EPSILONS * epsilon(dtype) * get("mean").abs()
+        return Band(low, high, spread, low.abs(), high.abs(), flat)

@@ -1,0 +1,165 @@
+"""Fences for each cell, from an ellipsoid around several columns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from polars_outliers.base import arguments
+from polars_outliers.base.statistics import EllipsoidJob
+from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
+from polars_outliers.covariance.options import check_columns, check_options
+from polars_outliers.rules.base import (
+    Batch,
+    Examination,
+    Fences,
+    Fields,
+    LearnedRule,
+    Log,
+    Lookup,
+    ParametersOf,
+    Request,
+    is_judged,
+    too_large,
+)
+from polars_outliers.rules.subject import Subject
+
+if TYPE_CHECKING:
+    from polars_outliers.sources.blocks import Source
+    from polars_outliers.sources.grouping import Groups
+
+# With this many rows for each column, about 1% of clean normal rows are flagged.
+ROWS_PER_COLUMN = 20
+# Conditioning on correlated columns multiplies their rounding error by up to about this.
+_AMPLIFIED = 64
+
+
+class _Ellipsoids(EllipsoidJob):
+    """The job, with the way to its kernels."""
+
+    @staticmethod
+    def measure(
+        jobs: Sequence[EllipsoidJob], frame: pl.DataFrame, groups: "Groups"
+    ) -> list[Mapping[str, Any]]:
+        from polars_outliers.covariance.columns import Columns
+        from polars_outliers.covariance.measure import measure
+
+        def columns(job: EllipsoidJob) -> Columns:
+            return Columns.of([frame.get_column(name) for name in job.inputs], job.logged)
+
+        return [measure(columns(job), groups, job) for job in jobs]
+
+    def measure_source(self, source: "Source", size: int, room: int) -> Mapping[str, Any]:
+        raise too_large("MCD", size)
+
+
+@dataclass(frozen=True)
+class MCD(LearnedRule):
+    """The ellipsoid of `robust_cov` around all the verb's columns, and the cells that leave it.
+
+    In a row outside the ellipsoid, the cells that add most to its distance are blamed until the
+    rest pass. Only those are outliers. Their centres and fences follow from the row's good cells.
+
+    Parameters
+    ----------
+    trim
+        The largest share of bad rows that the fit withstands, from 0 to 0.5.
+    cutoff
+        Of normal rows, as large a share is outlying as lies this many deviations from a mean.
+    seed
+        Seeds the search. The same seed gives the same result.
+    min_rows
+        Groups with fewer complete rows are not judged. The default is 20 for each column.
+    log
+        Fit the logarithms: True for those of all the columns, or names.
+
+    Examples
+    --------
+    >>> size = np.arange(100.0, 160.0)
+    >>> noise = np.random.default_rng(1).normal(size=(3, 60))
+    >>> frame = pl.DataFrame(dict(zip("xyz", size + noise)))
+    >>> frame[2, "y"] = 150.0  # Within the column's range, but not beside this x and z.
+    >>> po.outliers(frame, ["x", "y", "z"], rule=po.MCD()).select("row", "column").rows()
+    [(2, 'y')]
+    """
+
+    trim: float = 0.25
+    cutoff: float = 3.0
+    seed: int = 0
+    min_rows: int | None = None
+    log: Log = False
+
+    is_joint = True
+    row_terms = ("expected", "spread", "margin")
+
+    def __post_init__(self) -> None:
+        trim, cutoff, seed = check_options(self.trim, self.cutoff, self.seed)
+        self._set(trim=trim, cutoff=cutoff, seed=seed)
+        if self.min_rows is not None:
+            self._set(min_rows=arguments.whole("min_rows", self.min_rows, 1))
+        self._set_log()
+
+    def check(self, subject: Subject) -> None:
+        check_columns(len(subject.partners), "MCD")
+
+    def inputs(self, subject: Subject) -> dict[str, pl.Expr]:
+        # The job takes logarithms block by block, which saves a copy of every column.
+        return {}
+
+    def requests(self, subject: Subject) -> list[Request]:
+        names = subject.partners
+        job = _Ellipsoids(
+            inputs=names,
+            logged=tuple(name in subject.logged for name in names),
+            epsilons=tuple(epsilon(subject.learned(name)) for name in names),
+            trim=self.trim,
+            cutoff=self.cutoff,
+            seed=self.seed,
+            min_rows=self.min_rows or ROWS_PER_COLUMN * len(names),
+        )
+        j = names.index(subject.column)
+        fields = {"n": "n", "status": "status", "centre": f"centre{j}", "step": f"step{j}"}
+        fields |= {f"cov{k}": f"cov{max(j, k)} {min(j, k)}" for k in range(len(names))}
+        return [Request(job, fields)]
+
+    def fences(self, get: Lookup, subject: Subject) -> Fences:
+        centre, margin = get("expected"), get("margin")
+        # The fences carry the rounding of the row's other cells.
+        error = max(epsilon(dtype) for _, dtype in (*subject.learned_types, *subject.own_types))
+        own = FENCE_EPSILONS * epsilon(subject.own(subject.column))
+        slack = own * (centre.abs() + margin) + _AMPLIFIED * error * margin
+        return Fences(
+            lower=centre - margin,
+            upper=centre + margin,
+            lower_slack=slack,
+            upper_slack=slack,
+            unit=get("spread"),
+            judged=is_judged(get),
+            centre=centre,
+        )
+
+    def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
+        covariances = {name: get(f"cov{k}") for k, name in enumerate(subject.partners)}
+        return {"center": place(get("centre")), "cov": covariances}
+
+    def examine(
+        self, batch: Batch, subjects: Sequence[Subject], parameters: ParametersOf
+    ) -> list[Examination]:
+        from polars_outliers.covariance.columns import Columns
+        from polars_outliers.covariance.examine import Examiner
+        from polars_outliers.sources.blocks import NO_CODES
+
+        subject, names = subjects[0], subjects[0].partners
+        values = [
+            batch.frame.get_column(name)
+            if subject.step(name) == 1
+            else batch.frame.select(subject.number(name)).to_series()
+            for name in names
+        ]
+        columns = Columns.of(values, [name in subject.logged for name in names])
+        examiner = Examiner(columns, batch.groups.codes, list(map(parameters, names)), self.cutoff)
+        suspects = examiner.suspects
+        positions = (names.index(each.column) for each in subjects)
+        return [Examination(suspects[j], NO_CODES, partial(examiner.terms, j)) for j in positions]

@@ -1,0 +1,75 @@
+"""Slow, obvious twins of the ellipsoids, the blaming and the ESD test."""
+
+from itertools import combinations
+
+import numpy as np
+from scipy import stats
+
+
+def log_determinant(rows):
+    return np.linalg.slogdet(np.cov(rows.T))[1]
+
+
+def least_determinant(X, h):
+    return min(log_determinant(X[list(rows)]) for rows in combinations(range(len(X)), h))
+
+
+def squares(X, centre, cov):
+    return np.einsum("ij,ji->i", X - centre, np.linalg.solve(cov, (X - centre).T))
+
+
+def concentrate(X, centre, cov, h):
+    """The log determinant at which concentration steps from a fit end."""
+    rows = None
+    while True:
+        nearest = np.sort(np.argsort(squares(X, centre, cov))[:h])
+        if np.array_equal(nearest, rows):
+            return log_determinant(X[rows])
+        rows, centre, cov = nearest, X[nearest].mean(axis=0), np.cov(X[nearest].T)
+
+
+def limit(cells, cutoff=3):
+    return stats.chi2.isf(2 * stats.norm.sf(cutoff), cells) if cells else 0.0
+
+
+def blame(row, centre, cov):
+    """Each blamed cell's conditional centre, and how far from it the fences lie."""
+    offsets = row - centre
+
+    def distance(cells):
+        return offsets[cells] @ np.linalg.solve(cov[np.ix_(cells, cells)], offsets[cells])
+
+    good, aside = np.flatnonzero(~np.isnan(row)).tolist(), []
+    while distance(good) > limit(len(good)):
+        worst = min(good, key=lambda j: distance([k for k in good if k != j]))
+        good.remove(worst)
+        aside.append(worst)
+    while aside:
+        best = min(aside, key=lambda j: distance([*good, j]))
+        if distance([*good, best]) > limit(len(good) + 1):
+            break
+        aside.remove(best)
+        good.append(best)
+    found = {}
+    for j in aside:
+        slopes = np.linalg.solve(cov[np.ix_(good, good)], cov[good, j])
+        variance, room = cov[j, j] - slopes @ cov[good, j], limit(len(good) + 1) - distance(good)
+        found[j] = centre[j] + slopes @ offsets[good], np.sqrt(variance * room)
+    return found
+
+
+def esd(values, alpha=0.05, most=None, tail="both"):
+    """The flags of Rosner's test, in which equal values share their verdict."""
+    rest, removed, count = list(values), [], 0
+    n = np.arange(len(values), 2, -1)[
+        : min(most or max(len(values) // 10, 1), (len(values) - 1) // 2)
+    ]
+    t = stats.t.isf(alpha / n / (2 if tail == "both" else 1), n - 2)
+    for critical in (n - 1) * t / np.sqrt((n - 2 + t * t) * n):
+        if min(rest) == max(rest):
+            break
+        scores = (np.array(rest) - np.mean(rest)) / np.std(rest, ddof=1)
+        scores = {"both": abs(scores), "upper": scores, "lower": -scores}[tail]
+        removed.append(rest.pop(scores.argmax()))
+        count = len(removed) if scores.max() > critical else count
+    return np.isin(values, removed[:count])

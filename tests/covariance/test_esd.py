@@ -1,0 +1,112 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+import polars_outliers as po
+from tests.covariance import naive
+
+unjudged = pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
+
+
+def flags(frame, rule, by=None):
+    found = np.zeros(frame.height, bool)
+    found[po.outliers(frame, "x", by=by, rule=rule)["row"]] = True
+    return found
+
+
+@pytest.mark.parametrize("name", ["rosner", "grubbs"])
+def test_published_examples(shared, name):
+    case = json.loads((shared / "esd_expected.json").read_text())[name]
+    frame, rule = pl.DataFrame({"x": case["values"]}), po.ESD(case["alpha"], case["max_outliers"])
+    assert np.flatnonzero(flags(frame, rule)).tolist() == case["flagged"]
+    rest = np.delete(case["values"], case["flagged"])
+    assert po.fences(frame, rule=rule).select("mean", "std").row(0) == pytest.approx(
+        (rest.mean(), rest.std(ddof=1))
+    )
+
+
+@pytest.mark.parametrize("n", [3, 4, 30, 2047, 2048, 2049, 100_000])
+def test_a_new_value_is_beyond_the_fence_just_where_it_would_fail_grubbs_test(n):
+    x = np.linspace(0, 1, n)
+    upper = po.fences(pl.DataFrame({"x": x}), rule=po.ESD())["upper"].item()
+    x, t = np.append(x, upper), stats.t.isf(0.025 / (n + 1), n - 1)
+    critical = n * t / np.sqrt((n - 1 + t * t) * (n + 1))
+    assert (upper - x.mean()) / x.std(ddof=1) == pytest.approx(critical, rel=1e-8)
+
+
+def draw(rng, n):
+    x = rng.normal(size=n)
+    match rng.integers(7):
+        case 0:
+            x[: rng.integers(n // 3 + 1)] += rng.choice([-8, 4, 6, 1e12])
+        case 1:
+            x = rng.standard_cauchy(n)
+        case 2:
+            x = np.exp(4 * x) * rng.choice([-1, 1])
+        case 3:
+            x = np.round(20 * rng.standard_t(2, n)) + 1e9
+        case 4:
+            x = rng.choice([-1, 1], n) + x / 100
+        case 5:
+            x[: min(n // 8, 60)] = 3.0 ** np.arange(min(n // 8, 60))
+    return x
+
+
+@pytest.mark.parametrize("tail", ["both", "lower", "upper"])
+@pytest.mark.parametrize("most", [None, 1, 3, 200])
+def test_the_flags_are_those_of_the_plain_test(tail, most):
+    rng = np.random.default_rng(most or 0)
+    groups = [draw(rng, n) for n in [*rng.integers(4, 60, 80), *rng.integers(60, 400, 15), 2500]]
+    keys = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+    frame = pl.DataFrame({"g": keys, "x": np.concatenate(groups)})
+    expected = np.concatenate([naive.esd(x, 0.1, most, tail) for x in groups])
+    order = rng.permutation(len(keys))
+    assert np.array_equal(flags(frame[order], po.ESD(0.1, most, tail), "g"), expected[order])
+
+
+@pytest.mark.parametrize("n", [3, 5, 10, 20, 30, 100, 500])
+def test_about_alpha_of_clean_groups_have_a_flag(n):
+    x = np.random.default_rng(n).normal(size=4000 * n)
+    found = flags(pl.DataFrame({"g": np.arange(len(x)) // n, "x": x}), po.ESD(), "g")
+    assert 0.038 < found.reshape(-1, n).any(axis=1).mean() < 0.07
+
+
+def test_equal_values_share_their_verdict():
+    x = [*np.linspace(0, 1, 880), *[9999.0] * 120]
+    assert flags(pl.DataFrame({"x": x}), po.ESD()).sum() == 120
+
+
+@unjudged
+@pytest.mark.parametrize(
+    ("x", "status", "found"),
+    [
+        ([1.0, 900], "too_small", []),
+        ([None, None, np.nan], "too_small", []),
+        ([7.0] * 8, "zero_spread", []),
+        ([7.0] * 8 + [8], "zero_spread", []),
+        ([0.0] * 85 + [1] * 15, "zero_spread", []),
+        ([1, 2, 3, 1e300], "singular", []),
+        ([10, 11, None, 12, np.nan, 13, 50, -np.inf], "ok", [6, 7]),
+    ],
+)
+def test_awkward_groups(x, status, found):
+    frame = pl.DataFrame({"x": x}, {"x": pl.Float64})
+    assert po.fences(frame, rule=po.ESD())["status"].item() == status
+    assert np.flatnonzero(flags(frame, po.ESD())).tolist() == found
+
+
+def test_logarithms_and_the_centre():
+    frame = pl.DataFrame({"x": [1.0, 10, 100, 1000, 10, 100, 1e15]})
+    mended = po.clean(frame, "x", rule=po.ESD(log=True), action="expected")["x"]
+    assert mended.to_list() == pytest.approx([1, 10, 100, 1000, 10, 100, 10**1.5])
+
+
+@pytest.mark.parametrize(
+    "options", [{"alpha": 0}, {"alpha": 5}, {"max_outliers": 0}, {"tail": "up"}, {"min_rows": 0}]
+)
+def test_bad_options(options):
+    with pytest.raises(po.OutlierError, match=next(iter(options))):
+        po.ESD(**options)

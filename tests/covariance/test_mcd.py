@@ -1,0 +1,158 @@
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import polars_outliers as po
+from tests.covariance import naive
+
+RULE, NAMES = po.MCD(), list("abcd")
+unjudged = pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
+
+
+def table(X, size=None):
+    frame = pl.DataFrame(X, [*NAMES, *"efghijkl"][: X.shape[1]], orient="row")
+    return frame.with_columns(g=pl.int_range(pl.len()) // size) if size else frame
+
+
+def related(n, p=4, seed=0):
+    rng = np.random.default_rng(seed)
+    return rng.normal(size=(n, 1)) + 0.2 * rng.normal(size=(n, p))
+
+
+def cells(frame, rule=RULE, **options):
+    return set(po.outliers(frame, rule=rule, **options).select("row", "column").rows())
+
+
+def share(frame, rule=RULE, **options):
+    return len({row for row, _ in cells(frame, rule, **options)}) / frame.height
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_blamed_cells_and_their_fences_are_those_of_the_plain_way(seed):
+    X, rng = related(400, seed=seed), np.random.default_rng(seed)
+    X += (rng.random(X.shape) < 0.02) * rng.normal(0, 8, X.shape)
+    X[:8] += rng.normal(0, 3, (8, 4))
+    X[rng.random(X.shape) < 0.05] = np.nan
+    fit, frame = po.robust_cov(X), table(X)
+    plain = {
+        (i, NAMES[j]): (centre, centre - margin, centre + margin)
+        for i, row in enumerate(X)
+        for j, (centre, margin) in naive.blame(row, fit.center, fit.cov).items()
+    }
+    mended = po.clean(frame, NAMES, rule=RULE, action="expected")
+    found = po.outliers(frame, rule=RULE).select("row", "column", "lower", "upper").rows()
+    assert {(row, name) for row, name, *_ in found} == set(plain)
+    for row, name, *fences in found:
+        assert (mended[row, name], *fences) == pytest.approx(plain[row, name])
+    assert (mended.to_numpy() != X).sum() == len(plain) + np.isnan(X).sum()
+
+
+def test_a_diamond_s_depth_is_mended(shared):
+    diamonds, names = pl.read_parquet(shared / "real" / "diamonds.parquet"), ["carat", *"xyz"]
+    model = po.fit(diamonds, names, rule=po.MCD(log=True))
+    found = model.outliers(diamonds)
+    assert found.filter(row=48410)["column"].to_list() == ["z"]
+    assert found["row"].n_unique() < 0.05 * diamonds.height
+    mended = model.clean(diamonds, action="expected")[names]
+    assert mended.row(48410) == pytest.approx((0.51, 5.11, 5.15, 3.2), abs=0.06)
+    assert mended.min_horizontal().min() > 0
+    with pytest.warns(po.UnjudgedWarning, match="poor_fit.*log=True"):
+        assert po.clean(diamonds, names, rule=RULE, action="drop").height == diamonds.height
+
+
+@unjudged
+@pytest.mark.parametrize("p", [2, 3, 6])
+def test_about_a_hundredth_of_clean_rows_are_flagged_in_the_smallest_groups(p):
+    frame = table(related(12_000, p), 20 * p)
+    assert share(frame, by="g") < 0.014
+    assert (po.fences(frame, by="g", rule=RULE)["status"] == "ok").mean() > 0.97
+    assert po.fences(frame.head(20 * p - 1), by="g", rule=RULE)["status"][0] == "too_small"
+
+
+def test_flags_do_not_depend_on_units():
+    X = related(600)
+    X[::37, 2] += 3
+    assert cells(table(X * [1e-9, -1, 1e12, 2.54] + [0, 1e6, 0, 32], 200), by="g") == cells(
+        table(X, 200), by="g"
+    )
+
+
+def test_each_group_is_fitted_as_if_alone():
+    sizes = [100, 3, 25_000, 90, 12_000]
+    keys = np.random.default_rng(0).permutation(np.repeat(np.arange(5), sizes))
+    X = related(len(keys)) * (keys[:, None] + 1)
+    X[::101, 1] = np.nan
+    fences = po.fences(table(X).with_columns(g=keys), by="g", rule=RULE)
+    for key in 0, 2, 3, 4:
+        own, fit = fences.filter(g=key), po.robust_cov(X[keys == key])
+        assert own["center"].to_numpy() == pytest.approx(fit.center)
+        assert own["cov"].struct.unnest().to_numpy() == pytest.approx(fit.cov)
+
+
+SHAPES = {
+    "skewed": lambda z: np.exp(z),
+    "heavy": lambda z: z**3,
+    "curved": lambda z: np.c_[z[:, 0], z[:, 0] ** 2 + z[:, 1] / 4],
+    "constant": lambda z: np.c_[z, np.full(len(z), 0.1)],
+    "collinear": lambda z: np.c_[z, z @ [0.3, 1.7, 1]],
+    "rounded sum": lambda z: np.c_[z, z[:, 0] + z[:, 1]].round(2),
+    **{f"rounded {s}": lambda z, s=s: np.round(s * z) for s in (0.3, 0.45, 0.55, 0.7, 2)},
+    **{f"zeros {t}": lambda z, t=t: np.c_[z[:, 1:], (z[:, 0] - t).clip(0)] for t in (0, 0.5, 1.5)},
+    "tolls": lambda z: np.c_[z[:, 1:], (z[:, 0] > 0.55) * (50 + z[:, 0])],
+}
+
+
+@unjudged
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("size", [150, 1500])
+def test_data_that_is_no_ellipsoid_keeps_its_rows(shape, size):
+    X = SHAPES[shape](np.random.default_rng(0).normal(size=(3000, 3)))
+    assert share(table(X, size), by="g") < (0.01 if "round" in shape else 0.04)
+
+
+def test_gross_errors_are_caught_among_rounded_readings_and_in_numbers():
+    X = np.round(2 * related(1000))
+    X[::5, 1] += 30
+    assert {(row, "b") for row in range(0, 1000, 5)} <= cells(table(X))
+    assert share(table(X)) < 0.21
+
+
+@pytest.mark.parametrize("value", [np.inf, -1e308, 1e150, 1e9])
+def test_a_huge_value_leaves_its_neighbours_alone(value):
+    X = related(300)
+    before, X[5, 2] = X[5].copy(), value
+    mended = po.clean(table(X), NAMES, rule=RULE, action="expected").row(5)
+    assert mended == pytest.approx(before, abs=0.6)
+    assert np.delete(mended, 2).tolist() == np.delete(before, 2).tolist()
+
+
+def test_a_row_with_one_cell_capped_passes():
+    X = related(300)
+    X[1::30, 0] += 5
+    model = po.fit(frame := table(X).cast({"a": pl.Float32}), NAMES, rule=RULE)
+    assert model.outliers(model.clean(frame, action="cap")).is_empty()
+
+
+def test_some_columns_are_judged_beside_their_partners():
+    X = related(300)
+    X[3, 0], X[4, 1] = X[3, 0] + 5, X[4, 1] + 5
+    model = po.fit(frame := table(X), NAMES, rule=RULE)
+    expected = frame.with_columns(model.clean(frame, action="null")["b"])
+    assert_frame_equal(model.only(["b"]).clean(frame, action="null"), expected)
+    assert expected[4, "b"] is None
+
+
+def test_times_are_columns_like_any_other():
+    X = (related(200, 2) * 1e6 + 1.7e12).astype(np.int64)
+    X[9, 1] += 9_000_000
+    frame = table(X).cast(pl.Datetime("ms"))
+    model = po.fit(frame, ["a", "b"], rule=RULE)
+    for own in frame, frame.cast({"a": pl.Datetime("us")}):
+        assert set(model.outliers(own).select("row", "column").rows()) == cells(table(X))
+
+
+@pytest.mark.parametrize("count", [1, 51])
+def test_too_few_or_too_many_columns(count):
+    with pytest.raises(po.OutlierError, match=f"2 to 50 columns together, not {count}"):
+        po.flag(pl.DataFrame(np.ones((5, count))).lazy(), rule=RULE)
