@@ -65,7 +65,7 @@ def grow(margins: Margins, groups: Groups, residuals: Residuals, widths: Floats)
             if len(clear):
                 # Noise that grows both ways from the middle turns within the fifth tenth.
                 upper = tenths.trusted & (np.where(throughout, 4, 5)[:, None] <= _TENTHS)
-                base, slope = _fit(Tenths(*(each[clear] for each in (*tenths[:2], upper))))
+                base, slope = _fit(Tenths(tenths.heights[clear], tenths.spreads[clear], upper[clear]))
                 rising = some[clear][slope > 0]
                 # A line through uncertain spreads is too low as often as not, which costs more.
                 width = widths[rising] * (1 + error * error)

@@ -18,7 +18,7 @@ Margins = NDArray[Any]
 
 def new_margins(constant: Any) -> Margins:
     """Give margins that don't grow."""
-    margins = np.full(len(constant) * len(MARGIN), np.nan).view(MARGIN)
+    margins = np.full(len(constant), np.nan, MARGIN)
     margins["margin"] = constant
     return margins
 

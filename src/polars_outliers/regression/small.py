@@ -104,11 +104,11 @@ class SmallGroups:
 
     def rank(self, fits: Lines, h: Ints, groups: Ints) -> Ranking:
         self._unfitted = self._chosen.copy()
-        nearest = Nearest(self._chosen, *np.empty((2, len(fits))), np.empty(len(fits), np.bool_))
+        cuts, squares = np.empty((2, len(fits)))
+        nearest = Nearest(self._chosen, cuts, squares, np.empty(len(fits), np.bool_))
         kernels.rank_groups(self.view(groups), fits, h, *self._room, nearest)
-        squares = nearest.squares[groups]
-        exact = is_exact(fits[groups], squares, h[groups])
-        return Ranking(squares, nearest.cuts[groups], ~nearest.changed[groups], exact)
+        exact = is_exact(fits[groups], squares[groups], h[groups])
+        return Ranking(squares[groups], cuts[groups], ~nearest.changed[groups], exact)
 
     def refit(self, fits: Lines, groups: Ints) -> Mask:
         found = self._fit(self._chosen, groups, remember=False)

@@ -5,6 +5,7 @@ basis where they are nearly collinear, and of its residuals.
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -36,12 +37,12 @@ class Sums(NamedTuple):
     @classmethod
     def zero(cls, variables: int) -> "Sums":
         padded = -(-variables // BLOCK) * BLOCK
-        return cls(np.zeros((padded, padded)), *np.zeros((2, variables)), np.zeros(1))
+        return cls(*map(np.zeros, [(padded, padded), variables, variables, 1]))
 
     @classmethod
     def merge(cls, parts: Sequence["Sums"]) -> "Sums":
         with np.errstate(invalid="ignore", over="ignore"):
-            return cls(*(sum(fields) for fields in zip(*parts, strict=True)))
+            return cls(*(reduce(np.add, fields) for fields in zip(*parts, strict=True)))
 
     def less(self, other: "Sums") -> "Sums":
         return Sums(*(mine - theirs for mine, theirs in zip(self, other, strict=True)))

@@ -14,13 +14,14 @@ from polars_outliers.base.jit import Floats, Mask
 
 TERM = np.dtype([(name, np.float64) for name in ("centre", "coef", "error")], align=True)
 
-# One line, or with a first axis of groups, one for each.
-Line = Lines = NDArray[Any]
+Line = NDArray[Any]
+# With a first axis of groups.
+Lines = NDArray[Any]
 
 
 def new_lines(count: int, variables: int, value: float = 0.0) -> Lines:
     """Give lines whose numbers are all the same."""
-    return np.full((count, variables * len(TERM)), value).view(TERM)
+    return np.full((count, variables), value, TERM)
 
 
 def level(lines: Lines) -> Floats:

@@ -22,7 +22,7 @@ class Batch(NamedTuple):
         batch = cls(data, starts[:-1], np.diff(starts))
         finite = np.isfinite(data[:, starts[0] : starts[-1]])
         if not finite.all():
-            batch.compact(finite.all(axis=0))
+            batch.compact(np.logical_and.reduce(finite))
         return batch
 
     def compact(self, keep: Mask) -> None:

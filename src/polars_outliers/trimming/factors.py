@@ -31,7 +31,7 @@ def consistency(shares: Any, dimensions: int) -> Floats:
         from scipy.special import chdtr
 
         inside = chdtr(dimensions + 2, limits)
-    factors = np.ones_like(shares)
+    factors: Floats = np.ones_like(shares)
     factors[trimmed] = (distinct / inside)[places]
     return factors
 
