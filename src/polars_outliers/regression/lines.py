@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_outliers.base import status
-from polars_outliers.base.jit import Indices
+from polars_outliers.base.jit import Indices, Ints
 from polars_outliers.base.statistics import LineJob
 from polars_outliers.regression import fit as fitting
 from polars_outliers.regression.fit import Fit, fit_trimmed
@@ -20,7 +20,7 @@ from polars_outliers.regression.small import SmallGroups
 from polars_outliers.regression.suspects import Examined, Fitted, add_predictor, list_rows
 from polars_outliers.regression.terms import new_lines
 from polars_outliers.sources import pool
-from polars_outliers.sources.blocks import Column, Source, batches, floats, read_only, spans
+from polars_outliers.sources.blocks import Column, Source, batches, floats, offsets, read_only, spans
 from polars_outliers.sources.grouping import Groups
 from polars_outliers.trimming.batch import Batch
 
@@ -30,6 +30,8 @@ KERNEL_ROWS = 1 << 16
 # The rows in a batch of small groups: enough to hide its Python, and few enough to stay in the
 # cache. Between those bounds each thread gets four batches. A robust fit is far more work a row.
 _TRIMMED_BATCH, _ROBUST_BATCH, _LARGEST_BATCH = 1 << 15, 1 << 11, 1 << 16
+# A search runs its starts on this many rows at most, and a row beyond is this many times cheaper.
+_SEARCHED_ROWS, _CHEAPER = 300, 3
 
 # Each field of `LineJob.fields`, with a value for each group. NaN stands for null.
 Fields = dict[str, NDArray[Any]]
@@ -53,9 +55,7 @@ def measure(columns: Sequence[Column], groups: Groups, job: LineJob) -> Fields:
     data = np.empty((len(columns), starts[-1]))
     for column, row in zip(columns, data, strict=True):
         groups.arrange(column, row)
-    fewest = _TRIMMED_BATCH if job.recipe.cutoff is None else _ROBUST_BATCH
-    size = int(np.clip(starts[-1] // (4 * pool.size()), fewest, _LARGEST_BATCH))
-    cuts = {0, *(run.stop for run in batches(starts, size)), *large.tolist(), *(large + 1).tolist()}
+    cuts = {0, *_batch_ends(groups.sizes, job), *large.tolist(), *(large + 1).tolist()}
     runs = list(pairwise(sorted(cuts))) or [(0, 0)]
 
     def fit_small(run: tuple[int, int]) -> tuple[int, Fields]:
@@ -70,6 +70,16 @@ def measure(columns: Sequence[Column], groups: Groups, job: LineJob) -> Fields:
     found = dict(pool.run_outer(fit_large, large.tolist()))
     found.update(pool.run(fit_small, [run for run in runs if run[0] not in found]))
     return {name: np.concatenate([found[first][name] for first, _ in runs]) for name in job.fields}
+
+
+def _batch_ends(sizes: Ints, job: LineJob) -> list[int]:
+    """Cut groups into batches of about equal work."""
+    fewest = _TRIMMED_BATCH
+    if job.recipe.cutoff is not None:
+        fewest = max(_ROBUST_BATCH // len(job.predictors), 1)
+        sizes = np.minimum(sizes, _SEARCHED_ROWS + (sizes - _SEARCHED_ROWS) // _CHEAPER)
+    rows = int(np.clip(sizes.sum() // (4 * pool.width()), fewest, _LARGEST_BATCH))
+    return [run.stop for run in batches(offsets(sizes), rows)]
 
 
 def measure_source(source: Source, size: int, job: LineJob, room: int) -> Fields:

@@ -27,6 +27,8 @@ from polars_outliers.trimming.lanes import (
 
 # Rows and variables are taken four at a time, which gives the processor eight sums to overlap.
 BLOCK = 4
+# The products of this many rows are taken while those stay in the first cache.
+_CHUNK = 64
 # A row at up to the first distance lies on its fit. None counts as farther than the second.
 _NEAREST, _FARTHEST = 1e-12, 1e24
 # A variable of which the earlier ones leave less than this share unexplained depends on them.
@@ -41,24 +43,23 @@ class Fits(NamedTuple):
     singular: Floats  # 1 where the rows don't determine the fit.
     cuts: Floats  # The distance within which rows were kept.
     distances: NDArray[np.float32]  # By row.
-    shares: Floats  # By row: how much of it is kept.
-    terms: Floats  # By row or variable: one factor of the products.
+    shares: Floats  # By row of a chunk: how much of it is kept.
+    terms: Floats  # By row of a chunk, or by variable: one factor of the products.
     sums: Floats  # By two variables: the lower triangle of their cross-products.
     factor: Floats  # Those as L D L', with D on the diagonal and D L' above it.
 
 
 def new_fits(rows: int, variables: int, responses: int) -> Fits:
     """Make room for steps on up to this many rows."""
-    rows = max(rows, variables) + BLOCK
     scores, singular, cuts = aligned(3, LANES)
     return Fits(
         weights=aligned(responses, variables, LANES),
         scores=scores,
         singular=singular,
         cuts=cuts,
-        distances=aligned(rows, LANES, dtype=np.float32),
-        shares=aligned(rows, LANES),
-        terms=aligned(rows, LANES),
+        distances=aligned(rows + BLOCK, LANES, dtype=np.float32),
+        shares=aligned(_CHUNK, LANES),
+        terms=aligned(max(_CHUNK, variables), LANES),
         sums=aligned(variables, variables + BLOCK, LANES),
         factor=aligned(variables, variables, LANES),
     )
@@ -167,25 +168,29 @@ def step(rows: Floats, n: int, h: int, halvings: int, fits: Fits) -> None:
     inner, outer = single(where(exact, -1.0, low)), single(high)
     # Shares that add up to 1 keep the determinant of many responses in range.
     whole, part = fill(1 / h), (h - within_low) / ((within_high - within_low) * h)
-    for i in range(n):
-        distance = load(distances, i)
-        store(where(distance <= inner, whole, where(distance <= outer, part, 0.0)), shares, i)
-
-    for j in range(variables):
-        for i in range(n):
-            store(load(shares, i) * rows[i, j], terms, i)
-        for k in range(0, j + 1, BLOCK):
-            s0 = s1 = s2 = s3 = fill(0.0)
-            for i in range(n):
-                term = load(terms, i)
-                s0 = s0 + term * rows[i, k]
-                s1 = s1 + term * rows[i, k + 1]
-                s2 = s2 + term * rows[i, k + 2]
-                s3 = s3 + term * rows[i, k + 3]
-            store(s0, sums, j, k)
-            store(s1, sums, j, k + 1)
-            store(s2, sums, j, k + 2)
-            store(s3, sums, j, k + 3)
+    for first in range(0, n, _CHUNK):
+        some = rows[first : min(first + _CHUNK, n)]
+        for i in range(len(some)):
+            distance = load(distances, first + i)
+            store(where(distance <= inner, whole, where(distance <= outer, part, 0.0)), shares, i)
+        for j in range(variables):
+            for i in range(len(some)):
+                store(load(shares, i) * some[i, j], terms, i)
+            for k in range(0, j + 1, BLOCK):
+                s0 = s1 = s2 = s3 = fill(0.0)
+                if first:
+                    s0, s1 = load(sums, j, k), load(sums, j, k + 1)
+                    s2, s3 = load(sums, j, k + 2), load(sums, j, k + 3)
+                for i in range(len(some)):
+                    term = load(terms, i)
+                    s0 = s0 + term * some[i, k]
+                    s1 = s1 + term * some[i, k + 1]
+                    s2 = s2 + term * some[i, k + 2]
+                    s3 = s3 + term * some[i, k + 3]
+                store(s0, sums, j, k)
+                store(s1, sums, j, k + 1)
+                store(s2, sums, j, k + 2)
+                store(s3, sums, j, k + 3)
     _solve(fits)
     score = where(exact, 0.0 - within_high, load(fits.scores))
     if responses == 1:

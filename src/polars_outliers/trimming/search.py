@@ -21,11 +21,15 @@ from polars_outliers.trimming.lanes import LANES
 
 # The papers' sizes: up to five subsamples of 300 rows.
 _PARTS, _PART_ROWS = 5, 300
+# A subsample hands on sixteen fits, so it is worth having for this many starts.
+_PART_STARTS = 4 * LANES
 # The finalists run on up to this many rows.
 FINALIST_ROWS = 10_000
 _FINAL_STEPS = 100
-# These many halvings place a cut within 4%, which is about a row in a hundred, and within 0.002%.
-_ROUGH, _FINE = 11, 22
+# A finalist runs on while this many more steps like its last could make it the best.
+_HOPE = 20.0
+# These many halvings place a cut within 4%, which is about a row in a hundred, and within 0.01%.
+_ROUGH, _FINE = 11, 20
 # A gain below this share of the score, over the number of rows, changes no winner. On a sample,
 # the finalists need only be told apart.
 _SMALL_GAIN, _SMALL_GAIN_OF_SAMPLE = 0.1, 5.0
@@ -81,13 +85,15 @@ def best_subsets(batch: Batch, h: Ints, groups: Ints, goal: Goal) -> list[Mask]:
     all singular has no row marked.
     """
     n, variables = np.maximum(batch.counts, 1), len(batch.data) + goal.intercept
-    starts = np.ceil(goal.effort * _count_starts(n, np.maximum(h, 1), variables - 1))
+    wanted = goal.effort * _count_starts(n, np.maximum(h, 1), variables - 1)
+    starts = np.ceil(wanted).astype(np.int64)
     marks, size = np.zeros(batch.data.shape[1], np.uint16), max(_PART_ROWS, 10 * variables)
     while len(groups):
         parts = np.clip(n // size, 1, _PARTS)
         part_rows = np.where(parts < _PARTS, n // parts, size)
         final_rows = np.clip(int(min(goal.effort, 1) * FINALIST_ROWS), parts * part_rows, n)
-        plan = _Plan(h, starts.astype(np.int64), parts, part_rows, final_rows)
+        used = np.minimum(parts, -(-starts // _PART_STARTS))
+        plan = _Plan(h, starts, used, part_rows, final_rows)
         most, found = int(final_rows[groups].max()), np.zeros(len(n), np.bool_)
         rows = np.zeros((most + BLOCK, variables + BLOCK))
         sample = _Sample(np.empty(n[groups].max(), np.int64), rows, np.empty(most))
@@ -206,6 +212,7 @@ def _search(
     marks: NDArray[np.uint16],
     found: Mask,
 ) -> None:
+    thorough = goal.effort >= 1
     for g in groups:
         n, h, parts, size = batch.counts[g], plan.h[g], plan.parts[g], plan.part_rows[g]
         _draw(batch.data, batch.starts[g], n, plan.final_rows[g], goal, sample)
@@ -225,20 +232,22 @@ def _search(
         for part in range(parts):
             if _resume(pools, part, fits):
                 for _ in range(2):
-                    step(sample.rows, size, -(-size * h // n), _FINE, fits)
+                    step(sample.rows, size, -(-size * h // n), _ROUGH, fits)
                 _offer(fits, pools, _PARTS)
         if not _resume(pools, _PARTS, fits):
             continue
         size, previous = plan.final_rows[g], pools.scores[_PARTS]
         sampled = size < n or goal.sampled
         small = (_SMALL_GAIN_OF_SAMPLE if sampled else _SMALL_GAIN) / size
-        for done in range(_FINAL_STEPS if goal.effort >= 1 else 2):
-            step(sample.rows, size, -(-size * h // n), _FINE, fits)
-            gaining = done == 0
+        for done in range(_FINAL_STEPS if thorough else 2):
+            step(sample.rows, size, -(-size * h // n), _FINE if thorough else _ROUGH, fits)
+            gaining, best = done == 0, np.inf
+            for lane in range(LANES):
+                best = min(best, fits.scores[lane])
             for lane in range(LANES):
                 score = fits.scores[lane]
-                gaining |= previous[lane] - score > abs(score) * small
-                previous[lane] = score
+                gain, previous[lane] = previous[lane] - score, score
+                gaining |= gain > abs(score) * small and score - _HOPE * gain < best
             if not gaining:
                 break
-        found[g] = _mark(fits, sample.positions[:size], sampled and goal.effort >= 1, marks)
+        found[g] = _mark(fits, sample.positions[:size], sampled and thorough, marks)
