@@ -25,6 +25,11 @@ def _trim(key, title, numpy):
     return work(f"trim_fit[{key}]", f"`trim_fit`, {title}", *goals)
 
 
+def _robust_groups(key, title, goal=None):
+    speed = faster("a loop of ltsReg", goal, ["ltsReg"])
+    return work(f"robust_r_groups[{key}]", f"`RobustFit`, {title}", speed)
+
+
 def _patterns(key, title):
     goals = [ratio(f"{name}, time against random", name, OURS, at_most=2) for name in PATTERNS]
     return work(key, title, *goals)
@@ -98,11 +103,11 @@ TABLE = {
         ),
     ],
     "trimming": [
-        _trim("5Mx1", "5M x 1", 4),
-        _trim("5Mx8_C", "5M x 8, C order", 3),
-        _trim("5Mx8_F", "5M x 8, Fortran order", 3),
-        _trim("1Mx32_C", "1M x 32, C order", 2),
-        _trim("1Mx32_F", "1M x 32, Fortran order", 2),
+        _trim("5Mx1", "5M x 1", 6),
+        _trim("5Mx8_C", "5M x 8, C order", 5),
+        _trim("5Mx8_F", "5M x 8, Fortran order", 5),
+        _trim("1Mx32_C", "1M x 32, C order", 2.5),
+        _trim("1Mx32_F", "1M x 32, Fortran order", 2.5),
         work(
             "trim_groups",
             "`TrimFit(rounds=1)`, 2M rows, 20,000 groups, 2 predictors",
@@ -119,11 +124,10 @@ TABLE = {
             ratio("coefficient error against Huber's", "our error", "HuberRegressor error"),
         ),
         work("robust_r", "`robust_fit`, 100,000 x 8", faster("ltsReg", 20)),
-        work(
-            "robust_r_groups",
-            "`RobustFit`, 2,000 groups of 100 rows, 2 predictors",
-            faster("a loop of ltsReg", 10, ["ltsReg"]),
-        ),
+        _robust_groups("small", "2,000 groups of 100 rows, 2 predictors", 70),
+        _robust_groups("5_predictors", "200 groups of 100 rows, 5 predictors"),
+        _robust_groups("20_predictors", "20 groups of 400 rows, 20 predictors"),
+        _robust_groups("uneven", "300 groups of 200 to 50,000 rows, 2 predictors"),
     ],
     "patterns": [
         _patterns("patterns_flag[grouped]", "`flag`, 100 groups"),

@@ -222,8 +222,8 @@ def reweight(A, y, raw_beta, h, share, cutoff=3.0, like_r=False):
     )
 
 
-def robust_fit(X, y, trim=0.25, cutoff=3.0):
+def robust_fit(X, y, trim=0.25, cutoff=3.0, like_r=False):
     """Exact LTS, for a tiny n."""
     A = design(X)
     h = lts_rows(*A.shape, trim)
-    return reweight(A, y, exhaustive_lts(A, y, h), h, 1 - trim, cutoff)
+    return reweight(A, y, exhaustive_lts(A, y, h), h, 1 - trim, cutoff, like_r)

@@ -74,13 +74,13 @@ def trim_in_polars_ds(frame, trim, engine):
     return judge(judge(frame.lazy()).filter(~pl.col("y_outlier"))).collect(engine=engine)
 
 
-def lts_in_r(X, y, groups, folder):
-    """Run ltsReg on each of `groups` equal runs of rows. Give its seconds and the lines.
+def lts_in_r(X, y, sizes, folder):
+    """Run ltsReg on consecutive groups of these sizes. Give its seconds and the lines.
 
     R times itself, so its start-up and the exchange of data don't count.
     """
-    np.column_stack([X, y]).tofile(folder / "rows")
+    np.column_stack([X, y, np.repeat(np.arange(len(sizes)), sizes)]).tofile(folder / "rows")
     script = Path(__file__).with_name("lts.R")
-    command = ["Rscript", script, folder, *map(str, (*X.shape, groups))]
+    command = ["Rscript", script, folder, *map(str, X.shape)]
     seconds = float(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    return seconds, np.roll(np.fromfile(folder / "lines").reshape(groups, -1), -1, axis=1)
+    return seconds, np.roll(np.fromfile(folder / "lines").reshape(len(sizes), -1), -1, axis=1)

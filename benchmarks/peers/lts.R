@@ -1,13 +1,14 @@
-# Usage: Rscript lts.R FOLDER ROWS PREDICTORS GROUPS. Prints the seconds that the fits took.
+# Usage: Rscript lts.R FOLDER ROWS PREDICTORS. Prints the seconds that the fits took.
 suppressMessages(library(robustbase))
 arguments <- commandArgs(trailingOnly = TRUE)
 folder <- arguments[1]
 rows <- as.integer(arguments[2])
 width <- as.integer(arguments[3]) + 1
-groups <- as.integer(arguments[4])
 
-data <- matrix(readBin(file.path(folder, "rows"), "double", rows * width), rows, byrow = TRUE)
-parts <- split.data.frame(data, rep(seq_len(groups), each = rows / groups))
+# A row holds the predictors, the response and the group.
+values <- readBin(file.path(folder, "rows"), "double", rows * (width + 1))
+data <- matrix(values, rows, byrow = TRUE)
+parts <- split.data.frame(data[, seq_len(width)], data[, width + 1])
 # alpha is the share kept, to match trim=0.25.
 fit <- function(part) coef(ltsReg(part[, -width], part[, width], alpha = 0.75, mcd = FALSE))
 

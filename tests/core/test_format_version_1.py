@@ -67,7 +67,7 @@ def test_it_opens(model):
 
 
 def test_it_gives_every_rules_fences(model):
-    trimmed, robust = naive.trim_fit(T, LINE), naive.robust_fit(T, LINE)
+    trimmed, robust = naive.trim_fit(T, LINE), naive.robust_fit(T, LINE, like_r=True)
     expected = {
         "iqr": (10, 20),
         "mad": (10, 3 * 1.4826 * 5),
