@@ -19,7 +19,7 @@ from polars_outliers.trimming.batch import kept_rows
 from polars_outliers.trimming.steps import MOST_ROUNDS, Model, concentrate
 
 
-class Groups(Model, Protocol):
+class LineModel(Model, Protocol):
     """Many small groups or one large one. `groups` lists those to work on, and is never empty."""
 
     job: LineJob
@@ -60,7 +60,7 @@ class Fit:
     history: list[Lines] = field(default_factory=list)
 
     @classmethod
-    def unfitted(cls, rows: Groups, large_enough: Mask) -> "Fit":
+    def unfitted(cls, rows: LineModel, large_enough: Mask) -> "Fit":
         """Begin with every group too small or singular."""
         size = len(rows.counts)
         scale, margins, objective = np.full((3, size), np.nan)
@@ -89,7 +89,7 @@ class Fit:
         self.status[groups], self.margins[groups] = reason, np.nan
 
 
-def fit_trimmed(rows: Groups, remember: bool = False) -> Fit:
+def fit_trimmed(rows: LineModel, remember: bool = False) -> Fit:
     """Fit, trim and refit. With `remember`, the history holds the line of each round."""
     recipe, n = rows.job.recipe, rows.counts
     coefficients, h = len(rows.job.predictors) + recipe.intercept, kept_rows(n, recipe.trim)

@@ -20,7 +20,7 @@ from polars_outliers.trimming.products import TILE
 _TIE = 2.0**-42
 
 
-class Groups(NamedTuple):
+class GroupedRows(NamedTuple):
     """Group g is `counts[g]` of the rows from `starts[g]`. Only the `wanted` are worked on."""
 
     rows: Rows
@@ -63,7 +63,7 @@ class Judged(NamedTuple):
 
 
 @kernel
-def refit_groups(groups: Groups, keep: Mask, adder: Adder, solver: Solver, out: Refit) -> None:
+def refit_groups(groups: GroupedRows, keep: Mask, adder: Adder, solver: Solver, out: Refit) -> None:
     """Fit each group's kept rows."""
     rows, sums, p = groups.rows, adder.sums, len(adder.basis) - 1
     for g in groups.wanted:
@@ -106,7 +106,7 @@ def _adopt(keep: Mask, distances: Floats, chosen: Mask) -> tuple[float, int]:
 
 @kernel
 def rank_groups(
-    groups: Groups, lines: Lines, h: Ints, room: Offsets, keep: Mask, out: Nearest
+    groups: GroupedRows, lines: Lines, h: Ints, room: Offsets, keep: Mask, out: Nearest
 ) -> None:
     """Choose the h rows nearest each line. `room` and `keep` are as long as any group."""
     distances = room.residuals
@@ -123,7 +123,7 @@ def rank_groups(
 
 @kernel
 def judge_groups(
-    groups: Groups, lines: Lines, margins: Margins, room: Offsets, out: Judged, census: Census
+    groups: GroupedRows, lines: Lines, margins: Margins, room: Offsets, out: Judged, census: Census
 ) -> None:
     """Judge each group's rows by its line and margin."""
     for g in groups.wanted:
@@ -144,7 +144,9 @@ def judge_groups(
 
 
 @kernel
-def find_lone_rows(groups: Groups, refit: Refit, intercept: bool, flags: Mask, out: Mask) -> None:
+def find_lone_rows(
+    groups: GroupedRows, refit: Refit, intercept: bool, flags: Mask, out: Mask
+) -> None:
     """Tell whether a row that isn't flagged has a leverage of 1, so that any line could fit it."""
     rows, p = groups.rows, refit.lines.shape[1] - 1
     for g in groups.wanted:

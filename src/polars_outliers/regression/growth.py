@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Ints, Mask
-from polars_outliers.regression.group_kernels import Groups
+from polars_outliers.regression.group_kernels import GroupedRows
 from polars_outliers.regression.margins import Margins
 
 _TENTHS = np.arange(10)
@@ -51,7 +51,7 @@ class Tenths(NamedTuple):
     trusted: Mask
 
 
-def grow(margins: Margins, groups: Groups, residuals: Residuals, widths: Floats) -> None:
+def grow(margins: Margins, groups: GroupedRows, residuals: Residuals, widths: Floats) -> None:
     """Let margins of `widths` spreads follow the noise, in the groups where it grows."""
     kinds = np.searchsorted(10 * _TENTH_ROWS, groups.counts[groups.wanted], side="right") - 1
     for kind in np.unique(kinds[kinds >= 0]):
@@ -65,7 +65,9 @@ def grow(margins: Margins, groups: Groups, residuals: Residuals, widths: Floats)
             if len(clear):
                 # Noise that grows both ways from the middle turns within the fifth tenth.
                 upper = tenths.trusted & (np.where(throughout, 4, 5)[:, None] <= _TENTHS)
-                base, slope = _fit(Tenths(tenths.heights[clear], tenths.spreads[clear], upper[clear]))
+                base, slope = _fit(
+                    Tenths(tenths.heights[clear], tenths.spreads[clear], upper[clear])
+                )
                 rising = some[clear][slope > 0]
                 # A line through uncertain spreads is too low as often as not, which costs more.
                 width = widths[rising] * (1 + error * error)
@@ -73,7 +75,7 @@ def grow(margins: Margins, groups: Groups, residuals: Residuals, widths: Floats)
                 margins[f"{end}_slope"][rising] = width * sign * slope[slope > 0]
 
 
-def _measure(groups: Groups, residuals: Residuals, rows: int) -> Tenths:
+def _measure(groups: GroupedRows, residuals: Residuals, rows: int) -> Tenths:
     some = groups.wanted[:, None]
     picked = groups.starts[some] + np.arange(10 * rows) * groups.counts[some] // (10 * rows)
     values = residuals.values[picked]

@@ -28,7 +28,7 @@ _ONLY = np.zeros(1, np.int64)
 
 
 class LargeGroup:
-    """The `fit.Groups` of one group. The rows of its last refit are those that pass `gate`."""
+    """The `LineModel` of one group. The rows of its last refit are those that pass `gate`."""
 
     def __init__(self, passes: Passes) -> None:
         self.job, self._passes = passes.job, passes

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from polars_outliers.base import status
 from polars_outliers.base.jit import Indices, Ints
 from polars_outliers.base.statistics import LineJob
-from polars_outliers.regression import fit as fitting
-from polars_outliers.regression.fit import Fit, fit_trimmed
+from polars_outliers.regression.fit import Fit, LineModel, fit_trimmed
 from polars_outliers.regression.large import LargeGroup
 from polars_outliers.regression.margins import MARGIN_FIELDS, new_margins
 from polars_outliers.regression.passes import Passes
@@ -20,7 +19,15 @@ from polars_outliers.regression.small import SmallGroups
 from polars_outliers.regression.suspects import Examined, Fitted, add_predictor, list_rows
 from polars_outliers.regression.terms import new_lines
 from polars_outliers.sources import pool
-from polars_outliers.sources.blocks import Column, Source, batches, floats, offsets, read_only, spans
+from polars_outliers.sources.blocks import (
+    Column,
+    Source,
+    batches,
+    floats,
+    offsets,
+    read_only,
+    spans,
+)
 from polars_outliers.sources.grouping import Groups
 from polars_outliers.trimming.batch import Batch
 
@@ -42,7 +49,7 @@ _RESPONSE_FIELDS = {"level": "centre", "slack": "error"}
 _EXAMINED_ROWS = 1 << 15
 
 
-def fit_lines(rows: fitting.Groups, remember: bool = False) -> Fit:
+def fit_lines(rows: LineModel, remember: bool = False) -> Fit:
     """Fit groups as their job's recipe says."""
     # Groups without a line carry NaN through every step, and huge values may overflow an estimate.
     with np.errstate(all="ignore"):
@@ -87,7 +94,7 @@ def measure_source(source: Source, size: int, job: LineJob, room: int) -> Fields
     return _answer(LargeGroup(Passes(source, job, size, room)))
 
 
-def _answer(rows: fitting.Groups) -> Fields:
+def _answer(rows: LineModel) -> Fields:
     fit = fit_lines(rows)
     fields: Fields = {"n": fit.counts, "status": fit.status, "scale": fit.scale}
     fields |= {name: fit.margins[name] for name in MARGIN_FIELDS}

@@ -8,7 +8,7 @@ from polars_outliers.base import status
 from polars_outliers.base.jit import Floats, Ints
 from polars_outliers.regression import rounding
 from polars_outliers.regression.contamination import is_swamped, most_flags
-from polars_outliers.regression.fit import Fit, Groups
+from polars_outliers.regression.fit import Fit, LineModel
 from polars_outliers.regression.growth import Residuals, grow
 from polars_outliers.regression.margins import new_margins
 from polars_outliers.regression.piles import mark_piles
@@ -30,7 +30,7 @@ _NO_TAIL = 6.0
 _ALIGNED = 0.5
 
 
-def fit_robust(rows: Groups, remember: bool = False) -> Fit:
+def fit_robust(rows: LineModel, remember: bool = False) -> Fit:
     """Fit robust lines. With `remember`, the history holds the plain, raw and final ones."""
     recipe, n, p = rows.job.recipe, rows.counts, len(rows.job.predictors)
     assert recipe.cutoff is not None

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers.base.jit import Floats, helper, kernel
-from polars_outliers.regression.group_kernels import Groups
+from polars_outliers.regression.group_kernels import GroupedRows
 
 # Rows one step off a line lie within this many steps of it, and rows two steps off don't.
 ONE_STEP = 1.5
@@ -50,7 +50,9 @@ def _span(y: Floats, residuals: Floats, near: float, step: float, error: float) 
 
 
 @kernel
-def find_steps(groups: Groups, clues: Clues, least: Floats, window: Floats, out: Floats) -> None:
+def find_steps(
+    groups: GroupedRows, clues: Clues, least: Floats, window: Floats, out: Floats
+) -> None:
     """Find steps of at least `least`, as the greatest common divisor of the responses' gaps."""
     for g in groups.wanted:
         start, n, near, error = groups.starts[g], groups.counts[g], clues.near[g], clues.errors[g]
@@ -88,7 +90,7 @@ def find_steps(groups: Groups, clues: Clues, least: Floats, window: Floats, out:
 
 
 @kernel
-def find_steps_beside_exact(groups: Groups, clues: Clues, out: Floats) -> None:
+def find_steps_beside_exact(groups: GroupedRows, clues: Clues, out: Floats) -> None:
     """Find steps as the distance at which most rows lie beside an exact line.
 
     The rows on the line must be whole steps apart. A few rows are enough if the step is 1, or a
@@ -134,7 +136,7 @@ def _is_coarser(y: Floats, residuals: Floats, step: float, error: float) -> bool
 
 
 @kernel
-def find_alignment(groups: Groups, clues: Clues, steps: Floats, out: Floats) -> None:
+def find_alignment(groups: GroupedRows, clues: Clues, steps: Floats, out: Floats) -> None:
     """Tell, from 0 to 1, how closely the near residuals themselves lie whole steps apart."""
     for g in groups.wanted:
         start, n = groups.starts[g], groups.counts[g]

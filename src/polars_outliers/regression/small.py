@@ -5,7 +5,7 @@ import numpy as np
 from polars_outliers.base.jit import Floats, Ints, Mask
 from polars_outliers.base.statistics import LineJob
 from polars_outliers.regression import group_kernels as kernels
-from polars_outliers.regression.group_kernels import Census, Groups, Judged, Nearest, Refit
+from polars_outliers.regression.group_kernels import Census, GroupedRows, Judged, Nearest, Refit
 from polars_outliers.regression.margins import Margins
 from polars_outliers.regression.rows import Offsets, Rows
 from polars_outliers.regression.solve import Solver
@@ -23,13 +23,13 @@ def new_refit(count: int, variables: int) -> Refit:
     return Refit(lines, np.full(count, np.nan), np.zeros(count, np.int64), whitenings)
 
 
-def one_group(rows: Rows) -> Groups:
+def one_group(rows: Rows) -> GroupedRows:
     """View all rows as one group."""
-    return Groups(rows, np.zeros(1, np.int64), np.array([len(rows.y)]), np.zeros(1, np.int64))
+    return GroupedRows(rows, np.zeros(1, np.int64), np.array([len(rows.y)]), np.zeros(1, np.int64))
 
 
 def judge(
-    groups: Groups, lines: Lines, margins: Margins, out: Judged | None = None
+    groups: GroupedRows, lines: Lines, margins: Margins, out: Judged | None = None
 ) -> tuple[Judged, Census]:
     """Judge the wanted groups' rows."""
     size, count = len(groups.rows.y), len(lines)
@@ -39,7 +39,7 @@ def judge(
     return out, census
 
 
-def find_lone_rows(groups: Groups, refit: Refit, margins: Margins, intercept: bool) -> Mask:
+def find_lone_rows(groups: GroupedRows, refit: Refit, margins: Margins, intercept: bool) -> Mask:
     """Tell in which groups a coefficient rests on one row that isn't flagged."""
     lone, flags = np.zeros(len(margins), np.bool_), judge(groups, refit.lines, margins)[0].flags
     kernels.find_lone_rows(groups, refit, intercept, flags, lone)
@@ -47,7 +47,7 @@ def find_lone_rows(groups: Groups, refit: Refit, margins: Margins, intercept: bo
 
 
 class SmallGroups:
-    """The `fit.Groups` of a batch. They are their own sample."""
+    """The `LineModel` of a batch. They are their own sample."""
 
     def __init__(self, batch: Batch, job: LineJob) -> None:
         self.batch, self.job, self.counts = batch, job, batch.counts
@@ -74,9 +74,9 @@ class SmallGroups:
         """With one group: the rows of its last refit."""
         return (self._chosen if self._unfitted is None else self._unfitted)[: self.counts[0]]
 
-    def view(self, groups: Ints) -> Groups:
+    def view(self, groups: Ints) -> GroupedRows:
         """Show some groups to the kernels."""
-        return Groups(self._rows, self.batch.starts, self.counts, groups)
+        return GroupedRows(self._rows, self.batch.starts, self.counts, groups)
 
     def without(self, rows: Mask) -> "SmallGroups":
         """Copy the groups, less some rows."""

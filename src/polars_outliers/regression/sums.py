@@ -37,7 +37,8 @@ class Sums(NamedTuple):
     @classmethod
     def zero(cls, variables: int) -> "Sums":
         padded = -(-variables // BLOCK) * BLOCK
-        return cls(*map(np.zeros, [(padded, padded), variables, variables, 1]))
+        totals, squares = np.zeros((2, variables))
+        return cls(np.zeros((padded, padded)), totals, squares, np.zeros(1))
 
     @classmethod
     def merge(cls, parts: Sequence["Sums"]) -> "Sums":

@@ -35,7 +35,7 @@ _NEAREST, _FARTHEST = 1e-12, 1e24
 _DEPENDENT = 1e-13
 
 
-class Fits(NamedTuple):
+class LaneFits(NamedTuple):
     """Sixteen fits, and what a step computes on the way. The last axis is always the lane."""
 
     weights: Floats  # By response and variable.
@@ -49,10 +49,10 @@ class Fits(NamedTuple):
     factor: Floats  # Those as L D L', with D on the diagonal and D L' above it.
 
 
-def new_fits(rows: int, variables: int, responses: int) -> Fits:
+def new_fits(rows: int, variables: int, responses: int) -> LaneFits:
     """Make room for steps on up to this many rows."""
     scores, singular, cuts = aligned(3, LANES)
-    return Fits(
+    return LaneFits(
         weights=aligned(responses, variables, LANES),
         scores=scores,
         singular=singular,
@@ -66,7 +66,7 @@ def new_fits(rows: int, variables: int, responses: int) -> Fits:
 
 
 @helper
-def _solve(fits: Fits) -> None:
+def _solve(fits: LaneFits) -> None:
     """Turn the sums into weights and scores."""
     sums, factor, weights = fits.sums, fits.factor, fits.weights
     responses, variables = len(weights), len(sums)
@@ -101,7 +101,7 @@ def _solve(fits: Fits) -> None:
 
 
 @helper
-def start(rows: Floats, n: int, seed: int, counter: int, fits: Fits) -> bool:
+def start(rows: Floats, n: int, seed: int, counter: int, fits: LaneFits) -> bool:
     """Fit random ones of n rows: as few as give full rank. Tells whether any lane got there."""
     sums, terms, singular = fits.sums, fits.terms, fits.singular
     variables = len(sums)
@@ -128,7 +128,7 @@ def start(rows: Floats, n: int, seed: int, counter: int, fits: Fits) -> bool:
 
 
 @helper
-def step(rows: Floats, n: int, h: int, halvings: int, fits: Fits) -> None:
+def step(rows: Floats, n: int, h: int, halvings: int, fits: LaneFits) -> None:
     """Refit each lane to the h nearest of n rows.
 
     The cut is not selected but bracketed, by halving its logarithm's range. The rows within the

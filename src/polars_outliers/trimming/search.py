@@ -16,7 +16,7 @@ from polars_outliers.base.bits import random_below
 from polars_outliers.base.jit import Floats, Ints, Mask, helper, kernel
 from polars_outliers.quantiles.select import select_pair
 from polars_outliers.trimming.batch import Batch
-from polars_outliers.trimming.lane_steps import BLOCK, Fits, new_fits, start, step
+from polars_outliers.trimming.lane_steps import BLOCK, LaneFits, new_fits, start, step
 from polars_outliers.trimming.lanes import LANES
 
 # The papers' sizes: up to five subsamples of 300 rows.
@@ -148,7 +148,7 @@ def _copy_lane(source: Floats, lane: int, target: Floats, place: int) -> None:
 
 
 @helper
-def _offer(fits: Fits, pools: _Pools, pool: int) -> float:
+def _offer(fits: LaneFits, pools: _Pools, pool: int) -> float:
     """Let each fit replace a pool's worst, unless it is there already. Gives the best score."""
     scores, best, bar = pools.scores[pool], np.inf, np.inf
     for lane in range(LANES):
@@ -166,7 +166,7 @@ def _offer(fits: Fits, pools: _Pools, pool: int) -> float:
 
 
 @helper
-def _resume(pools: _Pools, pool: int, fits: Fits) -> bool:
+def _resume(pools: _Pools, pool: int, fits: LaneFits) -> bool:
     """Put a pool's fits in the lanes, and tell whether it has any. The first fills any gaps."""
     for lane in range(LANES):
         place = lane if pools.scores[pool, lane] < np.inf else 0
@@ -175,7 +175,7 @@ def _resume(pools: _Pools, pool: int, fits: Fits) -> bool:
 
 
 @helper
-def _mark(fits: Fits, positions: Ints, rivals: bool, marks: NDArray[np.uint16]) -> bool:
+def _mark(fits: LaneFits, positions: Ints, rivals: bool, marks: NDArray[np.uint16]) -> bool:
     """Set bit 0 of the best finalist's rows, and a further bit for each of its rivals."""
     scores, distances, cuts, size = fits.scores, fits.distances, fits.cuts, len(positions)
     bit, limit = 1, np.inf
@@ -207,7 +207,7 @@ def _search(
     goal: Goal,
     plan: _Plan,
     sample: _Sample,
-    fits: Fits,
+    fits: LaneFits,
     pools: _Pools,
     marks: NDArray[np.uint16],
     found: Mask,
