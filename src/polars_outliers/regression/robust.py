@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from polars_outliers.base import status
-from polars_outliers.base.jit import Floats, Ints
+from polars_outliers.base.jit import Floats, Ints, Mask
 from polars_outliers.regression import rounding
 from polars_outliers.regression.contamination import is_swamped, most_flags
 from polars_outliers.regression.fit import Fit, LineModel
+from polars_outliers.regression.group_kernels import Refit
 from polars_outliers.regression.growth import Residuals, grow
 from polars_outliers.regression.margins import new_margins
 from polars_outliers.regression.piles import mark_piles
@@ -75,17 +76,7 @@ def fit_robust(rows: LineModel, remember: bool = False) -> Fit:
         return fit
 
     _widen(fit, distinct, steps)
-    fit.census, most = (
-        rows.census(fit.lines, fit.margins, groups),
-        most_flags(n - piled, recipe.trim),
-    )
-    if len(crowded := np.flatnonzero(fit.census.flagged > most)):
-        # With as many bad rows as the fit withstands, it is better to flag the worst than none.
-        fit.margins["margin"][crowded] *= np.sqrt(consistency(kept / others, 1))[crowded]
-        fit.census = rows.census(fit.lines, fit.margins, groups)
-    poor = fit.census.flagged > most
-    if len(doubtful := np.flatnonzero((fit.margins["margin"] == 0) & (fit.census.flagged > 0))):
-        poor |= rows.lone_rows(refit, fit.margins, doubtful)
+    poor = _flags_too_many(rows, fit, refit, n - piled, kept / others)
     poor |= is_swamped(fit, sample, distinct, steps)
     fit.withdraw(groups[poor[groups]], status.POOR_FIT)
     return fit
@@ -94,6 +85,21 @@ def fit_robust(rows: LineModel, remember: bool = False) -> Fit:
 def _less_pile(kept: Ints, n: Ints, piled: Ints) -> tuple[Ints, Ints]:
     piled = np.minimum(piled, kept - 1)
     return kept - piled, n - piled
+
+
+def _flags_too_many(rows: LineModel, fit: Fit, refit: Refit, n: Ints, kept_share: Floats) -> Mask:
+    """Take the census. Any flag is too many if the fit is exact only thanks to one row."""
+    most = most_flags(n, rows.job.recipe.trim)
+    fit.census = rows.census(fit.lines, fit.margins, fit.judging)
+    if len(crowded := np.flatnonzero(fit.census.flagged > most)):
+        # With as many bad rows as the fit withstands, it is better to flag the worst than none.
+        # So the margin gets the width that it would have if they were all normal tails.
+        fit.margins["margin"][crowded] *= np.sqrt(consistency(kept_share[crowded], 1))
+        fit.census = rows.census(fit.lines, fit.margins, fit.judging)
+    poor = fit.census.flagged > most
+    if len(exact := np.flatnonzero((fit.margins["margin"] == 0) & (fit.census.flagged > 0))):
+        poor |= rows.lone_rows(refit, fit.margins, exact)
+    return np.asarray(poor)
 
 
 def _find_steps(
