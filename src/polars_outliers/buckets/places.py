@@ -144,9 +144,9 @@ def _stamp(entry: Any) -> Stamp:
     return Stamp(entry["size"], (entry["e_tag"] or "").strip('"'))
 
 
-def each(action: Callable[[T], R], items: Sequence[T], places: Sequence[Place]) -> Iterator[R]:
-    """Map in order, with several requests under way if some of the items' `places` are far."""
-    if any(isinstance(one, Address) for one in places):
+def each(action: Callable[[T], R], items: Sequence[T], waits: bool = False) -> Iterator[R]:
+    """Map in order. Several run at once if the action `waits`, as it does for any address."""
+    if len(items) > 1 and (waits or any(isinstance(item, Address) for item in items)):
         with ThreadPoolExecutor(_REQUESTS) as pool:
             yield from pool.map(action, items)
     else:

@@ -42,7 +42,7 @@ class Outputs:
             if real in self._real:
                 raise OutlierError(f"{target} is named as two outputs: give each its own file")
             self._real[real] = target
-        list(each(self._check, self.targets, self.targets))
+        list(each(self._check, self.targets))
 
     def _check(self, target: Place) -> None:
         """Refuse to write over what should be kept."""
@@ -115,11 +115,11 @@ class Outputs:
                 yield drafts
                 check_unchanged(sources)
                 waiting = [target for target, draft in drafts.items() if isinstance(draft, Path)]
-                list(each(self._check, waiting, waiting))
+                list(each(self._check, waiting))
                 order = list(reversed(self._real))
                 # The last has landed before any other sets out: it is the record of changes.
                 for wave in order[:1], order[1:]:
-                    list(each(land, wave, wave))
+                    list(each(land, wave, waits=True))
             except OSError as error:
                 named = [path for path, draft in drafts.items() if str(draft) in str(error)]
                 if not named and error.errno not in (errno.ENOSPC, errno.EFBIG):

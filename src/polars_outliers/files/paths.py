@@ -64,7 +64,7 @@ class Source:
 def check_unchanged(sources: Sequence[Source]) -> None:
     """Refuse to go on if passes over the files may have seen different rows."""
     paths = [source.path for source in sources]
-    for source, stamp in zip(sources, each(stamp_of, paths, paths), strict=True):
+    for source, stamp in zip(sources, each(stamp_of, paths), strict=True):
         if stamp != source.stamp:
             raise OutlierError(
                 f"{source.path} changed during the run: try again once it is complete"
@@ -225,7 +225,7 @@ def _refuse_logged_tables(files: Iterable[Place]) -> None:
     # In a bucket each look costs a request, so the many partitions are passed over.
     roots = [one for one in folders if isinstance(one, Path) or "=" not in one.name]
     logs = [root / name for root in roots for name in _LOGS]
-    there = each(lambda log: _holds(log, _LOGS[log.name][1]), logs, logs)
+    there = each(lambda log: _holds(log, _LOGS[log.name][1]), logs)
     for log, is_there in zip(logs, there, strict=True):
         if is_there:
             raise OutlierError(

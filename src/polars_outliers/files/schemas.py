@@ -92,7 +92,7 @@ def _restored(rows: pl.LazyFrame, like: Sequence[TypedSheet]) -> tuple[pl.LazyFr
             tests[f"full {name}"] = col(name).is_not_null().all()
     if first.index and len(like) == 1:
         labels = range(first.index["start"], first.index["stop"], first.index["step"])
-        tests["every row"] = pl.len() == len(labels)
+        tests["every row"] = (pl.len() == len(labels)) & col(first.index["name"]).is_not_null().all()
     passed = rows.select(**tests).collect().row(0, named=True) if tests else {}
 
     kept = {name for name in fields if passed.get(f"fits {name}", True)}

@@ -71,15 +71,10 @@ class Table:
         names = (name for name in self._holders if name not in (FILE, LINE))
         return pl.Schema({name: agreement.candidates([*self._holders[name]])[0] for name in names})
 
-    @cached_property
-    def located(self) -> pl.LazyFrame:
-        """Every column, with `FILE` and any `LINE`."""
-        return self.stacked()
-
-    @cached_property
+    @property
     def frame(self) -> pl.LazyFrame:
         """The user's columns alone."""
-        return self.located.drop(FILE, LINE, strict=False)
+        return self.stacked().drop(FILE, LINE, strict=False)
 
     def stacked(
         self,
@@ -220,7 +215,8 @@ def open_sheets(
     known: dict[object, pl.Schema] = {}
     spelled: dict[str, str] = {}
     spellings: dict[tuple[str, ...], dict[str, str]] = {}
-    for sheet in each(opened, sources, [source.path for source in sources]):
+    is_far = any(isinstance(source.path, Address) for source in sources)
+    for sheet in each(opened, sources, waits=is_far):
         if (names := tuple(sheet.names)) not in spellings:
             own = set(names)
             renames = {name: spelled.get(fold(name), name) for name in names}
