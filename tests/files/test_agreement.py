@@ -8,10 +8,11 @@ import pytest
 
 from polars_outliers import OutlierError
 from polars_outliers.files import read_table
+from polars_outliers.files.assembly import assemble
+from polars_outliers.files.opening import open_sheets
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.paths import find_sources
 from polars_outliers.files.readings import Needs
-from polars_outliers.files.table import assemble, open_sheets
 
 S = pl.Series
 BIG = 2**60 + 1

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import polars as pl
 
+from polars_outliers.files.assembly import assemble
+from polars_outliers.files.opening import open_sheets
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.paths import check_unchanged, find_sources
 from polars_outliers.files.readings import Needs
 from polars_outliers.files.sheet import doubting_encoding
-from polars_outliers.files.table import assemble, open_sheets
 
 
 def read_table(
