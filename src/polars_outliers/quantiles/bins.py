@@ -255,10 +255,11 @@ def pick_alone(bins: Bytes, gaps: Ints, wanted: Mask, rows: Indices, slots: Indi
 
 
 @kernel
-def keep(values: Floats, slots: Indices, wanted: Mask) -> int:
-    """Move the values of wanted slots to the front, with their slots, and count them."""
-    size = 0
+def keep(values: Floats, slots: Indices, wanted: Bytes, kept: Floats, their_slots: Indices) -> int:
+    """Copy out the values of wanted slots, with their slots, and count them."""
+    size = np.uintp(0)
     for i in range(len(values)):
-        values[np.uintp(size)], slots[np.uintp(size)] = values[i], slots[i]
-        size += wanted[slots[i]]
-    return size
+        slot = slots[i]
+        kept[size], their_slots[size] = values[i], slot
+        size += wanted[slot]
+    return int(size)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from polars_outliers.base.jit import Floats, Ints
+from polars_outliers.base.jit import Floats, Ints, Mask
 from polars_outliers.base.statistics import Deviation, Mean, Strays
 from polars_outliers.quantiles import bins, select
 from polars_outliers.quantiles.grid import Sample
@@ -45,7 +45,7 @@ def _plan_strays(search: Search, strays: Strays, found: Found, counted: Counted)
     if (centres := stray_centres(strays, found)) is None:
         return none
     distances, everyone = Distances(centres, search.log), np.arange(grid.groups, dtype=np.uint32)
-    chosen = np.zeros(counted.counts.shape, np.bool_)
+    chosen: Mask = np.zeros((grid.groups, 1 << grid.shift), np.bool_)
     chosen[~np.isnan(centres[:, 1]), bins.FIRST : -1] = True
     for pinned in grid.pins:
         chosen[everyone, grid.bins_of(pinned)] &= ~np.isnan(distances.of(pinned, everyone))
@@ -54,7 +54,7 @@ def _plan_strays(search: Search, strays: Strays, found: Found, counted: Counted)
     if not sizes.any():
         return none
     subset = Subset(
-        counted.binned, chosen.ravel(), np.repeat(everyone, chosen.shape[1]), int(sizes.sum())
+        counted.binned, chosen.ravel(), np.repeat(everyone, 1 << grid.shift), int(sizes.sum())
     )
     others = Search(Population(search.population.column, subset, distances), sizes, search.budget)
     n, [medians], _ = yield from others.quantiles(MEDIAN, None)

@@ -22,7 +22,7 @@ from polars_outliers.sources.blocks import batches, floats, offsets, read_only
 # Groups are taken in runs of about this many rows, which stay in cache from kernel to kernel.
 _RUN_ROWS = 1 << 17
 # From this size NumPy's vectorised sort repays a call from Python.
-_NUMPY_SORT = 128
+_NUMPY_SORT = 64
 
 
 def measure_arranged(values: Floats, starts: Ints, wanted: Wanted) -> Found:
@@ -102,7 +102,7 @@ def _medcouples(values: Floats, starts: Ints, counts: Ints) -> Floats:
     for g in np.flatnonzero(counts > _NUMPY_SORT):
         values[starts[g] : starts[g] + counts[g]].sort()
     room, out = int(counts.max(initial=0)) + 64, np.empty(len(counts))
-    medcouple.medcouples(values, starts, counts, np.empty((3, room), np.int64), np.empty(room), out)
+    medcouple.medcouples(values, starts, counts, np.empty((4, room), np.int64), np.empty(room), out)
     return out
 
 

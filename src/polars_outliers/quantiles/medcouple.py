@@ -1,4 +1,4 @@
-"""The medcouple in O(n log n), by selection in the matrix of all pairs.
+"""The medcouple, by selection in the matrix of all pairs, in a few merges of its sorted sides.
 
 With a the distances of the values from the median upward and b those downward, it is the median of
 (a - b) / (a + b) over all pairs. That rises with a / b, so the ratios are ranked instead, and the
@@ -7,81 +7,94 @@ pairs with a zero, whose results are -1, 0 or 1, are only counted.
 
 import numpy as np
 
-from polars_outliers.base.bits import random_below
 from polars_outliers.base.jit import Floats, Ints, helper, kernel
-from polars_outliers.quantiles.select import select_pair
+from polars_outliers.quantiles.select import select_pair, sort_small
 
-# Each round ranks up to this many random pairs, and leaves about one pair in 30.
-SAMPLE = 16384
+# A guess by interpolation is off by about this, times the square of the range that is left.
+_CURVATURE = 0.04
+# Results closer than this differ only by rounding.
+_ROUNDING = 2.0**-50
 
 
 @helper
-def _count_below(
-    ups: Floats, downs: Floats, pivot: float, lows: Ints, highs: Ints, out: Ints
-) -> int:
-    """Count each row's ratios below the pivot. Both sides fall, so the counts rise row by row."""
-    total = j = 0
-    for i in range(len(ups)):
-        j = max(j, lows[i])
-        while j < highs[i] and ups[i] / downs[np.uintp(j)] < pivot:
-            j += 1
-        out[i] = j
-        total += j
+def _skew(ratio: float) -> float:
+    return 1.0 if ratio == np.inf else (ratio - 1) / (ratio + 1)
+
+
+@helper
+def _count_below(ups: Floats, downs: Floats, skews: tuple[float, float], a: Ints, b: Ints) -> None:
+    """Count each row's pairs below two skews, into `a` and `b`.
+
+    Both sides fall, so each count is a merge. Those have no branch to mispredict, but each step
+    waits for the last, so two side by side take as long as one.
+    """
+    first, second = (1 + skews[0]) / (1 - skews[0]), (1 + skews[1]) / (1 - skews[1])
+    rows, columns, i, k = len(ups), len(downs), 0, 0
+    for step in range(rows + columns):
+        j, m = step - i, step - k
+        if i < rows:
+            a[np.uintp(i)] = j
+            i += 1 if j == columns else ups[np.uintp(i)] >= first * downs[np.uintp(j)]
+        if k < rows:
+            b[np.uintp(k)] = m
+            k += 1 if m == columns else ups[np.uintp(k)] >= second * downs[np.uintp(m)]
+
+
+@helper
+def _total(counts: Ints) -> int:
+    total = 0
+    for i in range(len(counts)):
+        total += counts[i]
     return total
 
 
 @helper
-def _ratio(
+def _middle(
     ups: Floats, downs: Floats, rank: int, bounds: Ints, pool: Floats
 ) -> tuple[float, float]:
-    """Return the ratio of this rank, and the next one if it comes for free, else NaN."""
+    """Return the skew of this rank, and the next one if it comes for free, else NaN."""
     rows = len(ups)
-    lows, highs, trial = bounds[0, :rows], bounds[1, :rows], bounds[2, :rows]
-    lows[:] = 0
-    highs[:] = len(downs)
+    lows, highs, a, b = bounds[0, :rows], bounds[1, :rows], bounds[2, :rows], bounds[3, :rows]
+    for i in range(rows):
+        lows[i], highs[i] = 0, len(downs)
     # Invariant: the rank lies among the pairs from lows[i] to highs[i], and `below` come before.
-    below, upto, seed = 0, rows * len(downs), 0
+    # Their skews lie from `least` to `most`.
+    below, upto, stalled = 0, rows * len(downs), False
+    least: float = np.float64(-1)
+    most: float = np.float64(1)
     while upto - below > len(pool):
-        seed += 1
-        stride = (upto - below) // min(SAMPLE, len(pool)) + 1
-        size, ahead = 0, random_below(seed, 0, stride)
-        for i in range(rows):
-            while ahead < highs[i] - lows[i] and size < len(pool):
-                pool[size] = ups[i] / downs[lows[i] + ahead]
-                size += 1
-                ahead += stride // 2 + 1 + random_below(seed, size, stride)
-            ahead -= highs[i] - lows[i]
-        centre, reach = int((rank - below) / (upto - below) * size), int(1.5 * np.sqrt(size)) + 1
-        first = select_pair(pool[:size], max(centre - reach, 0))[0]
-        last = select_pair(pool[:size], min(centre + reach, size - 1))[0]
-        before = upto - below
-        for attempt in range(4):
-            # The last two pivots split off ties, and are needed only if the first two did little.
-            if attempt == 2 and 2 * (upto - below) < before:
-                break
-            value = first if attempt % 2 == 0 else last
-            pivot = value if attempt in (0, 3) else np.nextafter(value, np.inf)
-            total = _count_below(ups, downs, pivot, lows, highs, trial)
-            if total <= rank:
-                below = total
-                lows, trial = trial, lows
-            else:
-                upto = total
-                highs, trial = trial, highs
-        least, most = np.inf, 0.0
-        for i in range(rows):
-            if lows[i] < highs[i]:
-                least = min(least, ups[i] / downs[lows[i]])
-                most = max(most, ups[i] / downs[highs[i] - 1])
-        if least == most:
-            return least, least if rank + 1 < upto else np.nan
+        left = upto - below
+        share = (rank + 0.5 - below) / left
+        reach = max(_CURVATURE * (most - least), 0.45 * len(pool) / left)
+        if stalled or most - least <= _ROUNDING:
+            # Ties defeat interpolation. Close in on the pairs that are left, and cut in thirds.
+            lowest, highest, share, reach = np.inf, 0.0, 0.5, 1 / 6
+            for i in range(rows):
+                if lows[i] < highs[i]:
+                    lowest = min(lowest, ups[i] / downs[lows[i]])
+                    highest = max(highest, ups[i] / downs[highs[i] - 1])
+            least, most = max(least, _skew(lowest)), min(most, _skew(highest))
+            if most - least <= _ROUNDING:
+                return _skew(lowest), _skew(lowest) if rank + 1 < upto else np.nan
+        first = least + max(share - reach, 0.0) * (most - least)
+        second = least + min(share + reach, 1.0) * (most - least)
+        _count_below(ups, downs, (first, second), a, b)
+        below_first, below_second = _total(a), _total(b)
+        if below_second <= rank:
+            least, below, lows, b = second, below_second, b, lows
+        elif below_first > rank:
+            most, upto, highs, a = first, below_first, a, highs
+        else:
+            least, below, lows, a = first, below_first, a, lows
+            most, upto, highs, b = second, below_second, b, highs
+        stalled = 4 * (upto - below) > 3 * left
     size = 0
     for i in range(rows):
         for j in range(lows[i], highs[i]):
             pool[size] = ups[i] / downs[j]
             size += 1
     low, high = select_pair(pool[:size], rank - below)
-    return low, high if rank + 1 < upto else np.nan
+    return _skew(low), _skew(high) if rank + 1 < upto else np.nan
 
 
 @helper
@@ -100,9 +113,8 @@ def _medcouple(values: Floats, bounds: Ints, pool: Floats) -> float:
     minus = ties * under + ties * (ties - 1) // 2
     negative = 0
     if ties:
-        bounds[0, :over] = 0
-        bounds[1, :over] = under
-        negative = _count_below(ups, downs, 1.0, bounds[0], bounds[1], bounds[2])
+        _count_below(ups, downs, (0.0, 0.0), bounds[0], bounds[1])
+        negative = _total(bounds[0, :over])
     pairs = (over + ties) * (under + ties)
     total, following = 0.0, np.nan
     for middle in range((pairs - 1) // 2, pairs // 2 + 1):
@@ -112,11 +124,11 @@ def _medcouple(values: Floats, bounds: Ints, pool: Floats) -> float:
         elif rank >= over * under + ties:
             total += 1.0
         elif not negative <= rank < negative + ties:
-            ratio = following
-            if np.isnan(ratio):
+            skew = following
+            if np.isnan(skew):
                 rank -= ties if rank >= negative else 0
-                ratio, following = _ratio(ups, downs, rank, bounds, pool)
-            total += 1.0 if ratio == np.inf else (ratio - 1) / (ratio + 1)
+                skew, following = _middle(ups, downs, rank, bounds, pool)
+            total += skew
     return total / (2 - pairs % 2)
 
 
@@ -126,34 +138,16 @@ def medcouples(
 ) -> None:
     """Give the medcouple of each group of sorted values, which it overwrites.
 
-    `bounds` is room for 3 rows and `pool` for one, each as long as the largest group plus 64.
+    `bounds` is room for 4 rows and `pool` for one, each as long as the largest group plus 64.
     """
     for g in range(len(counts)):
         group = values[starts[g] : starts[g] + counts[g]]
         out[g] = _medcouple(group, bounds, pool[: len(group) + 64]) if len(group) else np.nan
 
 
-@helper
-def _sink(values: Floats, root: int) -> None:
-    value = values[root]
-    while 2 * root + 1 < len(values):
-        left, right = 2 * root + 1, min(2 * root + 2, len(values) - 1)
-        child = right if values[right] > values[left] else left
-        if values[child] <= value:
-            break
-        values[root] = values[child]
-        root = child
-    values[root] = value
-
-
 @kernel
 def sort_groups(values: Floats, starts: Ints, counts: Ints, largest: int) -> None:
-    """Heapsort each group of up to `largest` values."""
+    """Sort each group of up to `largest` values."""
     for g in range(len(counts)):
         if counts[g] <= largest:
-            group = values[starts[g] : starts[g] + counts[g]]
-            for root in range(len(group) // 2 - 1, -1, -1):
-                _sink(group, root)
-            for end in range(len(group) - 1, 0, -1):
-                group[0], group[end] = group[end], group[0]
-                _sink(group[:end], 0)
+            sort_small(values[starts[g] : starts[g] + counts[g]])

@@ -17,7 +17,8 @@ _SORTED = 24
 
 
 @helper
-def _sort_small(values: Floats) -> None:
+def sort_small(values: Floats) -> None:
+    """Sort by insertion, with no branch to mispredict."""
     for i in range(1, len(values)):
         new = values[i]
         above = new
@@ -85,7 +86,7 @@ def select_pair(values: Floats, rank: int) -> tuple[float, float]:
         else:
             values = values[size:]
             rank -= size
-    _sort_small(values)
+    sort_small(values)
     return values[rank], values[min(rank + 1, len(values) - 1)]
 
 
@@ -162,7 +163,7 @@ def quantiles(
         group = values[starts[g] : starts[g] + counts[g]]
         n, done = len(group), 0
         if n <= _SORTED:
-            _sort_small(group)
+            sort_small(group)
         for t in range(len(shares)):
             rank, weight = position(n, shares[t], methods[t])
             if n == 0:

@@ -9,12 +9,12 @@ from polars_outliers.base.jit import Floats, Indices, Ints, Mask
 from polars_outliers.quantiles import bins
 from polars_outliers.quantiles.grid import Counts, Grid, Sample
 from polars_outliers.quantiles.population import Binned
-from polars_outliers.sources.blocks import NO_CODES, Block, chained
+from polars_outliers.sources.blocks import NO_CODES, Block, chained, read_only
 
 # Standard errors on each side of a likely rank. One in five million misses, which costs a pass.
 _ERRORS = 5.2
 # The likely bins are narrowed each time that the rows seen have grown by this factor.
-_GROWTH = 1.5
+_GROWTH = 2
 
 Pieces = list[tuple[Floats, Indices]]
 
@@ -83,11 +83,13 @@ class Tallier:
     def merge(self, parts: list[Tally]) -> Tally:
         counts = self._added([part.counts for part in parts])
         rows, pieces = sum(p.rows for p in parts), chained([p.pieces for p in parts])
-        if self.likely is not None and rows >= self.narrow_at:
+        full = self.narrow_at < np.inf and _size(pieces) > self.most
+        if self.likely is not None and (rows >= self.narrow_at or full):
             self.likely = self.likely & self._likely(counts)
-            self.narrow_at = min(_GROWTH * rows, rows + self.sizes.sum() / 8)
+            self.narrow_at = min(_GROWTH * rows, rows + self.sizes.sum() / 5)
             pieces = [kept(pieces, self.likely)]
-        if sum(len(values) for values, _ in pieces) > self.most:
+        # Too little room to spare would mean narrowing at every block.
+        if _size(pieces) > self.most * (0.85 if full else 1):
             self.likely, pieces = None, []
         return Tally(Counts(counts, NO_CODES), rows, pieces)
 
@@ -122,10 +124,18 @@ class Tallier:
         return likely
 
 
+def _size(pieces: Pieces) -> int:
+    return sum(len(values) for values, _ in pieces)
+
+
 def kept(pieces: Pieces, wanted: Mask) -> tuple[Floats, Indices]:
     """Join the values in wanted slots, and those slots. It empties `pieces`."""
-    values = np.concatenate([np.empty(0), *(values for values, _ in pieces)])
-    slots = np.concatenate([NO_CODES, *(slots for _, slots in pieces)])
-    pieces.clear()
-    size = bins.keep(values, slots, wanted)
-    return values[:size].copy(), slots[:size].copy()
+    most, size = _size(pieces), 0
+    values, slots = np.empty(most), np.empty(most, np.uint32)
+    while pieces:
+        piece, theirs = pieces.pop()
+        chosen = wanted.view(np.uint8)
+        size += bins.keep(read_only(piece), theirs, chosen, values[size:], slots[size:])
+    values.resize(size, refcheck=False)
+    slots.resize(size, refcheck=False)
+    return values, slots

@@ -168,7 +168,9 @@ def _fold_part(
     sizes = np.zeros(reader.groups.height, np.int64)
 
     def checked(block: Block) -> tuple[T, dict[str, int]]:
-        return step(block), {name: int(digest(block.values(name), block.codes)) for name in names}
+        values = {name: block.values(name) for name in names}
+        sums = {name: int(digest(each, block.codes)) for name, each in values.items()}
+        return step(Block(values, slice(0, block.size), block.codes, block.first)), sums
 
     for batch in reader.batches(frame, first, names):
         for result, sums in batch.each(checked):
