@@ -17,7 +17,7 @@ from polars_outliers.engines.judging import judge
 from polars_outliers.engines.parameters import Parameters
 from polars_outliers.engines.polars.plan import Planned
 from polars_outliers.engines.task import Task
-from polars_outliers.engines.verdicts import ROW, Column, Verdicts
+from polars_outliers.engines.verdicts import POSITION, ROW, Column, Verdicts
 from polars_outliers.frames.host import Host
 from polars_outliers.rules.base import SIDES
 from polars_outliers.views import cleaning, listing, naming, notices, tables
@@ -71,11 +71,11 @@ class Call:
             return deferred.table(listing.outliers, labels, also=labels)
         numbered = self._deferred(frame.with_row_index(ROW))
         parts = numbered.table(_listing_parts, labels, also=[*labels, ROW]).cache()
-        is_total = pl.col(ROW).is_null()
-        found = parts.filter(~is_total).drop(*task.keys, "sum", "parts")
-        return listing.finish(
-            found, listing.merge_totals(parts.filter(is_total), task), task, labels
-        )
+        # The totals are added up as they come, and only the findings are held.
+        totals = listing.merge_totals(parts.filter(pl.col(ROW).is_null()), task)
+        parts = pl.concat([totals, parts.filter(pl.col(ROW).is_not_null())], how="diagonal")
+        schema = deferred.table(listing.outliers, labels, also=labels).collect_schema()
+        return parts.map_batches(partial(_finish_parts, task, labels), schema=schema)
 
     def flag(self, suffix: str) -> Any:
         if not isinstance(suffix, str):
@@ -93,6 +93,13 @@ class Call:
         arguments.one_of("action", action, get_args(Action))
         warn = [notices.warn_unjudged, *[notices.warn_moved] * (self._model is not None)]
         extra = {} if keep is None else {_SPARED: self._spared(keep)}
+        if self._host.patches_sparsely and action != "drop":
+            verdicts = self._judge(action != "null", extra=extra)
+            for notice in warn:
+                notice(verdicts)
+            spared = verdicts.column(_SPARED) if extra else None
+            new = cleaning.replacements(verdicts, action, spared)
+            return self._host.patched({name: (t[ROW], t["new"]) for name, t in new.items()})
         digits, whole = action not in ("drop", "null"), action in cleaning.NEEDS_NEIGHBOURS
         return self._patched(_cleaned, (action,), warn, digits, whole, extra, action == "drop")
 
@@ -110,9 +117,9 @@ class Call:
         host, extra = self._host, extra or {}
         if (frame := host.lazy) is None:
             verdicts = self._judge(digits, extra=extra)
-            patch = verdicts.select(view(verdicts, *options))
             for notice in warn:
                 notice(verdicts)
+            patch = verdicts.select(view(verdicts, *options))
             return host.filter(patch.to_series()) if filters else host.with_columns(patch)
         frame = frame.with_columns(**extra) if extra else frame
         if self._is_native:
@@ -132,7 +139,7 @@ class Call:
         also: Iterable[str] = (),
         extra: Mapping[str, pl.Expr] | None = None,
     ) -> Judged:
-        frame = self._host.take([*self._task.reads, *also], extra or {})
+        frame = self._host.take(self._task, also, extra or {})
         return judge(frame, self._by, self._backend, self._host.grains(self._task.columns), digits)
 
     def _deferred(self, frame: pl.LazyFrame, digits: bool = True, whole: bool = False) -> Deferred:
@@ -179,3 +186,9 @@ def _listing_parts(verdicts: Judged, labels: tuple[str, ...]) -> pl.LazyFrame:
     found = listing.found(verdicts, labels).collect(engine="in-memory")
     found = found.with_columns(verdicts.column(ROW)[found[ROW]])
     return pl.concat([found.lazy(), verdicts.totals()], how="diagonal")
+
+
+def _finish_parts(task: Task, labels: tuple[str, ...], parts: pl.DataFrame) -> pl.DataFrame:
+    count, own = parts[ROW].null_count(), [*task.keys, "sum", "parts"]
+    totals = parts.head(count).select(POSITION, *own)
+    return listing.finish_now(parts.slice(count).drop(own), totals, task, labels)

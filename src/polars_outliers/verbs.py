@@ -80,7 +80,7 @@ def fit(
     hosted = host(frame)
     task = resolve(hosted.schema, columns, by, rule, fallback, order_by)
     check_backend(backend)
-    rows = hosted.take(task.reads, {}) if hosted.lazy is None else hosted.lazy
+    rows = hosted.take(task, (), {}) if hosted.lazy is None else hosted.lazy
     if memory is None:
         return Model(judging.fit(rows, task, backend))
     from polars_outliers.engines.kernel.stores import fit_scan

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 import polars as pl
 
@@ -78,6 +78,11 @@ class Findings:
         counts = {"rows": rows, "missing": missing, "unjudged": unjudged, "below": below}
         return pl.DataFrame({"status": self.statuses, **counts, "above": above, "learned": learned})
 
+    def most_in_a_group(self) -> int:
+        """Count the outliers of the group and column that have the most."""
+        places = self._places(self.outliers)
+        return cast(int, places.unique_counts().max()) if len(places) else 0
+
     def at(self, cells: Cells, view: View, *options: object) -> pl.DataFrame:
         """Work out a view of some values, one column after the other."""
         results, route = self.bounds.results(view, *options)
@@ -148,10 +153,13 @@ class Findings:
                     yield joined(own or [pl.Series(dtype=pl.Float64)]).alias(parameter("", i, name))
 
     def _count(self, cells: Cells, chosen: pl.Series) -> pl.Series:
+        return tally(self._places(cells).filter(chosen), len(self.columns) * self._rows.group_count)
+
+    def _places(self, cells: Cells) -> pl.Series:
+        """Give the row of the counts that each cell belongs to."""
         groups = self._rows.group_count
         firsts = spread([i * groups for i in cells], map(len, cells.values()))
-        index = self._rows.codes[joined(cells.values())] + firsts
-        return tally(index.filter(chosen), len(self.columns) * groups)
+        return self._rows.codes[joined(cells.values())] + firsts
 
     def _local(self, term: pl.Series) -> pl.Series:
         """Take a term from a model's groups to those of the rows."""

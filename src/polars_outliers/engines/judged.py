@@ -50,7 +50,11 @@ class Judged(Verdicts):
     def new_values(self, view: View) -> dict[str, Column]:
         new: dict[str, Column] = {}
         for each in self._findings:
-            parts = each.split(each.outliers, each.at(each.outliers, view)["new"])
+            values = pl.Series(dtype=each.bounds.dtype)
+            # Building the view refuses one that the rules can't give, with or without outliers.
+            if each.bounds.results(view) and any(map(len, each.outliers.values())):
+                values = each.at(each.outliers, view)["new"]
+            parts = each.split(each.outliers, values)
             new.update(zip(each.columns, parts.values(), strict=True))
         return {name: new[name] for name in self.task.columns}
 
@@ -95,6 +99,13 @@ class Judged(Verdicts):
     def counted(self) -> pl.DataFrame:
         """The `counts`, and as `learned` those of the outliers by learned fences."""
         return pl.concat([self._of_groups(each, each.counts) for each in self._findings])
+
+    @property
+    def most_in_a_group(self) -> int:
+        """The most outliers that any column has in one group, or more if that takes counting."""
+        if self.frame.height >= THREADED_ROWS:
+            return self.frame.height
+        return max(each.most_in_a_group() for each in self._findings)
 
     def totals(self) -> pl.LazyFrame:
         columns = (list(map(self.frame.get_column, each.columns)) for each in self._findings)

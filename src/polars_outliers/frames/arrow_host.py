@@ -1,5 +1,6 @@
 """Arrow tables."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,15 @@ class ArrowHost(ForeignHost):
     def with_columns(self, columns: pl.DataFrame) -> Any:
         result = self.original
         for series in columns:
-            if (position := self._positions.get(series.name)) is None:
-                result = result.append_column(series.name, series.to_arrow())
+            result = result.append_column(series.name, series.to_arrow())
+        return result
+
+    def patched(self, patches: Mapping[str, tuple[pl.Series, pl.Series]]) -> Any:
+        result = self.original
+        for name, (rows, new) in patches.items():
+            if not len(rows):
                 continue
+            position, series = self._positions[name], self._twin(name).clone().scatter(rows, new)
             field = result.field(position)
             values = to_arrow(series, field.type)
             field = field.with_nullable(field.nullable or series.has_nulls())

@@ -5,22 +5,31 @@ from typing import Any
 
 import polars as pl
 
+from polars_outliers.engines.task import Task
+
 
 class Host:
     """A Polars frame. Results reach it as patches, so untouched columns are never converted."""
 
-    def __init__(self, frame: pl.DataFrame | pl.LazyFrame) -> None:
-        self.frame = frame
-        self.schema = frame.collect_schema()
-        self.original: Any = frame
+    # Whether new values reach it by `patched`, and not as whole columns.
+    patches_sparsely = False
+
+    def __init__(self, frame: Any, schema: pl.Schema | None = None) -> None:
+        self.original = frame
+        self.schema: pl.Schema = frame.collect_schema() if schema is None else schema
+
+    @property
+    def frame(self) -> pl.DataFrame | pl.LazyFrame:
+        """All columns, as Polars sees them."""
+        return self.original  # type: ignore[no-any-return]
 
     @property
     def lazy(self) -> pl.LazyFrame | None:
         """The frame, if its rows are not at hand."""
-        return self.frame if isinstance(self.frame, pl.LazyFrame) else None
+        return self.original if isinstance(self.original, pl.LazyFrame) else None
 
-    def take(self, names: Iterable[str], extra: Mapping[str, pl.Expr]) -> pl.DataFrame:
-        """Give a frame in memory that has these columns, and the `extra` ones."""
+    def take(self, task: Task, also: Iterable[str], extra: Mapping[str, pl.Expr]) -> pl.DataFrame:
+        """Give a frame in memory with the columns that a task reads, `also` others, and new ones."""
         assert isinstance(self.frame, pl.DataFrame)
         return self.frame.with_columns(**extra) if extra else self.frame
 
@@ -39,6 +48,10 @@ class Host:
     def with_columns(self, columns: pl.DataFrame) -> Any:
         """Return the frame with columns added or replaced."""
         return pl.DataFrame(self.original.to_dict() | columns.to_dict())
+
+    def patched(self, patches: Mapping[str, tuple[pl.Series, pl.Series]]) -> Any:
+        """Return the frame with, in some rows of each named column, new values."""
+        raise NotImplementedError
 
     def filter(self, mask: pl.Series) -> Any:
         """Return the rows where `mask` is true."""

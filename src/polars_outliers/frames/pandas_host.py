@@ -1,6 +1,6 @@
 """pandas frames."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,12 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 
+from polars_outliers.base.columns import frame_of
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.frames.twin import UNCONVERTIBLE, ForeignHost, from_arrow, to_arrow
+from polars_outliers.sources import pool
+
+_PLAIN = {np.dtype(code): pl.Series(np.empty(0, code)).dtype for code in "?bhilqBHILQfd"}
 
 
 class PandasHost(ForeignHost):
@@ -21,6 +25,7 @@ class PandasHost(ForeignHost):
                 "the frame's columns are a MultiIndex: give each column one name, as with "
                 "frame.set_axis(frame.columns.to_flat_index(), axis=1)"
             )
+        self._dtypes = list(frame.dtypes)
         super().__init__(frame, [str(name) for name in frame.columns])
 
     def listing(self, table: pl.DataFrame, row: str, theirs: Sequence[str]) -> Any:
@@ -28,19 +33,50 @@ class PandasHost(ForeignHost):
         return super().listing(table, row, theirs).set_axis(index)
 
     def with_columns(self, columns: pl.DataFrame) -> Any:
+        frame = self.original
+        new = columns.to_pandas().set_axis(frame.index)
+        result = pd.concat([frame, new], axis=1).rename_axis(columns=frame.columns.name)
+        result.attrs = frame.attrs.copy()
+        return result
+
+    def patched(self, patches: Mapping[str, tuple[pl.Series, pl.Series]]) -> Any:
         # `assign` copies just as much as this version of pandas needs to keep the two apart.
         result = self.original.assign()
-        for series in columns:
-            if series.name in self._positions:
-                result.isetitem(self._positions[series.name], self._patched(series))
-        if added := [series for series in columns if series.name not in self._positions]:
-            new = pl.DataFrame(added).to_pandas().set_axis(result.index)
-            result = pd.concat([result, new], axis=1).rename_axis(columns=result.columns.name)
-            result.attrs = self.original.attrs.copy()
+        names = [name for name, (rows, _) in patches.items() if len(rows)]
+        columns = pool.run_columns(lambda n: self._patched(n, *patches[n]), names, len(result))
+        for name, column in zip(names, columns, strict=True):
+            result.isetitem(self._positions[name], column)
         return result
 
     def filter(self, mask: pl.Series) -> Any:
-        return _rows(self.original, mask.arg_true().to_numpy())
+        frame, rows = self.original, mask.arg_true().to_numpy()
+        if not all(map(self._plain_type, self._positions)) or type(frame) is not pd.DataFrame:
+            return _rows(frame, rows)
+        # pandas would take the rows on one thread.
+        rows, arrays = rows.astype(np.intp), list(map(self._array, self._positions))
+        taken = pool.run_columns(lambda array: array.take(rows, mode="clip"), arrays, len(frame))
+        result = pd.DataFrame(dict(enumerate(taken)), frame.index.take(rows), copy=False)
+        return result.set_axis(frame.columns, axis=1).__finalize__(frame)
+
+    def _plain_type(self, name: str) -> pl.DataType | None:
+        """Give the Polars type of a column that is an array of NumPy's ordinary numbers."""
+        dtype = self._dtypes[self._positions[name]]
+        return _PLAIN.get(dtype) if isinstance(dtype, np.dtype) else None
+
+    def _array(self, name: str) -> Any:
+        return self.original.iloc[:, self._positions[name]].to_numpy()
+
+    def _dtype(self, name: str) -> pl.DataType:
+        if isinstance(self._dtypes[self._positions[name]], pd.StringDtype):
+            return pl.String()
+        return self._plain_type(name) or super()._dtype(name)
+
+    def _values(self, name: str) -> pl.Series:
+        return pl.Series(name, self._array(name)) if self._plain_type(name) else self._twin(name)
+
+    def _converts_back(self, name: str) -> bool:
+        is_text = isinstance(self.original.columns[self._positions[name]], str)
+        return is_text and self._plain_type(name) is not None
 
     def _read(self, position: int) -> pl.Series:
         column = self._dense(position)
@@ -57,32 +93,33 @@ class PandasHost(ForeignHost):
         column = self.original.iloc[:, position]
         return column.sparse.to_dense() if isinstance(column.dtype, pd.SparseDtype) else column
 
-    def _patched(self, new: pl.Series) -> Any:
-        """Write the values that differ into a copy of the column, and leave the rest alone."""
-        position, old = self._positions[new.name], self._twin(new.name)
+    def _patched(self, name: str, rows: pl.Series, new: pl.Series) -> Any:
+        """Write new values into a copy of a column, and leave the rest alone."""
+        position = self._positions[name]
         original = self.original.iloc[:, position]
-        changed = new.ne_missing(old)
-        if not changed.any():
-            return original
+        if self._plain_type(name) and (new.dtype.is_float() or not new.has_nulls()):
+            array = original.to_numpy(copy=True)
+            array[rows.to_numpy()] = new.to_numpy()
+            return pd.Series(array, original.index, copy=False)
         column = self._dense(position).copy()
-        emptied, moved = changed & new.is_null(), changed & new.is_not_null()
-        if moved.any():
-            values = to_arrow(new.filter(moved), self._types[position])
+        emptied, moved = (rows.filter(own).to_numpy() for own in (new.is_null(), new.is_not_null()))
+        if len(moved):
+            self._twin(name)  # Reading it notes its Arrow type.
+            values = to_arrow(new.drop_nulls(), self._types[position])
             if column.dtype == object:
-                column.iloc[moved.to_numpy()] = np.array(values.to_pylist(), dtype=object)
+                column.iloc[moved] = np.array(values.to_pylist(), dtype=object)
             else:
                 mapper = pd.ArrowDtype if isinstance(column.dtype, pd.ArrowDtype) else None
-                column.iloc[moved.to_numpy()] = values.to_pandas(types_mapper=mapper).array
+                column.iloc[moved] = values.to_pandas(types_mapper=mapper).array
         sparse = isinstance(original.dtype, pd.SparseDtype)
-        if emptied.any():
+        if len(emptied):
             if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
                 column, sparse = _for_arrow(column).convert_dtypes(), False
-            column.iloc[emptied.to_numpy()] = None
+            column.iloc[emptied] = None
         return column.astype(original.dtype) if sparse else column
 
     def _assemble(self, table: pl.DataFrame, sources: dict[str, Any]) -> Any:
-        result = pl.DataFrame([series for series in table if series.name not in sources])
-        frame = result.to_pandas()
+        frame = frame_of(series for series in table if series.name not in sources).to_pandas()
         for name, rows in sources.items():
             position = self._positions[name]
             values = _rows(self.original.iloc[:, [position]], rows).iloc[:, 0].set_axis(frame.index)

@@ -1,8 +1,9 @@
 """A frame's Polars twin, and the conversion of columns to and from it."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from polars_outliers.base.columns import tick
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.engines.task import Task
 from polars_outliers.frames.host import Host
 
 UNCONVERTIBLE = (
@@ -27,16 +29,27 @@ _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 class ForeignHost(Host, ABC):
     """A frame with a Polars twin, in which a column that Polars can't hold is of type Object."""
 
+    patches_sparsely = True
+
     def __init__(self, original: Any, names: Sequence[str]) -> None:
         for name, count in Counter(names).items():
             if count > 1:
                 raise OutlierError(f"the frame has {count} columns named {name!r}: rename them")
-        # `_read` needs the original before `Host` is set up, which then replaces it.
         self.original = original
-        self._types: dict[int, Any] = {}  # The Arrow type of each column that has one.
+        self._types: dict[int, Any] = {}  # The Arrow type of each column that was read and has one.
         self._positions = {name: i for i, name in enumerate(names)}
-        super().__init__(pl.DataFrame({name: self._read(i) for i, name in enumerate(names)}))
-        self.original = original
+        self._twins: dict[str, pl.Series] = {}
+        super().__init__(original, pl.Schema({name: self._dtype(name) for name in names}))
+
+    @property
+    def frame(self) -> pl.DataFrame:
+        return pl.DataFrame({name: self._twin(name) for name in self._positions})
+
+    def take(self, task: Task, also: Iterable[str], extra: Mapping[str, pl.Expr]) -> pl.DataFrame:
+        exact = {*task.by, task.order_by}
+        names = (*task.reads, *also)
+        frame = pl.DataFrame({n: self._twin(n) if n in exact else self._values(n) for n in names})
+        return frame.hstack(self.frame.with_columns(**extra).select(list(extra))) if extra else frame
 
     def grains(self, names: Iterable[str]) -> dict[str, int]:
         return {name: grain for name in names if (grain := self._grain(name)) > 1}
@@ -52,7 +65,7 @@ class ForeignHost(Host, ABC):
     def table(self, table: pl.DataFrame, keys: Sequence[str]) -> Any:
         # A key gets its own type back by being copied from the first row that holds it.
         sources = {}
-        for name in keys:
+        for name in itertools.filterfalse(self._converts_back, keys):
             rows = self._twin(name).to_frame("key").lazy().with_row_index("row")
             found = table[name].to_frame("key").lazy()
             found = found.join(
@@ -69,8 +82,21 @@ class ForeignHost(Host, ABC):
         return self._assemble(table, dict.fromkeys(theirs, table[row].to_numpy()))
 
     def _twin(self, name: str) -> pl.Series:
-        assert isinstance(self.frame, pl.DataFrame)
-        return self.frame.to_series(self._positions[name])
+        if name not in self._twins:
+            self._twins[name] = self._read(self._positions[name]).alias(name)
+        return self._twins[name]
+
+    def _dtype(self, name: str) -> pl.DataType:
+        """Give the type of a column's twin, without converting the column if that can be done."""
+        return self._twin(name).dtype
+
+    def _values(self, name: str) -> pl.Series:
+        """Give a twin in which NaN may stand for null."""
+        return self._twin(name)
+
+    def _converts_back(self, name: str) -> bool:
+        """Tell whether the twin's values convert to the column's own type."""
+        return False
 
     @abstractmethod
     def _read(self, position: int) -> pl.Series:

@@ -1,5 +1,9 @@
 """Evidence of what an outlier is."""
 
+import math
+from functools import cache
+from typing import Any
+
 import polars as pl
 
 from polars_outliers.base.columns import as_float
@@ -11,36 +15,70 @@ _PLACEHOLDERS = [-99.0, *_NINES, *(-nines for nines in _NINES)]
 
 # Adding up many values costs more than one rounding, in an order that varies.
 _SUM_ERROR = 1e-12
+# Values that agree to Float32's precision share a bucket, or lie in neighbouring ones.
+_IGNORED_BITS, _BUCKETS = 34, 1 << 20
+
+
+# The kinds of column that differ in their evidence. Times have no placeholders.
+_KINDS = (pl.Float64(), pl.Float32(), pl.Float16(), pl.Date())
 
 
 def is_placeholder(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Tell whether a value is a code of all nines."""
     if not dtype.is_numeric():
         return pl.lit(False)
+    return values.cast(pl.Float64).is_in(placeholders(dtype).implode())
+
+
+@cache
+def placeholders(dtype: pl.DataType) -> pl.Series:
+    """Give the codes of all nines, as a column of this type holds them."""
     codes = pl.Series(_PLACEHOLDERS)
-    if dtype == pl.Float32:
-        codes = codes.filter(codes.abs() < 1e7).cast(dtype).cast(pl.Float64)
-        codes = codes.filter(codes % 10 != 0)
-    return values.cast(pl.Float64).is_in(codes.implode())
+    if dtype != pl.Float32:
+        return codes
+    codes = codes.filter(codes.abs() < 1e7).cast(dtype).cast(pl.Float64)
+    return codes.filter(codes % 10 != 0)
 
 
 def evidence(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
     """Give what `hint` needs to know of a finding."""
-    error = max(FENCE_EPSILONS * epsilon(dtype), _SUM_ERROR)
-    number, placeholder = as_float(values, dtype), is_placeholder(values, dtype)
-    return {"number": number, "placeholder": placeholder, "error": pl.lit(error)}
+    kind = _KINDS.index(pl.Date() if dtype.is_temporal() else dtype if dtype in _KINDS else _KINDS[0])
+    return {"number": as_float(values, dtype), "kind": pl.lit(kind, pl.UInt8)}
 
 
+@cache
 def hint() -> pl.Expr:
     """Name the `evidence`, beside the `sum` and `parts` of the finding's group, or give null."""
-    value, total = pl.col("number"), pl.col("sum")
-    is_half = (total - 2 * value).abs() <= pl.col("error") * total.abs()
+    value, total, kind = pl.col("number"), pl.col("sum"), pl.col("kind")
+    errors = [max(FENCE_EPSILONS * epsilon(dtype), _SUM_ERROR) for dtype in _KINDS]
+    is_half = (total - 2 * value).abs() <= kind.replace_strict(range(len(errors)), errors) * total.abs()
+    is_code = (
+        pl.when(kind == _KINDS.index(pl.Float32()))
+        .then(is_placeholder(value, pl.Float32()))
+        .otherwise(is_placeholder(value, pl.Float64()) & (kind != _KINDS.index(pl.Date())))
+    )
     return (
         pl.when(value.is_infinite())
         .then(pl.lit("infinite"))
         # A value that equals just one other is a repeat, not a total.
         .when(is_half, pl.col("parts") > 2, value != 0)
         .then(pl.lit("total"))
-        .when("placeholder")
+        .when(is_code)
         .then(pl.lit("placeholder"))
     )
+
+
+def may_have_hint(found: pl.DataFrame, totals: pl.DataFrame) -> pl.Series:
+    """Mark the findings whose leading bits are near those of any value that would get a hint."""
+    import numpy as np
+
+    def bucket(values: pl.Series) -> "np.ndarray[Any, Any]":
+        return values.to_numpy().view(np.int64) >> _IGNORED_BITS
+
+    telling = pl.concat([totals["sum"] / 2, pl.Series([*_PLACEHOLDERS, math.inf, -math.inf])])
+    table = np.zeros(_BUCKETS, np.bool_)
+    for neighbour in (-1, 0, 1):
+        table[(bucket(telling) + neighbour) % _BUCKETS] = True
+    # Float16 has too few digits to tell by.
+    is_coarse = found["kind"] == _KINDS.index(pl.Float16())
+    return pl.Series(table[bucket(found["number"]) & (_BUCKETS - 1)]) | is_coarse

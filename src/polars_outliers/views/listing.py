@@ -6,12 +6,15 @@ import polars as pl
 
 from polars_outliers.base.columns import as_float
 from polars_outliers.engines.bounds import Bounds
+from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.task import Task
 from polars_outliers.engines.verdicts import POSITION, ROW, Verdicts, carried
 from polars_outliers.rules.base import SIDES
 from polars_outliers.views import hints, naming
 
 SHOWN = ("value", *SIDES, "score")
+# From this many findings, sorting them and seeking their hints repays loading NumPy.
+_MANY = 20_000
 
 
 def theirs(task: Task, labels: Sequence[str]) -> list[str]:
@@ -21,7 +24,11 @@ def theirs(task: Task, labels: Sequence[str]) -> list[str]:
 
 def outliers(verdicts: Verdicts, labels: Sequence[str]) -> pl.LazyFrame:
     """List the outliers, worst first."""
-    return finish(found(verdicts, labels), verdicts.totals(), verdicts.task, labels)
+    tables = found(verdicts, labels), verdicts.totals()
+    if isinstance(verdicts, Judged):
+        findings, totals = (table.collect(engine="in-memory") for table in tables)
+        return finish_now(findings, totals, verdicts.task, labels).lazy()
+    return finish(*tables, verdicts.task, labels)
 
 
 def found(verdicts: Verdicts, labels: Sequence[str]) -> pl.LazyFrame:
@@ -44,18 +51,61 @@ def finish(
     found: pl.LazyFrame, totals: pl.LazyFrame, task: Task, labels: Sequence[str]
 ) -> pl.LazyFrame:
     """Sort the findings, add their hints, and give every column its public name."""
-    names = theirs(task, labels)
     # After the sort, so that one reading of a scan can feed both sides with neither one waiting.
-    table = worst_first(found).join(
+    table = _with_hints(worst_first(found), totals, task)
+    return _public(table.with_columns(column=naming.column_name(task)), task, labels)
+
+
+def finish_now(
+    found: pl.DataFrame, totals: pl.DataFrame, task: Task, labels: Sequence[str]
+) -> pl.DataFrame:
+    """Do what `finish` does, faster, for findings at hand."""
+    if found.height < _MANY:
+        return finish(found.lazy(), totals.lazy(), task, labels).collect(engine="in-memory")
+    order = _order(found)
+    telling = hints.may_have_hint(found, totals)[order].arg_true()
+    hinted = _with_hints(found[order[telling]].lazy(), totals.lazy(), task).select("hint")
+    hint = pl.Series("hint", [None], pl.String).new_from_index(0, found.height)
+    table = found.drop("number", "kind").rechunk()[order]
+    column = pl.Series("column", task.columns)[table[POSITION]]
+    table = table.hstack([column, hint.scatter(telling, hinted.collect().to_series())])
+    return _public(table.lazy(), task, labels).collect(engine="in-memory")
+
+
+def _order(found: pl.DataFrame) -> pl.Series:
+    """Give the order of `worst_first`. Sorting plain integers is several times faster than that."""
+    import numpy as np
+
+    # Each holds a score's leading bits, inverted, and then its place.
+    places = np.uint64((1 << found.height.bit_length()) - 1)
+    packed = np.abs(found["score"].to_numpy()).view(np.uint64)
+    np.invert(packed, out=packed)
+    packed &= ~places
+    packed |= np.arange(found.height, dtype=np.uint64)
+    packed.sort()
+    order = (packed & places).astype(np.uint32)
+    packed &= ~places
+    is_tied = np.append(packed[1:] == packed[:-1], False)
+    is_tied[1:] |= is_tied[:-1].copy()
+    tied = found.select("score", ROW, POSITION)[order[is_tied]].with_columns(place=order[is_tied])
+    order[is_tied] = worst_first(tied.lazy()).collect(engine="in-memory")["place"]
+    return pl.Series(order)
+
+
+def _with_hints(found: pl.LazyFrame, totals: pl.LazyFrame, task: Task) -> pl.LazyFrame:
+    return found.join(
         totals,
         left_on=[*map(carried, range(len(task.by))), POSITION],
         right_on=[*task.keys, POSITION],
         how="left",
         nulls_equal=True,
         maintain_order="left",
-    )
-    ours = {"row": pl.col(ROW).cast(pl.Int64), "column": naming.column_name(task)}
-    ours |= {name: pl.col(name) for name in SHOWN} | {"hint": hints.hint()}
+    ).with_columns(hint=hints.hint())
+
+
+def _public(table: pl.LazyFrame, task: Task, labels: Sequence[str]) -> pl.LazyFrame:
+    names = theirs(task, labels)
+    ours = {"row": pl.col(ROW).cast(pl.Int64), **{n: pl.col(n) for n in ("column", *SHOWN, "hint")}}
     row, *rest = naming.named(ours, names)
     return table.select(row, *(pl.col(carried(i)).alias(n) for i, n in enumerate(names)), *rest)
 

@@ -52,16 +52,16 @@ class Planned(Verdicts):
         return {name: bounds.results(view)[0] for name, bounds in self._bounds.items()}
 
     def findings(self, view: View, *options: object, carry: Sequence[str] = ()) -> pl.LazyFrame:
-        columns = [
-            {**bounds.results(view, *options)[0], _FLAG: self.flag(name)}
-            for name, bounds in self._bounds.items()
-        ]
+        columns = {name: bounds.results(view, *options)[0] for name, bounds in self._bounds.items()}
+        used = [*map(self.flag, columns), *(e for own in columns.values() for e in own.values())]
+        flags = {name: self.flag(name).alias(f"{_FLAG}{i}") for i, name in enumerate(columns)}
+        rows = self.attach(self._shared.with_row_index(ROW), used).with_columns(flags.values())
         theirs = {carried(i): col(name) for i, name in enumerate(carry)}
-        rows = self.attach(
-            self._shared.with_row_index(ROW), (e for c in columns for e in c.values())
+        rows = rows.filter(pl.any_horizontal(f"{_FLAG}{i}" for i in range(len(flags)))).cache()
+        return pl.concat(
+            rows.filter(f"{_FLAG}{i}").select(ROW, pl.lit(i, pl.UInt32).alias(POSITION), **own, **theirs)
+            for i, own in enumerate(columns.values())
         )
-        rows = rows.filter(pl.any_horizontal(map(self.flag, self._bounds))).with_columns(**theirs)
-        return stack(rows, [ROW, *theirs], columns).filter(_FLAG).drop(_FLAG)
 
     def counts(self) -> pl.LazyFrame:
         sums: dict[str, pl.Expr] = {f"{PREFIX}rows": pl.len()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import polars as pl
 
@@ -124,11 +125,8 @@ class _Marks(Marks):
     @cached_property
     def flags(self) -> list[pl.Series]:
         codes, groups, count = self._rows.codes, self._rows.group_count, len(self._columns)
-        if len(codes) * count < _FEW_VALUES:
-            limits = {"lower": self._lower[self._index], "upper": self._upper[self._index]}
-            table = pl.DataFrame({"value": joined(self._columns), **limits})
-            flags = table.select(self._beyond(*map(pl.col, table.columns))).to_series()
-            return [flags.slice(i * len(codes), len(codes)) for i in range(count)]
+        if self._stacked is not None:
+            return [self._stacked.slice(i * len(codes), len(codes)) for i in range(count)]
 
         def flag(position: int, column: pl.Series) -> pl.Expr:
             limits = (each.slice(position * groups, groups) for each in (self._lower, self._upper))
@@ -139,7 +137,11 @@ class _Marks(Marks):
 
     @cached_property
     def rows(self) -> list[pl.Series]:
-        return [flags.arg_true() for flags in self.flags]
+        if self._stacked is None:
+            return [flags.arg_true() for flags in self.flags]
+        rows, sizes = self._stacked.arg_true() % len(self._rows.codes), [f.sum() for f in self.flags]
+        ends = accumulate(map(int, sizes), initial=0)
+        return [rows.slice(start, stop - start) for start, stop in pairwise(ends)]
 
     @cached_property
     def counts(self) -> pl.DataFrame:
@@ -160,10 +162,16 @@ class _Marks(Marks):
         return pl.DataFrame({name: tally(each, len(self._lower)) for name, each in found.items()})
 
     @cached_property
-    def _index(self) -> pl.Series:
+    def _stacked(self) -> pl.Series | None:
+        """The flags of all columns in one piece, if they are few."""
         codes, count = self._rows.codes, len(self._columns)
+        if not 0 < len(codes) * count < _FEW_VALUES:
+            return None
         firsts = [position * self._rows.group_count for position in range(count)]
-        return joined([codes] * count) + spread(firsts, [len(codes)] * count)
+        index = joined([codes] * count) + spread(firsts, [len(codes)] * count)
+        limits = {"lower": self._lower[index], "upper": self._upper[index]}
+        table = pl.DataFrame({"value": joined(self._columns), **limits})
+        return table.select(self._beyond(*map(pl.col, table.columns))).to_series()
 
     def _beyond(self, values: pl.Expr, lower: pl.Expr, upper: pl.Expr) -> pl.Expr:
         number = as_float(values, self._columns[0].dtype)
