@@ -89,3 +89,16 @@ def test_it_cleans_seen_and_unseen_groups(model):
     cleaned = model.clean(batch.with_columns(iqr=999).lazy(), action="cap").collect()
     assert cleaned["iqr"].to_list() == [30, 130, 260, 260]
     assert cleaned[0].drop("iqr").equals(batch[0].drop("iqr"))
+
+
+@pytest.mark.parametrize("name", ["ungrouped", "lists"])
+def test_models_of_release_0_1_1_flag_and_cap_what_they_did(run, name, tmp_path):
+    """The results beside each model are that release's, on every 13th row of the weather."""
+    batch = pl.read_parquet(ROOT / "examples/weather.parquet").gather_every(13)
+    results = pl.read_parquet(ROOT / f"tests/data/model_v1_{name}_results.parquet")
+    old = po.load(ROOT / f"tests/data/model_v1_{name}.parquet")
+    old.save(tmp_path / "again")
+    for model in (old, po.load(tmp_path / "again")):
+        flags = run(model.flag, batch).select(pl.selectors.ends_with("_outlier"))
+        capped = run(model.clean, batch, action="cap").select(model.columns)
+        assert_frame_equal(flags.hstack(capped), results, check_exact=True)

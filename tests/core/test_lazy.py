@@ -112,3 +112,36 @@ def test_a_source_without_a_fixed_order_gets_the_right_flags(backend):
     frame = messy(n=20_000)
     plan = po.flag(frame.lazy().unique("id"), "x", by="g", backend=backend)
     assert_frame_equal(plan.collect().sort("id"), po.flag(frame.lazy(), "x", by="g").collect())
+
+
+@each("backend", ["auto", "polars", "numba"])
+@each("engine", ["in-memory", "streaming"])
+def test_a_random_source_is_drawn_once(backend, engine):
+    frame = pl.DataFrame({"x": [float(i**3) for i in range(200)]})
+    source = frame.lazy().filter(pl.int_range(pl.len()).shuffle() < 10)
+    for _ in range(8):
+        flagged = po.flag(source, backend=backend, rule=po.IQR(k=0.1)).collect(engine=engine)
+        assert flagged.equals(po.flag(flagged.select("x"), rule=po.IQR(k=0.1)))
+
+
+@each("backend", ["auto", "polars", "numba"])
+def test_the_source_is_read_once(backend):
+    model = po.fit(messy(), "x", by="g")
+    learning = [partial(verb, columns="x", by="g", fallback="overall") for verb in VERBS]
+    for call in [*learning, model.flag, model.outliers, model.summary]:
+        scan, reads = watched(messy())
+        call(scan, backend=backend).collect()
+        assert len(reads) == 1
+
+
+@each("rule", [po.IQR(), po.RobustFit(on="t")])
+def test_a_model_gives_the_same_in_any_batches(rule):
+    model, frame = po.fit(messy(), "x", by="g", rule=rule), messy(1, 3000)
+    frame = frame.with_columns(pl.col("g").replace("b", "new"))
+    scan = register_io_source(
+        lambda columns, *_: frame.select(columns or frame.columns).iter_slices(170),
+        schema=frame.schema,
+    )
+    for method in [model.flag, model.summary, model.bounds, partial(model.outliers, label="id")]:
+        twin = method(frame.lazy(), backend="polars").collect()
+        assert_frame_equal(method(scan).collect(engine="streaming"), twin, check_exact=True)

@@ -11,7 +11,7 @@ from polars_outliers.base.unstable import join_small
 from polars_outliers.engines import settle
 from polars_outliers.engines.bounds import Bounds, View, bounds_of, meeting, parameter, root_names
 from polars_outliers.engines.parameters import Parameters
-from polars_outliers.engines.polars.rows import total_columns
+from polars_outliers.engines.polars.rows import addends_of
 from polars_outliers.engines.polars.stack import stack
 from polars_outliers.engines.polars.statistics import answer, measuring
 from polars_outliers.engines.slots import SLOT, matching
@@ -52,44 +52,51 @@ class Planned(Verdicts):
         return {name: bounds.results(view)[0] for name, bounds in self._bounds.items()}
 
     def findings(self, view: View, *options: object, carry: Sequence[str] = ()) -> pl.LazyFrame:
-        columns = {name: bounds.results(view, *options)[0] for name, bounds in self._bounds.items()}
-        used = [*map(self.flag, columns), *(e for own in columns.values() for e in own.values())]
-        flags = {name: self.flag(name).alias(f"{_FLAG}{i}") for i, name in enumerate(columns)}
-        rows = self.attach(self._shared.with_row_index(ROW), used).with_columns(flags.values())
+        flags = {f"{_FLAG}{i}": self.flag(name) for i, name in enumerate(self._bounds)}
         theirs = {carried(i): col(name) for i, name in enumerate(carry)}
-        rows = rows.filter(pl.any_horizontal(f"{_FLAG}{i}" for i in range(len(flags)))).cache()
-        return pl.concat(
-            rows.filter(f"{_FLAG}{i}").select(ROW, pl.lit(i, pl.UInt32).alias(POSITION), **own, **theirs)
-            for i, own in enumerate(columns.values())
-        )
+        rows = self.attach(self._shared.with_row_index(ROW), flags.values())
+        rows = rows.select(ROW, *map(col, self.task.reads), **flags, **theirs)
+        rows = rows.filter(pl.any_horizontal(*flags)).cache()
+
+        def of_column(position: int, flag: str, bounds: Bounds) -> pl.LazyFrame:
+            # All terms but the limits are brought to the outliers alone.
+            results = bounds.results(view, *options)[0]
+            found = self.attach(rows.filter(flag), results.values())
+            return found.select(ROW, pl.lit(position, pl.UInt32).alias(POSITION), *theirs, **results)
+
+        return pl.concat(map(of_column, range(len(flags)), flags, self._bounds.values()))
 
     def counts(self) -> pl.LazyFrame:
-        sums: dict[str, pl.Expr] = {f"{PREFIX}rows": pl.len()}
-        marks, columns = {}, []
+        marks, columns, size = {}, [], f"{PREFIX}rows"
         for i, bounds in enumerate(self._bounds.values()):
-            fields = {}
-            for name, mark in bounds.results(_counted)[0].items():
-                own = f"{PREFIX}{name}{i}"
-                marks[own], fields[name] = mark, pl.col(own)
-                sums[own] = pl.col(own).min() if name == "status" else pl.col(own).sum()
-            columns.append(fields)
-        marked = self.attach(self.frame, marks.values()).select(*self.task.key_columns, **marks)
-        counted = stack(self._by_group(marked, sums), [*self.task.keys, f"{PREFIX}rows"], columns)
-        return counted.rename({f"{PREFIX}rows": "rows"}).select(
-            *self.task.keys,
-            POSITION,
-            pl.col("status").fill_null(status.TOO_SMALL),
-            pl.col(COUNTS).cast(pl.Int64),
-        )
+            own = {f"{PREFIX}{name}{i}": mark for name, mark in bounds.results(_marks)[0].items()}
+            marks |= own
+            fields = dict(zip(bounds.results(_marks)[0], map(pl.col, own), strict=True))
+            if bounds.is_constant:
+                rest = pl.col(size) - fields["missing"] - fields["below"] - fields["above"]
+                fields["unjudged"] = pl.when(bounds.term("judged")).then(0).otherwise(rest)
+            counts = {name: fields[name].cast(pl.Int64) for name in COUNTS if name != "rows"}
+            columns.append({"status": bounds.term("status"), **counts})
+        keys = [col(name) for name in self.task.by]
+        marked = self.attach(self.frame, marks.values()).select(*keys, **marks)
+        sums = [pl.len().alias(size), pl.col(list(marks)).sum()]
+        counted = marked.group_by(keys).agg(sums) if keys else marked.select(sums)
+        own_keys = [f"{key} own" for key in self.task.keys]
+        counted = counted.with_columns(**dict(zip(own_keys, keys, strict=True)))
+        counted = self.attach(counted, (each for own in columns for each in own.values()))
+        long = stack(counted, [*own_keys, size], columns).rename(dict(zip(own_keys, self.task.keys, strict=True)))
+        return long.with_columns(rows=pl.col(size).cast(pl.Int64))
 
     def totals(self) -> pl.LazyFrame:
-        sums, columns = {}, []
+        addends, columns = {}, []
         for i, name in enumerate(self.task.columns):
-            totals = total_columns(col(name), self.schema[name])
-            sums |= {f"{PREFIX}{field}{i}": total for field, total in totals.items()}
-            columns.append({field: pl.col(f"{PREFIX}{field}{i}") for field in totals})
-        table = self._by_group(self._shared.with_columns(self.task.key_columns), sums)
-        return stack(table, list(self.task.keys), columns)
+            own = addends_of(col(name), self.schema[name])
+            addends |= {f"{PREFIX}{field}{i}": each for field, each in own.items()}
+            columns.append({field: pl.col(f"{PREFIX}{field}{i}") for field in own})
+        keys, sums = list(self.task.keys), pl.col(list(addends)).sum()
+        rows = self._shared.select(*self.task.key_columns, **addends)
+        table = rows.group_by(keys).agg(sums) if keys else rows.select(sums)
+        return stack(table, keys, columns).cast({"parts": pl.Int64})
 
     def show(self, view: View, *options: object) -> list[pl.LazyFrame]:
         """Give what `Parameters.show` does."""
@@ -145,10 +152,11 @@ class Planned(Verdicts):
         if self._model is None:
             table = self._learned(grouped=True)
             if not self.task.fallback:
-                return table
+                return table.cache()
             overall = self._learned(grouped=False).select(pl.all().name.suffix(settle.OVERALL))
             stages = ([settle.falling_back(b.checks, b.tag)] for b in self._bounds.values())
-            return settle.run(table.join(overall, how="cross"), settle.side_by_side(stages))
+            table = table.join(overall, how="cross")
+            return settle.run(table, settle.side_by_side(stages)).cache()
         return pl.LazyFrame(
             series.alias(series.name.replace(PREFIX, PREFIX + bounds.tag, 1))
             for name, bounds in self._bounds.items()
@@ -169,10 +177,6 @@ class Planned(Verdicts):
         table = table.select(*(task.keys if grouped else ()), *statistics)
         return settle.run(table, settle.side_by_side(stages))
 
-    def _by_group(self, rows: pl.LazyFrame, sums: Mapping[str, pl.Expr]) -> pl.LazyFrame:
-        return (
-            rows.group_by(list(self.task.keys)).agg(**sums) if self.task.by else rows.select(**sums)
-        )
 
 
 _FLAG = f"{PREFIX}flag"
@@ -189,7 +193,7 @@ def _flag(bounds: Bounds) -> dict[str, pl.Expr]:
     return {"flag": bounds.flag()}
 
 
-def _counted(bounds: Bounds) -> dict[str, pl.Expr]:
+def _marks(bounds: Bounds) -> dict[str, pl.Expr]:
     below, above = map(bounds.beyond, SIDES)
-    marks = {"missing": bounds.missing(), "unjudged": bounds.unjudged()}
-    return {"status": bounds.term("status"), **marks, "below": below, "above": above}
+    marks = {"missing": bounds.missing(), "below": below, "above": above}
+    return marks if bounds.is_constant else marks | {"unjudged": bounds.unjudged()}

@@ -49,10 +49,10 @@ def _measure_stacked(frame: pl.DataFrame, task: Task, grouped: bool, way: Stacke
     return Measured(pl.DataFrame([table[key] for key in task.keys if grouped]), answers)
 
 
-def total_columns(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
-    """Give the aggregates that `Rows.totals` describes."""
+def addends_of(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
+    """Give what the fields of `Rows.totals` are the sums of."""
     numbers = usable(values, dtype)
-    return {"sum": numbers.sum(), "parts": (numbers != 0).sum().cast(pl.Int64)}
+    return {"sum": numbers, "parts": numbers != 0}
 
 
 class PolarsRows(Rows):
@@ -94,18 +94,13 @@ class PolarsRows(Rows):
         return _Marks(self, columns, lower, upper)
 
     def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
-        return self.totals_by(self.codes, self.group_count, columns)
-
-    @staticmethod
-    def totals_by(codes: pl.Series, groups: int, columns: Sequence[pl.Series]) -> pl.DataFrame:
-        frame = pl.DataFrame({_CODE: codes, **{str(i): each for i, each in enumerate(columns)}})
-        own = total_columns(pl.exclude(_CODE), columns[0].dtype)
-        sums = [total.name.prefix(name) for name, total in own.items()]
-        table = frame.group_by(_CODE).agg(sums).sort(_CODE) if groups > 1 else frame.select(sums)
-        positions = range(len(columns))
-        return pl.DataFrame(
-            {n: pl.concat([table[f"{n}{i}"].head(groups) for i in positions]) for n in own}
-        )
+        frame = pl.DataFrame({_CODE: self.codes, **{str(i): each for i, each in enumerate(columns)}})
+        addends = addends_of(pl.exclude(_CODE), columns[0].dtype)
+        rows = frame.lazy().select(_CODE, *(each.name.prefix(n) for n, each in addends.items()))
+        sums = rows.group_by(_CODE).sum().sort(_CODE) if self.task.by else rows.sum()
+        table = sums.collect(engine="streaming" if frame.height > _FEW_VALUES else "in-memory")
+        fields = {n: joined(table[f"{n}{i}"] for i in range(len(columns))) for n in addends}
+        return pl.DataFrame(fields).cast({"parts": pl.Int64})
 
     def examine(self, rule: Rule, subjects: Sequence[Subject], parameters: ParametersOf) -> None:
         return None

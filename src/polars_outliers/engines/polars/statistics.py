@@ -47,11 +47,16 @@ def signs(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
 def aggregate(statistics: Iterable[Statistic], lists: pl.Expr) -> pl.Expr:
     """Reduce lists of a `sample` to a struct of its count `n` and of each statistic, under its `str`."""
     # A quantile of each group's list takes half the time of a grouped quantile.
+    return lists.list.agg(_of_elements(*statistics))
+
+
+@lru_cache(maxsize=256)
+def _of_elements(*statistics: Statistic) -> pl.Expr:
     simple, strays = _split(statistics)
     own = pl.element()
     found = struct({"n": own.count()} | {str(each): _reduce(each, own) for each in simple})
     later = {str(each): _strays(each, own, pl.field) for each in strays}
-    return lists.list.agg(found.struct.with_fields(**later) if later else found)
+    return found.struct.with_fields(**later) if later else found
 
 
 def _aggregate_whole(statistics: Iterable[Statistic], name: str) -> tuple[list[pl.Expr], pl.Expr]:
