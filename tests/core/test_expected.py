@@ -34,7 +34,9 @@ def test_each_rule_has_its_own_centre(run_both):
         assert expected(run_both, frame, rule=rule)[-1] == pytest.approx(centre)
     both = [po.Range(0, 50), po.ZScore(k=4.3), po.MAD()]
     assert expected(run_both, frame, rule=both)[-1] == pytest.approx(390 / 21)
-    assert expected(run_both, column([1, 10, 100, 1e3, 1e12]), rule=po.IQR(log=True))[-1] == pytest.approx(100)
+    assert expected(run_both, column([1, 10, 100, 1e3, 1e12]), rule=po.IQR(log=True))[
+        -1
+    ] == pytest.approx(100)
 
 
 def test_a_line_gives_its_fitted_value(run_lines):
@@ -56,7 +58,10 @@ def test_without_a_centre_the_error_says_what_to_do(lazy):
     frame = column(B).lazy() if lazy else column(B)
     with pytest.raises(po.OutlierError, match="add a rule"):
         po.clean(frame, "x", rule=po.Range(0, 99), action="expected")
-    old, batch = po.load(ROOT / "tests/data/model_v1_ungrouped.parquet"), pl.DataFrame({"temp": [50.0]})
+    old, batch = (
+        po.load(ROOT / "tests/data/model_v1_ungrouped.parquet"),
+        pl.DataFrame({"temp": [50.0]}),
+    )
     with pytest.raises(po.OutlierError, match="fit the model again"):
         old.clean(batch.lazy() if lazy else batch, action="expected", columns="temp")
 

@@ -19,10 +19,15 @@ def test_many_findings(dtype, seed):
     values[:, rng.choice(n, 40)] = rng.choice([9999, -999, 999.9, INF, -INF], 40)
     frame = pl.DataFrame({"g": rng.integers(0, 7, n), **dict(zip("xyz", values, strict=True))})
     total = pl.DataFrame({"g": 9, **dict.fromkeys("xyz", [*range(1, 21), 210])})
-    frame = pl.concat([frame, total], how="vertical_relaxed").cast(dict.fromkeys("xyz", dtype), strict=False)
+    frame = pl.concat([frame, total], how="vertical_relaxed").cast(
+        dict.fromkeys("xyz", dtype), strict=False
+    )
     twin = po.outliers(frame.lazy(), by="g", backend="polars").collect()
     assert twin.height > 20_000
     assert {"total", "placeholder"} <= set(twin["hint"])
     model = po.fit(frame, by="g")
-    for ours in (po.outliers(frame, by="g", backend="numba"), model.outliers(frame.lazy()).collect()):
+    for ours in (
+        po.outliers(frame, by="g", backend="numba"),
+        model.outliers(frame.lazy()).collect(),
+    ):
         assert_frame_equal(ours, twin, check_exact=True)

@@ -51,7 +51,7 @@ def test_fences_and_caps_are_in_the_columns_units(run):
 
 @each("rule", [po.IQR(log=True), po.MAD(log=True), po.RobustFit("size", log=["x", "size"])])
 def test_rare_zeros_and_negatives_lie_below(run_both, rule):
-    frame = prices(3).with_columns(prices(3)["x"].scatter(range(5), [0, -999, -INF, NAN, None]))
+    frame = prices(3).with_columns(prices(3)["x"].scatter(range(5), [0.0, -999, -INF, NAN, None]))
     flagged = run_both.flagged(frame, rule=rule)
     assert [row for row in flagged if row < 5] == [0, 1, 2]
     listed = run_both(po.outliers, frame, "x", rule=rule).head(3)

@@ -149,7 +149,9 @@ class Findings:
                 asked = {self.columns[n]: rows for n, rows in cells.items() if len(rows)}
                 found = [examined[name].terms(rows.to_numpy()) for name, rows in asked.items()]
                 for name in names:
-                    own = [pl.Series(each[name], dtype=pl.Float64, nan_to_null=True) for each in found]
+                    own = [
+                        pl.Series(each[name], dtype=pl.Float64, nan_to_null=True) for each in found
+                    ]
                     yield joined(own or [pl.Series(dtype=pl.Float64)]).alias(parameter("", i, name))
 
     def _count(self, cells: Cells, chosen: pl.Series) -> pl.Series:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -129,7 +130,7 @@ class Parameters:
 def learn(task: Task, measure: Measure, for_others: bool) -> Parameters:
     """Learn parameters. Those `for_others` have sorted keys, and a row for unseen groups."""
     keys, answers = measure(True)
-    overall = measure(False).answers if task.fallback else None
+    overall = cache(lambda: measure(False).answers)
     groups, order = keys.height if task.by else 1, None
     if for_others and task.by:
         keys = keys.with_row_index(POSITION).sort(list(task.keys), nulls_last=True)
@@ -139,8 +140,9 @@ def learn(task: Task, measure: Measure, for_others: bool) -> Parameters:
     for names in task.bundles(task.rules, task.dtypes):
         checks = task.checks[names[0]]
         table = settle.run(_statistics(task, names, answers, order), settle.settling(checks))
-        if overall is not None:
-            lent = settle.run(_statistics(task, names, overall, None), settle.settling(checks))
+        statuses = [parameter("", i, "status") for i in range(len(checks))]
+        if task.fallback and any((table[name] == status.TOO_SMALL).any() for name in statuses):
+            lent = settle.run(_statistics(task, names, overall(), None), settle.settling(checks))
             lent = lent[pl.int_range(table.height, eager=True) // max(slots, 1)]
             beside = table.hstack(lent.rename(lambda name: name + settle.OVERALL))
             table = beside.with_columns(settle.falling_back(checks)).select(table.columns)
@@ -148,10 +150,11 @@ def learn(task: Task, measure: Measure, for_others: bool) -> Parameters:
             table = table.with_columns(settle.disclosing(checks))
         if order is not None:
             is_seen = pl.int_range(pl.len()) % slots < groups
-            statuses = (pl.col(parameter("", i, "status")) for i in range(len(checks)))
             table = table.with_columns(
-                pl.when(is_seen | (each != status.TOO_SMALL)).then(each).otherwise(code(status.UNSEEN))
-                for each in statuses
+                pl.when(is_seen | (each != status.TOO_SMALL))
+                .then(each)
+                .otherwise(code(status.UNSEEN))
+                for each in map(pl.col, statuses)
             )
         tables |= {name: table.slice(i * slots, slots) for i, name in enumerate(names)}
     return Parameters(task, keys, tables, order is not None)

@@ -45,7 +45,9 @@ def falling_back(checks: tuple[Check, ...], tag: str = "") -> Stage:
 @lru_cache(maxsize=2048)
 def disclosing(checks: tuple[Check, ...], tag: str = "") -> Stage:
     """Leave only the parameters that may be shown and stored."""
-    steps = ({n: c.disclosed(lookup(tag, i), n) for n in c.parameters} for i, c in enumerate(checks))
+    steps = (
+        {n: c.disclosed(lookup(tag, i), n) for n in c.parameters} for i, c in enumerate(checks)
+    )
     return [each for i, step in enumerate(steps) for each in _named(step, tag, i)]
 
 

@@ -49,7 +49,9 @@ class ForeignHost(Host, ABC):
         exact = {*task.by, task.order_by}
         names = (*task.reads, *also)
         frame = pl.DataFrame({n: self._twin(n) if n in exact else self._values(n) for n in names})
-        return frame.hstack(self.frame.with_columns(**extra).select(list(extra))) if extra else frame
+        return (
+            frame.hstack(self.frame.with_columns(**extra).select(list(extra))) if extra else frame
+        )
 
     def grains(self, names: Iterable[str]) -> dict[str, int]:
         return {name: grain for name in names if (grain := self._grain(name)) > 1}

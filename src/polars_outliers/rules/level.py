@@ -99,7 +99,9 @@ class LevelRule(Rule):
             for name in Band._fields[:-1]:
                 final[name] = is_coarse.then(coarse[name]).otherwise(final.get(name, get(name)))
             band["common"] = get(self.ends[0])
-        unchecked = {str(side): pl.lit(None, pl.Float64) for side in SIDES if side not in self.sides}
+        unchecked = {
+            str(side): pl.lit(None, pl.Float64) for side in SIDES if side not in self.sides
+        }
         return [band, final | unchecked]
 
     def fences(self, get: Lookup, subject: Subject) -> Fences:

@@ -42,7 +42,9 @@ def placeholders(dtype: pl.DataType) -> pl.Series:
 
 def evidence(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
     """Give what `hint` needs to know of a finding."""
-    kind = _KINDS.index(pl.Date() if dtype.is_temporal() else dtype if dtype in _KINDS else _KINDS[0])
+    kind = _KINDS.index(
+        pl.Date() if dtype.is_temporal() else dtype if dtype in _KINDS else _KINDS[0]
+    )
     return {"number": as_float(values, dtype), "kind": pl.lit(kind, pl.UInt8)}
 
 
@@ -51,7 +53,9 @@ def hint() -> pl.Expr:
     """Name the `evidence`, beside the `sum` and `parts` of the finding's group, or give null."""
     value, total, kind = pl.col("number"), pl.col("sum"), pl.col("kind")
     errors = [max(FENCE_EPSILONS * epsilon(dtype), _SUM_ERROR) for dtype in _KINDS]
-    is_half = (total - 2 * value).abs() <= kind.replace_strict(range(len(errors)), errors) * total.abs()
+    is_half = (total - 2 * value).abs() <= kind.replace_strict(
+        range(len(errors)), errors
+    ) * total.abs()
     is_code = (
         pl.when(kind == _KINDS.index(pl.Float32()))
         .then(is_placeholder(value, pl.Float32()))

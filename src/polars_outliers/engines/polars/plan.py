@@ -5,7 +5,6 @@ from functools import cached_property
 
 import polars as pl
 
-from polars_outliers.base import status
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.unstable import join_small
 from polars_outliers.engines import settle
@@ -62,7 +61,9 @@ class Planned(Verdicts):
             # All terms but the limits are brought to the outliers alone.
             results = bounds.results(view, *options)[0]
             found = self.attach(rows.filter(flag), results.values())
-            return found.select(ROW, pl.lit(position, pl.UInt32).alias(POSITION), *theirs, **results)
+            return found.select(
+                ROW, pl.lit(position, pl.UInt32).alias(POSITION), *theirs, **results
+            )
 
         return pl.concat(map(of_column, range(len(flags)), flags, self._bounds.values()))
 
@@ -84,7 +85,9 @@ class Planned(Verdicts):
         own_keys = [f"{key} own" for key in self.task.keys]
         counted = counted.with_columns(**dict(zip(own_keys, keys, strict=True)))
         counted = self.attach(counted, (each for own in columns for each in own.values()))
-        long = stack(counted, [*own_keys, size], columns).rename(dict(zip(own_keys, self.task.keys, strict=True)))
+        long = stack(counted, [*own_keys, size], columns).rename(
+            dict(zip(own_keys, self.task.keys, strict=True))
+        )
         return long.with_columns(rows=pl.col(size).cast(pl.Int64))
 
     def totals(self) -> pl.LazyFrame:
@@ -176,7 +179,6 @@ class Planned(Verdicts):
         stages = (settle.settling(bounds.checks, bounds.tag) for bounds in self._bounds.values())
         table = table.select(*(task.keys if grouped else ()), *statistics)
         return settle.run(table, settle.side_by_side(stages))
-
 
 
 _FLAG = f"{PREFIX}flag"

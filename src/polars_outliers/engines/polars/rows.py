@@ -45,7 +45,9 @@ def _measure_stacked(frame: pl.DataFrame, task: Task, grouped: bool, way: Stacke
         found["n"] = found["n"].cast(pl.Int64)
         for i, job in enumerate(jobs):
             own = {field: found[str(job.statistics.get(field, field))] for field in job.fields}
-            answers[job] = {n: each.slice(i * table.height, table.height) for n, each in own.items()}
+            answers[job] = {
+                n: each.slice(i * table.height, table.height) for n, each in own.items()
+            }
     return Measured(pl.DataFrame([table[key] for key in task.keys if grouped]), answers)
 
 
@@ -94,7 +96,9 @@ class PolarsRows(Rows):
         return _Marks(self, columns, lower, upper)
 
     def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
-        frame = pl.DataFrame({_CODE: self.codes, **{str(i): each for i, each in enumerate(columns)}})
+        frame = pl.DataFrame(
+            {_CODE: self.codes, **{str(i): each for i, each in enumerate(columns)}}
+        )
         addends = addends_of(pl.exclude(_CODE), columns[0].dtype)
         rows = frame.lazy().select(_CODE, *(each.name.prefix(n) for n, each in addends.items()))
         sums = rows.group_by(_CODE).sum().sort(_CODE) if self.task.by else rows.sum()
@@ -125,7 +129,9 @@ class _Marks(Marks):
 
         def flag(position: int, column: pl.Series) -> pl.Expr:
             limits = (each.slice(position * groups, groups) for each in (self._lower, self._upper))
-            own = (pl.lit(each[0]) if groups == 1 else pl.lit(each).gather(codes) for each in limits)
+            own = (
+                pl.lit(each[0]) if groups == 1 else pl.lit(each).gather(codes) for each in limits
+            )
             return self._beyond(pl.lit(column), *own).alias(str(position))
 
         return pl.select(map(flag, range(count), self._columns)).get_columns()
@@ -134,7 +140,10 @@ class _Marks(Marks):
     def rows(self) -> list[pl.Series]:
         if self._stacked is None:
             return [flags.arg_true() for flags in self.flags]
-        rows, sizes = self._stacked.arg_true() % len(self._rows.codes), [f.sum() for f in self.flags]
+        rows, sizes = (
+            self._stacked.arg_true() % len(self._rows.codes),
+            [f.sum() for f in self.flags],
+        )
         ends = accumulate(map(int, sizes), initial=0)
         return [rows.slice(start, stop - start) for start, stop in pairwise(ends)]
 
