@@ -85,7 +85,7 @@ def best_subsets(batch: Batch, h: Ints, groups: Ints, goal: Goal) -> list[Mask]:
     all singular has no row marked.
     """
     n, variables = np.maximum(batch.counts, 1), len(batch.data) + goal.intercept
-    wanted = goal.effort * _count_starts(n, np.maximum(h, 1), variables - 1)
+    wanted = goal.effort * _count_starts(n, np.maximum(h, 1), variables - 1, goal.responses)
     starts = np.ceil(wanted).astype(np.int64)
     marks, size = np.zeros(batch.data.shape[1], np.uint16), max(_PART_ROWS, 10 * variables)
     while len(groups):
@@ -106,9 +106,11 @@ def best_subsets(batch: Batch, h: Ints, groups: Ints, goal: Goal) -> list[Mask]:
     return [(marks & (1 << place)) > 0 for place in range(subsets)]
 
 
-def _count_starts(n: Ints, h: Ints, drawn: int) -> Floats:
+def _count_starts(n: Ints, h: Ints, drawn: int, responses: int) -> Floats:
     """Enough for five clean starts if all but h rows are bad, and more as h leaves more minima."""
-    minima = 100.0 * drawn * np.maximum(1.0, 4.5 * (n - h) / h - 0.5)
+    # A line with one or two slopes has few minima: more starts gain it 0.001% on random groups.
+    each = 24.0 * drawn if responses == 1 and drawn < 4 else 100.0
+    minima = each * drawn * np.maximum(1.0, 4.5 * (n - h) / h - 0.5)
     clean = np.maximum(np.minimum(h / n, 1) ** drawn, 1e-3)
     return np.asarray(np.minimum(np.maximum(minima, 5 / clean), 5000.0))
 
