@@ -1,6 +1,6 @@
 """Every verb by hand, in Polars.
 
-A plan is a way to bring `<column> lower` and `<column> upper` to the rows, and a verb on those. Like
+A plan brings `<column> lower` and `<column> upper` to the rows, and runs a verb on those. Like
 ours they pass over NaN and infinity. They are spared our checks for small groups, zero spread and
 rounding error, and the hints of `outliers`.
 """

@@ -140,7 +140,9 @@ def _statistics(values: pl.Expr, dtype: pl.DataType, checks: Sequence[Check]) ->
                 raise OutlierError(f"{type(check.rule).__name__} needs a verb such as po.flag")
             found = f"answer{position}"
             if found not in answers:
-                answers[found] = aggregate(job.statistics.values(), sample(values, dtype, job.log).implode())
+                answers[found] = aggregate(
+                    job.statistics.values(), sample(values, dtype, job.log).implode()
+                )
             answers |= signs(values, dtype) if job.log else {}
             for name, field in fields.items():
                 inner = pl.field(found).struct.field(str(job.statistics.get(field, field)))

@@ -18,7 +18,7 @@ def test_many_findings(dtype, seed):
     values[2] = np.where(rng.random(n) < 0.2, 500 + rng.integers(0, 9, n) * 2.0**-43, values[2])
     values[:, rng.choice(n, 40)] = rng.choice([9999, -999, 999.9, INF, -INF], 40)
     frame = pl.DataFrame({"g": rng.integers(0, 7, n), **dict(zip("xyz", values, strict=True))})
-    total = pl.DataFrame({"g": 9, **dict.fromkeys("xyz", [*range(1, 21), 210])})
+    total = pl.DataFrame({"g": 9, **{name: [*range(1, 21), 210] for name in "xyz"}})
     frame = pl.concat([frame, total], how="vertical_relaxed").cast(
         dict.fromkeys("xyz", dtype), strict=False
     )

@@ -102,9 +102,11 @@ class Parameters:
             column, group = row // max(self.groups, 1), row % max(self.groups, 1)
             positions = pl.Series(POSITION, map(self.task.positions.get, bundle.columns), pl.UInt32)
             table = bundle.table[column * self.slots + group] if self.has_unseen else bundle.table
-            table = table.hstack([positions[column], *(key[group] for key in self.keys)]).lazy()
+            table = table.hstack([positions[column], *(key[group] for key in self.keys)])
             table = table.with_columns(settle.disclosing(bundle.bounds.checks))
-            tables.append(table.select(*self.task.keys, POSITION, **view(bundle.bounds, *options)))
+            tables.append(
+                table.lazy().select(*self.task.keys, POSITION, **view(bundle.bounds, *options))
+            )
         return tables
 
     def bundles(self, schema: Schema, grains: Mapping[str, int]) -> list[Bundle]:

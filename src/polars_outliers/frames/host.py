@@ -29,7 +29,7 @@ class Host:
         return self.original if isinstance(self.original, pl.LazyFrame) else None
 
     def take(self, task: Task, also: Iterable[str], extra: Mapping[str, pl.Expr]) -> pl.DataFrame:
-        """Give a frame in memory with the columns that a task reads, `also` others, and new ones."""
+        """Give a frame in memory with the columns that a task reads, others, and new ones."""
         assert isinstance(self.frame, pl.DataFrame)
         return self.frame.with_columns(**extra) if extra else self.frame
 

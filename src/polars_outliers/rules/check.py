@@ -42,7 +42,7 @@ class Check:
         return list(dict.fromkeys([*self.statistics, *settled]))
 
     def disclosed(self, get: Lookup, name: str) -> pl.Expr:
-        """Give a parameter as a model keeps it. Those of a few rows would give their values away."""
+        """Give a parameter as a model keeps it: those of a few rows would give them away."""
         if name in ("n", "status") or not self.rule.learns:
             return get(name)
         is_lone = (get("n") <= 1) & (get("status") > status.FALLBACK)

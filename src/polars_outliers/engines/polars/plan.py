@@ -68,7 +68,8 @@ class Planned(Verdicts):
         return pl.concat(map(of_column, range(len(flags)), flags, self._bounds.values()))
 
     def counts(self) -> pl.LazyFrame:
-        marks, columns, size = {}, [], f"{PREFIX}rows"
+        marks: dict[str, pl.Expr] = {}
+        columns, size = [], f"{PREFIX}rows"
         for i, bounds in enumerate(self._bounds.values()):
             own = {f"{PREFIX}{name}{i}": mark for name, mark in bounds.results(_marks)[0].items()}
             marks |= own
@@ -91,7 +92,8 @@ class Planned(Verdicts):
         return long.with_columns(rows=pl.col(size).cast(pl.Int64))
 
     def totals(self) -> pl.LazyFrame:
-        addends, columns = {}, []
+        addends: dict[str, pl.Expr] = {}
+        columns = []
         for i, name in enumerate(self.task.columns):
             own = addends_of(col(name), self.schema[name])
             addends |= {f"{PREFIX}{field}{i}": each for field, each in own.items()}

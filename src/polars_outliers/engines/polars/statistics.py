@@ -45,7 +45,7 @@ def signs(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
 
 
 def aggregate(statistics: Iterable[Statistic], lists: pl.Expr) -> pl.Expr:
-    """Reduce lists of a `sample` to a struct of its count `n` and of each statistic, under its `str`."""
+    """Reduce each list of a `sample` to a struct: `n`, and each statistic under its `str`."""
     # A quantile of each group's list takes half the time of a grouped quantile.
     return lists.list.agg(_of_elements(*statistics))
 
