@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from polars_outliers.windows import moving
 from polars_outliers.windows.moving import Reach
 from polars_outliers.windows.order import find_order
+from polars_outliers.windows.short import SHORT
 from polars_outliers.windows.track import Track
 from tests.windows import naive
 
@@ -54,10 +55,10 @@ def test_windows_match_the_twin(pattern, narrow, monkeypatch):
         assert_array_equal(track.at(np.arange(size)), (medians, mads))
         assert_array_equal(track.unjudged(), np.flatnonzero(np.isnan(medians)))
         floors = [naive.floor((values - medians)[codes == g]) for g in range(slots)]
-        assert_allclose(track.noise(0.0, False).floor, floors, rtol=1e-12)
+        assert_allclose(track.noise(0.0).floor, floors, rtol=1e-12)
         distances = abs(values - medians)
         beyond = (distances > 2 * mads) & (distances > 0.5) | np.isinf(values)
-        suspects = track.suspects(2.0, np.full(slots, 0.5))
+        suspects = track.suspects(2.0, np.full(slots, 0.5), np.zeros(slots))
         assert set(np.flatnonzero(beyond)) <= set(suspects)
         assert not (distances[suspects] < 0.49).any()
 
@@ -71,7 +72,7 @@ def test_a_long_series_with_wide_windows(pattern):
         window = values[max(row - half, 0) : row + half + 1]
         median = np.median(window := window[np.isfinite(window)])
         assert track.at(row) == (median, np.median(abs(window - median)))
-    assert_allclose(track.noise(0.0, False).floor, naive.floor(values - track.moving.median))
+    assert_allclose(track.noise(0.0).floor, naive.floor(values - track.moving.median))
 
 
 @pytest.mark.parametrize("rising", ["times", "codes", "both", "neither"])
@@ -123,8 +124,8 @@ def test_spans_are_exact_to_the_nanosecond():
 
 def step_of(values, logged=False):
     order = find_order(len(values), NO_CODES, 1)
-    track = Track.of(np.log(values) if logged else values, order, Reach(5, 5), 3)
-    return track.noise(1e-15, logged).step[0]
+    track = Track.of(values, order, Reach(5, 5), 3, logged)
+    return track.noise(1e-15).step[0]
 
 
 @pytest.mark.parametrize("logged", [False, True])
@@ -143,3 +144,15 @@ def test_an_error_that_repeats_is_no_step(level, error, every):
     values = np.full(3000, float(level))
     values[15::every] = error
     assert step_of(values) == 0
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_short_windows_match_the_twin_at_every_width(pattern):
+    rng, size = np.random.default_rng(0), 200
+    values, codes = PATTERNS[pattern](rng, size), (np.arange(size) >= 120).astype(np.uint32)
+    values[70] = np.nan
+    for width in range(1, SHORT + 3):
+        ahead = int(rng.integers(width))
+        track = Track.of(values, find_order(size, codes, 2), Reach(width - 1 - ahead, ahead), 2)
+        expected = naive.moving(values, codes, range(size), width - 1 - ahead, ahead, fewest=2)
+        assert_array_equal(track.moving, expected)

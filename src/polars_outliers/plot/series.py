@@ -38,8 +38,8 @@ def series_chart(source: Source, column: str) -> alt.VConcatChart:
     panels, pinned = [], False
     for name, group in zip(groups.names(60), groups.shown.iter_rows(named=True), strict=True):
         line, own = slices.filter(group=group["group"]), outliers.filter(group=group["group"])
-        rest = [*line["lower"], *line["upper"], *own["y"]]
-        scale = source.scale(column, [*line["min"], *line["max"]], rest)
+        fences = [end for side in ("lower", "upper") for end in bulk_of(line[side].drop_nulls())]
+        scale = source.scale(column, [*line["min"], *line["max"]], [*fences, *own["y"]])
         panel = Panel(time, scale, _WIDTH, height, _LEGEND)
         _draw_line(panel, line)
         panel.add_points(own, {"x_own": clock_name, "y_own": column}, own["row"][:3])

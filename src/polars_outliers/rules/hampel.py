@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import get_args
 
 import polars as pl
@@ -31,10 +32,6 @@ from polars_outliers.rules.spread import Tail
 from polars_outliers.rules.subject import Subject
 from polars_outliers.windows.job import TRACK, Clock, WindowJob
 
-# Fences lie at least this many steps of rounded readings from the median: past one, short of two.
-_STEPS = 1.5
-# On a log scale those steps take at most this share off the median, so the fence stays above zero.
-_DEEPEST = 0.75
 # The nanoseconds in each unit of a span.
 _UNITS = {"w": 604_800 * 10**9, "d": 86_400 * 10**9, "h": 3_600 * 10**9, "m": 60 * 10**9}
 _UNITS |= {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
@@ -82,7 +79,7 @@ class Hampel(LearnedRule):
     log: Log = False
 
     needs_neighbours = True
-    row_terms = ("median", "mad")
+    row_terms = ("median", "mad", "steps_down", "steps_up")
 
     def __post_init__(self) -> None:
         self._set(k=arguments.positive("k", self.k))
@@ -127,7 +124,7 @@ class Hampel(LearnedRule):
 
     def inputs(self, subject: Subject) -> dict[str, pl.Expr]:
         clock = self._job(subject).clock
-        return super().inputs(subject) | (clock.carried() if clock else {})
+        return clock.carried() if clock else {}
 
     def requests(self, subject: Subject) -> list[Request]:
         job = self._job(subject)
@@ -152,15 +149,11 @@ class Hampel(LearnedRule):
         judged = is_judged(get) & get("median").is_finite()
         median = pl.when(judged).then(get("median"))
         spread = pl.max_horizontal(NORMAL_CONSISTENCY * get("mad"), get("floor"))
-        down = up = _STEPS * get("step")
-        if subject.is_logged:
-            share = up / median.exp()
-            down, up = -(-share.clip(0, _DEEPEST)).log1p(), share.log1p()
         error = FENCE_EPSILONS * max(epsilon(subject.dtype), epsilon(subject.own(subject.column)))
         slack = error * (1 + 2 * self.k) * pl.max_horizontal(median.abs(), spread / 2)
         return Fences(
-            lower=median - pl.max_horizontal(self.k * spread, down),
-            upper=median + pl.max_horizontal(self.k * spread, up),
+            lower=median - pl.max_horizontal(self.k * spread, get("steps_down")),
+            upper=median + pl.max_horizontal(self.k * spread, get("steps_up")),
             lower_slack=slack,
             upper_slack=slack,
             unit=spread,
@@ -184,13 +177,12 @@ class Hampel(LearnedRule):
         def examine(subject: Subject) -> Examination:
             job, learned = jobs[subject], parameters(subject.column)
             if (track := known.get(job)) is None:
-                values = batch.frame.select(subject.scaled(subject.column)).to_series()
+                values = batch.frame.select(subject.number(subject.column)).to_series()
                 track = job.track(values, order)
-            # A step is no constant distance among logarithms, so there the fences settle it.
-            steps = 0.0 if job.logged else _STEPS * learned["step"]
-            margins = (self.k * learned["floor"]).clip(steps)
-            suspects = track.suspects(self.k * NORMAL_CONSISTENCY, margins)
-            return Examination(suspects, track.unjudged(), lambda rows: track.at(rows)._asdict())
+            steps = learned["step"]
+            suspects = track.suspects(self.k * NORMAL_CONSISTENCY, self.k * learned["floor"], steps)
+            terms = partial(track.terms, batch.groups.codes, steps)
+            return Examination(suspects, track.unjudged(), terms)
 
         return pool.run_outer(examine, subjects)
 
@@ -198,7 +190,7 @@ class Hampel(LearnedRule):
         in_time, order_by = isinstance(self.window, str), subject.order_by
         width = self.window - 1 if isinstance(self.window, int) else _nanoseconds(str(self.window))
         return WindowJob(
-            column=subject.input_name(subject.column),
+            column=subject.column,
             clock=None if order_by is None else Clock(order_by, subject.own(order_by)),
             back=width // 2 if self.center else width,
             ahead=width // 2 if self.center else 0,

@@ -6,6 +6,7 @@ import numpy as np
 
 from polars_outliers.base.jit import Floats, Ints, helper, kernel, summing
 from polars_outliers.quantiles.select import select_pair
+from polars_outliers.windows.slide import Moving
 
 # The mean absolute residual of normal data, times this, is its standard deviation.
 _MEAN_TO_DEVIATION = math.sqrt(math.pi / 2)
@@ -16,12 +17,18 @@ _SAMPLE, _BRACKET = 4096, 0.03
 
 
 @kernel
-def residuals(values: Floats, medians: Floats, rounding: float, out: Floats) -> None:
-    """Give each value's distance from its median: 0 within `rounding`, and -1 if it has none."""
+def residuals(values: Floats, moving: Moving, rounding: float, out: Floats) -> int:
+    """Give each value's distance from its median: 0 within `rounding`, and -1 if it has none.
+
+    Returns the number of windows without spread.
+    """
+    flat = 0
     for i in range(len(values)):
-        distance = abs(values[i] - medians[i])
-        distance = distance if distance > rounding * abs(medians[i]) else 0.0
-        out[i] = distance if abs(values[i]) + abs(medians[i]) < np.inf else -1.0
+        distance, size = abs(values[i] - moving.median[i]), abs(moving.median[i])
+        distance = distance if distance > rounding * size else 0.0
+        out[i] = distance if abs(values[i]) + size < np.inf else -1.0
+        flat += moving.mad[i] <= rounding * size
+    return flat
 
 
 @helper

@@ -63,8 +63,8 @@ class WindowJob:
     """Moving windows along one column, and what each group learns from their residuals.
 
     A window reaches `back` and `ahead` from its row: in rows, or `in_time`, in nanoseconds.
-    `rounding` is the relative error of the values, which are logarithms if `logged`. A job that
-    doesn't learn the `noise` only counts.
+    `rounding` is the relative error of the values. If `logged`, the windows hold their
+    logarithms. A job that doesn't learn the `noise` only counts.
     """
 
     column: str
@@ -96,7 +96,7 @@ class WindowJob:
 
         def measure(job: WindowJob) -> Mapping[str, Any]:
             track = job.track(frame.get_column(job.column), order)
-            noise = track.noise(job.rounding, job.logged)._asdict() if job.noise else {}
+            noise = track.noise(job.rounding)._asdict() if job.noise else {}
             return {"n": track.counts, **noise, TRACK: track}
 
         return pool.run_outer(measure, jobs)
@@ -122,4 +122,4 @@ class WindowJob:
 
         step = tick(self.clock.dtype) if self.clock and self.in_time else 1
         reach = Reach(self.back // step, self.ahead // step, self.in_time)
-        return Track.of(floats(values, slice(0, len(values))), order, reach, self.min_rows)
+        return Track.of(floats(values, slice(0, len(values))), order, reach, self.min_rows, self.logged)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Indices, Ints, helper, kernel
+from polars_outliers.trimming.lanes import LANES
+from polars_outliers.windows.short import are_alike, sort_side_by_side
 
 # How many consecutive ranks share a bucket in `slide_wide`.
 BUCKET = 64
@@ -69,37 +71,51 @@ def _replace(ranked: Floats, size: int, old: float, new: float) -> None:
         below = stays
 
 
+@helper
+def _statistics(ranked: Floats, size: int) -> tuple[float, float]:
+    half = (size + 1) >> 1
+    median = _midpoint(ranked[np.uintp(half - 1)], ranked[np.uintp(size >> 1)])
+    start = 0
+    for j in range(size - half):
+        start += median - ranked[np.uintp(j)] > ranked[np.uintp(j + half)] - median
+    mad = max(median - ranked[np.uintp(start)], ranked[np.uintp(start + half - 1)] - median)
+    if size & 1 == 0:
+        below = ranked[np.uintp(start - 1)] if start else -np.inf
+        mad = _midpoint(mad, min(median - below, ranked[np.uintp(start + half)] - median))
+    return median, mad
+
+
 @kernel
 def slide_narrow(
-    values: Floats, windows: Windows, fewest: int, ranked: Floats, out: Moving
+    values: Floats, windows: Windows, fewest: int, ranked: Floats, lanes: Floats, out: Moving
 ) -> None:
-    """Keep the window in one array, `ranked`, which starts as padding. A row costs its width."""
+    """Keep the window in one array, `ranked`, which starts as padding. A row costs its width.
+
+    Where short windows are alike, they are sorted in `lanes` instead.
+    """
     left = entered = size = 0
-    for i in range(len(windows.first)):
-        first, stop = int(windows.first[i]), int(windows.stop[i])
-        if first >= entered:
-            ranked[:size] = np.inf
-            left, entered, size = first, first, 0
-        while left < first or entered < stop:
-            old = new = np.inf
-            if left < first:
-                old, left = _usable(values[np.uintp(left)]), left + 1
-            if entered < stop:
-                new, entered = _usable(values[np.uintp(entered)]), entered + 1
-            _replace(ranked, size, old, new)
-            size += int(new < np.inf) - int(old < np.inf)
-        median = mad = np.nan
-        if size >= fewest:
-            half = (size + 1) >> 1
-            median = _midpoint(ranked[np.uintp(half - 1)], ranked[np.uintp(size >> 1)])
-            start = 0
-            for j in range(size - half):
-                start += median - ranked[np.uintp(j)] > ranked[np.uintp(j + half)] - median
-            mad = max(median - ranked[np.uintp(start)], ranked[np.uintp(start + half - 1)] - median)
-            if size & 1 == 0:
-                below = ranked[np.uintp(start - 1)] if start else -np.inf
-                mad = _midpoint(mad, min(median - below, ranked[np.uintp(start + half)] - median))
-        out.median[i], out.mad[i] = median, mad
+    for block in range(0, len(windows.first), LANES):
+        firsts, stops = windows.first[block:], windows.stop[block:]
+        width = int(stops[0]) - int(firsts[0])
+        if width >= fewest and are_alike(values, firsts, stops):
+            medians, mads = out.median[block:], out.mad[block:]
+            sort_side_by_side(values[firsts[0] :], width, lanes, medians, mads)
+            continue
+        for i in range(block, min(block + LANES, len(windows.first))):
+            first, stop = int(windows.first[np.uintp(i)]), int(windows.stop[np.uintp(i)])
+            if first >= entered:
+                ranked[:size] = np.inf
+                left, entered, size = first, first, 0
+            while left < first or entered < stop:
+                old = new = np.inf
+                if left < first:
+                    old, left = _usable(values[np.uintp(left)]), left + 1
+                if entered < stop:
+                    new, entered = _usable(values[np.uintp(entered)]), entered + 1
+                _replace(ranked, size, old, new)
+                size += int(new < np.inf) - int(old < np.inf)
+            median, mad = _statistics(ranked, size) if size >= fewest else (np.nan, np.nan)
+            out.median[np.uintp(i)], out.mad[np.uintp(i)] = median, mad
 
 
 @helper

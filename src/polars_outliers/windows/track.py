@@ -17,6 +17,12 @@ from polars_outliers.windows.slide import Moving
 
 # Suspects are sought this much inside the fences, which covers any difference in rounding.
 _SAFE = 1 - 1e-9
+# This many values stay in cache from one of NumPy's passes to the next.
+_CACHED_ROWS = 1 << 15
+# Fences lie at least this many steps of rounded readings from the median: past one, short of two.
+_STEPS = 1.5
+# On a log scale those steps take at most this share off the median, so the fence stays above zero.
+_DEEPEST = 0.75
 
 
 class Noise(NamedTuple):
@@ -28,17 +34,24 @@ class Noise(NamedTuple):
 
 @dataclass(frozen=True)
 class Track:
-    """A column's `values`, arranged in `order`, and the `moving` statistics at each place."""
+    """A column's `values`, arranged in `order`, and the `moving` statistics at each place.
+
+    If `logged`, all are logarithms. Steps are still in the units in which readings were rounded.
+    """
 
     order: Order
     values: Floats
     moving: Moving
+    logged: bool
 
     @classmethod
-    def of(cls, column: Floats, order: Order, reach: Reach, fewest: int) -> "Track":
+    def of(
+        cls, column: Floats, order: Order, reach: Reach, fewest: int, logged: bool = False
+    ) -> "Track":
         """Slide a window along a column, which has NaN for a missing value."""
-        values = read_only(order.arrange(read_only(column)))
-        return cls(order, values, move(values, order, reach, fewest))
+        values = order.arrange(read_only(column))
+        values = read_only(_logarithms(values) if logged else values)
+        return cls(order, values, move(values, order, reach, fewest), logged)
 
     @cached_property
     def counts(self) -> Ints:
@@ -47,18 +60,17 @@ class Track:
         suspects.count_finite(self.values, self.order.starts, counts)
         return counts
 
-    def noise(self, rounding: float, logged: bool) -> Noise:
-        """Learn each group's noise. A residual within `rounding` times its median is none.
-
-        If the values are logarithms, steps are still in the units in which they were rounded.
-        """
+    def noise(self, rounding: float) -> Noise:
+        """Learn each group's noise. A residual within `rounding` times its median is none."""
         values, moving, starts = self.values, self.moving, self.order.starts
         residuals = np.empty(len(values))
-        pool.run(
-            lambda s: floor.residuals(values[s], moving.median[s], rounding, residuals[s]),
-            spans(len(values)),
-        )
-        found = Noise(*np.empty((2, len(starts) - 1)))
+
+        def subtract(span: slice) -> int:
+            own = Moving(moving.median[span], moving.mad[span])
+            return floor.residuals(values[span], own, rounding, residuals[span])
+
+        has_flat_windows = any(pool.run(subtract, spans(len(values))))
+        found = Noise(*np.zeros((2, len(starts) - 1)))
 
         def learn(task: tuple[slice, str]) -> None:
             run, field = task
@@ -69,17 +81,20 @@ class Track:
                 floor.floors(residuals[span], own, scratch, found.floor[run])
                 return
             readings, windows = values[span], Moving(moving.median[span], moving.mad[span])
-            if logged:
+            if self.logged:
                 medians = np.exp(windows.median)
                 readings, windows = np.exp(readings), Moving(medians, windows.mad * medians)
             steps.steps(read_only(readings), windows, own, rounding, scratch, found.step[run])
 
-        pool.run(learn, ((run, f) for run in batches(starts, BLOCK_ROWS) for f in Noise._fields))
+        fields = Noise._fields if has_flat_windows else ["floor"]
+        pool.run(learn, ((run, field) for run in batches(starts, BLOCK_ROWS) for field in fields))
         return found
 
-    def suspects(self, mads: float, margins: Floats) -> Indices:
-        """Give the rows that may lie beyond both `mads` MADs and their group's margin, in order."""
-        starts, margins = self.order.starts, margins * _SAFE
+    def suspects(self, mads: float, margins: Floats, steps: Floats) -> Indices:
+        """Give the rows that may lie beyond `mads` MADs, their group's margin and its step."""
+        # A step is no constant distance among logarithms, so there it clears no suspect.
+        margins = _SAFE * (margins if self.logged else np.maximum(margins, _STEPS * steps))
+        starts = self.order.starts
 
         def find(span: slice) -> Indices:
             first, last = np.searchsorted(starts, [span.start, span.stop - 1], side="right")
@@ -96,9 +111,34 @@ class Track:
 
     def unjudged(self) -> Indices:
         """Give the rows that have no window, in order."""
-        return np.sort(self.order.rows_at(np.flatnonzero(np.isnan(self.moving.median))))
+
+        def find(span: slice) -> Ints:
+            return np.flatnonzero(np.isnan(self.moving.median[span])) + span.start
+
+        places = pool.run(find, spans(self.order.size) or [slice(0, 0)])
+        return np.sort(self.order.rows_at(np.concatenate(places)))
 
     def at(self, rows: NDArray[np.integer]) -> Moving:
         """Give the statistics of the windows of some rows."""
         places = self.order.places_of(rows)
         return Moving(self.moving.median[places], self.moving.mad[places])
+
+    def terms(self, codes: Indices, steps: Floats, rows: Indices) -> dict[str, Floats]:
+        """Give those statistics, and how far down and up the groups' steps reach from them."""
+        moving = self.at(rows)
+        down = up = _STEPS * steps[codes[rows] if len(codes) else np.zeros_like(rows)]
+        if self.logged:
+            share = up / np.exp(moving.median)
+            down, up = -np.log1p(-np.minimum(share, _DEEPEST)), np.log1p(share)
+        return {**moving._asdict(), "steps_down": down, "steps_up": up}
+
+
+def _logarithms(values: Floats) -> Floats:
+    out = np.empty_like(values)
+
+    def take(span: slice) -> None:
+        # What has no logarithm is missing.
+        np.log(np.where(values[span] > 0, values[span], np.nan), out=out[span])
+
+    pool.run(take, spans(len(values), _CACHED_ROWS))
+    return out
