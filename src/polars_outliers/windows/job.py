@@ -122,4 +122,6 @@ class WindowJob:
 
         step = tick(self.clock.dtype) if self.clock and self.in_time else 1
         reach = Reach(self.back // step, self.ahead // step, self.in_time)
-        return Track.of(floats(values, slice(0, len(values))), order, reach, self.min_rows, self.logged)
+        return Track.of(
+            floats(values, slice(0, len(values))), order, reach, self.min_rows, self.logged
+        )

@@ -25,7 +25,9 @@ def are_alike(values: Floats, first: Indices, stop: Indices) -> bool:
 
 
 @helper
-def sort_side_by_side(values: Floats, size: int, ranked: Floats, medians: Floats, mads: Floats) -> None:
+def sort_side_by_side(
+    values: Floats, size: int, ranked: Floats, medians: Floats, mads: Floats
+) -> None:
     """Give the statistics of such windows, the first of which is the first `size` of the values."""
     for count in range(size):
         new = read(values, count, 1, LANES)

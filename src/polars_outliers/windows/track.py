@@ -17,8 +17,6 @@ from polars_outliers.windows.slide import Moving
 
 # Suspects are sought this much inside the fences, which covers any difference in rounding.
 _SAFE = 1 - 1e-9
-# This many values stay in cache from one of NumPy's passes to the next.
-_CACHED_ROWS = 1 << 15
 # Fences lie at least this many steps of rounded readings from the median: past one, short of two.
 _STEPS = 1.5
 # On a log scale those steps take at most this share off the median, so the fence stays above zero.
@@ -137,8 +135,9 @@ def _logarithms(values: Floats) -> Floats:
     out = np.empty_like(values)
 
     def take(span: slice) -> None:
-        # What has no logarithm is missing.
-        np.log(np.where(values[span] > 0, values[span], np.nan), out=out[span])
+        # What has no logarithm becomes NaN or infinite, and windows leave those out.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            np.log(values[span], out=out[span])
 
-    pool.run(take, spans(len(values), _CACHED_ROWS))
+    pool.run(take, spans(len(values)))
     return out
