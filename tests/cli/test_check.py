@@ -79,6 +79,7 @@ def test_dates_as_predictors(run):
     assert "line 2, column 'day'" in run("check t.csv --on day", status=2).err
     found = run("check t.csv --on day --dates day-first --json").json
     assert [value["row"] for value in found["worst"]] == [4]
+    assert "--dates" in run("check t.csv --order-by day --rule hampel", status=2).err
 
 
 @pytest.mark.parametrize(

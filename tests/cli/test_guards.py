@@ -61,7 +61,7 @@ def test_clean_stops_at_a_moved_group_by_default(run, february):
     february.with_columns(at_jfk(pl.col("temp") + 100)).write_csv("today.csv")
     assert "JFK (671 of 671), and --max-group-outliers is 50%" in run(CLEAN, status=1).err
     listed = run("check today.csv --model m.parquet").out.split("Most affected groups\n")[1]
-    assert listed.splitlines()[1].split() == ["JFK", "temp", "671", "671", "100%"]
+    assert listed.splitlines()[1].split() == ["JFK", "temp", "671", "671", "100"]
     run(f"{CLEAN} --max-group-outliers 100%")
 
 

@@ -1,7 +1,7 @@
 """The commands `check`, `clean`, `fit` and `compile`."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 
@@ -123,7 +123,7 @@ def clean(
         ),
     ],
     action: Annotated[
-        Action, typer.Option(help="Drop the rows, or cap, blank or fill in the values.")
+        Action, typer.Option(metavar="HOW", help=f"One of: {', '.join(get_args(Action))}.")
     ],
     changes: Annotated[
         str | None, typer.Option(metavar="FILE", help="Record each change, with the old row.")

@@ -92,12 +92,12 @@ def _show_affected(findings: Findings) -> None:
     if findings.task.by and findings.affected.height:
         say("", "Most affected groups", bold=True)
         rows = [
-            [group_name(keys), column, outliers, values, percent(share)]
+            [group_name(keys), column, outliers, values, round(100 * share, 1)]
             for keys, column, outliers, values, share in findings.affected.head(
                 _AFFECTED_GROUPS
             ).rows()
         ]
-        _table(["/".join(findings.task.by), "column", "outliers", "of", "share"], rows)
+        _table(["/".join(findings.task.by), "column", "outliers", "of", "%"], rows)
 
 
 def _show_worst(findings: Findings, top: int) -> None:

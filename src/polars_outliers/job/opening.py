@@ -134,6 +134,8 @@ def _plan(
         every = [rule for own in (lesson.shared, *rules.values()) for rule in own]
         values = [*rules, *(name for rule in every for name in rule.predictors)]
         keys = [*lesson.by, *filter(None, [lesson.order_by])]
+        if lesson.order_by and not all(sheet.is_typed for sheet in sheets):
+            values.append(lesson.order_by)  # Dates that stayed text would sort by their day.
         table = typed(values, keys, every_number=not rules)
         if not rules:
             taken = {*values, *keys, *spared}
