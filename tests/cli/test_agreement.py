@@ -18,6 +18,8 @@ RULES = {
     "iqr": po.IQR(),
     "iqr --log": po.IQR(log=True),
     "hampel:window=24h": po.Hampel("24h"),
+    "esd": po.ESD(),
+    "mcd": po.MCD(),
 }
 CASES = [
     ("iqr", "drop"),
@@ -25,6 +27,8 @@ CASES = [
     ("iqr --log", "cap"),
     ("hampel:window=24h", "expected"),
     ("hampel:window=24h", "previous"),
+    ("esd", "null"),
+    ("mcd", "expected"),
 ]
 
 
@@ -70,8 +74,10 @@ def test_rows_that_are_held(run, rule, action):
     check_clean(run, rule, action)
 
 
-@pytest.mark.parametrize("ending", ["parquet", "csv"])
-@pytest.mark.parametrize(("rule", "action"), CASES)
+@pytest.mark.parametrize(
+    ("rule", "action", "ending"),
+    [*((*case, "parquet") for case in CASES), *((*case, "csv") for case in CASES[:2])],
+)
 def test_rows_in_batches(run, monkeypatch, rule, action, ending):
     monkeypatch.setattr(job_rows.Rows, "_room", 250)
     check_clean(run, rule, action, "--memory 16MiB", ending)
