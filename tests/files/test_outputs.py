@@ -3,6 +3,7 @@
 import csv
 import os
 import stat
+import sys
 from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -196,3 +197,24 @@ def test_a_cap_that_a_coarse_type_cannot_hold(run):
     pq.write_table(pa.table({"x": seconds}), "a.parquet")
     run("clean a.parquet --columns x --action cap --k 1.1 -o o.parquet")
     assert pq.read_table("o.parquet")["x"][-1].as_py() == timedelta(seconds=19.1)
+
+
+def test_a_stream_stays_one_under_its_own_name(run):
+    pl.DataFrame({"x": X}).write_ipc_stream("a.arrow")
+    run(f"{CLEAN} a.arrow -o out/")
+    run(f"{CLEAN} a.arrow -o o.arrow")
+    assert pl.read_ipc_stream("out/a.arrow").height == pl.read_ipc("o.arrow").height == 7
+
+
+def test_metadata_that_is_not_what_its_key_says(run):
+    metadata = {b"pandas": b"junk", b"geo": b"[]"}
+    pq.write_table(pa.table({"x": X}, metadata=metadata), "a.parquet")
+    run(f"{CLEAN} a.parquet -o o.parquet")
+    assert pq.read_schema("o.parquet").metadata == metadata
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a file system that takes any bytes")
+def test_a_name_that_is_no_text(run):
+    save("in/a.parquet")
+    os.rename(b"in/a.parquet", b"in/\xff.parquet")
+    assert "rename it" in run(f"{CLEAN} in -o out/", status=2).err

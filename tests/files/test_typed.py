@@ -94,8 +94,7 @@ def test_so_do_arrow_files_and_streams(tmp_path, copy, new):
         table = pa.table(columns, metadata={"owner": "me"})
         with new(tmp_path / "a.arrow", table.schema) as writer:
             writer.write_table(table, max_chunksize=2)
-        read = pa.ipc.open_file if new is pa.ipc.new_file else pa.ipc.open_stream
-        assert read(copy(ending="arrow")).read_all().equals(table, check_metadata=True)
+        assert pa.ipc.open_file(copy(ending="arrow")).read_all().equals(table, check_metadata=True)
 
 
 def test_common_files_take_the_faster_writer(tmp_path, copy):

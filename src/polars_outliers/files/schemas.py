@@ -21,7 +21,7 @@ from polars_outliers.base import unstable
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import agreement
-from polars_outliers.files.typed import TypedSheet, batches
+from polars_outliers.files.typed import MALFORMED, TypedSheet, batches
 
 _GROUP_ROWS = 122_880  # In a row group, as Polars has it.
 # Arrow types that are coarser than Polars' own, with how many of its steps make one of theirs.
@@ -61,7 +61,7 @@ def write_like(rows: pl.LazyFrame, path: Path, format: str, like: Sequence[Typed
                 file, schema, compression="zstd", use_deprecated_int96_timestamps=is_int96
             )
         else:
-            writer = (pa.ipc.new_stream if like[0].is_stream else pa.ipc.new_file)(file, schema)
+            writer = (pa.ipc.new_stream if format == "stream" else pa.ipc.new_file)(file, schema)
         with writer:
             for batch in unstable.collect_batches(rows, _GROUP_ROWS):
                 columns = [
@@ -92,7 +92,9 @@ def _restored(rows: pl.LazyFrame, like: Sequence[TypedSheet]) -> tuple[pl.LazyFr
             tests[f"full {name}"] = col(name).is_not_null().all()
     if first.index and len(like) == 1:
         labels = range(first.index["start"], first.index["stop"], first.index["step"])
-        tests["every row"] = (pl.len() == len(labels)) & col(first.index["name"]).is_not_null().all()
+        tests["every row"] = (pl.len() == len(labels)) & col(
+            first.index["name"]
+        ).is_not_null().all()
     passed = rows.select(**tests).collect().row(0, named=True) if tests else {}
 
     kept = {name for name in fields if passed.get(f"fits {name}", True)}
@@ -132,11 +134,13 @@ def _metadata(like: Sequence[TypedSheet], schema: Any, kept: set[str]) -> dict[b
             values.setdefault(key, {}).setdefault(value, sheet)
     metadata = {key: next(iter(found)) for key, found in values.items() if len(found) == 1}
     if len(values.get(b"geo", ())) > 1:
-        metadata[b"geo"] = _joint_geo(values[b"geo"])
+        with suppress(*MALFORMED):
+            metadata[b"geo"] = _joint_geo(values[b"geo"])
     is_same = schema.equals(like[0].arrow)
     if b"pandas" in values:
         pandas, sheet = next(iter(values[b"pandas"].items()))
-        metadata[b"pandas"] = pandas if is_same else _mended_pandas(pandas, sheet, schema, kept)
+        with suppress(*MALFORMED):
+            metadata[b"pandas"] = pandas if is_same else _mended_pandas(pandas, sheet, schema, kept)
     return {key: value for key, value in metadata.items() if is_same or key not in _COPIES}
 
 

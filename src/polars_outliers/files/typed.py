@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -18,6 +19,8 @@ from polars_outliers.files.sheet import FILE, Sheet
 
 # A zone such as +05:30, as pyarrow spells it. Polars knows offsets of whole hours only.
 _ODD_OFFSET = re.compile(r"tz=[+-]\d\d:?(?!00)\d\d")
+# Metadata that isn't the JSON that its key promises is carried over, and not acted on.
+MALFORMED = (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +55,8 @@ def read_typed(path: Place, format: str, known: dict[object, pl.Schema]) -> Shee
     """Open Parquet, or an Arrow file or stream. `known` remembers how Polars reads each schema."""
     import pyarrow as pa
 
+    if re.search("[\ud800-\udfff]", str(path.absolute())):
+        raise OutlierError(f"{path}: Polars opens only paths that are UTF-8: rename it")
     try:
         reader = _open(path, format)
         arrow = reader.schema_arrow if format == "parquet" else reader.schema
@@ -196,7 +201,8 @@ def _with_far_times(path: Place, fine: pl.LazyFrame, arrow: Any) -> tuple[pl.Laz
 
 @lru_cache(16)
 def _named_range(pandas: bytes | None, names: tuple[str, ...]) -> dict[str, Any] | None:
-    match json.loads(pandas or "{}").get("index_columns"):
-        case [{"kind": "range", "name": str(name)} as index] if name not in names:
-            return dict(index)
+    with suppress(*MALFORMED):
+        match json.loads(pandas or "{}")["index_columns"]:
+            case [{"kind": "range", "name": str(name)} as index] if name not in names:
+                return dict(index)
     return None

@@ -18,6 +18,7 @@ from polars_outliers.files.paths import FORMATS, format_of, is_gzipped
 from polars_outliers.files.table import Part
 from polars_outliers.files.typed import TypedSheet
 
+_READ_ONLY = (".xlsm", ".arrows")
 # What a spreadsheet would run. Apostrophes count too, so that taking one off always undoes ours.
 _FORMULA = r"^'*(?:[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20])"
 _NUMBER = r"^[-+](?:[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)?$"
@@ -30,8 +31,8 @@ def output_format(path: Place, like: Sequence[Place] = ()) -> str:
         raise OutlierError(f"{path}: only Parquet is written to a bucket: end the name .parquet")
     if format is None and {one.suffix.lower() for one in like} == {path.suffix.lower()}:
         return "jsonl" if path.suffix.lower() == ".json" else "csv"
-    if format is None or path.suffix.lower() == ".xlsm":
-        endings = ", ".join(ending for ending in FORMATS if ending != ".xlsm")
+    if format is None or path.suffix.lower() in _READ_ONLY:
+        endings = ", ".join(ending for ending in FORMATS if ending not in _READ_ONLY)
         raise OutlierError(f"{path}: end the name with one of {endings}, to choose the format")
     if is_gzipped(path) and format not in ("csv", "tsv", "jsonl"):
         raise OutlierError(f"{path}: only CSV, TSV and JSON Lines are gzipped")
@@ -61,7 +62,8 @@ def write_table(
     elif known and len(known) == len(typed):
         from polars_outliers.files.schemas import write_like
 
-        write_like(rows, draft, format, known)
+        is_stream = format == "ipc" and known[0].is_stream and named.name == known[0].path.name
+        write_like(rows, draft, "stream" if is_stream else format, known)
     elif format == "parquet":
         rows.sink_parquet(draft)
     else:
