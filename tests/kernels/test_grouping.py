@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from polars_outliers.sources.blocks import take
 from polars_outliers.sources.grouping import find_groups
 from polars_outliers.sources.keys import KeyIndex
 from tests.kernels.patterns import COMPILED
@@ -93,3 +94,9 @@ def test_an_unseen_key_with_a_known_hash(monkeypatch):
     lengths = lambda frame, seed: frame.to_series().str.len_bytes().cast(pl.UInt64)  # noqa: E731
     monkeypatch.setattr(pl.DataFrame, "hash_rows", lengths)
     check_index(pl.DataFrame({"a": ["a", "bb"]}), pl.DataFrame({"a": ["bb", "c", "a", "ddd"]}))
+
+
+@pytest.mark.parametrize("rows", [[], [0, 19_999, 20_000, 59_999], [59_999, 3, 20_000]])
+def test_rows_are_taken_from_chunks_in_any_order(rows):
+    column = pl.concat(map(pl.Series, np.arange(60_000.0).reshape(3, -1)), rechunk=False)
+    assert take(column, np.array(rows, np.uint32)).tolist() == rows

@@ -25,6 +25,7 @@ def check(column, codes, groups, log, rng):
     # Limits on values, tied or not, and at the ends of the number line.
     some = [*rng.choice(values, 12), 0, -0.0, LARGEST, -LARGEST]
     lower, upper = np.sort(rng.choice(some, (2, 2, groups)), axis=0)
+    lower[:, 1:2], upper[:, 2:3] = np.nan, np.inf
     marks = Marks([column, column], found.codes, lower, upper, [binned, None])
     flags, outliers, counts = marks.flags(), marks.outliers(), marks.counts()
     for i in range(2):
@@ -58,8 +59,10 @@ def test_bins_hide_no_outlier(pattern, groups, seed):
 def test_long_columns_in_chunks_with_nulls(dtype):
     values, codes = draw("random", 0, 600_000, 7)
     column = pl.Series((values * 10).astype(np.int32)).scatter([5, 300_000], None).cast(dtype)
-    chunked = pl.concat([column[:1000], column[1000:]], rechunk=False)
-    check(chunked, codes, 7, False, np.random.default_rng(0))
+    for own in (column, column.fill_null(strategy="forward")):
+        for rows in (100_001, 5000):
+            chunks = [own[start : start + rows] for start in range(0, len(own), rows)]
+            check(pl.concat(chunks, rechunk=False), codes, 7, False, np.random.default_rng(0))
 
 
 def test_no_rows():
@@ -72,3 +75,17 @@ def test_totals_leave_out_what_is_not_finite():
     column = pl.Series([1, 0, 2, None, np.inf, np.nan, -4], dtype=pl.Float64)
     sums, parts = totals(column, np.array([0, 0, 0, 0, 1, 1, 1], np.uint32), 3)
     assert (sums.tolist(), parts.tolist()) == ([3, -4, 0], [2, 1, 0])
+    sums, parts = totals(column, np.empty(0, np.uint32), 1)
+    assert (sums.tolist(), parts.tolist()) == ([-1], [3])
+
+
+@pytest.mark.skipif(not COMPILED, reason="takes many rows")
+def test_more_groups_than_the_cache_holds():
+    rng, groups = np.random.default_rng(0), 40_000
+    codes, values = rng.integers(0, groups, 600_003, np.uint32), rng.normal(size=600_003)
+    found, out = Groups.of_codes(codes, groups), np.empty(len(values))
+    found.arrange(pl.Series(values), out)
+    np.testing.assert_array_equal(out, values[np.argsort(codes, kind="stable")])
+    upper = rng.random((1, groups))
+    [outliers] = Marks([values], codes, -upper, upper).outliers()
+    np.testing.assert_array_equal(outliers.rows, np.flatnonzero(abs(values) > upper[0, codes]))

@@ -121,3 +121,11 @@ def test_a_rare_dummy_is_found_among_many_rows():
 def test_a_bad_budget_is_named(memory):
     with pytest.raises(po.OutlierError, match="memory must be a size"):
         po.fit(pl.DataFrame({"x": [1]}), memory=memory)
+
+
+@pytest.mark.skipif(pl.get_index_type() != pl.UInt32, reason="this Polars counts further")
+def test_more_rows_than_polars_counts(tmp_path):
+    path = tmp_path / "ones.parquet"
+    pl.select(x=pl.repeat(1, 2**22, dtype=pl.UInt8)).write_parquet(path, row_group_size=2**22)
+    with pytest.raises(po.OutlierError, match=r"4,294,967,295 rows.*rt64"):
+        po.fit(pl.scan_parquet([path] * 1025), memory="64MiB")

@@ -1,21 +1,23 @@
 """Finding the values that lie beyond their groups' limits."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 
-from polars_outliers.base.jit import Floats, Indices, Ints, Mask
+from polars_outliers.base.jit import Bytes, Floats, Indices, Ints, Mask
 from polars_outliers.quantiles import bins
-from polars_outliers.quantiles.limits import add_up, find_beyond
+from polars_outliers.quantiles.limits import KINDS, add_up, classify, find_outside
 from polars_outliers.quantiles.population import Binned
 from polars_outliers.sources import pool
-from polars_outliers.sources.blocks import BLOCK_ROWS, NO_CODES, Block, Column, floats, spans
+from polars_outliers.sources.blocks import BLOCK_ROWS, Block, Column, floats, pieces, spans
 
 T = TypeVar("T")
 
-_FEW_ROWS = 1 << 13
+# Columns with up to this many flags in all get one series, and a slice each, which spares Python.
+_FEW_FLAGS = 1 << 20
 
 
 class Outliers(NamedTuple):
@@ -33,11 +35,19 @@ class Counts(NamedTuple):
     above: Ints
 
 
+class _Found(NamedTuple):
+    """The outliers of some rows, counted from the first of those, and `classify`'s kinds."""
+
+    rows: Indices
+    values: Floats
+    kinds: Ints
+
+
 class Marks:
     """Some columns against their limits: a row of `lower` and of `upper` for each.
 
-    An outlier lies strictly beyond its group's limit, and NaN never does. Where a column was
-    `binned` with the same `codes`, only the values in bins that reach a limit are read.
+    An outlier lies strictly beyond its group's limit. NaN never does, and as a limit it is none.
+    Where a column was `binned` with the same `codes`, only bins that reach a limit are read.
     """
 
     def __init__(
@@ -48,137 +58,107 @@ class Marks:
         upper: Floats | Sequence[Floats],
         binned: Sequence[Binned | None] | None = None,
     ) -> None:
-        self._columns, self._codes, self._lower, self._upper = columns, codes, lower, upper
+        self._columns, self._lower, self._upper = columns, lower, upper
         self._binned = binned or [None] * len(columns)
-        self._rows = len(columns[0]) if columns else 0
-        self._outliers: list[Outliers] | None = None
+        self._rows, self._groups = (len(columns[0]), len(lower[0])) if columns else (0, 0)
+        self._codes = codes if self._groups > 1 else codes[:0]
 
     def flags(self) -> list[pl.Series]:
-        """Give each column's flags."""
-        if self._rows <= _FEW_ROWS:
-            # Making one series and slicing it spares Python.
-            found = [
-                np.uint32(i * self._rows) + self._rows_of(i) for i in range(len(self._columns))
-            ]
-            flags = _flags(len(found) * self._rows, np.concatenate([NO_CODES, *found]))
-            return [flags.slice(i * self._rows, self._rows) for i in range(len(found))]
-
-        def flag(i: int) -> pl.Series:
-            if self._outliers is not None:
-                return _flags(self._rows, self._outliers[i].rows)
-            pieces = self._search(i, lambda span, rows, *_: _flags(span.stop - span.start, rows))
-            return pl.concat(pieces, rechunk=True) if len(pieces) > 1 else pieces[0]
-
-        return self._each(flag)
+        """Give each column's flags. Unless the outliers are known, it keeps nothing else."""
+        rows, count = self._rows, len(self._columns)
+        if rows * count <= _FEW_FLAGS:
+            table = np.zeros((count, rows), np.uint8)
+            for own, found in zip(table, self._found, strict=True):
+                own.put(found.rows, 1)
+            flags = _packed(table.ravel())
+            return [flags.slice(i * rows, rows) for i in range(count)]
+        if "_found" in vars(self):
+            return self._each(lambda i: _flags(slice(0, rows), self._found[i]))
+        return self._each(lambda i: pl.concat(self._search(i, _flags), rechunk=True))
 
     def outliers(self) -> list[Outliers]:
         """Give each column's outliers."""
-
-        def keep(span: slice, rows: Indices, values: Floats, which: Indices) -> Outliers:
-            return Outliers(rows + np.uint32(span.start), values.take(which))
-
-        def find(i: int) -> Outliers:
-            pieces = self._search(i, keep)
-            if len(pieces) == 1:
-                return pieces[0]
-            return Outliers(*map(np.concatenate, zip(*pieces, strict=True)))
-
-        if self._outliers is None:
-            self._outliers = self._each(find)
-        return self._outliers
+        return [Outliers(found.rows, found.values) for found in self._found]
 
     def counts(self) -> Counts:
-        """Count each group's missing values, and its outliers on each side."""
-        outliers, groups = self.outliers(), len(self._lower[0]) if self._columns else 0
-        counts = Counts(*np.zeros((3, len(outliers), groups), np.int64))
-
-        def add(out: Ints, rows: Indices | Ints) -> None:
-            if len(rows):
-                np.add.at(out, self._codes_at(rows), 1)
+        """Count each group's missing values, and its outliers on each side. Below comes first."""
+        table, found = np.empty((KINDS, len(self._columns), self._groups), np.int64), self._found
 
         def count(i: int) -> None:
-            rows, values = outliers[i]
-            below = values < self._lower[i].take(self._codes_at(rows))
-            add(counts.below[i], rows[below])
-            add(counts.above[i], rows[~below])
-            add(counts.missing[i], self._missing(i))
+            counts = np.bincount(found[i].kinds, minlength=KINDS * self._groups)
+            table[:, i] = counts.reshape(self._groups, KINDS).T
+            if (binned := self._binned[i]) is not None:
+                Counts(*table).missing[i] = binned.missing
 
-        self._each(count)
-        return counts
+        pool.run_columns(count, range(len(found)), self._groups + self._rows // 64)
+        return Counts(*table)
 
-    def _rows_of(self, i: int) -> Indices:
-        if self._outliers is not None:
-            return self._outliers[i].rows
-        pieces: list[Indices] = self._search(i, lambda _, rows, *__: rows)
-        return pieces[0]
+    @cached_property
+    def _found(self) -> list[_Found]:
+        def placed(span: slice, found: _Found) -> _Found:
+            return found._replace(rows=found.rows + np.uint32(span.start)) if span.start else found
+
+        def find(i: int) -> _Found:
+            parts = self._search(i, placed)
+            if len(parts) == 1:
+                return parts[0]
+            return _Found(*map(np.concatenate, zip(*parts, strict=True)))
+
+        return self._each(find)
 
     def _each(self, function: Callable[[int], T]) -> list[T]:
         return pool.run_columns(function, range(len(self._columns)), self._rows)
 
-    def _codes_at(self, rows: Indices | Ints) -> Indices:
-        return self._codes.take(rows) if len(self._codes) else np.zeros(len(rows), np.uint32)
-
-    def _missing(self, i: int) -> Ints:
-        column, binned = self._columns[i], self._binned[i]
-        if isinstance(column, pl.Series) and not (column.dtype.is_float() or column.has_nulls()):
-            return np.empty(0, np.int64)
-
-        def find(span: slice) -> Ints:
-            kept = binned.kept if binned else None
-            gaps = np.isnan(floats(column, span)) if kept is None else kept[span] == bins.MISSING
-            rows: Ints = np.flatnonzero(gaps) + span.start
-            return rows
-
-        return np.concatenate(pool.run(find, spans(self._rows) or [slice(0, 0)]))
-
-    def _search(self, i: int, keep: Callable[[slice, Indices, Floats, Indices], T]) -> list[T]:
-        """For each piece of a column, `keep` gets its span and the outlying rows within it.
-
-        It also gets the values that were read, and which of those are the outliers.
-        """
-        column, binned = self._columns[i], self._binned[i]
-        limits = np.empty((len(self._lower[i]), 2))
-        limits[:, 0], limits[:, 1] = self._lower[i], self._upper[i]
-        codes = self._codes if len(limits) > 1 else self._codes[:0]
-
-        def beyond(values: Floats, codes: Indices) -> Indices:
-            which = np.empty(len(values), np.uint32)
-            return which[: find_beyond(values, codes, limits.ravel(), which)]
+    def _search(self, i: int, keep: Callable[[slice, _Found], T]) -> list[T]:
+        """Hand `keep` what is found in each piece of a column."""
+        column, binned, codes = self._columns[i], self._binned[i], self._codes
+        limits = np.empty(2 * self._groups)
+        np.fmax(self._lower[i], -np.inf, out=limits[::2])
+        np.fmin(self._upper[i], np.inf, out=limits[1::2])
 
         def read_all(span: slice) -> T:
-            values = floats(column, span)
-            rows = beyond(values, codes[span])
-            return keep(span, rows, values, rows)
+            return keep(span, _judge(floats(column, span), codes[span], limits))
 
         if binned is None:
-            return pool.run(read_all, spans(self._rows) or [slice(0, 0)])
+            return pool.run(read_all, pieces(column, slice(0, self._rows)) or [slice(0, 0)])
         suspects, shift = _suspects(binned, limits), np.uint32(binned.grid.shift)
 
         def read_suspects(span: slice) -> T:
             block = Block({binned.population.column: column}, span, codes[span], span.start)
-            rows, values, slots = binned.pick(block, binned.bins(block), suspects)
-            which = beyond(values, slots >> shift)
-            return keep(span, rows.take(which), values, which)
+            rows, values, slots = binned.pick(block, binned.bins_of(block), suspects)
+            found = _judge(values, slots >> shift, limits)
+            return keep(span, found._replace(rows=rows.take(found.rows)))
 
         return pool.run(read_suspects, spans(self._rows, 2 * BLOCK_ROWS))
 
 
+def _judge(values: Floats, codes: Indices, limits: Floats) -> _Found:
+    rows = np.empty(len(values), np.uint32)
+    rows = rows[: find_outside(values, codes, limits, rows)].copy()
+    kinds, outlying = np.empty(len(rows), np.int64), np.empty(len(rows))
+    size = classify(values, codes, limits, rows, kinds, outlying)
+    return _Found(rows[:size], outlying[:size], kinds)
+
+
 def _suspects(binned: Binned, limits: Floats) -> Mask:
     """Mark the slots that may hold an outlier. Bins rise with the values, and with limits."""
-    grid, lower, upper = binned.grid, limits[:, 0], limits[:, 1]
-    # The nearest values that are outliers. A limit that is NaN has the bin of missing values.
+    grid = binned.grid
     with np.errstate(over="ignore"):
-        below = grid.bins_of(np.nextafter(lower, -np.inf))
-        above = grid.bins_of(np.nextafter(np.where(np.isnan(upper), np.inf, upper), np.inf))
+        below = grid.bins_of(np.nextafter(limits[::2], -np.inf))
+        above = grid.bins_of(np.nextafter(limits[1::2], np.inf))
     own = np.arange(1 << grid.shift, dtype=np.uint8)
     suspects = (own <= below[:, None]) | (own >= above[:, None])
     suspects[:, bins.MISSING] = False
     return suspects.ravel()
 
 
-def _flags(size: int, rows: Indices) -> pl.Series:
-    flags = np.zeros(size, np.uint8)
-    flags.put(rows, 1)
+def _flags(span: slice, found: _Found) -> pl.Series:
+    flags = np.zeros(span.stop - span.start, np.uint8)
+    flags.put(found.rows, 1)
+    return _packed(flags)
+
+
+def _packed(flags: Bytes) -> pl.Series:
     # Polars packs bytes into bits without the GIL, and Booleans with it.
     return pl.Series(flags).cast(pl.Boolean)
 
@@ -188,9 +168,8 @@ def totals(column: Column, codes: Indices, groups: int) -> tuple[Floats, Ints]:
 
     def add(share: slice) -> Floats:
         sums = np.zeros((groups, 2))
-        for start in range(share.start, share.stop, BLOCK_ROWS):
-            span = slice(start, min(start + BLOCK_ROWS, share.stop))
-            add_up(floats(column, span), codes[span], sums)
+        for span in pieces(column, share):
+            add_up(floats(column, span), codes[span] if groups > 1 else codes[:0], sums)
         return sums
 
     sums = np.zeros((groups, 2))

@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from polars_outliers.base.jit import Floats, Indices, Ints
 from polars_outliers.base.statistics import LevelJob, Quantile, Statistic
+from polars_outliers.quantiles.bins import MISSING
 from polars_outliers.quantiles.grid import Sample
 from polars_outliers.quantiles.large import plan_moments, plan_quantiles
 from polars_outliers.quantiles.levels import joined, measure_arranged
@@ -129,7 +131,7 @@ def _measure_large(
             [(ranked, counted)] = run_plans(blocks(-(-rows // threads)), [plan], np.inf)
             found |= ranked
             if not log or (name, False) not in wanted:
-                binned[name] = counted.binned
+                binned[name] = replace(counted.binned, missing=counted.counts[:, MISSING].copy())
         return found
 
     return dict(zip(wanted, pool.run_columns(measure, wanted, rows), strict=True)), binned

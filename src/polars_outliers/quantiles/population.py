@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers.base.jit import Bytes, Floats, Indices, Mask
-from polars_outliers.quantiles import transforms
+from polars_outliers.quantiles import bins, transforms
 from polars_outliers.quantiles.grid import Counts, Grid
 from polars_outliers.sources import group
-from polars_outliers.sources.blocks import Block, read_only, spans
+from polars_outliers.sources.blocks import Block, is_floats, pieces, read_only
 
 
 class Distances(NamedTuple):
@@ -41,8 +41,9 @@ class Population:
 
     def pieces(self, rows: Block) -> Iterator[tuple[Floats, Indices]]:
         """Give all values of some `rows` with their codes: in pieces, if they must be converted."""
-        free = rows.is_floats(self.column) and not self.distances
-        for part in [rows] if free else map(rows.part, spans(rows.size)):
+        column = rows.columns[self.column]
+        for span in pieces(column, rows.span, whole=is_floats(column) and not self.distances):
+            part = rows.part(span)
             values = part.values(self.column)
             yield self.distances.of(values, part.codes) if self.distances else values, part.codes
 
@@ -62,18 +63,22 @@ class Picked(NamedTuple):
 
 @dataclass(frozen=True)
 class Binned:
-    """A population on a grid. In memory, `kept` holds each row's bin once it was encoded."""
+    """A population on a grid. In memory, `kept` holds each row's bin once it is counted.
+
+    Then `missing` has each group's count of NaN.
+    """
 
     population: Population
     grid: Grid
     kept: Bytes | None = None
+    missing: bins.Table | None = None
 
     def count(self, rows: Block) -> tuple[Bytes, Counts]:
         """Give the bins of some rows of the population, and each slot's count."""
         own = np.empty(rows.size, np.uint8) if self.kept is None else self.kept[rows.span]
         return own, self.grid.count(self.population.pieces(rows), own)
 
-    def bins(self, rows: Block) -> Bytes:
+    def bins_of(self, rows: Block) -> Bytes:
         """Give the bins of some rows that were counted before."""
         if self.kept is not None:
             return self.kept[rows.span]
@@ -102,7 +107,7 @@ class Subset:
         rows = binned.population.rows(block)
         # Values that are read anew may have changed, which shows only when the pass ends.
         most = None if binned.kept is None else min(self.size, rows.size)
-        _, values, slots = binned.pick(rows, binned.bins(rows), self.wanted, most)
+        _, values, slots = binned.pick(rows, binned.bins_of(rows), self.wanted, most)
         group.renumber(slots, self.codes)
         codes = slots.copy() if most is None else slots
         return Block({binned.population.column: values}, slice(0, len(values)), codes, block.first)

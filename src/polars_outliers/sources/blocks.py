@@ -6,6 +6,7 @@ are three sources that run those.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -81,20 +82,40 @@ def integers(column: pl.Series) -> pl.Series:
     return column.cast(pl.Int32 if column.dtype == pl.Date else pl.Int64)
 
 
+def pieces(column: Column, span: slice, whole: bool = False) -> list[slice]:
+    """Cut some rows of a column for `floats`: into blocks, unless `whole`, and between its chunks.
+
+    A piece within one chunk needs no copy. Chunks too short to repay a call each are joined.
+    """
+    edges = [span.start, span.stop]
+    if isinstance(column, pl.Series) and 1 < column.n_chunks() <= len(column) // _FEW_ROWS:
+        ends = accumulate(column.chunk_lengths())
+        edges[1:1] = [end for end in ends if span.start < end < span.stop]
+    step = max(span.stop, 1) if whole else BLOCK_ROWS
+    return [
+        slice(first, min(first + step, stop))
+        for start, stop in pairwise(edges)
+        for first in range(start, stop, step)
+    ]
+
+
 def take(column: Column, rows: Indices) -> Floats:
-    """Give some of a column's values as `floats` does, without converting the others."""
-    if not is_floats(column):
-        return floats(column[rows], slice(0, len(rows)))
-    out = np.empty(len(rows))
-    group.gather(floats(column, slice(0, len(column))), rows, out)
-    return read_only(out)
+    """Give some values as `floats` does, without converting the others. Rising rows are best."""
+    if is_floats(column):
+        out, done = np.empty(len(rows)), 0
+        for span in pieces(column, slice(0, len(column)), whole=True):
+            done += group.gather(floats(column, span), span.start, rows[done:], out[done:])
+        if done == len(rows):
+            return read_only(out)
+    return floats(column[rows], slice(0, len(rows)))
 
 
 def is_floats(column: Column) -> bool:
-    """Tell whether `floats` can give a whole column without a copy."""
+    """Tell whether `floats` can give each of a column's `pieces` without a copy."""
     if isinstance(column, np.ndarray):
         return column.dtype == np.float64 and column.flags.c_contiguous and column.flags.aligned
-    return column.dtype == pl.Float64 and column.n_chunks() == 1 and not column.has_nulls()
+    in_pieces = column.n_chunks() <= max(len(column) // _FEW_ROWS, 1)
+    return in_pieces and column.dtype == pl.Float64 and not column.has_nulls()
 
 
 @dataclass(frozen=True)
@@ -111,16 +132,12 @@ class Block:
         return int(self.span.stop - self.span.start)
 
     def part(self, span: slice) -> "Block":
-        """Give some of these rows as a block."""
-        rows = slice(self.span.start + span.start, self.span.start + span.stop)
-        return Block(self.columns, rows, self.codes[span], self.first + span.start)
+        """Give the rows `span` of the columns, which lie among these, as a block."""
+        own = slice(span.start - self.span.start, span.stop - self.span.start)
+        return Block(self.columns, span, self.codes[own], self.first + own.start)
 
     def values(self, name: str) -> Floats:
         return floats(self.columns[name], self.span)
-
-    def is_floats(self, name: str) -> bool:
-        """Tell whether a column's `values` cost nothing."""
-        return is_floats(self.columns[name])
 
     def codes_at(self, rows: Indices) -> Indices:
         return self.codes.take(rows) if len(self.codes) else NO_CODES

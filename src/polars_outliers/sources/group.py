@@ -116,12 +116,14 @@ def scatter(values: Floats, places: Indices, out: Floats) -> None:
 
 
 @kernel
-def gather(values: Floats, rows: Indices, out: Floats) -> None:
-    """Fetch the values of some rows."""
-    last = len(rows) - 1
+def gather(values: Floats, first: int, rows: Indices, out: Floats) -> int:
+    """Fetch `rows` for as long as they lie among values from row `first` on, and count them."""
     for i in range(len(rows)):
-        prefetch(values, rows[np.uintp(min(i + _AHEAD, last))])
-        out[i] = values[rows[i]]
+        if not first <= rows[i] < first + len(values):
+            return i
+        prefetch(values, rows[np.uintp(min(i + _AHEAD, len(rows) - 1))] - first)
+        out[i] = values[np.uintp(rows[i] - first)]
+    return len(rows)
 
 
 @kernel

@@ -16,6 +16,7 @@ from polars_outliers.sources.blocks import (
     Column,
     floats,
     offsets,
+    pieces,
     shares,
     spans,
 )
@@ -75,11 +76,12 @@ class Groups:
 
     def arrange(self, column: Column, out: Floats) -> None:
         """Lay a column out group after group."""
+        parts = pieces(column, slice(0, int(self.starts[-1])))
         if not len(self.codes):
-            pool.run(lambda s: np.copyto(out[s], floats(column, s)), spans(int(self.starts[-1])))
+            pool.run(lambda s: np.copyto(out[s], floats(column, s)), parts)
             return
         stops, within = self.route
-        pool.run(lambda s: group.scatter(floats(column, s), stops[s], out), spans(len(stops)))
+        pool.run(lambda s: group.scatter(floats(column, s), stops[s], out), parts)
 
         def reorder(share: slice) -> None:
             copy = np.empty(_STRETCH)

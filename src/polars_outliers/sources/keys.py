@@ -9,7 +9,7 @@ import polars as pl
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.jit import Indices, Ints
 from polars_outliers.sources import group, pool
-from polars_outliers.sources.blocks import integers, read_only, shares, spans
+from polars_outliers.sources.blocks import integers, pieces, read_only, shares, spans
 
 # Keys index a table directly if it has no more slots than this, or than there are rows.
 _DIRECT_SLOTS = 1 << 16
@@ -67,10 +67,9 @@ class Digits:
         columns = [numbers for key in keys if (numbers := _whole_numbers(key)) is not None]
 
         def encode(share: slice) -> None:
-            for start in range(share.start, share.stop, 4 * _PIECE_ROWS):
-                piece = codes[start : min(start + 4 * _PIECE_ROWS, share.stop)]
+            for span in pieces(columns[0], share):
                 for numbers, digit in zip(columns, self.digits, strict=True):
-                    _add_digit(numbers.slice(start, len(piece)), digit, piece)
+                    _add_digit(numbers.slice(span.start, len(codes[span])), digit, codes[span])
 
         pool.run(encode, shares(len(codes)))
         return codes
@@ -122,11 +121,11 @@ class Hashes:
 
         while start < len(codes):
             stop = min(max(4 * start, _PIECE_ROWS), len(codes))
-            pieces = [
+            parts = [
                 slice(start + piece.start, start + piece.stop)
                 for piece in spans(stop - start, _PIECE_ROWS)
             ]
-            for piece, hashes in zip(pieces, pool.run(look_up, pieces), strict=True):
+            for piece, hashes in zip(parts, pool.run(look_up, parts), strict=True):
                 if hashes is not None:
                     self._insert(hashes, codes[piece])
             start = stop
@@ -197,8 +196,8 @@ class KeyIndex:
             return codes
         if len(keys[0]) <= 2 * _PIECE_ROWS:
             return self._hashed(keys)
-        pieces = [[key[span] for key in keys] for span in spans(len(keys[0]), _PIECE_ROWS)]
-        return np.concatenate(pool.run(self._hashed, pieces))
+        parts = [[key[span] for key in keys] for span in spans(len(keys[0]), _PIECE_ROWS)]
+        return np.concatenate(pool.run(self._hashed, parts))
 
     def _hashed(self, keys: list[pl.Series]) -> Indices:
         codes = np.minimum(self._hashes.find(keys), np.uint32(self._unseen))

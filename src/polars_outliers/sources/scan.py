@@ -16,7 +16,7 @@ from polars_outliers.base.unstable import collect_batches
 from polars_outliers.sources import pool
 from polars_outliers.sources.blocks import BLOCK_ROWS, NO_CODES, Block, InMemory, chained
 from polars_outliers.sources.digest import digest
-from polars_outliers.sources.grouping import Groups
+from polars_outliers.sources.grouping import MOST_ROWS, Groups
 from polars_outliers.sources.keys import KeyIndex
 
 T = TypeVar("T")
@@ -46,7 +46,15 @@ def changed() -> OutlierError:
 
 def count_groups(parts: Parts, keys: Mapping[str, str]) -> pl.DataFrame:
     """Give each group's keys and size. A group's position here is its code."""
-    counts = pl.concat(parts.map(partial(_count, keys)))
+    try:
+        counts = pl.concat(parts.map(partial(_count, keys)))
+    except pl.exceptions.ComputeError as error:
+        if "maximum length" not in str(error):
+            raise
+        raise OutlierError(
+            f"Polars counts up to {MOST_ROWS:,} rows, and this table has more: install "
+            "'polars[rt64]', or fit on a part of the table and apply that model to the rest"
+        ) from None
     if not keys:
         return counts.sum()
     return counts.group_by(list(keys)).agg(pl.col(SIZE).sum()).sort(list(keys))
