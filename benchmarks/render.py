@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from string import Template
 
-from benchmarks import chart, wording
+from benchmarks import wording
 from benchmarks.goals import OURS
 from benchmarks.table import TABLE, WORKS
 
@@ -54,41 +54,52 @@ def markdown(header, lines):
 
 def outcome(goal, value):
     figure = wording.figure(goal, value)
-    return figure if goal.met(value) else f"**{figure}, missed**"
+    return figure if goal.met(value) else f"**{figure}**"
 
 
 def section(works, results):
+    """Give a line for each piece of work, with all its figures."""
     lines = []
     for work in works:
-        if work.key not in results:
-            lines.append([work.title, "", "", "", "not measured", ""])
-            continue
-        row = measured(results[work.key])
-        first = [work.title, wording.duration(row[OURS]) if OURS in row else "", wording.reads(row)]
-        for _, goal, value in figures([work], results):
-            lines.append(
-                [*first[:2], goal.label, wording.target(goal), outcome(goal, value), first[2]]
-            )
-            first = ["", "", ""]
-    header = ["Work", "Time", "Figure", "Target", "Measured", "Bare reads"]
+        row = measured(results[work.key]) if work.key in results else {}
+        found = [
+            f"{goal.label}: {outcome(goal, value)}" for _, goal, value in figures([work], results)
+        ]
+        time = wording.duration(row[OURS]) if OURS in row else ""
+        lines.append([work.title, time, "; ".join(found) or "not measured"])
+    header = ["Work", "Our time", "Figures"]
     used = [i for i in range(len(header)) if any(line[i] for line in lines)]
     return markdown([header[i] for i in used], [[line[i] for i in used] for line in lines])
 
 
+def grid(works, results):
+    """Give a line for each interface and table, and a column for each verb."""
+    verbs, lines, targets = list(dict.fromkeys(work.title for work in works)), {}, {}
+    for work, goal, value in figures(works, results):
+        lines.setdefault(goal.label, {})[work.title] = outcome(goal, value)
+        targets[goal.label] = wording.figure(goal, goal.at_least) if goal.at_least else ""
+    cells = (
+        [*label.split("; "), *(own.get(v, "") for v in verbs), targets[label]]
+        for label, own in lines.items()
+    )
+    return markdown(["Interface", "Table", *verbs, "Target"], cells)
+
+
 def shortfalls(results):
+    """Count the targets, and list the missed ones that the matrix doesn't show beside theirs."""
     judged = [figure for figure in figures(WORKS.values(), results) if wording.target(figure[1])]
-    missed = [
-        [work.title, goal.label, wording.target(goal), wording.figure(goal, value)]
-        for work, goal, value in judged
-        if not goal.met(value)
+    missed = [figure for figure in judged if not figure[1].met(figure[2])]
+    others = [
+        [work.title, goal.label, wording.target(goal)]
+        for work, goal, _ in missed
+        if work not in TABLE["matrix"]
     ]
     text = f"Of {len(judged)} measured targets, {len(judged) - len(missed)} are met."
     if absent := len(WORKS.keys() - results.keys()):
-        text += f" {absent} of the {len(WORKS)} rows below were not measured."
-    if missed:
-        text += " These are missed:\n\n" + markdown(
-            ["Work", "Figure", "Target", "Measured"], missed
-        )
+        text += f" {absent} of the {len(WORKS)} rows were not measured."
+    if others:
+        text += f" Of the others, {len(missed) - len(others)} are cells of the matrix, and these remain:"
+        text += "\n\n" + markdown(["Work", "Figure", "Target"], others)
     return text
 
 
@@ -106,16 +117,11 @@ def settings(results):
 
 
 def page(results):
-    raw = [
-        [f"`{key}`", wording.measurements(row["seconds"], row["notes"])]
-        for key, row in results.items()
-    ]
     tables = {name: section(works, results) for name, works in TABLE.items()}
     return Template((HERE / "page.md").read_text(encoding="utf-8")).substitute(
-        tables,
+        tables | {"matrix": grid(TABLE["matrix"], results)},
         shortfalls=shortfalls(results),
         settings=settings(results),
-        measurements=markdown(["Row", "Measurements"], raw),
     )
 
 
@@ -127,10 +133,6 @@ def main(runs):
     lines = (f"{json.dumps(key)}: {json.dumps(row)}" for key, row in results.items())
     RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
     (DOCS / "performance.md").write_text(page(results), encoding="utf-8")
-
-    races = [*TABLE["fences"], *TABLE["trimming"], *TABLE["robust"]]
-    if bars := [figure for figure in figures(races, results) if figure[1].at_least]:
-        chart.speed_ups(bars).save(DOCS / "images" / "performance.svg")
     print(shortfalls(results))
 
 

@@ -1,11 +1,14 @@
 """Imports point down the layers only, and light work loads nothing heavy."""
 
 import ast
+import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 import polars_outliers as po
+from polars_outliers.rules import RULES
 from tests.core.support import python
 
 PACKAGE = Path(po.__file__).parent
@@ -54,6 +57,28 @@ def test_imports_point_down():
             if first == PACKAGE.name and depth(target) < depth(own):
                 upward.append(f"{path.relative_to(PACKAGE)} imports {target}")
     assert upward == []
+
+
+def test_imports_make_no_circle():
+    def name(path):
+        return ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(
+            ".__init__"
+        )
+
+    files = {name(path): path for path in PACKAGE.rglob("*.py")}
+
+    def target(parts):
+        return next((n for n in (".".join(parts), ".".join(parts[:-1])) if n in files), None)
+
+    graph = {own: set(map(target, imports(path))) - {None, own} for own, path in files.items()}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(files)
+
+
+def test_only_rules_ask_what_kind_a_rule_is():
+    kinds = "|".join([*RULES, "LevelRule", "LineRule", "SpreadRule", "LearnedRule"])
+    asks = re.compile(rf"(isinstance|issubclass)\(.*\b({kinds})\b")
+    outside = (path for path in PACKAGE.rglob("*.py") if path.parent.name != "rules")
+    assert [path.name for path in outside if asks.search(path.read_text("utf-8"))] == []
 
 
 def test_kernels_know_nothing_of_polars():

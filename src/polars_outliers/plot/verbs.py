@@ -153,7 +153,7 @@ def _source(hosted: Host, task: Task, label: Names | None) -> Source:
     labels = select(label, hosted.schema, "label")
     names = dict.fromkeys([*task.reads, *labels])
     if hosted.lazy is None:
-        rows = hosted.take(names, {})
+        rows = hosted.take(task, labels, {})
     else:
         rows = hosted.lazy.select(map(col, names)).collect()
     return Source(rows, Model(judging.fit(rows, task)), labels)
