@@ -5,6 +5,7 @@ from benchmarks.goals import OURS, Goal, amount, faster, ratio, within, work
 from benchmarks.peers.fences import ENGINES, PEERS, POLARS_PLANS
 
 NATIVE = {engine: f"ours, native plan ({engine})" for engine in ENGINES}
+WINDOW_SHAPES = ("10-minute span", "10,000 groups", "shuffled", "shuffled groups", "window 10,001")
 PATTERNS = ("sorted", "reversed", "constant", "few-valued", "periodic")
 
 
@@ -28,6 +29,15 @@ def _trim(key, title, numpy):
 def _robust_groups(key, title, goal=None):
     speed = faster("a loop of ltsReg", goal, ["ltsReg"])
     return work(f"robust_r_groups[{key}]", f"`RobustFit`, {title}", speed)
+
+
+def _fill(action, theirs):
+    return work(
+        f"fill[{action}]",
+        f'`clean(action="{action}")`, 2M rows, 10,000 groups',
+        faster(f"our `null`, then Polars' `{theirs}`", 1, ["our null, then Polars"]),
+        faster(f"Polars' `{theirs}` alone, without judging", peers=["Polars' fill alone"]),
+    )
 
 
 def _patterns(key, title):
@@ -128,6 +138,18 @@ TABLE = {
         _robust_groups("5_predictors", "200 groups of 100 rows, 5 predictors"),
         _robust_groups("20_predictors", "20 groups of 400 rows, 20 predictors"),
         _robust_groups("uneven", "300 groups of 200 to 50,000 rows, 2 predictors"),
+    ],
+    "windows": [
+        work("hampel[11]", "`flag` with `Hampel(11)`, 2M rows", faster("bottleneck and NumPy", 4)),
+        work("hampel[101]", "The same with `Hampel(101)`", faster("bottleneck and NumPy", 10)),
+        work(
+            "hampel_shapes",
+            "`Hampel` on other shapes, time against 11 sorted rows",
+            *(ratio(name, name, OURS) for name in WINDOW_SHAPES),
+            ratio("`log=True`", "log", OURS, at_most=1.3),
+        ),
+        _fill("previous", "forward_fill"),
+        _fill("interpolate", "interpolate"),
     ],
     "patterns": [
         _patterns("patterns_flag[grouped]", "`flag`, 100 groups"),

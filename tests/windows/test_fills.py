@@ -83,3 +83,16 @@ def test_nothing_to_fill_from_gives_null(clean, action):
     frame = pl.DataFrame({"g": [1, 2, 2], "x": [5.0, 999.0, 6.0]})
     assert clean(frame, action, by="g")["x"].to_list() == [5, None, 6]
     assert_frame_equal(clean(frame.clear(), action, by="g"), frame.clear())
+
+
+def test_names_are_literal(clean):
+    frame = pl.DataFrame({"^t$": [2.0, 0.0, 1.0], "*": 1, "x": [8.0, 0.0, 999.0]})
+    assert clean(frame, "interpolate", by="*", order_by="^t$")["x"].to_list() == [8, 0, 4]
+
+
+def test_ties_keep_row_order_in_a_long_table(clean):
+    frame = pl.DataFrame({"x": np.arange(50_000.0) % 101 + 0.5, "t": np.arange(50_000) % 7})
+    in_order = frame.with_row_index().sort("t", maintain_order=True)
+    good = pl.when(pl.col("x") <= 100).then("x").forward_fill()
+    expected = in_order.with_columns(good).sort("index").drop("index")
+    assert_frame_equal(clean(frame, "previous", order_by="t"), expected)

@@ -39,6 +39,18 @@ def test_weather_matches_the_reference(shared, case):
     assert_allclose(mended["temp"][expected["flagged"]], expected["centre_at_flagged"])
 
 
+def test_spikes_that_are_normal_for_the_year_are_found(shared):
+    weather = pl.read_parquet(shared / "real" / "weather.parquet")
+    spikes = set(range(50, weather.height, 100))
+    faulty = weather.with_columns(pl.col("temp") + 15 * pl.int_range(pl.len()).is_in(spikes))
+    by_level, by_window = (
+        set(flagged(faulty, "temp", rule=rule, **SERIES)) for rule in (po.IQR(), po.Hampel())
+    )
+    assert len(by_level & spikes) < 0.02 * len(spikes)
+    assert len(by_window & spikes) > 0.6 * len(spikes)
+    assert len(by_window - spikes) < 0.002 * weather.height
+
+
 @unjudged_rows
 @pytest.mark.parametrize("log", [False, True])
 @pytest.mark.parametrize("center", [True, False])

@@ -62,7 +62,7 @@ class Order:
 
 def find_order(size: int, codes: Indices, slots: int, order_by: pl.Series | None = None) -> Order:
     """Order `size` rows, whose group `codes` are below `slots`. One group needs no codes."""
-    times, timeless = (None, None) if order_by is None else _times(order_by)
+    times, timeless = (None, None) if order_by is None else _times(order_by.alias("time"))
     if timeless is not None:
         codes = np.where(timeless, np.uint32(slots), codes if len(codes) else np.uint32(0))
     if not len(codes):
