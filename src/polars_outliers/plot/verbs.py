@@ -151,11 +151,10 @@ def scatter(
 def _source(hosted: Host, task: Task, label: Names | None) -> Source:
     """Read the columns that a chart needs, once, and learn from them."""
     labels = select(label, hosted.schema, "label")
-    names = dict.fromkeys([*task.reads, *labels])
     if hosted.lazy is None:
         rows = hosted.take(task, labels, {})
     else:
-        rows = hosted.lazy.select(map(col, names)).collect()
+        rows = hosted.lazy.select(map(col, dict.fromkeys([*task.reads, *labels]))).collect()
     return Source(rows, Model(judging.fit(rows, task)), labels)
 
 
