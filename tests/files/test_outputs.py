@@ -218,3 +218,9 @@ def test_a_name_that_is_no_text(run):
     save("in/a.parquet")
     os.rename(b"in/a.parquet", b"in/\xff.parquet")
     assert "rename it" in run(f"{CLEAN} in -o out/", status=2).err
+
+
+def test_an_unknown_ending_keeps_the_format_that_was_named(run):
+    save("a.bin")
+    run(f"{CLEAN} a.bin --format parquet -o o.bin")
+    assert pl.read_parquet("o.bin").height == 7

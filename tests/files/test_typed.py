@@ -210,3 +210,9 @@ def test_sparks_copy_of_the_schema_goes_when_a_column_comes(tmp_path, copy):
     pq.write_table(pa.table({"x": [1]}, metadata={key: "{}", "a": "b"}), tmp_path / "a.parquet")
     assert key in pq.read_schema(copy()).metadata
     assert pq.read_schema(copy(lambda rows: rows.with_columns(day=1))).metadata == {b"a": b"b"}
+
+
+def test_enums_that_differ_become_text(tmp_path, copy):
+    for name in "ab":
+        pl.DataFrame({"e": [name]}, {"e": pl.Enum([name])}).write_parquet(tmp_path / f"{name}.pq")
+    assert pl.read_parquet(copy()).equals(pl.DataFrame({"e": ["a", "b"]}))

@@ -145,7 +145,7 @@ def clean(
     request = request_for(paths, choice, rules, files, model)
     request = replace(request, guards=guards.parse(cleans=True), force=force)
     inputs = [source.path for source in request.sources]
-    format = None if names_folder(output) else output_format(place(output), inputs)
+    format = None if names_folder(output) else output_format(place(output), inputs, files.format)
     if format and resources.scheduler:
         raise OutlierError("with --scheduler each input gives a file: name a folder, as in -o out/")
     record = None if changes is None else place(changes)

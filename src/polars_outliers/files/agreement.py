@@ -1,23 +1,15 @@
 """One type for a column that files type differently, in which every value survives."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import compress
 
 import polars as pl
 
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.buckets import Place
-
-
-class Share(NamedTuple):
-    """The files that give a column one type, and their values."""
-
-    dtype: pl.DataType
-    files: list[Place]
-    values: list[pl.LazyFrame]
 
 
 def candidates(dtypes: Sequence[pl.DataType]) -> list[pl.DataType]:
@@ -34,29 +26,25 @@ def candidates(dtypes: Sequence[pl.DataType]) -> list[pl.DataType]:
     return own
 
 
-def agree(name: str, shares: Sequence[Share]) -> pl.DataType:
-    """Choose a type that holds every value, or name two files that have none."""
-    misfits: list[tuple[Place, pl.DataType]] = []
-    for dtype in candidates([share.dtype for share in shares]):
-        if (misfit := next(_misfits(name, shares, dtype), None)) is None:
+def agree(name: str, files: Mapping[pl.DataType, Mapping[Place, pl.LazyFrame]]) -> pl.DataType:
+    """Choose a type that holds the values of the files of each type, or name two that have none."""
+
+    def misfits(wanted: pl.DataType) -> Iterator[tuple[Place, pl.DataType]]:
+        for dtype, own in files.items():
+            if (test := survives(name, dtype, wanted)) is not None:
+                fits = pl.concat(rows.select(test) for rows in own.values()).collect().to_series()
+                yield from ((path, dtype) for path in compress(own, ~fits))
+
+    found = [(next(iter(own)), dtype) for dtype, own in files.items() if dtype != pl.Null]
+    for dtype in candidates(list(files)):
+        if (misfit := next(misfits(dtype), None)) is None:
             return dtype
-        misfits.append(misfit)
-    one = misfits[-1]
-    owners = [(share.files[0], share.dtype) for share in shares if share.dtype != pl.Null]
-    other = next(each for each in misfits + owners if each[1] != one[1])
+        found.insert(0, misfit)
+    one, other = found[0], next(each for each in found if each[1] != found[0][1])
     raise OutlierError(
         f"column {name!r} is {one[1]} in {one[0]} but {other[1]} in {other[0]}, and no type holds "
         f"the values of both: give it one type, or read the files apart"
     )
-
-
-def _misfits(
-    name: str, shares: Sequence[Share], wanted: pl.DataType
-) -> Iterator[tuple[Place, pl.DataType]]:
-    for dtype, files, values in shares:
-        if (test := survives(name, dtype, wanted)) is not None:
-            verdicts = pl.concat(rows.select(test) for rows in values).collect().to_series()
-            yield from ((files[index], dtype) for index in (~verdicts).arg_true())
 
 
 def survives(name: str, dtype: pl.DataType, wanted: pl.DataType) -> pl.Expr | None:
@@ -82,11 +70,8 @@ def conform(name: str, dtype: pl.DataType | None, wanted: pl.DataType | None) ->
 
 def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
     """Spell a column's values in full, whatever their type: bytes in hex, and nesting as JSON."""
-    if dtype.is_nested() and has_bytes(dtype):  # Polars' own JSON has no spelling for them.
+    if dtype.is_nested():  # Polars' own JSON has no spelling for bytes or infinities.
         return col(name).map_batches(_as_json, pl.String, is_elementwise=True)
-    if dtype.is_nested():
-        wrapped = pl.struct(v=col(name)).struct.json_encode()
-        return pl.when(col(name).is_not_null()).then(wrapped.str.slice(5).str.head(-1)).alias(name)
     if dtype == pl.Binary:
         return col(name).bin.encode("hex")
     return col(name).dt.to_string("iso") if dtype == pl.Duration else col(name).cast(pl.String)
@@ -101,7 +86,8 @@ def _as_json(values: pl.Series) -> pl.Series:
     def spell(value: object) -> str:
         return value.hex() if isinstance(value, bytes) else str(value)
 
-    texts = (None if one is None else json.dumps(one, default=spell) for one in values.to_list())
+    encode = json.JSONEncoder(default=spell, ensure_ascii=False).encode
+    texts = (None if one is None else encode(one) for one in values.to_list())
     return pl.Series(texts, dtype=pl.String)
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache, cached_property
-from itertools import islice, takewhile
+from itertools import takewhile
 from pathlib import Path, PurePath
 from urllib.parse import unquote
 
@@ -239,5 +239,5 @@ def _holds(folder: Place, ending: tuple[str, ...] = ("",)) -> bool:
     with suppress(OSError if isinstance(folder, Path) else PermissionError):
         if isinstance(folder, Path):
             return any(name.endswith(ending) for name in os.listdir(folder))
-        return any(file.name.endswith(ending) for file, _ in islice(folder.below(), 1000))
+        return any(file.name.endswith(ending) for file, _ in folder.below())
     return False

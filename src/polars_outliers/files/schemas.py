@@ -73,45 +73,38 @@ def write_like(rows: pl.LazyFrame, path: Path, format: str, like: Sequence[Typed
 
 def _restored(rows: pl.LazyFrame, like: Sequence[TypedSheet]) -> tuple[pl.LazyFrame, Any]:
     """Give the schema to write. Rows are looked at only for what it would not let them hold."""
-    first, dtypes = like[0], rows.collect_schema()
+    dtypes = rows.collect_schema()
     fields: dict[str, Any] = {}
+    owns: dict[str, pl.DataType] = {}
     tests: dict[str, pl.Expr] = {}
     for name, dtype in dtypes.items():
         owners = [sheet for sheet in like if name in sheet.fields]
-        if not owners or any(
-            one.fields[name].type != owners[0].fields[name].type for one in owners
-        ):
+        if not owners or any(s.fields[name].type != owners[0].fields[name].type for s in owners):
             continue
-        field, own = owners[0].fields[name], owners[0].schema[name]
-        fields[name] = field.with_name(name)
-        if (test := agreement.survives(name, dtype, own)) is not None:
+        fields[name], owns[name] = owners[0].fields[name].with_name(name), owners[0].schema[name]
+        if (test := agreement.survives(name, dtype, owns[name])) is not None:
             tests[f"fits {name}"] = test
-        if (step := _step(field.type, own)) > 1 and dtype == own:
+        elif (step := _step(fields[name].type, dtype)) > 1:
             tests[f"fits {name}"] = (col(name).to_physical() % step == 0).all()
-        if not field.nullable:
-            tests[f"full {name}"] = col(name).is_not_null().all()
-    if first.index and len(like) == 1:
-        labels = range(first.index["start"], first.index["stop"], first.index["step"])
-        tests["every row"] = (pl.len() == len(labels)) & col(
-            first.index["name"]
-        ).is_not_null().all()
-    passed = rows.select(**tests).collect().row(0, named=True) if tests else {}
+        if not fields[name].nullable:
+            tests[f"full {name}"] = ~col(name).has_nulls()
+    if index := len(like) == 1 and like[0].index:
+        height = len(range(index["start"], index["stop"], index["step"]))
+        tests["every row"] = (pl.len() == height) & ~col(index["name"]).has_nulls()
+    found = rows.select(**tests).collect() if tests else ()
+    failed = {test.name for test in found if not test.item()}
 
-    kept = {name for name in fields if passed.get(f"fits {name}", True)}
-    owns = {name: next(one.schema[name] for one in like if name in one.fields) for name in kept}
-    if casts := [
-        agreement.conform(n, dtypes[n], own) for n, own in owns.items() if own != dtypes[n]
-    ]:
-        rows = rows.with_columns(casts)
-    if first.index and passed.get("every row"):
-        rows = rows.select(col(name) for name in dtypes if name != first.index["name"])
+    kept = {name for name in fields if f"fits {name}" not in failed}
+    if unlike := [name for name in kept if owns[name] != dtypes[name]]:
+        rows = rows.with_columns(agreement.conform(n, dtypes[n], owns[n]) for n in unlike)
+    if index and "every row" not in failed:
+        rows = rows.select(col(name) for name in dtypes if name != index["name"])
     written = []
     for plain in _exported(tuple(rows.collect_schema().items())):
         field = fields.get(plain.name, plain)
-        field = field if plain.name in kept else field.with_type(plain.type)
-        written.append(
-            field if passed.get(f"full {field.name}", True) else field.with_nullable(True)
-        )
+        if field.name not in kept:  # Polars' notes on a dictionary would not suit the new type.
+            field = plain if pa.types.is_dictionary(field.type) else field.with_type(plain.type)
+        written.append(field.with_nullable(True) if f"full {field.name}" in failed else field)
     return rows, pa.schema(written, _metadata(like, pa.schema(written), kept))
 
 

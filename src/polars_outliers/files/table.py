@@ -121,12 +121,9 @@ class Table:
             holders = self._holders[name]
             if len(holders) == 1:
                 return next(iter(holders))
-            shares = [
-                agreement.Share(dtype, [p.sheet.path for p in parts], [p.stored for p in parts])
-                for dtype, parts in holders.items()
-            ]
+            files = {t: {p.sheet.path: p.stored for p in parts} for t, parts in holders.items()}
             with self.naming_unreadable():
-                self._agreed[name] = agreement.agree(name, shares)
+                self._agreed[name] = agreement.agree(name, files)
         return self._agreed[name]
 
     @cached_property

@@ -24,13 +24,13 @@ _FORMULA = r"^'*(?:[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20])"
 _NUMBER = r"^[-+](?:[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)?$"
 
 
-def output_format(path: Place, like: Sequence[Place] = ()) -> str:
-    """Return the format that an output's name asks for. It may end `like` all the inputs."""
+def output_format(path: Place, like: Sequence[Place] = (), read_as: str | None = None) -> str:
+    """Return the format that a name asks for, or if it ends `like` the inputs, theirs."""
     format = format_of(path)
     if isinstance(path, Address) and format != "parquet":
         raise OutlierError(f"{path}: only Parquet is written to a bucket: end the name .parquet")
     if format is None and {one.suffix.lower() for one in like} == {path.suffix.lower()}:
-        return "jsonl" if path.suffix.lower() == ".json" else "csv"
+        return read_as or ("jsonl" if path.suffix.lower() == ".json" else "csv")
     if format is None or path.suffix.lower() in _READ_ONLY:
         endings = ", ".join(ending for ending in FORMATS if ending not in _READ_ONLY)
         raise OutlierError(f"{path}: end the name with one of {endings}, to choose the format")
