@@ -86,6 +86,20 @@ def _crossover(key, title):
     ]
 
 
+def _command(key, format, large, at_least):
+    extras = ratio("time with `--changes` and guards", "with --changes and guards", OURS, 1.2)
+    return [
+        work(
+            f"command[{key}-{scale}-{action}]",
+            f"`clean --action {action}` as a process, {rows} rows of {format}",
+            faster("a script", at_least if scale == "large" else None),
+            *[extras] * ((scale, action) == ("large", "drop")),
+        )
+        for scale, rows in (("large", large), ("small", "2,000"))
+        for action in ("drop", "cap", "null")
+    ]
+
+
 def _plot(key, title):
     goals = within("`outliers` alone", peers=["po.outliers"]), amount("size", "size", "bytes", 2e6)
     return work(f"plot_{key}", title, *goals)
@@ -196,6 +210,16 @@ TABLE = {
         work("read_csv[decimal_commas]", "`read_table`, decimal commas", within("Polars")),
         work("read_csv_from_r", "`read_table`, quoted text and `NA`", within("Polars")),
         work("clean_csv", "The `clean` command, CSV to CSV", within("Polars")),
+        *_command("parquet", "Parquet", "20M", 1.1),
+        *_command("csv", "CSV", "6M", 0.8),
+        *(
+            work(
+                f"command_files[{output}]",
+                f"`clean` as a process, 5M rows in 1,000 Parquet files, to one {output}",
+                within("one file", 2),
+            )
+            for output in ("file", "folder")
+        ),
     ],
     "plots": [
         _plot("box", "`plot.box`"),

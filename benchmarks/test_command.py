@@ -1,8 +1,10 @@
 """The `clean` command as a whole process, beside a short Polars script."""
 
+import os
 import shutil
 import subprocess
 import sys
+import time
 from functools import cache, partial
 from pathlib import Path
 
@@ -11,10 +13,11 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from benchmarks.data import even_keys, measurements, size
+from benchmarks.data import TOY, even_keys, measurements, size
+from benchmarks.goals import OURS
 
 COLUMNS = ["a", "b", "c", "d"]
-ROWS = {("parquet", "large"): 20_000_000, ("csv", "large"): 3_000_000}
+ROWS = {("parquet", "large"): 20_000_000, ("csv", "large"): 6_000_000}
 SMALL_ROWS = 2_000
 SCRIPT = Path(__file__).with_name("peers") / "clean.py"
 EXTRAS = "with --changes and guards"
@@ -42,7 +45,10 @@ def saved(folder, format, rows):
 
 
 def process(output, *arguments):
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
+    # An installed package has its bytecode on disk, as Polars has.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    words = [sys.executable, *map(str, arguments)]
+    subprocess.run(words, check=True, stdout=subprocess.DEVNULL, env=environment)
     return output
 
 
@@ -61,6 +67,24 @@ def same(ours, theirs):
     assert_frame_equal(read(ours), read(theirs), rel_tol=1e-9)
 
 
+def race(row, calls, rounds):
+    """Keep each one's best time, and compare the outputs. A long process varies little."""
+    outputs = {}
+
+    def measure():
+        for name, call in [*calls.items()] * (1 if TOY else rounds):
+            start = time.perf_counter()
+            outputs[name] = call()
+            seconds = time.perf_counter() - start
+            row.seconds[name] = min(seconds, row.seconds.get(name, seconds))
+        return {}
+
+    row.once(measure)
+    ours = outputs.pop(OURS)
+    for theirs in outputs.values():
+        same(ours, theirs)
+
+
 @pytest.mark.parametrize("action", ["drop", "cap", "null"])
 @pytest.mark.parametrize("scale", ["small", "large"])
 @pytest.mark.parametrize("format", ["parquet", "csv"])
@@ -68,13 +92,12 @@ def test_command(row, folder, format, scale, action):
     rows = size(ROWS[format, scale]) if scale == "large" else SMALL_ROWS
     source = saved(folder, format, rows)
     ours, theirs, extra = (folder / f"{name}.{format}" for name in ("ours", "theirs", "extra"))
-    variants = {}
+    calls = {OURS: command(source, ours, action), "a script": script(source, theirs, action)}
     if (scale, action) == ("large", "drop"):
         guards = "--max-outliers=10%", "--max-unjudged=0", "--max-missing=0", "--json"
         record = f"--changes={folder / 'changes.parquet'}"
-        variants[EXTRAS] = command(source, extra, action, record, *guards)
-    peers = {"a Polars script": script(source, theirs, action)}
-    row.race(command(source, ours, action), peers, same=same, variants=variants, fewest=1)
+        calls[EXTRAS] = command(source, extra, action, record, *guards)
+    race(row, calls, rounds=1 if scale == "large" else 3)
 
 
 @pytest.mark.parametrize("output", ["file", "folder"])
@@ -86,5 +109,5 @@ def test_command_files(row, folder, output):
         for i, part in enumerate(pl.read_parquet(source).iter_slices(rows // size(1000, toy=10))):
             part.write_parquet(parts / f"{i:04}.parquet")
     target = folder / ("ours.parquet" if output == "file" else "cleaned")
-    peers = {"one file": command(source, folder / "theirs.parquet", "drop")}
-    row.race(command(parts, target, "drop"), peers, same=same, fewest=1)
+    one = command(source, folder / "theirs.parquet", "drop")
+    race(row, {OURS: command(parts, target, "drop"), "one file": one}, rounds=1)

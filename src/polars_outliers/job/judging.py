@@ -7,7 +7,6 @@ from typing import NamedTuple
 import polars as pl
 
 from polars_outliers.base.columns import frame_of
-from polars_outliers.engines.choice import Backend
 from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.judging import judge
 from polars_outliers.engines.parameters import Parameters
@@ -49,7 +48,6 @@ class Judge:
     """
 
     by: Task | Parameters
-    backend: Backend
     inputs: Mapping[str, str]
     labels: Sequence[str]
     top: int | None
@@ -62,7 +60,7 @@ class Judge:
         frame = frame_of(rows[judged_name(ours)].alias(ours) for ours in self.inputs)
         if isinstance(self.by, Parameters):
             self.by.task.check_frame(frame.schema)
-        verdicts = judge(frame, self.by, self.backend, digits=self._shows_digits)
+        verdicts = judge(frame, self.by, digits=self._shows_digits)
         findings = Findings.of(verdicts, batch, self.top, self.labels)
         if self.action is None:
             return Result(findings, batch.heights())

@@ -14,7 +14,6 @@ import polars as pl
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.unstable import collect_batches, is_row_separable
-from polars_outliers.engines.choice import Backend
 from polars_outliers.files.names import resolve
 from polars_outliers.files.rewrite import can_rewrite
 from polars_outliers.files.sheet import FILE, LINE
@@ -25,6 +24,7 @@ from polars_outliers.job.opening import Job
 from polars_outliers.job.request import Piece
 from polars_outliers.job.shares import Shares, group_sizes
 from polars_outliers.job.spool import Spool
+from polars_outliers.job.warming import warming
 
 T = TypeVar("T")
 Step = Callable[[Batch], T]
@@ -50,7 +50,6 @@ class Rows:
         self._job, self._cluster = job, job.request.cluster
         self.held: pl.DataFrame | None = None
         self.memory = job.request.memory
-        self.backend: Backend = "auto"
         self.is_whole = bool(job.cleaning and job.cleaning.record)
         if self._cluster is not None:
             self.memory = self.memory or self._cluster.budget()
@@ -62,7 +61,8 @@ class Rows:
         for is_whole in dict.fromkeys([self.is_whole or self.feed_the_writer, self.is_whole]):
             self.is_whole = is_whole
             if self.height * self._row_bytes() < budget.available():
-                self.held = self._marked(self._scan().collect(), 0).rows
+                with warming(self._job, self.height):
+                    self.held = self._marked(self._scan().collect(), 0).rows
                 return
         self.memory = budget.automatic()
 

@@ -92,7 +92,7 @@ def _learn(job: Job, rows: Rows) -> Model:
     job.request.progress("Learning fences", FITTING)
     task, cluster = job.task, job.request.cluster
     if rows.memory is None:
-        return Model(judging.fit(rows.judged_columns(), task, rows.backend))
+        return Model(judging.fit(rows.judged_columns(), task))
     from polars_outliers.engines.kernel.stores import fit_scan, fit_store
 
     if cluster is None:
@@ -113,7 +113,6 @@ def _judge(
     formats = {(cleaning and cleaning.format) or part.sheet.format for part in job.table.parts}
     judge = Judge(
         by=model.parameters if model else job.task,
-        backend=rows.backend,
         inputs=job.inputs,
         labels=job.labels,
         top=max(report.top, request.top or 0) if report else request.top,
