@@ -14,7 +14,7 @@ from tests.core.support import python
 PACKAGE = Path(po.__file__).parent
 # From the top. A module that isn't listed is a leaf, and may import only other leaves.
 LAYERS = [
-    {"__init__", "__main__", "cli", "dask", "plot", "sklearn"},
+    {"__init__", "__main__", "cli", "dask", "plot", "sklearn", "warmup"},
     {"job"},
     {"verbs", "expressions", "model", "arrays"},
     {"calls", "storage"},

@@ -100,3 +100,23 @@ def test_only_a_terminal_is_told_of_compiling(tmp_path):
     finally:
         os.close(screen)
         os.close(terminal)
+
+
+def test_compiling_ahead_reaches_every_kernel():
+    code = """
+import importlib, pathlib, polars_outliers
+from polars_outliers.base.jit import _Cache
+from polars_outliers.warmup import compile_kernels
+compile_kernels()
+root = pathlib.Path(polars_outliers.__file__).parents[1]
+for path in root.glob("polars_outliers/**/*.py"):
+    if "@kernel" in path.read_text("utf-8"):
+        module = importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
+        for name, each in vars(module).items():
+            if isinstance(getattr(each, "_cache", None), _Cache):
+                print(name, len(each.signatures))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    counts = [line.split() for line in done.stdout.splitlines()]
+    assert counts
+    assert [name for name, count in counts if count == "0"] == []
