@@ -226,6 +226,7 @@ TABLE = {
         _plot("box_groups", "`plot.box`, 10,000 groups"),
         _plot("scatter", "`plot.scatter`"),
         _plot("fit", "`plot.fit` with `RobustFit`"),
+        _plot("series", "`plot.series`"),
         _plot("report", "The HTML report, 10,000 groups"),
     ],
     "startup": [

@@ -59,6 +59,14 @@ def test_plot_fit(row, frame):
     )
 
 
+def test_plot_series(row, frame):
+    measure(
+        row,
+        lambda: po.plot.series(frame, "x", order_by=None).to_json(),
+        lambda: po.outliers(frame, "x", rule=po.Hampel()),
+    )
+
+
 def test_plot_report(row, frame):
     measure(
         row,

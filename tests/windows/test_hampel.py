@@ -83,7 +83,7 @@ def test_flags_match_the_twin_across_a_change_of_clocks(window, center, log):
 @pytest.mark.parametrize("rule", [po.Hampel(), po.Hampel(25), po.Hampel(10, center=False)])
 @pytest.mark.parametrize("step", [None, 1, 0.01, 1.8])
 def test_clean_data_is_hardly_flagged_and_spikes_are(rule, step):
-    deviations = np.repeat([0.2, 0.3, 0.5, 1, 2], 4000)
+    deviations = np.repeat([0.2, 0.3, 0.5, 0.6, 0.7, 1, 2], 4000)
     values = 50 + deviations * noise(len(deviations))
     values[250::500] += 25
     values = values if step is None else np.round(values) * step + 32

@@ -29,7 +29,7 @@ def fit_chart(source: Source, column: str) -> alt.ConcatChart:
         y_name, values = "ratio to fitted" if y_log else "residual", {"y_own": column}
     else:
         x_name, y_name = predictors[0], column
-        rows = source.rows(y=column, beside=source.along(x_name))
+        rows = source.rows(source.along(x_name), y=column)
         x_type, x_log = source.dtype(x_name), source.is_logged(column, x_name)
         values = {"x_own": x_name, "y_own": column}
     # The plain line is straight in u and v, which are what the axes show.
@@ -50,7 +50,7 @@ def fit_chart(source: Source, column: str) -> alt.ConcatChart:
         own = points.filter(group=line["group"])
         ordinary = own.filter("usable", ~pl.col("outlier"))
         x_bulk, band = bulk_of(ordinary["x"]), _band(own)
-        inner = band.filter(x.is_between(*x_bulk) if x_bulk else False)
+        inner = band.filter(x.is_between(x_bulk[0], x_bulk[1]) if x_bulk else False)
         y_bulk = [*bulk_of(ordinary["y"]), *inner["y_line_lower"], *inner["y_line_upper"]]
         panel = Panel(
             Scale.around(x_bulk, own["x"], x_name, x_type, log=x_log),

@@ -21,7 +21,7 @@ def series_chart(source: Source, column: str) -> alt.VConcatChart:
     """Draw a panel for each group, over one axis of time."""
     x, y = pl.col("x"), pl.col("y")
     clock, clock_name, clock_type = source.clock()
-    rows = source.rows(y=column, beside=clock)
+    rows = source.rows(clock, y=column)
     rows = rows.with_columns(drawable=x.is_finite().fill_null(False) & y.is_not_null())
     drawn = pl.when("drawable").then(x)
     totals = {"x_min": drawn.min(), "x_max": drawn.max()}

@@ -6,6 +6,7 @@ unless a rule needs their neighbours.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import polars as pl
 
@@ -119,8 +120,8 @@ def _drawn(verdicts: Judged, axes: tuple[tuple[str, str], ...]) -> dict[str, Col
     fields: dict[str, Column] = {}
     for axis, column in axes:
         badness = pl.Series(dtype=pl.Float64).clear(verdicts.frame.height)
-        badness = badness.scatter(verdicts.outlier_rows(column), scores[column])  # type: ignore[arg-type]
-        own = {**placed[column], "outlier": verdicts.flag(column), "badness": badness}
+        badness = badness.scatter(verdicts.outlier_rows(column), cast(pl.Series, scores[column]))
+        own = dict(placed[column], outlier=verdicts.flag(column), badness=badness)
         fields |= {f"{axis}_{name}": each for name, each in own.items()}
     return fields
 
@@ -188,7 +189,7 @@ class Source:
         ranks = col(name).rank("dense").cast(pl.Float64)
         return {"x": ranks, "x_own": col(name)}, f"{name} (in order)", pl.Int64()
 
-    def rows(self, beside: Fields | None = None, **axes: str) -> pl.LazyFrame:
+    def rows(self, beside: Fields | None = None, /, **axes: str) -> pl.LazyFrame:
         """Judge a column for each named axis, and put other fields `beside` those.
 
         Axis `x` gives `x` (a Float64), `x_own` (the value itself), `x_lower`, `x_upper` and

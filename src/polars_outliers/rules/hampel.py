@@ -179,9 +179,9 @@ class Hampel(LearnedRule):
             if (track := known.get(job)) is None:
                 values = batch.frame.select(subject.number(subject.column)).to_series()
                 track = job.track(values, order)
-            steps = learned["step"]
-            suspects = track.suspects(self.k * NORMAL_CONSISTENCY, self.k * learned["floor"], steps)
-            terms = partial(track.terms, batch.groups.codes, steps)
+            margins, steps = self.k * learned["floor"], learned["step"]
+            suspects = track.suspects(self.k * NORMAL_CONSISTENCY, margins, steps)
+            terms = partial(track.terms, batch.groups.codes, margins, steps)
             return Examination(suspects, track.unjudged(), terms)
 
         return pool.run_outer(examine, subjects)

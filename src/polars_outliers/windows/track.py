@@ -19,6 +19,9 @@ from polars_outliers.windows.slide import Moving
 _SAFE = 1 - 1e-9
 # Fences lie at least this many steps of rounded readings from the median: past one, short of two.
 _STEPS = 1.5
+# They lie a step further out if the margin is above this many steps. With that much noise, rounding
+# alone puts 0.4% of normal values two steps off, and up to 2% before the margin covers them.
+_NOISY = 1.25
 # On a log scale those steps take at most this share off the median, so the fence stays above zero.
 _DEEPEST = 0.75
 
@@ -111,7 +114,7 @@ class Track:
         """Give the rows that have no window, in order."""
 
         def find(span: slice) -> Ints:
-            return np.flatnonzero(np.isnan(self.moving.median[span])) + span.start
+            return np.flatnonzero(np.isnan(self.moving.median[span])) + int(span.start)
 
         places = pool.run(find, spans(self.order.size) or [slice(0, 0)])
         return np.sort(self.order.rows_at(np.concatenate(places)))
@@ -121,13 +124,16 @@ class Track:
         places = self.order.places_of(rows)
         return Moving(self.moving.median[places], self.moving.mad[places])
 
-    def terms(self, codes: Indices, steps: Floats, rows: Indices) -> dict[str, Floats]:
-        """Give those statistics, and how far down and up the groups' steps reach from them."""
-        moving = self.at(rows)
-        down = up = _STEPS * steps[codes[rows] if len(codes) else np.zeros_like(rows)]
+    def terms(
+        self, codes: Indices, margins: Floats, steps: Floats, rows: Indices
+    ) -> dict[str, Floats]:
+        """Give those statistics, and how far down and up their groups' steps reach from them."""
+        moving, groups = self.at(rows), codes[rows] if len(codes) else np.zeros_like(rows)
+        # Among logarithms, a step is taken as a share of the median.
+        step = steps[groups] / np.exp(moving.median) if self.logged else steps[groups]
+        down = up = step * (_STEPS + (margins[groups] > _NOISY * step))
         if self.logged:
-            share = up / np.exp(moving.median)
-            down, up = -np.log1p(-np.minimum(share, _DEEPEST)), np.log1p(share)
+            down, up = -np.log1p(-np.minimum(down, _DEEPEST)), np.log1p(up)
         return {**moving._asdict(), "steps_down": down, "steps_up": up}
 
 
