@@ -102,6 +102,16 @@ def grouped_regression(groups, rows_each, bad=0.05):
     return pl.DataFrame({"key": key, "a": X[:, 0], "b": X[:, 1], "y": y + key % 7})
 
 
+def correlated(rows, columns, bad=0.05):
+    """Give rows of related normal columns, and the mask of those that have one cell far off."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, columns))
+    X += 2 * rng.standard_normal((rows, 1))
+    wrong = rng.random(rows) < bad
+    X[wrong, rng.integers(0, columns, wrong.sum())] += rng.uniform(15, 50, wrong.sum())
+    return X, wrong
+
+
 def read_frame(frame):
     """Read every value once, on all cores. Short text lies beside its length."""
     return frame.lazy().select(cs.numeric().sum(), cs.string().str.len_bytes().sum()).collect()

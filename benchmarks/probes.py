@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 import polars_outliers as po
-from benchmarks.data import Shape, read_arrays, read_frame, regression, size
+from benchmarks.data import Shape, correlated, read_arrays, read_frame, regression, size
 
 BUDGET = "512MiB"
 
@@ -41,6 +41,15 @@ def job(name, rows):
             lambda flagged: flagged["x0_outlier"].to_numpy(),
             frame.drop("key").estimated_size(),
         )
+    if name == "robust_cov":
+        X, _ = correlated(size(rows), 8)
+        call = partial(po.robust_cov, X)
+        return Job(call, partial(read_arrays, X), lambda fit: fit.outliers, X.nbytes)
+    if name == "mcd":
+        X, _ = correlated(size(rows), 8)
+        frame = pl.DataFrame(X).with_columns(key=pl.int_range(pl.len()) % size(100, toy=1))
+        call = partial(po.flag, frame, by="key", rule=po.MCD())
+        return Job(call, partial(read_frame, frame), lambda flagged: flagged[:, -1], X.nbytes)
     X, y, _ = regression(size(rows), 8, order="F" if name.endswith("_F") else "C")
     fit = po.robust_fit if name == "robust_fit" else partial(po.trim_fit, rounds=5)
     return Job(partial(fit, X, y), partial(read_arrays, X, y), lambda fit: fit.outliers, X.nbytes)

@@ -152,6 +152,23 @@ TABLE = {
         _robust_groups("5_predictors", "200 groups of 100 rows, 5 predictors"),
         _robust_groups("20_predictors", "20 groups of 400 rows, 20 predictors"),
         _robust_groups("uneven", "300 groups of 200 to 50,000 rows, 2 predictors"),
+        work("mcd_r[5]", "`robust_cov`, 100,000 x 5", faster("covMcd", 5)),
+        work("mcd_sklearn", "`robust_cov`, 100,000 x 5", faster("MinCovDet", 200)),
+        work("mcd_r[30]", "`robust_cov`, 100,000 x 30", faster("covMcd")),
+        *(
+            work(
+                f"mcd_r_groups[{groups}]",
+                f"`MCD`, {groups:,} groups of 100 x 3, with cells blamed",
+                faster("a loop of covMcd", 30, ["covMcd"]),
+            )
+            for groups in (100, 1000)
+        ),
+        work("mcd_large", "`robust_cov`, 10M x 8", amount("time", OURS, "s")),
+        *(
+            work(f"esd[{each}]", f"`ESD`, 2M x 4, groups of {each:,}", within("ZScore", 3))
+            for each in (10, 100, 1000)
+        ),
+        work("esd_growth", "`ESD`, one group of 5M", within("a tenth of the rows", 15)),
     ],
     "windows": [
         work("hampel[11]", "`flag` with `Hampel(11)`, 2M rows", faster("bottleneck and NumPy", 4)),
@@ -185,6 +202,8 @@ TABLE = {
         _memory("trim_fit", "`trim_fit`, 5M x 8, C order", 24),
         _memory("trim_fit_F", "`trim_fit`, 5M x 8, Fortran order", 24),
         _memory("robust_fit", "`robust_fit`, 5M x 8", 32),
+        _memory("robust_cov", "`robust_cov`, 5M x 8", 32),
+        _memory("mcd", "`flag` with `MCD`, 5M x 8, 100 groups", 32),
     ],
     "large": [
         work(

@@ -41,6 +41,6 @@ def test_threads(row, name):
 
 
 @needs_linux
-@pytest.mark.parametrize("name", [*JOBS, "trim_fit_F"])
+@pytest.mark.parametrize("name", [*JOBS, "trim_fit_F", "robust_cov", "mcd"])
 def test_memory(row, name):
     row.once(lambda: run_probe(probes.extra_memory, name, ROWS))

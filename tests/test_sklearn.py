@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import estimator_checks
 
 import polars_outliers as po
-from polars_outliers.sklearn import OutlierCapper, RobustRegressor, TrimmedRegressor
+from polars_outliers.sklearn import MCDDetector, OutlierCapper, RobustRegressor, TrimmedRegressor
 
 B = [10, 11, 12, 13, 50]
 REGRESSORS = [TrimmedRegressor, RobustRegressor]
@@ -27,7 +27,9 @@ tiny_data = pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning"
 
 
 @tiny_data
-@estimator_checks.parametrize_with_checks([OutlierCapper(), TrimmedRegressor(), RobustRegressor()])
+@estimator_checks.parametrize_with_checks(
+    [OutlierCapper(), TrimmedRegressor(), RobustRegressor(), MCDDetector()]
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -87,6 +89,28 @@ def test_an_unseen_group_is_kept_or_falls_back():
     assert OutlierCapper(by="shop", fallback="overall").fit(train).transform(new)["x"].item() == 16
 
 
+def test_the_capper_fills_a_series_in_its_order():
+    X = np.column_stack([range(9), [1, 2, 3, 4, 50, 6, 7, 8, 9]])[[4, 8, 0, 1, 7, 2, 3, 6, 5]]
+    capper = OutlierCapper(1, rule=po.Hampel(5), action="interpolate", order_by=0)
+    assert capper.fit_transform(X)[:, 1].tolist() == (X[:, 0] + 1).tolist()
+
+
+def test_the_detector_equals_robust_cov(spoiled):
+    X = np.column_stack(spoiled)
+    detector, fit = MCDDetector().fit(X), po.robust_cov(X, trim=0.5)
+    assert ((detector.predict(X) == -1) == fit.outliers).all()
+    assert detector.score_samples(X) == pytest.approx(-(fit.distances**2))
+    assert (MCDDetector(contamination=0.3).fit_predict(X) == -1).sum() == 60
+
+
+@pytest.mark.parametrize("status", ["poor_fit", "singular", "too_small"])
+def test_the_detector_keeps_rows_that_it_cannot_judge(status):
+    z = np.random.default_rng(0).normal(size=(500, 2))
+    X = {"poor_fit": np.exp(z), "singular": z[:, [0, 0]], "too_small": z[:4]}[status]
+    with pytest.warns(po.UnjudgedWarning, match=status):
+        assert (MCDDetector().fit_predict(X) == 1).all()
+
+
 @pytest.fixture
 def spoiled():
     rng = np.random.default_rng(0)
@@ -144,8 +168,12 @@ def test_grid_search_finds_that_trimming_helps(spoiled, regressor):
         (TrimmedRegressor(trim=0.9), "trim must be"),
         (TrimmedRegressor(rounds=0), "rounds must be"),
         (TrimmedRegressor(fit_intercept="no"), "fit_intercept must be"),
+        (RobustRegressor(spread="wide"), "spread must be"),
         (RobustRegressor(cutoff=0), "cutoff must be"),
         (RobustRegressor(random_state="x"), "random_state must be"),
+        (MCDDetector(contamination=0.9), "contamination must be"),
+        (MCDDetector(trim=1), "trim must be"),
+        (OutlierCapper(action="drop"), "action must be"),
         (OutlierCapper(5), "position 5, but X has 2 columns"),
         (OutlierCapper("price"), "'price', which is not in the frame"),
         (OutlierCapper(rule="iqr"), "rule must be"),

@@ -57,8 +57,9 @@ def test_a_diamond_s_depth_is_mended(shared):
     mended = model.clean(diamonds, action="expected")[names]
     assert mended.row(48410) == pytest.approx((0.51, 5.11, 5.15, 3.2), abs=0.06)
     assert mended.min_horizontal().min() > 0
-    with pytest.warns(po.UnjudgedWarning, match="poor_fit.*log=True"):
-        assert po.clean(diamonds, names, rule=RULE, action="drop").height == diamonds.height
+    for columns in names, ["carat", "x"], ["carat", "z"]:
+        with pytest.warns(po.UnjudgedWarning, match="poor_fit.*log=True"):
+            assert po.clean(diamonds, columns, rule=RULE, action="drop").height == diamonds.height
 
 
 @unjudged
@@ -94,6 +95,7 @@ SHAPES = {
     "skewed": lambda z: np.exp(z),
     "heavy": lambda z: z**3,
     "curved": lambda z: np.c_[z[:, 0], z[:, 0] ** 2 + z[:, 1] / 4],
+    "cubic": lambda z: np.exp(z[:, :1] * [1, 3] / 8 + z[:, 1:] / 300),
     "constant": lambda z: np.c_[z, np.full(len(z), 0.1)],
     "collinear": lambda z: np.c_[z, z @ [0.3, 1.7, 1]],
     "rounded sum": lambda z: np.c_[z, z[:, 0] + z[:, 1]].round(2),
@@ -116,6 +118,14 @@ def test_gross_errors_are_caught_among_rounded_readings_and_in_numbers():
     X[::5, 1] += 30
     assert {(row, "b") for row in range(0, 1000, 5)} <= cells(table(X))
     assert share(table(X)) < 0.21
+
+
+def test_the_smallest_of_rounded_amounts_are_no_outliers_on_a_log_scale():
+    X = np.exp(related(3000, 3) / 4 + np.linspace(0, 1, 3000)[:, None] * 4).round(1)
+    X[:, 0] = np.ceil(X[:, 0] / 4)
+    X[9, 0] = 100
+    found = cells(table(X), po.MCD(log=True))
+    assert {row for row, name in found if name == "a" and X[row, 0] not in range(4, 99)} == {9}
 
 
 @pytest.mark.parametrize("value", [np.inf, -1e308, 1e150, 1e9])

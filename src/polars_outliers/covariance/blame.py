@@ -21,12 +21,14 @@ _STEPS = 1.5
 class Ellipsoids(NamedTuple):
     """By group: centres, inverse covariances, and the steps to which each column is rounded.
 
-    `limits[k]` is the largest squared distance that k cells may have together.
+    The step of a `logged` column is in its own units. `limits[k]` is the largest squared distance
+    that k cells may have together.
     """
 
     centres: Floats
     precisions: Floats
     steps: Floats
+    logged: Mask
     limits: Floats
 
 
@@ -107,7 +109,7 @@ def _share(row: _Row, cell: int) -> float:
     """Give what a cell adds to the squared distance of the other good cells."""
     expected, deviation = _given_others(row, cell)
     score = (row.offsets[cell] - expected) / deviation
-    return score * score
+    return float(score * score)
 
 
 @helper
@@ -153,6 +155,13 @@ def _explain(data: Floats, codes: Indices, ellipsoids: Ellipsoids, row: _Row, ce
                 room = limits[count] - distance + _share(row, j)
             else:
                 room = limits[count + 1] - distance
-            floor = _STEPS * ellipsoids.steps[codes[i], j]
+            step = ellipsoids.steps[codes[i], j]
+            floor = _STEPS * step
+            if step > 0 and ellipsoids.logged[j]:
+                # Take the wider of the two sides. No reading lies between zero and one step.
+                level = math.exp(centre[j] + expected)
+                floor = math.log(
+                    max(1 + floor / max(level, 1e-300), level / max(level - floor, step / 2))
+                )
             cells.expected[j, i], cells.spread[j, i] = centre[j] + expected, deviation
             cells.margin[j, i] = max(deviation * math.sqrt(room), floor)

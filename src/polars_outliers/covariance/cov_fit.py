@@ -18,7 +18,6 @@ from polars_outliers.covariance.options import check_columns, check_options
 from polars_outliers.covariance.small import SmallGroups
 from polars_outliers.regression.result import as_matrix
 from polars_outliers.trimming.batch import Batch
-from polars_outliers.trimming.products import new_tile
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +106,7 @@ def robust_cov(X: ArrayLike, *, trim: float = 0.25, cutoff: float = 3.0, seed: i
         kept[np.isfinite(x).all(axis=1)] = rows.chosen[:count]
 
     def measure(block: Floats, span: slice) -> None:
-        ellipsoid.distances(block, 0, fit, new_tile(p + 1), squares[span])
+        ellipsoid.measure(block, fit, squares[span])
         if np.isinf(squares[span]).any():
             squares[span][np.isnan(block).any(axis=0) | (code == status.SINGULAR)] = np.nan
 

@@ -110,9 +110,13 @@ def solve(sums: Sums, fit: Floats) -> bool:
     return not np.isnan(fit[CENTRE, 0])
 
 
+def measure(data: Floats, fit: Floats, out: Floats) -> None:
+    """Give the rows' squared distances. That of an incomplete row is infinite."""
+    _distances(data, 0, fit, new_tile(len(data) + 1), out)
+
+
 @kernel
-def distances(data: Floats, start: int, fit: Floats, tile: Floats, out: Floats) -> None:
-    """Give the squared distances of `len(out)` rows. That of an incomplete row is infinite."""
+def _distances(data: Floats, start: int, fit: Floats, tile: Floats, out: Floats) -> None:
     p = len(data)
     for first in range(0, len(out), TILE):
         total, whitened = out[first : first + TILE], tile[p]
@@ -135,7 +139,7 @@ def distances(data: Floats, start: int, fit: Floats, tile: Floats, out: Floats) 
 
 @kernel
 def mixed_distances(data: Floats, codes: Indices, fits: Floats, out: Floats) -> None:
-    """Do as `distances`, for rows that each have the fit `fits[codes[i]]`."""
+    """Do as `measure`, for rows that each have the fit `fits[codes[i]]`."""
     for i in range(len(out)):
         fit, total = fits[codes[i]], 0.0
         for j in range(len(data)):
@@ -167,7 +171,7 @@ def group_distances(batch: Batch, groups: Ints, fits: Floats, tile: Floats, out:
     """Give the squared distances of some groups' rows, each in its row's place."""
     for g in groups:
         start = batch.starts[g]
-        distances(batch.data, start, fits[g], tile, out[start : start + batch.counts[g]])
+        _distances(batch.data, start, fits[g], tile, out[start : start + batch.counts[g]])
 
 
 @kernel

@@ -11,7 +11,6 @@ from polars_outliers.covariance.blame import Cells, blamed, explain
 from polars_outliers.covariance.columns import Columns
 from polars_outliers.covariance.ellipsoid import CENTRE, WHITENING
 from polars_outliers.covariance.fit import ellipsoids
-from polars_outliers.trimming.products import new_tile
 
 
 class Examiner:
@@ -33,7 +32,7 @@ class Examiner:
         ellipsoid.whiten(self._fits)
         self._judged = ~np.isnan(self._fits[:, CENTRE, 0])
         steps = np.stack([own["step"] for own in parameters], axis=1).astype(np.float64)
-        self._ellipsoids = ellipsoids(self._fits, steps, cutoff)
+        self._ellipsoids = ellipsoids(self._fits, steps, columns.logged, cutoff)
         blocks = columns.each(self._blame)
         # For each column: the rows of its blamed cells, and their terms.
         self.suspects = [np.concatenate([rows[j] for rows, _ in blocks]) for j in range(p)]
@@ -58,7 +57,7 @@ class Examiner:
     def _blame(self, block: Floats, span: slice) -> tuple[list[Indices], list[Floats]]:
         squares = np.empty(block.shape[1])
         if len(self._fits) == 1:
-            ellipsoid.distances(block, 0, self._fits[0], new_tile(len(block) + 1), squares)
+            ellipsoid.measure(block, self._fits[0], squares)
         else:
             ellipsoid.mixed_distances(block, self._codes[span], self._fits, squares)
         far = np.flatnonzero(squares > self._ellipsoids.limits[-1]).astype(np.uint32)

@@ -1,5 +1,6 @@
 """The reweighted minimum covariance determinant (Rousseeuw and Van Driessen 1999)."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -58,18 +59,20 @@ def fit_groups(rows: SmallGroups | LargeGroup, job: EllipsoidJob) -> Fitted:
     statuses = np.select([solved, enough], [status.OK, status.SINGULAR], status.TOO_SMALL)
     if len(groups := np.flatnonzero(solved)):
         if job.rounded:
-            steps[groups] = suitability.rounding_steps(rows.sample.batch, groups, job.epsilons)
+            steps[groups] = suitability.rounding_steps(rows.sample.batch, groups, job)
         rows.sample.measure(fits, groups)
-        shapes = ellipsoids(fits, steps, max(job.cutoff, suitability.LEAST_CUTOFF))
+        shapes = ellipsoids(fits, steps, job.logged, max(job.cutoff, suitability.LEAST_CUTOFF))
         poor = suitability.is_poor(rows.sample, groups, shapes, job.trim)
         statuses[groups[poor]] = status.POOR_FIT
     return Fitted(rows.counts, statuses, objectives, fits, steps)
 
 
-def ellipsoids(fits: Floats, steps: Floats, cutoff: float) -> Ellipsoids:
+def ellipsoids(fits: Floats, steps: Floats, logged: Sequence[bool], cutoff: float) -> Ellipsoids:
     """Give fits in the form that cells are blamed by."""
     limits = factors.limits(steps.shape[1], cutoff)
-    return Ellipsoids(fits[:, CENTRE].copy(), ellipsoid.precisions(fits), steps, limits)
+    return Ellipsoids(
+        fits[:, CENTRE].copy(), ellipsoid.precisions(fits), steps, np.array(logged), limits
+    )
 
 
 def _has_volume(fits: Floats, job: EllipsoidJob) -> Mask:

@@ -12,7 +12,6 @@ from polars_outliers.covariance.columns import Columns
 from polars_outliers.covariance.ellipsoid import Sums
 from polars_outliers.covariance.small import SmallGroups, ranking
 from polars_outliers.trimming.batch import Batch
-from polars_outliers.trimming.products import new_tile
 from polars_outliers.trimming.search import FINALIST_ROWS
 from polars_outliers.trimming.steps import Ranking, concentrate
 
@@ -29,7 +28,7 @@ class LargeGroup:
     def __init__(self, columns: Columns, seed: int) -> None:
         self._rows, self.columns = columns, len(columns.columns)
         complete = np.concatenate(columns.each(lambda block, _: np.isfinite(block).all(axis=0)))
-        n = np.count_nonzero(complete)
+        n = int(np.count_nonzero(complete))
         drawn = np.sort(np.random.default_rng(seed).choice(n, min(n, SAMPLE_ROWS), replace=False))
         drawn = drawn if n == columns.size else np.flatnonzero(complete)[drawn]
         self._drawn = drawn.astype(np.uint32)
@@ -60,10 +59,7 @@ class LargeGroup:
         return ~self.singular
 
     def measure(self, fits: Floats, groups: Ints) -> None:
-        def step(block: Floats, span: slice) -> None:
-            ellipsoid.distances(block, 0, fits[0], new_tile(self.columns + 1), self.squares[span])
-
-        self._rows.each(step)
+        self._rows.each(lambda block, span: ellipsoid.measure(block, fits[0], self.squares[span]))
 
     def refit_within(self, fits: Floats, groups: Ints, limits: Floats) -> Floats:
         self.measure(fits, groups)

@@ -44,7 +44,10 @@ def measure(columns: Columns, groups: Groups, job: EllipsoidJob) -> dict[str, ND
     parts = [*pool.run(fit_small, runs), *pool.run_outer(fit_large, large.tolist())]
     back = np.argsort(np.concatenate([small, large]))
     fitted = Fitted(*(np.concatenate(each)[back] for each in zip(*parts, strict=True)))
-    answer = {"n": fitted.counts, "status": fitted.statuses.astype(np.uint8)}
+    answer: dict[str, NDArray[Any]] = {
+        "n": fitted.counts,
+        "status": fitted.statuses.astype(np.uint8),
+    }
     covariances = fitted.covariances
     for j in range(len(job.inputs)):
         answer |= {f"centre{j}": fitted.fits[:, CENTRE, j], f"step{j}": fitted.steps[:, j]}

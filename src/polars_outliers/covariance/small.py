@@ -1,5 +1,7 @@
 """Concentration steps on groups whose complete rows are all at hand."""
 
+from functools import cached_property
+
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Ints, Mask
@@ -28,11 +30,17 @@ class SmallGroups:
         """The rows that show how well a fit suits its group."""
         return self
 
-    @property
+    @cached_property
     def codes(self) -> Ints:
         """Each row's group."""
         sizes = np.diff(self.batch.starts, append=len(self.chosen))
         return np.repeat(np.arange(len(sizes)), sizes)
+
+    def of_groups(self, groups: Ints) -> Mask:
+        """Mark the complete rows of some groups."""
+        ends = np.zeros_like(self.counts)
+        ends[groups] = (self.batch.starts + self.counts)[groups]
+        return np.asarray(np.arange(len(self.chosen)) < ends[self.codes])
 
     def search(self, h: Ints, groups: Ints, seed: int) -> list[tuple[Floats, Ints]]:
         """Give the best fits of the search and any rivals, each with the groups that have one."""

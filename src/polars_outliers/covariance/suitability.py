@@ -1,12 +1,14 @@
 """Where the rows of a group are not those of an ellipsoid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Ints, Mask
+from polars_outliers.base.statistics import EllipsoidJob
 from polars_outliers.base.tolerance import FENCE_EPSILONS
 from polars_outliers.covariance.blame import Ellipsoids, blamed, explain
+from polars_outliers.covariance.ellipsoid import log_determinants, new_fits
 from polars_outliers.covariance.small import SmallGroups
 from polars_outliers.trimming.batch import Batch
 
@@ -27,38 +29,70 @@ LEAST_CUTOFF = 3.0
 _PILE = 0.4
 
 
-def rounding_steps(batch: Batch, groups: Ints, epsilons: Sequence[float]) -> Floats:
+def rounding_steps(batch: Batch, groups: Ints, job: EllipsoidJob) -> Floats:
     """Give each column's least gap in its middle half, which is tiny unless it is rounded."""
-    steps, quarter = np.empty((len(groups), len(epsilons))), _DRAWN_ROWS // 4
-    for values, epsilon, out in zip(_sorted(batch, groups), epsilons, steps.T, strict=True):
+    steps, quarter = np.empty((len(groups), len(job.inputs))), _DRAWN_ROWS // 4
+    for j, values in enumerate(_sorted(batch, groups)):
+        error = 2 * FENCE_EPSILONS * job.epsilons[j]
+        values = np.exp(values) if job.logged[j] else values
         below, above = values[:, :-1], values[:, 1:]
         middle = (above >= values[:, [quarter]]) & (below <= values[:, [-quarter]])
         with np.errstate(over="ignore"):
             gaps = above - below
-        counted = middle & (gaps > 2 * FENCE_EPSILONS * epsilon * np.abs(above))
-        out[:] = np.where(counted, gaps, np.inf).min(axis=1)
+        counted = middle & (gaps > error * np.abs(above))
+        steps[:, j] = np.where(counted, gaps, np.inf).min(axis=1)
     return np.where(np.isfinite(steps), steps, 0.0)
 
 
 def is_poor(rows: SmallGroups, groups: Ints, ellipsoids: Ellipsoids, trim: float) -> Mask:
     """Tell which of some groups would lose good rows. `rows` has the distances from their fits."""
     codes, limit, n = rows.codes, np.sqrt(ellipsoids.limits[-1]), rows.counts[groups]
-    present = np.arange(len(codes)) < (rows.batch.starts + rows.counts)[codes]
-    edge = present & np.isin(codes, groups) & (rows.squares > (limit - _WITHIN) ** 2)
+    edge = rows.of_groups(groups) & (rows.squares > (limit - _WITHIN) ** 2)
     data, codes = rows.batch.data[:, edge], codes[edge].astype(np.uint32)
     cells = blamed(data, explain(data, codes, ellipsoids))
 
     def share(chosen: Mask) -> Floats:
         return np.asarray(np.bincount(codes[chosen], minlength=len(rows.counts))[groups] / n)
 
-    flagged, near = cells.any(axis=0), rows.squares[edge] < (limit + _BEYOND) ** 2
+    flagged, near = np.asarray(cells.any(axis=0)), rows.squares[edge] < (limit + _BEYOND) ** 2
     # One row just beyond the limit says nothing, even in the smallest group.
     poor = (share(near) > _CROWD) & (share(near & flagged) > np.maximum(_CROWD_BEYOND, 1 / n))
-    poor = (poor & (share(flagged) > _FEW + _CHANCE / n)) | (share(flagged) > max(trim, _MANY))
+    doubtful = share(flagged) > _FEW + _CHANCE / n
+    poor = (poor & doubtful) | (share(flagged) > max(trim, _MANY))
+    if (doubtful := doubtful & ~poor).any():
+        poor[doubtful] = _logarithms_suit(rows, groups[doubtful], ellipsoids)
     reach = int(_PILE * _DRAWN_ROWS)
     for values, own in zip(_sorted(rows.batch, groups), cells, strict=True):
         poor |= (share(own) > _FEW) & (values[:, reach:] == values[:, :-reach]).any(axis=1)
     return np.asarray(poor)
+
+
+def _logarithms_suit(rows: SmallGroups, groups: Ints, ellipsoids: Ellipsoids) -> Mask:
+    """Tell where the logarithms fit the inliers better, and most of the other rows fit them too.
+
+    The far end of a curve, such as that of weight against length, is as clear of the ellipsoid as
+    errors are, so only this shows it up.
+    """
+    codes, limit, present = rows.codes, ellipsoids.limits[-1], rows.of_groups(groups)
+    inliers, data = present & (rows.squares <= limit), rows.batch.data.copy()
+    stretch = np.zeros(len(rows.counts))
+    for j in np.flatnonzero(~ellipsoids.logged):
+        taken = inliers & (positive := (rows.total(inliers & (data[j] <= 0)) == 0)[codes])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            np.log(data[j], out=data[j], where=positive)
+        stretch += rows.total(np.where(taken, data[j], 0.0))
+    volumes = []
+    for batch in rows.batch, rows.batch._replace(data=data):
+        trial, fits = SmallGroups(batch), new_fits(len(rows.counts), len(data))
+        trial.chosen = inliers
+        trial.refit(fits, groups)
+        volumes.append(log_determinants(fits[groups]))
+    trial.measure(fits, groups)
+    # The stretch of the logarithm makes the two volumes compare as the likelihoods do.
+    better = volumes[1] + 2 * stretch[groups] / rows.total(inliers)[groups] < volumes[0]
+    outside = present & ~inliers
+    explained = rows.total(outside & (trial.squares <= limit))[groups]
+    return np.asarray(better & (2 * explained > rows.total(outside)[groups]))
 
 
 def _sorted(batch: Batch, groups: Ints) -> Iterator[Floats]:

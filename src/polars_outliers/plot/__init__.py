@@ -3,6 +3,6 @@
 from polars_outliers.base.errors import needs_extra
 
 with needs_extra("plot"):
-    from polars_outliers.plot.verbs import box, fit, scatter, series
+    from polars_outliers.plot.verbs import box, distances, fit, scatter, series
 
-__all__ = ["box", "fit", "scatter", "series"]
+__all__ = ["box", "distances", "fit", "scatter", "series"]

@@ -3,13 +3,16 @@
 import altair as alt
 
 from polars_outliers.plot.boxes import box_chart
+from polars_outliers.plot.distances import distance_chart
 from polars_outliers.plot.lines import fit_chart
 from polars_outliers.plot.series import series_chart
 from polars_outliers.plot.source import Source
 
 
 def chart_for(source: Source, column: str) -> alt.ConcatChart | alt.VConcatChart:
-    """Draw a regression if there are predictors, a series if order matters, and else boxes."""
+    """Draw distances for a joint rule, a line for predictors, a series for an order, else boxes."""
+    if source.partners(column):
+        return distance_chart(source, column)
     if source.predictors(column):
         return fit_chart(source, column)
     in_order = any(rule.needs_neighbours for rule in source.model.rules[column])

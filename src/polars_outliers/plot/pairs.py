@@ -1,9 +1,11 @@
-"""Two columns against each other, inside the fences of both."""
+"""Two columns against each other, inside the fences of both or their ellipse."""
 
 import altair as alt
 import polars as pl
 
+from polars_outliers.engines.bounds import Bounds
 from polars_outliers.plot import text
+from polars_outliers.plot.ellipsoids import Ellipsoids
 from polars_outliers.plot.panel import POINTS, Panel, heading, styled
 from polars_outliers.plot.source import Source
 from polars_outliers.rules.base import SIDES
@@ -14,21 +16,23 @@ _WIDTH, _HEIGHT = 620, 420
 def scatter_chart(source: Source, x: str, y: str) -> alt.LayerChart:
     """Draw the one panel."""
     columns = {"x": x, "y": y}
-    rows = source.rows(**columns)
+    rows = source.rows(x=x, y=y)
     rows = rows.with_columns(drawable=pl.col("x").is_not_null() & pl.col("y").is_not_null())
     totals: dict[str, pl.Expr] = {}
     for axis in columns:
         inlier = pl.when(~pl.col(f"{axis}_outlier"), pl.col(axis).is_finite()).then(axis)
         totals |= {f"{axis}_min": inlier.min(), f"{axis}_max": inlier.max()}
-        totals |= {f"{axis}_{side}": pl.col(f"{axis}_{side}").max() for side in SIDES}
     groups = source.groups(rows, 1, totals)
     points = source.named(groups.points(rows, POINTS // 3, POINTS * 2 // 3))
 
     found = groups.shown.row(0, named=True)
-    fences = {axis: [found[f"{axis}_{side}"] for side in SIDES] for axis in columns}
+    fences = {axis: _level_fences(source, column) for axis, column in columns.items()}
+    ellipse = _ellipse(source, x)
     scales = {
         axis: source.scale(
-            column, [found[f"{axis}_min"], found[f"{axis}_max"]], [*fences[axis], *points[axis]]
+            column,
+            [found[f"{axis}_min"], found[f"{axis}_max"]],
+            [*fences[axis], *ellipse[axis], *points[axis]],
         )
         for axis, column in columns.items()
     }
@@ -37,7 +41,30 @@ def scatter_chart(source: Source, x: str, y: str) -> alt.LayerChart:
         lines = pl.DataFrame({axis: fences[axis]}, {axis: pl.Float64})
         lines = lines.filter(pl.col(axis).is_between(scale.low, scale.high))
         panel.add(lines, "rule", "fences", strokeWidth=1.5)
+    if ellipse.height:
+        sides = ellipse.with_columns(x2=pl.col("x").shift(), y2=pl.col("y").shift())
+        panel.add(sides, "rule", "fences", strokeWidth=1.5, strokeCap="round")
     panel.add_points(points, {"x_own": x, "y_own": y}, points.filter("outlier")["row"][:8])
     title = f"{text.caption([y])} against {text.caption([x])}"
     notes = groups.notes(points, pairs=True)
     return styled(panel.chart(heading(title, notes, panel.pinned)))
+
+
+def _level_fences(source: Source, column: str) -> list[float | None]:
+    [table] = source.model.parameters.only([column]).show(_of_constant_rules)
+    return list(table.select(SIDES).collect().row(0))
+
+
+def _of_constant_rules(bounds: Bounds) -> dict[str, pl.Expr]:
+    terms = bounds.terms.only([i for i, each in enumerate(bounds.checks) if each.rule.is_constant])
+    return {side: terms.fence(side) for side in SIDES}
+
+
+def _ellipse(source: Source, x: str) -> pl.DataFrame:
+    """Give the outline of a joint rule's ellipse, or no rows where there is none."""
+    if source.partners(x):
+        ellipsoids = Ellipsoids(source, x)
+        if shape := ellipsoids.of_groups(pl.DataFrame())[0]:
+            axes = ["x" if name == x else "y" for name in ellipsoids.names]
+            return pl.DataFrame(shape.outline(ellipsoids.limit), axes, orient="row")
+    return pl.DataFrame(schema={"x": pl.Float64, "y": pl.Float64})

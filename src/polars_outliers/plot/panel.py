@@ -39,7 +39,7 @@ class Panel:
         self.x, self.y, self._width, self._height = x, y, width, height
         self._colours = alt.Scale(domain=list(legend), range=[COLOURS[kind] for kind in legend])
         self._layers: list[alt.Chart] = []
-        self.pinned = False
+        self.pinned, self.name_letters = False, 28
         # Spots besides the points that names should leave visible, as `x` and `y`.
         self.busy = pl.DataFrame(schema={"x": pl.Float64, "y": pl.Float64})
 
@@ -119,7 +119,7 @@ class Panel:
         named = named.with_columns(px=pixels[0], py=pixels[1], at_x=spots["x"], at_y=spots["y"])
         found = []
         for point in named.iter_rows(named=True):
-            name = text.clip(point["name"], 28)
+            name = text.clip(point["name"], self.name_letters)
             axes = (("x", values[0]), ("y", values[-1]))
             beyond = {
                 field: point[field] for axis, field in axes if point[axis] != point[f"at_{axis}"]

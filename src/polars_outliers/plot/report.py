@@ -112,6 +112,8 @@ def _page(
     source = Source(rows, model, findings.details.labels)
     plotted = findings.totals.sort(OUTLIERS, descending=True, maintain_order=True)["column"]
     plotted = plotted[:MOST_COLUMNS]
+    # Columns that are judged together share a chart.
+    charted = {source.partners(name) or name: name for name in model.columns if name in plotted}
     headline = f"{text.count(findings.outliers, 'outlier')} in {text.count(findings.rows, 'row')}"
     scope = f"{text.count(len(model.columns), 'column')} checked"
     if model.by:
@@ -126,7 +128,8 @@ def _page(
         affected=_affected(findings),
         summary=_summary(findings),
         unjudged=_unjudged(findings),
-        charts=[_spec(source, column) for column in model.columns if column in plotted],
+        charts=[_spec(source, column) for column in charted.values()],
+        plotted=len(plotted),
         columns=len(model.columns),
         worst=_worst(findings),
         vega=_vega(),

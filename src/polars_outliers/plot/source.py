@@ -217,6 +217,11 @@ class Source:
         """Give the predictors of a column's first regression rule, if it has one."""
         return next((rule.predictors for rule in self.model.rules[column] if rule.predictors), ())
 
+    def partners(self, column: str) -> tuple[str, ...]:
+        """Give the columns of a column's first joint rule, if it has one."""
+        subjects = (check.subject for check in self._task.checks[column])
+        return next((subject.partners for subject in subjects if subject.partners), ())
+
     def groups(self, rows: pl.LazyFrame, most: int, fields: Fields) -> Groups:
         """Total each group of `rows`, which say if they are `drawable`, and pick the worst."""
         keys, drawable, flagged = list(self._keys), pl.col("drawable"), pl.col("outlier")

@@ -14,13 +14,14 @@ from polars_outliers.frames.host import Host
 from polars_outliers.frames.hosting import host
 from polars_outliers.model import Model
 from polars_outliers.plot.boxes import box_chart
+from polars_outliers.plot.distances import distance_chart
 from polars_outliers.plot.lines import fit_chart
 from polars_outliers.plot.pairs import scatter_chart
 from polars_outliers.plot.series import series_chart
 from polars_outliers.plot.source import Source
-from polars_outliers.rules import IQR, Hampel
+from polars_outliers.rules import IQR, MCD, Hampel
 
-_DEFAULT, _HAMPEL = IQR(), Hampel()
+_DEFAULT, _HAMPEL, _MCD = IQR(), Hampel(), MCD()
 
 
 def box(
@@ -49,6 +50,8 @@ def box(
     hosted = host(frame)
     _refuse_varying(rule, "box")
     task = resolve(hosted.schema, columns, by, rule)
+    if any(each.is_joint for each in task.judged_by):
+        raise OutlierError("plot.box draws level fences: for MCD, use plot.distances")
     return box_chart(_source(hosted, task, label), task.columns)
 
 
@@ -130,7 +133,7 @@ def scatter(
     Parameters
     ----------
     x, y
-        The columns. Each is judged on its own.
+        The columns. Each is judged on its own, except by `po.MCD`, whose ellipse is drawn.
     frame, rule, label
         As in `box`. A dict gives each column its own rule.
 
@@ -146,6 +149,40 @@ def scatter(
         raise OutlierError(f"a dict of rules must name just {x!r} and {y!r}, not {list(rule)}")
     _refuse_varying(rule, "scatter")
     return scatter_chart(_source(hosted, resolve(hosted.schema, columns, None, rule), label), x, y)
+
+
+def distances(
+    frame: object,
+    columns: Names | None = None,
+    *,
+    by: Names | None = None,
+    rule: Rules = _MCD,
+    label: Names | None = None,
+) -> alt.VConcatChart:
+    """Draw each row's robust distance from its group's centre, and name the cells to blame.
+
+    Each group gets a panel.
+
+    Parameters
+    ----------
+    rule
+        `po.MCD`, or a list that holds one.
+    frame, columns, by, label
+        As in `box`.
+
+    Examples
+    --------
+    >>> frame = pl.DataFrame(np.random.default_rng(1).random((60, 3)), ["x", "y", "z"])
+    >>> frame[7, "y"] = 3.0
+    >>> po.plot.distances(frame).title.subtitle
+    ['1 outlier in 60 rows. Blamed columns are in brackets.']
+    """
+    hosted = host(frame)
+    task = resolve(hosted.schema, columns, by, rule)
+    joint = [names[0] for each, names in task.judged_by.items() if each.is_joint]
+    if not joint:
+        raise OutlierError("plot.distances needs the rule po.MCD: for others, use plot.box")
+    return distance_chart(_source(hosted, task, label), joint[0])
 
 
 def _source(hosted: Host, task: Task, label: Names | None) -> Source:
