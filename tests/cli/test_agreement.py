@@ -141,3 +141,42 @@ def test_a_closed_pipe_changes_no_status(sales, more, status):
     os.close(writer)
     assert (done.returncode, done.stderr.count(b"\n")) == (status, status)
     assert Path("o.csv").exists() == (status == 0)
+
+
+@pytest.mark.parametrize("more", ["", "--memory 16MiB"])
+@pytest.mark.parametrize(
+    "names", [("*", "^x$", ""), ("keys", "value", "file"), ("share", "row", "new")]
+)
+def test_any_names_and_types(run, monkeypatch, names, more):
+    monkeypatch.setattr(job_rows.Rows, "_room", 6)
+    key, judged, other = names
+    days = pl.Series([10, 11, 50, 12, 13] * 2)
+    frame = pl.DataFrame(
+        {
+            key: pl.Series(["a"] * 5 + [None] * 5, dtype=pl.Categorical),
+            judged: days.cast(pl.Date),
+            other: [[1]] * 10,
+            "cost": days.cast(pl.Decimal(9, 2)),
+            "nothing": None,
+        }
+    )
+    for number, part in enumerate([frame[:3], frame.clear(), frame[3:]]):
+        part.write_parquet(f"{number}.parquet")
+    chosen = ["--by", key, "--columns", f"{judged},cost,nothing", "--label", other]
+    assert run(f"check ?.parquet {more} --json", *chosen).json["outlier_rows"] == 2
+    for action, output in ("previous", "out/"), ("cap", "out.parquet"):
+        words = f"clean ?.parquet --action {action} -o {output} --changes {action}.parquet {more}"
+        run(words, *chosen)
+        expected = po.clean(frame, [judged, "cost"], by=key, action=action)
+        assert po.read_table(output).rows() == expected.rows()
+        assert pl.read_parquet(f"{action}.parquet").height == 4
+
+
+def test_a_value_in_a_folders_name_is_only_dropped(run):
+    for year in 2024, 9999:
+        Path(f"in/year={year}").mkdir(parents=True)
+        Path(f"in/year={year}/0.csv").write_text("x\n1\n")
+    words = "clean in --rule year=range:upper=2100 -o out/"
+    assert "only drop" in run(f"{words} --action cap", status=2).err
+    run(f"{words} --action drop")
+    assert po.read_table("out").rows() == [(1, 2024)]

@@ -145,6 +145,10 @@ def _plan(
         task = resolve_task(schema, None, lesson.by, rules, lesson.fallback, lesson.order_by)
         task, inputs = replace(task, named=bool(lesson.rules)), {name: name for name in task.reads}
 
+    if cleaning and cleaning.action != "drop":
+        in_folders = {key for part in table.parts for key in part.partition}
+        for name in {inputs[name] for name in task.columns} & in_folders:
+            raise OutlierError(f"{name!r} comes from the folders' names, so only drop can clean it")
     own_names = {theirs: ours for ours, theirs in inputs.items()}
     inputs |= {name: name for name in labels if name not in own_names}
     labels = [own_names.get(name, name) for name in labels]
