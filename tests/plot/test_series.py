@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import polars_outliers as po
+from polars_outliers.plot import shares
 from polars_outliers.plot.report import render
 from tests.plot.reading import NASTY, layers, notes, svg
 
@@ -74,3 +75,11 @@ def test_users_text_stays_text(name):
 def test_the_report_draws_a_series(weather):
     model = po.fit(weather, "temp", by="origin", order_by="time_hour", rule=po.Hampel())
     assert "temp over time_hour, by origin" in render(weather.lazy(), model)
+
+
+def test_a_scan_that_is_taken_in_shares_gives_the_same_report(weather, monkeypatch):
+    frame = weather.head(3000).sample(fraction=1, shuffle=True, seed=0)
+    model = po.fit(frame, "temp", by="month", order_by="day", rule=po.Hampel())
+    whole = render(frame.lazy(), model, label="time_hour")
+    monkeypatch.setattr(shares, "SHARE_ROWS", 700)
+    assert render(frame.lazy(), model, label="time_hour") == whole

@@ -7,10 +7,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from polars_outliers.windows import moving
+from polars_outliers.windows.band import Band
 from polars_outliers.windows.moving import Reach
 from polars_outliers.windows.order import find_order
 from polars_outliers.windows.short import SHORT
-from polars_outliers.windows.track import Track
+from polars_outliers.windows.track import Noise, Track
 from tests.windows import naive
 
 NO_CODES = np.empty(0, np.uint32)
@@ -58,7 +59,9 @@ def test_windows_match_the_twin(pattern, narrow, monkeypatch):
         assert_allclose(track.noise(0.0).floor, floors, rtol=1e-12)
         distances = abs(values - medians)
         beyond = (distances > 2 * mads) & (distances > 0.5) | np.isinf(values)
-        suspects = track.suspects(2.0, np.full(slots, 0.5), np.zeros(slots))
+        suspects = Band(
+            track, codes, Noise(np.full(slots, 0.25), np.zeros(slots)), 2.0, 1.0
+        ).suspects()
         assert set(np.flatnonzero(beyond)) <= set(suspects)
         assert not (distances[suspects] < 0.49).any()
 

@@ -1,7 +1,7 @@
 """What a chart reads from the verdicts: totals for each group, and a bounded number of rows.
 
-A frame in memory is judged once. The report of a scan streams it instead, and never holds its rows
-unless a rule needs their neighbours.
+A frame in memory is judged once. The report of a scan streams it instead, or takes it in shares
+of whole groups.
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,12 +21,14 @@ from polars_outliers.engines.verdicts import ROW, Column
 from polars_outliers.model import Model
 from polars_outliers.plot import text
 from polars_outliers.plot.scale import Scale
+from polars_outliers.plot.shares import Shares
 from polars_outliers.rules.base import SIDES
 
 Fields = dict[str, pl.Expr]
 
 # How many outliers are drawn for being the worst. Many more would look like a cluster of their own.
 _WORST = 25
+_DRAWN = f"{PREFIX}drawn "
 
 
 def lot(seed: int = 0) -> pl.Expr:
@@ -122,7 +124,7 @@ def _drawn(verdicts: Judged, axes: tuple[tuple[str, str], ...]) -> dict[str, Col
         badness = pl.Series(dtype=pl.Float64).clear(verdicts.frame.height)
         badness = badness.scatter(verdicts.outlier_rows(column), cast(pl.Series, scores[column]))
         own = dict(placed[column], outlier=verdicts.flag(column), badness=badness)
-        fields |= {f"{axis}_{name}": each for name, each in own.items()}
+        fields |= {f"{_DRAWN}{axis}_{name}": each for name, each in own.items()}
     return fields
 
 
@@ -151,9 +153,10 @@ class Source:
         self.model, self._task = model, model.parameters.task
         self._schema = frame.collect_schema()
         self._task.check_frame(self._schema)
-        if isinstance(frame, pl.LazyFrame) and self._task.needs_neighbours:
-            frame = frame.select(map(col, dict.fromkeys([*self._task.reads, *labels]))).collect()
-        self._frame = frame
+        self._rows: pl.DataFrame | pl.LazyFrame | Shares = frame.with_row_index(ROW)
+        if isinstance(self._rows, pl.LazyFrame) and self._task.needs_neighbours:
+            names = dict.fromkeys([ROW, *self._task.reads, *labels])
+            self._rows = Shares(self._rows.select(map(col, names)), model.by)
         self._keys = {f"key{i}": col(name) for i, name in enumerate(model.by)}
         self._labels = {f"label{i}": self._label(name) for i, name in enumerate(labels)}
 
@@ -199,13 +202,19 @@ class Source:
         """
         parameters = self.model.parameters.only(list(dict.fromkeys(axes.values())))
         pairs = tuple(axes.items())
-        if isinstance(self._frame, pl.LazyFrame):
-            numbered = self._frame.with_row_index(ROW)
-            rows, fields = Deferred(numbered, parameters, judge, False).beside(_drawn, pairs)
+
+        def judged(frame: pl.DataFrame) -> pl.DataFrame:
+            return frame.with_columns(**_drawn(judge(frame, parameters), pairs))
+
+        if isinstance(self._rows, pl.LazyFrame):
+            rows, drawn = Deferred(self._rows, parameters, judge, False).beside(_drawn, pairs)
+            rows = rows.with_columns(**drawn)
+        elif isinstance(self._rows, Shares):
+            rows = self._rows.map(judged)
         else:
-            drawn = _drawn(judge(self._frame, parameters), pairs)
-            whole = self._frame.with_columns(each.alias(PREFIX + n) for n, each in drawn.items())
-            rows, fields = whole.lazy().with_row_index(ROW), {n: pl.col(PREFIX + n) for n in drawn}
+            rows = judged(self._rows).lazy()
+        ours = (name for name in rows.collect_schema() if name.startswith(_DRAWN))
+        fields = {name.removeprefix(_DRAWN): pl.col(name) for name in ours}
         for axis, column in axes.items():
             fields |= self.along(column, axis)
         fields["outlier"] = pl.any_horizontal(fields[f"{axis}_outlier"] for axis in axes)

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from typing import get_args
 
 import polars as pl
@@ -79,7 +78,7 @@ class Hampel(LearnedRule):
     log: Log = False
 
     needs_neighbours = True
-    row_terms = ("median", "mad", "steps_down", "steps_up")
+    row_terms = ("median", "spread", "down", "up")
 
     def __post_init__(self) -> None:
         self._set(k=arguments.positive("k", self.k))
@@ -148,15 +147,14 @@ class Hampel(LearnedRule):
     def fences(self, get: Lookup, subject: Subject) -> Fences:
         judged = is_judged(get) & get("median").is_finite()
         median = pl.when(judged).then(get("median"))
-        spread = pl.max_horizontal(NORMAL_CONSISTENCY * get("mad"), get("floor"))
         error = FENCE_EPSILONS * max(epsilon(subject.dtype), epsilon(subject.own(subject.column)))
-        slack = error * (1 + 2 * self.k) * pl.max_horizontal(median.abs(), spread / 2)
+        slack = error * (1 + 2 * self.k) * (get("median").abs() + get("spread") / 2)
         return Fences(
-            lower=median - pl.max_horizontal(self.k * spread, get("steps_down")),
-            upper=median + pl.max_horizontal(self.k * spread, get("steps_up")),
+            lower=median - get("down"),
+            upper=median + get("up"),
             lower_slack=slack,
             upper_slack=slack,
-            unit=spread,
+            unit=get("spread"),
             judged=judged,
             centre=median,
         )
@@ -168,6 +166,8 @@ class Hampel(LearnedRule):
         self, batch: Batch, subjects: Sequence[Subject], parameters: ParametersOf
     ) -> list[Examination]:
         from polars_outliers.sources import pool
+        from polars_outliers.windows.band import Band
+        from polars_outliers.windows.track import Noise
 
         jobs = {subject: self._job(subject) for subject in subjects}
         known = {job: batch.answers[job][TRACK] for job in jobs.values() if job in batch.answers}
@@ -179,10 +179,9 @@ class Hampel(LearnedRule):
             if (track := known.get(job)) is None:
                 values = batch.frame.select(subject.number(subject.column)).to_series()
                 track = job.track(values, order)
-            margins, steps = self.k * learned["floor"], learned["step"]
-            suspects = track.suspects(self.k * NORMAL_CONSISTENCY, margins, steps)
-            terms = partial(track.terms, batch.groups.codes, margins, steps)
-            return Examination(suspects, track.unjudged(), terms)
+            noise = Noise(learned["floor"], learned["step"])
+            band = Band(track, batch.groups.codes, noise, self.k, NORMAL_CONSISTENCY)
+            return Examination(band.suspects(), track.unjudged(), band.terms)
 
         return pool.run_outer(examine, subjects)
 

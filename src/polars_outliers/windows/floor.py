@@ -31,6 +31,16 @@ def residuals(values: Floats, moving: Moving, rounding: float, out: Floats) -> i
     return flat
 
 
+@kernel
+def count_finite(values: Floats, starts: Ints, out: Ints) -> None:
+    """Count each group's usable values."""
+    for g in range(len(out)):
+        group, size = values[starts[g] : starts[g + 1]], 0
+        for i in range(len(group)):
+            size += abs(group[i]) < np.inf
+        out[g] = size
+
+
 @helper
 def _tally(residuals: Floats) -> tuple[int, int]:
     judged = positive = 0

@@ -39,14 +39,14 @@ def move(values: Floats, order: Order, reach: Reach, fewest: int) -> Moving:
 
     def work(span: slice) -> None:
         windows = Windows(*np.empty((2, span.stop - span.start), np.uint32))
-        first, last = np.searchsorted(order.starts, [span.start, span.stop - 1], side="right")
-        starts = order.starts[first - 1 : last + 1]
+        groups = order.groups_in(span)
+        starts = order.starts[groups.start : groups.stop + 1]
         if times is None:
             back, ahead = min(reach.back, placed), min(reach.ahead, placed)
             bounds.by_rows(starts, span.start, back, ahead, windows)
         else:
             bounds.by_time(times, starts, span.start, reach.back, reach.ahead, windows)
-        _slide(read_only(values), windows, fewest, Moving(out.median[span], out.mad[span]))
+        _slide(read_only(values), windows, fewest, out.part(span))
 
     # Each part pays for filling its first window, so there are only enough to keep threads busy.
     pool.run(work, spans(placed, max(placed // (4 * pool.size()) + 1, 4 * _FEWEST_ROWS)))
@@ -62,7 +62,7 @@ def _slide(values: Floats, windows: Windows, fewest: int, out: Moving) -> None:
     elif rows > max(_WIDTHS * widths.mean(), _FEWEST_ROWS):
         for half in (slice(rows // 2), slice(rows // 2, None)):
             own = Windows(windows.first[half], windows.stop[half])
-            _slide(values, own, fewest, Moving(out.median[half], out.mad[half]))
+            _slide(values, own, fewest, out.part(half))
     else:
         begin = windows.first[0]
         values = values[begin : windows.stop[-1]]

@@ -39,6 +39,11 @@ class Order:
         """Give the value at each place."""
         return values if self.rows is None else _gather(values, self.rows)
 
+    def groups_in(self, places: slice) -> slice:
+        """Give the groups that some consecutive places belong to."""
+        first, last = np.searchsorted(self.starts, [places.start, places.stop - 1], side="right")
+        return slice(first - 1, last)
+
     def rows_at(self, places: NDArray[np.integer]) -> Indices:
         """Give the rows at some places."""
         return places.astype(np.uint32) if self.rows is None else self.rows[places]

@@ -11,7 +11,7 @@ SHORT = 17
 
 @helper
 def are_alike(values: Floats, first: Indices, stop: Indices) -> bool:
-    """Tell whether there is a short window for each lane, one row apart and with no value missing."""
+    """Tell whether each lane has a short window, a row on from the last, with nothing missing."""
     begin, end = int(first[0]), int(stop[0])
     if len(first) < LANES or end - begin > SHORT:
         return False

@@ -35,6 +35,9 @@ class Moving(NamedTuple):
     median: Floats
     mad: Floats
 
+    def part(self, span: slice) -> "Moving":
+        return Moving(self.median[span], self.mad[span])
+
 
 class Buckets(NamedTuple):
     """A sorted window in pieces. Value i belongs in row `home[i]` of `ranked`.
