@@ -20,7 +20,7 @@ def distance_chart(source: Source, column: str) -> alt.VConcatChart:
     ellipsoids = Ellipsoids(source, column)
     axes = {f"cell{j}": name for j, name in enumerate(ellipsoids.names)}
     clock, clock_name, clock_type = source.clock()
-    rows = source.rows(beside=clock, **axes)
+    rows = source.rows(clock, **axes)
     rows = rows.with_columns(drawable=pl.all_horizontal(pl.col("x", *axes).is_not_null()))
     groups = source.groups(rows, MOST_GROUPS, {})
     points = source.named(groups.points(rows, POINTS // 3, POINTS * 2 // 3))

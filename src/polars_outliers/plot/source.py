@@ -129,7 +129,8 @@ def _drawn(verdicts: Judged, axes: tuple[tuple[str, str], ...]) -> dict[str, Col
 
 
 def _placed(bounds: Bounds) -> Fields:
-    fields = {"status": bounds.term("status"), **{s: bounds.term("fence", s) for s in SIDES}}
+    fields: Fields = {side: bounds.term("fence", side) for side in SIDES}
+    fields["status"] = bounds.term("status")
     if any(check.rule.predictors for check in bounds.checks):
         fields["fitted"] = bounds.term("line_centre")
         fields |= {f"line_{side}": bounds.term("line_fence", side) for side in SIDES}
