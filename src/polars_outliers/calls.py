@@ -12,6 +12,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.names import Names, select
 from polars_outliers.engines.choice import Backend, Work, check_backend, needs_kernels
 from polars_outliers.engines.deferred import Deferred
+from polars_outliers.engines.gauge import Gauge
 from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.judging import judge
 from polars_outliers.engines.parameters import Parameters
@@ -20,7 +21,7 @@ from polars_outliers.engines.task import Task
 from polars_outliers.engines.verdicts import POSITION, ROW, Column, Verdicts
 from polars_outliers.frames.host import Host
 from polars_outliers.rules.base import SIDES
-from polars_outliers.views import cleaning, listing, naming, notices, tables
+from polars_outliers.views import cleaning, drift, listing, naming, notices, tables
 from polars_outliers.views.cleaning import STAYS, Action
 
 _SPARED = f"{PREFIX}spared"
@@ -76,6 +77,23 @@ class Call:
         parts = pl.concat([totals, parts.filter(pl.col(ROW).is_not_null())], how="diagonal")
         schema = deferred.table(listing.outliers, labels, also=labels).collect_schema()
         return parts.map_batches(partial(_finish_parts, task, labels), schema=schema)
+
+    def drift(self, memory: int | None) -> Any:
+        assert self._model is not None
+        gauge, frame = Gauge(self._model, self._backend), self._host.lazy
+        if frame is not None:
+            if memory is None:
+                return self._deferred(frame, whole=True).table(drift.of_verdicts, gauge)
+            return drift.of_scan(frame, gauge, memory)
+        if memory is None:
+            table = drift.of_verdicts(self._judge(), gauge).collect()
+        else:
+            table = drift.of_scan(
+                self._host.take(self._task, (), {}).lazy(), gauge, memory
+            ).collect()
+        # A host gives keys its own types by copying them from its rows, which absent groups lack.
+        absent = table[naming.free_names(["absent"], self._task.by)["absent"]]
+        return self._host.table(table, () if absent.any() else self._task.by)
 
     def flag(self, suffix: str) -> Any:
         if not isinstance(suffix, str):

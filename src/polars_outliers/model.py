@@ -9,6 +9,7 @@ import polars as pl
 from polars_outliers import storage
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.names import Names, select
+from polars_outliers.base.sizes import parse_size
 from polars_outliers.calls import Call
 from polars_outliers.engines.choice import Backend
 from polars_outliers.engines.parameters import Parameters
@@ -104,6 +105,25 @@ class Model:
             )
         model = self if columns is None else self.only(columns)
         return cast(Frame, model._call(frame, backend).clean(action, keep))
+
+    def drift(
+        self, frame: Frame, *, memory: str | int | None = None, backend: Backend = "auto"
+    ) -> Frame:
+        """Compare each group and column with what it was when the model was fitted.
+
+        `shift` is how far its centre has moved, in fitted spreads, and `ratio` is its spread over
+        the fitted one. Groups that the frame lacks are `absent`, and those that the model lacks
+        are `new`. With a budget of `memory`, the frame is read at once, in several passes.
+
+        Examples
+        --------
+        >>> model = po.fit(pl.DataFrame({"x": [10, 11, 12, 13, 50]}))
+        >>> today = pl.DataFrame({"x": [10, 14, 18, 22, 26]})
+        >>> model.drift(today).select("rows", "shift", "ratio").row(0)
+        (5, 3.0, 4.0)
+        """
+        budget = None if memory is None else parse_size(memory)
+        return cast(Frame, self._call(frame, backend).drift(budget))
 
     def only(self, columns: Names) -> "Model":
         """Give the model of some of the columns.

@@ -9,7 +9,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.names import Names
 from polars_outliers.base.sizes import parse_size
 from polars_outliers.calls import Call
-from polars_outliers.engines import judging
+from polars_outliers.engines.baselines import fit_model
 from polars_outliers.engines.choice import Backend, check_backend
 from polars_outliers.engines.resolve import Fallback, Rules, resolve
 from polars_outliers.frames.hosting import host
@@ -81,11 +81,7 @@ def fit(
     task = resolve(hosted.schema, columns, by, rule, fallback, order_by)
     check_backend(backend)
     rows = hosted.take(task, (), {}) if hosted.lazy is None else hosted.lazy
-    if memory is None:
-        return Model(judging.fit(rows, task, backend))
-    from polars_outliers.engines.kernel.stores import fit_scan
-
-    return Model(fit_scan(rows.lazy(), task, parse_size(memory)))
+    return Model(fit_model(rows, task, backend, None if memory is None else parse_size(memory)))
 
 
 def fences(

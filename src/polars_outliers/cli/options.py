@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -101,7 +102,9 @@ class FileOptions:
     separator: Annotated[str | None, _file("One character, or 'tab'.", "CHAR")] = None
     decimal: Annotated[str | None, _file("The decimal mark: '.' or ','.", "CHAR")] = None
     dates: Annotated[str | None, _file("day-first, month-first or like %Y%m%d.", "HOW")] = None
-    header: Annotated[str | None, _file("Line of the names: 4, 3-4, 1+2, or 0: none.", "LINE")] = None
+    header: Annotated[str | None, _file("Line of the names: 4, 3-4, 1+2, or 0: none.", "LINE")] = (
+        None
+    )
     footer: Annotated[int | None, _file("Rows at the end that are not data.", "N")] = None
     sheet: Annotated[str | None, _file("Which sheet of a workbook.", "NAME")] = None
     missing: Annotated[Names, _file("A word for a missing value. Repeatable.", "WORD")] = None
@@ -134,12 +137,25 @@ class GuardOptions:
     max_fallback: Annotated[
         str | None, _guard("Or more of a column is judged by all rows' fences.", "SHARE")
     ] = None
+    max_drift: Annotated[
+        str | None, _guard("Or a group's spread changed F-fold, or it moved F spreads.", "F")
+    ] = None
 
     def parse(self, *, cleans: bool) -> Guards:
         """Check the shares before any work is done."""
         given = {name: text for name, text in vars(self).items() if text is not None}
-        shares = {name.removeprefix("max_"): _share(name, text) for name, text in given.items()}
-        return Guards(shares, stops_moved=cleans)
+        limits = {
+            name.removeprefix("max_"): _factor(text) if name == "max_drift" else _share(name, text)
+            for name, text in given.items()
+        }
+        return Guards(limits, stops_moved=cleans)
+
+
+def _factor(text: str) -> float:
+    with suppress(ValueError):
+        if 1 < (factor := float(text)) < math.inf:
+            return factor
+    raise OutlierError(f"--max-drift takes a factor above 1, such as 2, not {text!r}")
 
 
 def _share(option: str, text: str) -> float:

@@ -65,8 +65,10 @@ def fit(
     >>> with Client(dashboard_address=None, **local) as client:
     ...     model = po.dask.fit(client, path, "x")
     ...     po.dask.summary(client, path, model)["above"].item()
+    ...     po.dask.drift(client, path, model)["ratio"].item()
     ...     po.dask.clean(client, path, model, path.parent / "out", action="drop")["rows"].item()
     1
+    1.0
     5
     """
 
@@ -86,6 +88,19 @@ def summary(
 ) -> pl.DataFrame:
     """Give `model.summary` of all the files together. See `fit` for an example."""
     return _run(client, paths, memory, lambda job: _summary(run.check(replace(job, model=model))))
+
+
+def drift(
+    client: Client, paths: Paths, model: Model, *, memory: str | int | None = None
+) -> pl.DataFrame:
+    """Give `model.drift` of all the files together. See `fit` for an example."""
+
+    def job(request: Request) -> pl.DataFrame:
+        found = run.check(replace(request, model=model, drift=True)).drift
+        assert found is not None
+        return found.table
+
+    return _run(client, paths, memory, job)
 
 
 def clean(

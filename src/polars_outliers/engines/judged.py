@@ -71,9 +71,13 @@ class Judged(Verdicts):
         return dict(zip(new, each(put, new), strict=True))
 
     def every_row(self, view: View) -> dict[str, Mapping[str, Column]]:
+        return {name: self.every_value(name, view).to_dict() for name in self.task.columns}
+
+    def every_value(self, column: str, view: View) -> pl.DataFrame:
+        """Give a view of one column's values, outlying or not."""
+        findings, position = self._place[column]
         everyone = pl.int_range(self.frame.height, dtype=pl.UInt32, eager=True)
-        places = {name: self._place[name] for name in self.task.columns}
-        return {n: each.at({i: everyone}, view).to_dict() for n, (each, i) in places.items()}
+        return findings.at({position: everyone}, view)
 
     def select(self, columns: Mapping[str, Column]) -> pl.DataFrame:
         """Gather the columns of a view in a frame."""

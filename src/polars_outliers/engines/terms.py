@@ -121,6 +121,12 @@ class Terms:
             )
         return pl.coalesce(centres)
 
+    def residual(self) -> pl.Expr:
+        """The value less the centre of the first learned rule, on the scale that it learns on."""
+        first = self._deciding[0]
+        rule, subject = self.checks[first].rule, self.checks[first].subject
+        return subject.scaled(subject.column) - rule.fences(self.lookups[first], subject).centre
+
     def expected(self) -> pl.Expr:
         """The centre as a value of the column's type."""
         return self.grid.nearest(self.centre())

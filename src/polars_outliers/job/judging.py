@@ -7,6 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from polars_outliers.base.columns import frame_of
+from polars_outliers.engines.gauge import Gauge
 from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.judging import judge
 from polars_outliers.engines.parameters import Parameters
@@ -26,6 +27,7 @@ class Result(NamedTuple):
 
     findings: Findings
     heights: dict[int, int]
+    measured: list[pl.DataFrame]
     changed_rows: int = 0
     changes: Changes | None = None
     record: pl.DataFrame | None = None
@@ -45,6 +47,8 @@ class Judge:
         How many of the worst values to list, or None for no details at all.
     as_text
         Whether the new values will be written as text.
+    gauge
+        Measures the drift, if the batch holds whole groups.
     """
 
     by: Task | Parameters
@@ -54,6 +58,7 @@ class Judge:
     action: Action | None
     as_text: bool
     records: bool
+    gauge: Gauge | None
 
     def __call__(self, batch: Batch) -> Result:
         rows = batch.rows
@@ -62,8 +67,9 @@ class Judge:
             self.by.task.check_frame(frame.schema)
         verdicts = judge(frame, self.by, digits=self._shows_digits)
         findings = Findings.of(verdicts, batch, self.top, self.labels)
+        measured = [self.gauge.measure(verdicts)] if self.gauge and self.gauge.baselines else []
         if self.action is None:
-            return Result(findings, batch.heights())
+            return Result(findings, batch.heights(), measured)
 
         def places(at: pl.Series) -> pl.DataFrame:
             lines = [rows[LINE][at]] if LINE in rows else []
@@ -84,7 +90,7 @@ class Judge:
             # A filter first, since gathering from many chunks would copy every column whole.
             old = self._stored(rows).filter(is_changed)[changed.search_sorted(listed[ROW])]
             record = self._record(listed, batch.numbers(listed[ROW]), old)
-        return Result(findings, batch.heights(), len(changed), changes, record)
+        return Result(findings, batch.heights(), measured, len(changed), changes, record)
 
     @property
     def _shows_digits(self) -> bool:

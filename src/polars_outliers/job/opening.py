@@ -162,8 +162,8 @@ def _is_copied(cleaning: Cleaning, sheets: Sequence[Sheet]) -> bool:
 def _saved(request: Request, cleaning: Cleaning | None) -> Parameters | None:
     """Give the model's parameters for the columns that were asked for."""
     if (model := request.model) is None:
-        if "absent" in request.guards.limits:
-            raise OutlierError("--max-absent compares the batch with a model: add --model")
+        for name in {"absent", "drift"}.intersection(request.guards.limits):
+            raise OutlierError(f"--max-{name} compares the batch with a model: add --model")
         return None
     if request.columns:
         try:

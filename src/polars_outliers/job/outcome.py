@@ -8,6 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from polars_outliers.buckets import Place
+from polars_outliers.job.drift import Drift
 from polars_outliers.job.findings import PRESENT, SMALL_GROUP, Findings
 from polars_outliers.job.opening import Job
 from polars_outliers.job.wording import count
@@ -41,6 +42,7 @@ class Outcome:
     changed_rows: int = 0
     written: Sequence[Place] = ()
     report: Place | None = None
+    drift: Drift | None = None
 
     @property
     def notes(self) -> list[str]:

@@ -84,6 +84,7 @@ class Request:
     labels: Sequence[str] = ()  # As typed.
     guards: Guards = field(default_factory=Guards)
     top: int | None = None  # How many of the worst values to list, with the other details.
+    drift: bool = False  # Whether to measure it, if neither a guard nor a report needs it.
     force: bool = False
     memory: int | None = None
     cluster: Cluster | None = None

@@ -11,8 +11,11 @@ import polars as pl
 
 from polars_outliers.buckets import Place
 from polars_outliers.engines import judging
+from polars_outliers.engines.baselines import with_baselines
+from polars_outliers.engines.gauge import Gauge
 from polars_outliers.files.outputs import Outputs
 from polars_outliers.files.paths import check_unchanged
+from polars_outliers.job import drift
 from polars_outliers.job.changes import Ledger
 from polars_outliers.job.judging import Judge
 from polars_outliers.job.opening import Job, open_job
@@ -40,7 +43,8 @@ def fit(request: Request, output: Place | None = None) -> Outcome:
     outputs = _outputs(request, [output])
     with open_job(request) as job:
         rows = Rows(job)
-        model = _learn(job, rows)
+        learned = _learn(job, rows).parameters
+        model = Model(with_baselines(learned, partial(drift.measure, job, rows)))
         with outputs.writing(request.sources) as drafts:
             for draft in drafts.values():
                 model.save(draft)
@@ -111,27 +115,37 @@ def _judge(
     if model is None and (rows.held is None or report):
         model = _learn(job, rows)
     formats = {(cleaning and cleaning.format) or part.sheet.format for part in job.table.parts}
+    limit = request.guards.limits.get("drift")
+    gauge = Gauge(job.saved) if job.saved and (limit or report or request.drift) else None
+    action = cleaning.action if cleaning else None
+    whole_groups = job.task.needs_neighbours or action in NEEDS_NEIGHBOURS
     judge = Judge(
         by=model.parameters if model else job.task,
         inputs=job.inputs,
         labels=job.labels,
         top=max(report.top, request.top or 0) if report else request.top,
-        action=cleaning.action if cleaning else None,
+        action=action,
         as_text=not formats.isdisjoint({"csv", "tsv", "jsonl"}),
         records=bool(cleaning and cleaning.record),
+        gauge=gauge if whole_groups or rows.held is not None else None,
     )
     request.progress("Judging rows", JUDGING)
-    whole_groups = job.task.needs_neighbours or judge.action in NEEDS_NEIGHBOURS
-    findings, heights, changed = None, Counter[int](), 0
+    findings, heights, changed, measured = None, Counter[int](), 0, []
     for result in rows.map_groups(judge) if whole_groups else rows.map(judge):
         findings = findings.merge(result.findings) if findings else result.findings
         heights.update(result.heights)
         changed += result.changed_rows
+        measured += result.measured
         if ledger and result.changes:
             ledger.add(result.changes, result.record)
     assert findings is not None
     stopped = request.guards.breaches(findings, job.saved)
-    outcome = Outcome(job, model, findings.rows, rows.memory, findings, stopped, changed)
+    found = gauge and drift.compare(job, rows, gauge, findings, measured)
+    if found and limit:
+        stopped += drift.breaches(found, rows, limit)
+    outcome = Outcome(
+        job, model, findings.rows, rows.memory, findings, stopped, changed, drift=found
+    )
     return outcome, [heights[index] for index in range(len(job.table.parts))]
 
 

@@ -135,6 +135,8 @@ class Rule(ABC):
     needs_neighbours: ClassVar[bool] = False
     # What `fences` looks up for each row, and only `examine` can give.
     row_terms: ClassVar[tuple[str, ...]] = ()
+    # The parameter that holds a group's spread, if it has one.
+    noise: ClassVar[str | None] = None
 
     @property
     def sides(self) -> tuple[Side, ...]:

@@ -6,9 +6,13 @@ from functools import cached_property
 import polars as pl
 
 from polars_outliers.base import status
+from polars_outliers.base.statistics import LevelJob, Quantile
 from polars_outliers.rules import logarithm
 from polars_outliers.rules.base import Fences, Lookup, Request, Rule
 from polars_outliers.rules.subject import Subject
+
+# A model keeps these for every learned rule with constant fences: drift is measured from them.
+QUARTILES = {"q1": Quantile(0.25), "median": Quantile(0.5), "q3": Quantile(0.75)}
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,11 @@ class Check:
     @cached_property
     def requests(self) -> list[Request]:
         own = self.rule.requests(self.subject)
+        known = {name for request in own for name in request.fields}
+        lacking = {name: each for name, each in QUARTILES.items() if name not in known}
+        if lacking and self.subject.centred and self.rule.learns and self.rule.is_constant:
+            job = LevelJob(self.subject.column, lacking, self.subject.is_logged)
+            own.append(Request(job, {name: name for name in lacking}))
         return logarithm.with_signs(own, self.subject) if self.subject.is_logged else own
 
     @cached_property

@@ -79,6 +79,7 @@ class Hampel(LearnedRule):
 
     needs_neighbours = True
     row_terms = ("median", "spread", "down", "up")
+    noise = "floor"
 
     def __post_init__(self) -> None:
         self._set(k=arguments.positive("k", self.k))

@@ -53,6 +53,8 @@ class LineRule(LearnedRule):
 
     on: str | Sequence[str]
 
+    noise = "scale"
+
     @property
     @abstractmethod
     def recipe(self) -> Recipe:

@@ -17,7 +17,7 @@ from polars_outliers.views import naming
 
 def summary(counts: pl.LazyFrame, task: Task) -> pl.LazyFrame:
     """Show what became of each group's values."""
-    return _finish(counts, task, ["status", *COUNTS])
+    return finish(counts, task, ["status", *COUNTS])
 
 
 def merge_counts(counts: pl.LazyFrame, task: Task) -> pl.LazyFrame:
@@ -33,7 +33,7 @@ def fences(learned: Parameters | Planned) -> pl.LazyFrame:
     table = pl.concat(tables, how="diagonal_relaxed")
     names = [name for name in table.collect_schema() if name not in (*task.keys, POSITION)]
     # Rules of several kinds each bring their own numbers, and the fences close the row.
-    return _finish(table, task, sorted(names, key=lambda name: name in SIDES))
+    return finish(table, task, sorted(names, key=lambda name: name in SIDES))
 
 
 def _numbers(bounds: Bounds, mixed: bool) -> Mapping[str, pl.Expr]:
@@ -74,7 +74,8 @@ def _flattened(fields: Fields) -> dict[str, pl.Expr]:
     return {n: e if isinstance(e, pl.Expr) else struct(_flattened(e)) for n, e in fields.items()}
 
 
-def _finish(table: pl.LazyFrame, task: Task, names: Sequence[str]) -> pl.LazyFrame:
+def finish(table: pl.LazyFrame, task: Task, names: Sequence[str]) -> pl.LazyFrame:
+    """Sort a table of groups and columns, and give it the user's names."""
     ours = {"column": naming.column_name(task), **{name: pl.col(name) for name in names}}
     ours["status"] = naming.status_name(ours["status"])
     keys = [pl.col(key).alias(name) for key, name in task.keys.items()]

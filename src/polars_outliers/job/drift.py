@@ -1,0 +1,114 @@
+"""A job's batch against its model, and the guard on that."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import polars as pl
+
+from polars_outliers.base.columns import col, frame_of, struct
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.engines.gauge import Gauge
+from polars_outliers.engines.judged import Judged
+from polars_outliers.engines.judging import judge
+from polars_outliers.engines.task import Task
+from polars_outliers.engines.verdicts import POSITION
+from polars_outliers.job.batch import Batch, judged_name
+from polars_outliers.job.findings import SMALL_GROUP, Findings
+from polars_outliers.job.opening import Job
+from polars_outliers.job.rows import Rows
+from polars_outliers.job.wording import first_few, group_name
+from polars_outliers.views import chance, drift, naming
+
+
+@dataclass(frozen=True)
+class Drift:
+    """What `views.drift.compare` gave."""
+
+    gauge: Gauge
+    compared: pl.DataFrame
+
+    @property
+    def task(self) -> Task:
+        return self.gauge.parameters.task
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        """The table that `Model.drift` gives."""
+        return drift.table(self.compared, self.task).collect()
+
+    @cached_property
+    def groups(self) -> pl.DataFrame:
+        """That table with the `keys` in a struct: the furthest first, but small groups last."""
+        task = self.task
+        keys = struct({name: col(key) for key, name in task.keys.items()}) if task.by else None
+        order = pl.col("n").fill_null(0) >= SMALL_GROUP, chance.SIZE
+        table = self.compared.sort(*task.keys, POSITION, nulls_last=True)
+        return table.sort(order, descending=True, nulls_last=True, maintain_order=True).select(
+            keys=keys,
+            column=naming.column_name(task),
+            status=naming.status_name(pl.col("status")),
+            **{name: name for name in drift.FIELDS if name != "status"},
+        )
+
+
+def compare(
+    job: Job, rows: Rows, gauge: Gauge, findings: Findings, measured: list[pl.DataFrame]
+) -> Drift:
+    """Compare a batch with its model. It is read again, unless judging has `measured` it."""
+    if gauge.baselines and not measured:
+        measured = [measure(job, rows, gauge)]
+    return Drift(gauge, drift.compare(gauge, findings.counts, measured))
+
+
+def measure(job: Job, rows: Rows, gauge: Gauge) -> pl.DataFrame:
+    """Give a gauge's measurement of all rows, in passes of its own."""
+    if rows.held is not None or gauge.parameters.task.needs_neighbours:
+        return pl.concat(rows.map_groups(partial(_on_batch, gauge, gauge.measure)))
+    assert rows.memory is not None
+    if (cluster := job.request.cluster) is None:
+        return gauge.measure_scan(rows.judged_columns(), rows.memory)
+    from polars_outliers.engines.kernel.stores import fit_store
+
+    task = gauge.task(gauge.values(rows.judged_columns()).collect_schema())
+    pieces = rows.pieces(rows.judged_columns)
+    # The slice is taken first, so that a worker works out the residuals of its own rows only.
+    pieces = [replace(piece, rows=gauge.values(piece.rows)) for piece in pieces]
+    return gauge.long(cluster.on_store(partial(fit_store, task=task, memory=rows.memory), pieces))
+
+
+def breaches(found: Drift, rows: Rows, limit: float) -> Iterator[str]:
+    """Name the groups of each column that have drifted past the limit."""
+    task, gauge = found.task, found.gauge
+    if not gauge.baselines:
+        raise OutlierError("--max-drift needs a learned rule, and the model has only fixed limits")
+
+    def tally() -> pl.DataFrame:
+        step, total = partial(_on_batch, gauge, gauge.tally), []
+        for part in rows.map_groups(step) if task.needs_neighbours else rows.map(step):
+            total = [
+                pl.concat([*total, part]).group_by(*task.keys, POSITION).sum().select(part.columns)
+            ]
+        return total[0]
+
+    def describe(group: dict[str, Any]) -> str:
+        keys = {name: group[key] for key, name in task.keys.items()}
+        shift, ratio, how = group["shift"], group["ratio"], []
+        if abs(shift) > limit:
+            how.append(f"{abs(shift):.3g} spreads {'up' if shift > 0 else 'down'}")
+        if ratio is not None and not 1 / limit <= ratio <= limit:
+            how.append(f"{ratio:.3g} times the spread")
+        return f"{group_name(keys) if keys else 'the table'} ({', '.join(how)})"
+
+    drifted = chance.drifted(found.compared, gauge, limit, tally)
+    for (position,), groups in drifted.group_by(POSITION, maintain_order=True):
+        names = first_few(map(describe, groups.iter_rows(named=True)), groups.height)
+        yield f"{task.columns[position]!r} has drifted in {names}, and --max-drift is {limit:g}"
+
+
+def _on_batch(gauge: Gauge, step: Callable[[Judged], pl.DataFrame], batch: Batch) -> pl.DataFrame:
+    frame = frame_of(
+        batch.rows[judged_name(name)].alias(name) for name in gauge.parameters.task.reads
+    )
+    return step(judge(frame, gauge.parameters))
