@@ -113,6 +113,16 @@ def test_data_that_is_no_ellipsoid_keeps_its_rows(shape, size):
     assert share(table(X, size), by="g") < (0.01 if "round" in shape else 0.04)
 
 
+@unjudged
+def test_orders_keep_their_rows_and_a_wrong_total_is_found():
+    rng = np.random.default_rng(0)
+    quantity, price = rng.integers(1, 20, 1000), rng.lognormal(2, 0.5, 1000).round(2)
+    X = np.c_[quantity, price, (quantity * price * 1.0825).round(2)]
+    X[3, 2] *= 10
+    assert share(table(X), po.MCD(log=True)) < 0.05
+    assert cells(table(X), po.MCD(log=True, cutoff=6)) == {(3, "c")}
+
+
 def test_gross_errors_are_caught_among_rounded_readings_and_in_numbers():
     X = np.round(2 * related(1000))
     X[::5, 1] += 30

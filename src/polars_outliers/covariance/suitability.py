@@ -49,12 +49,16 @@ def is_poor(rows: SmallGroups, groups: Ints, ellipsoids: Ellipsoids, trim: float
     codes, limit, n = rows.codes, np.sqrt(ellipsoids.limits[-1]), rows.counts[groups]
     edge = rows.of_groups(groups) & (rows.squares > (limit - _WITHIN) ** 2)
     data, codes = rows.batch.data[:, edge], codes[edge].astype(np.uint32)
-    cells = blamed(data, explain(data, codes, ellipsoids))
+    fences = explain(data, codes, ellipsoids)
+    cells = blamed(data, fences)
 
     def share(chosen: Mask) -> Floats:
         return np.asarray(np.bincount(codes[chosen], minlength=len(rows.counts))[groups] / n)
 
     flagged, near = np.asarray(cells.any(axis=0)), rows.squares[edge] < (limit + _BEYOND) ** 2
+    # Rounding can put a row far out whose blamed cells have only just left their fences.
+    wider = fences._replace(margin=fences.margin + _BEYOND * fences.spread)
+    near |= flagged & ~blamed(data, wider).any(axis=0)
     # One row just beyond the limit says nothing, even in the smallest group.
     poor = (share(near) > _CROWD) & (share(near & flagged) > np.maximum(_CROWD_BEYOND, 1 / n))
     doubtful = share(flagged) > _FEW + _CHANCE / n
