@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from polars_outliers.base.statistics import EllipsoidJob
 from polars_outliers.engines.bounds import parameter
 from polars_outliers.engines.slots import find_slots
 from polars_outliers.plot.source import Source
-from polars_outliers.rules import MCD
 
 _CORNERS = 120
 
@@ -46,10 +46,10 @@ class Ellipsoids:
 
         self._parameters = source.model.parameters
         check = next(each for each in self._parameters.task.checks[column] if each.rule.is_joint)
-        assert isinstance(check.rule, MCD)
+        job = next(job for job, _ in check.requests if isinstance(job, EllipsoidJob))
         self._rule, self.names = check.rule, check.subject.partners
-        self._logged = np.array([name in check.subject.logged for name in self.names])
-        self.limit = float(np.sqrt(limits(len(self.names), check.rule.cutoff)[-1]))
+        self._logged = np.array(job.logged)
+        self.limit = float(np.sqrt(limits(len(self.names), job.cutoff)[-1]))
 
     def of_groups(self, keys: pl.DataFrame) -> list[Ellipsoid | None]:
         """Give the ellipsoid for each row of keys, or None where a group has no volume."""
