@@ -33,13 +33,18 @@ def load_kernels():
 def job(name, rows):
     """Prepare one of the main calls on 8 columns."""
     load_kernels()
-    if name == "flag":
-        frame = Shape(rows=rows).frame()
+    if name.startswith("flag"):
+        shape = {
+            "flag": Shape(rows=rows),
+            "flag_10k_groups": Shape(rows=rows, groups=10_000),
+            "flag_one_column": Shape(rows=8 * rows, width=1, groups=0),
+        }[name]
+        frame = shape.frame()
         return Job(
-            partial(po.flag, frame, by="key"),
+            partial(po.flag, frame, by=shape.by),
             partial(read_frame, frame),
             lambda flagged: flagged["x0_outlier"].to_numpy(),
-            frame.drop("key").estimated_size(),
+            frame.drop(shape.by).estimated_size(),
         )
     if name == "robust_cov":
         X, _ = correlated(size(rows), 8)

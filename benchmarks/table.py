@@ -7,9 +7,12 @@ from benchmarks.peers.fences import ENGINES, PEERS, POLARS_PLANS
 NATIVE = {engine: f"ours, native plan ({engine})" for engine in ENGINES}
 WINDOW_SHAPES = ("10-minute span", "10,000 groups", "shuffled", "shuffled groups", "window 10,001")
 PATTERNS = ("sorted", "reversed", "constant", "few-valued", "periodic")
+FLAG_PATTERNS = (*PATTERNS, "two clusters", "mostly zero")
+FORMS = ("Float32", "Decimal", "Datetime", "50 chunks", "sorted keys", "Categorical keys")
+RULE_NAMES = ("IQR, log", "MAD", "MAD, log", "ZScore", "Percentile", "AdjustedIQR")
 
 
-def _flag(key, title, at_least=3, native=1.15, pandas=None):
+def _flag(key, title, at_least=5, native=1.15, pandas=None):
     label = "native plan's time against the best Polars plan"
     return work(
         f"flag[{key}]",
@@ -40,20 +43,29 @@ def _fill(action, theirs):
     )
 
 
-def _patterns(key, title):
-    goals = [ratio(f"{name}, time against random", name, OURS, at_most=2) for name in PATTERNS]
+def _patterns(key, title, names=PATTERNS):
+    goals = [ratio(f"{name}, time against random", name, OURS, at_most=2) for name in names]
     return work(key, title, *goals)
+
+
+def _rules(key, title):
+    goals = [
+        ratio(f"{n}, time against IQR", n, OURS, 1.3 if n == "IQR, log" else None)
+        for n in RULE_NAMES
+    ]
+    return work(f"flag_rules[{key}]", f"`flag`, 5M x 4, {title}", *goals)
 
 
 def _growth(key, title):
     return work(f"growth[{key}]", title, within("a tenth of the rows", 12))
 
 
-def _threads(key, title, at_least=1.6):
+def _threads(key, title, at_least=1.7):
     return work(
         f"threads[{key}]",
         title,
         ratio("two threads against one", "seconds on 1", "seconds on 2", at_least=at_least),
+        amount("share of the work during which the other thread waits", "serial share", "%"),
         amount("cores busy with `POLARS_MAX_THREADS=1`", "cores busy on 1", "cores", 1.1),
     )
 
@@ -64,11 +76,11 @@ def _memory(key, title, at_most):
     )
 
 
-def _first_call(key):
+def _first_call(key, rows="1,000", at_most=12):
     return work(
         f"first_call[{key}]",
-        f"`{key}` on 1,000 rows in a new process",
-        amount("the first time ever, compiling", "seconds uncached", "s", 20),
+        f"`{key}` on {rows} rows in a new process",
+        amount("the first time ever, compiling", "seconds uncached", "s", at_most),
         amount("later, from the cache", "seconds cached", "s", 2),
     )
 
@@ -109,16 +121,24 @@ def _plot(key, title):
 TABLE = {
     "matrix": matrix.works(),
     "fences": [
-        _flag("100_groups", "`flag`, 100 groups", at_least=4, pandas=5),
-        _flag("no_groups", "`flag`, no groups"),
-        _flag("10k_groups", "`flag`, 10,000 groups", pandas=5),
-        _flag("500k_groups", "`flag`, 500,000 groups", native=1.5),
+        _flag("100_groups", "`flag`, 100 groups", pandas=5),
+        _flag("heavy_tails", "`flag`, 100 groups, 3.6% outliers"),
+        _flag("no_groups", "`flag`, no groups", 3),
+        _flag("10k_groups", "`flag`, 10,000 groups", 4, pandas=5),
+        _flag("500k_groups", "`flag`, 500,000 groups", 4, native=1.5),
         _flag("text_keys", "`flag`, 100 groups, text keys"),
         _flag("two_keys", "`flag`, 100 groups, two keys"),
-        _flag("zipf", "`flag`, 10,000 Zipf-sized groups"),
+        _flag("zipf", "`flag`, 10,000 Zipf-sized groups", 4),
         _flag("nulls", "`flag`, 100 groups, 10% nulls"),
-        _flag("integers", "`flag`, 100 groups, Int64 columns"),
-        _flag("wide", "`flag`, 100 groups, 200,000 rows x 500 columns"),
+        _flag("integers", "`flag`, 100 groups, Int64 columns", 3),
+        _flag("wide", "`flag`, 100 groups, 200,000 rows x 500 columns", 3),
+        work(
+            "flag_forms",
+            "`flag`, 5M x 4, 100 groups",
+            *(ratio(f"{form}, time against the plain table", form, OURS) for form in FORMS),
+        ),
+        _rules("100_groups", "100 groups"),
+        _rules("10k_groups", "10,000 groups"),
         work(
             "medcouple",
             "`AdjustedIQR` fences, 1M values",
@@ -183,8 +203,8 @@ TABLE = {
         _fill("interpolate", "interpolate"),
     ],
     "patterns": [
-        _patterns("patterns_flag[grouped]", "`flag`, 100 groups"),
-        _patterns("patterns_flag[ungrouped]", "`flag`, no groups"),
+        _patterns("patterns_flag[grouped]", "`flag`, 100 groups", FLAG_PATTERNS),
+        _patterns("patterns_flag[ungrouped]", "`flag`, no groups", FLAG_PATTERNS),
         _patterns("patterns_trim", "`trim_fit`, 5M x 1"),
     ],
     "scaling": [
@@ -192,12 +212,14 @@ TABLE = {
         _growth("trim_fit", "`trim_fit`, 10M x 8"),
         _growth("robust_fit", "`robust_fit`, 10M x 8"),
         _threads("flag", "`flag`, 5M x 8"),
+        _threads("flag_10k_groups", "`flag`, 5M x 8, 10,000 groups"),
+        _threads("flag_one_column", "`flag`, 40M x 1, no groups"),
         _threads("trim_fit", "`trim_fit`, 5M x 8"),
         _threads("robust_fit", "`robust_fit`, 5M x 8"),
         work(
             "memory[flag]",
             "`flag`, 5M x 8",
-            ratio("peak extra memory against the input", "bytes a row", "input bytes a row", 0.5),
+            ratio("peak extra memory against the input", "bytes a row", "input bytes a row", 0.35),
         ),
         _memory("trim_fit", "`trim_fit`, 5M x 8, C order", 24),
         _memory("trim_fit_F", "`trim_fit`, 5M x 8, Fortran order", 24),
@@ -215,7 +237,7 @@ TABLE = {
         work(
             "bounded_speed",
             '`fit(memory="512MiB")`, 50M rows',
-            faster("Polars' exact `group_by`", 1, [f"Polars ({engine})" for engine in ENGINES]),
+            faster("Polars' exact `group_by`", 2, [f"Polars ({engine})" for engine in ENGINES]),
         ),
         work(
             "apply_to_scan",
@@ -259,6 +281,7 @@ TABLE = {
             "`flag` on 1,000 rows in a new process, which never loads numba",
             amount("import and call", "seconds", "s"),
         ),
+        _first_call("flag", "100,000", 5),
         _first_call("trim_fit"),
         _first_call("robust_fit"),
     ],

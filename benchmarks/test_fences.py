@@ -2,16 +2,18 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 import pytest
 
 import polars_outliers as po
 from benchmarks.data import Shape, read_frame, size
 from benchmarks.peers.fences import PEERS, assert_same_flags
 from benchmarks.row import wanted
-from benchmarks.table import NATIVE
+from benchmarks.table import FORMS, NATIVE, RULE_NAMES
 
 SHAPES = {
     "100_groups": Shape(),
+    "heavy_tails": Shape(noise="heavy"),
     "no_groups": Shape(groups=0),
     "10k_groups": Shape(groups=10_000),
     "500k_groups": Shape(groups=500_000),
@@ -37,7 +39,7 @@ def test_flag(row, shape):
         same=assert_same_flags,
         read=lambda: read_frame(frame),
         variants={name: partial(native, engine) for engine, name in NATIVE.items()},
-        fewest=29 if shape in (SHAPES["100_groups"], SHAPES["10k_groups"]) else 9,
+        fewest=2,
     )
 
 
@@ -47,6 +49,55 @@ def test_peers_treat_missing_and_infinite_values_as_we_do(by):
     frame = pl.DataFrame({"key": 1, "x": pl.Series(values, dtype=pl.Float64)})
     for prepare in PEERS.values():
         assert_same_flags(po.flag(frame, "x", by=by), prepare(frame, ["x"], by)())
+
+
+def reformed(frame, form):
+    values, whole = cs.float(), (cs.float() * 1e6).cast(pl.Int64)
+    match form:
+        case "Float32":
+            return frame.cast({values: pl.Float32})
+        case "Decimal":
+            return frame.cast({values: pl.Decimal(18, 4)})
+        case "Datetime":
+            return frame.with_columns(whole.cast(pl.Datetime))
+        case "50 chunks":
+            return pl.concat(frame.iter_slices(len(frame) // 50), rechunk=False)
+        case "sorted keys":
+            return frame.sort("key")
+        case "Categorical keys":
+            return frame.with_columns(pl.col("key").cast(pl.String).cast(pl.Categorical))
+
+
+def assert_native_flags(frame, **options):
+    """Check a column of a few groups against Polars."""
+    few = pl.col("key").is_in(frame["key"].head(3).implode())
+    ours = po.flag(frame, "x0", by="key", **options).filter(few)
+    assert_same_flags(ours, po.flag(frame.filter(few), "x0", by="key", backend="polars", **options))
+
+
+def test_flag_forms(row):
+    shape = Shape(width=4, noise="heavy")
+    frame = shape.frame()
+    flag = partial(po.flag, columns=shape.columns, by="key")
+    frames = {form: reformed(frame, form) for form in FORMS}
+    variants = {form: partial(flag, own) for form, own in frames.items()}
+    row.race(partial(flag, frame), variants=variants, read=lambda: read_frame(frame), fewest=2)
+    for own in frames.values():
+        assert_native_flags(own)
+
+
+@pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
+@pytest.mark.parametrize("groups", [100, 10_000], ids=["100_groups", "10k_groups"])
+def test_flag_rules(row, groups):
+    shape = Shape(width=4, groups=groups, noise="heavy")
+    frame = shape.frame().with_columns((cs.float() / 4).exp())
+    flag = partial(po.flag, frame, shape.columns, by="key")
+    rules = po.IQR(log=True), po.MAD(), po.MAD(log=True), po.ZScore(), po.Percentile()
+    named = dict(zip(RULE_NAMES, (*rules, po.AdjustedIQR()), strict=True))
+    variants = {name: partial(flag, rule=rule) for name, rule in named.items()}
+    row.race(flag, variants=variants, read=lambda: read_frame(frame), fewest=2)
+    for rule in named.values():
+        assert_native_flags(frame, rule=rule)
 
 
 def test_medcouple(row):

@@ -10,7 +10,7 @@ import polars_outliers as po
 from benchmarks.data import Shape, read_arrays, read_frame, regression, size
 from benchmarks.peers.fences import assert_same_flags
 from benchmarks.peers.lines import assert_same_line, trim_in_numpy
-from benchmarks.table import PATTERNS
+from benchmarks.table import FLAG_PATTERNS, PATTERNS
 
 # A power of two, with which a sample at a fixed stride would fall in step.
 PERIOD = 64
@@ -26,12 +26,18 @@ def arrange(values, pattern):
             return np.full_like(values, 7)
         case "few-valued":
             return np.clip(values.round(), -5, 5)
+        case "two clusters":
+            return values + 1e6 * np.random.default_rng(0).integers(0, 2, len(values))
+        case "mostly zero":
+            return np.where(abs(values) > 1.65, values, 0)
         case "periodic":
             return np.tile(values[:PERIOD], len(values) // PERIOD + 1)[: len(values)]
 
 
 @pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
-@pytest.mark.parametrize("shape", [Shape(), Shape(groups=0)], ids=["grouped", "ungrouped"])
+@pytest.mark.parametrize(
+    "shape", [Shape(width=4), Shape(width=4, groups=0)], ids=["grouped", "ungrouped"]
+)
 def test_patterns_flag(row, shape):
     random = shape.frame()
     flag = partial(po.flag, columns=shape.columns, by=shape.by)
@@ -39,12 +45,13 @@ def test_patterns_flag(row, shape):
         pattern: random.with_columns(
             pl.Series(name, arrange(random[name].to_numpy(), pattern)) for name in shape.columns
         )
-        for pattern in PATTERNS
+        for pattern in FLAG_PATTERNS
     }
     row.race(
         partial(flag, random),
         variants={pattern: partial(flag, frame) for pattern, frame in frames.items()},
         read=lambda: read_frame(random),
+        fewest=2,
     )
     for frame in frames.values():
         assert_same_flags(flag(frame, columns="x0"), flag(frame, columns="x0", backend="polars"))

@@ -27,15 +27,18 @@ def test_growth(row, name):
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", [*JOBS, "flag_10k_groups", "flag_one_column"])
 def test_threads(row, name):
     def measure():
-        (one, busy, answer), (two, _, same) = (
+        (one, busy, answer), (two, both, same) = (
             run_probe(probes.threads, name, ROWS, size(5, toy=1), POLARS_MAX_THREADS=threads)
             for threads in "12"
         )
         assert answer == same
-        return {"seconds on 1": one, "seconds on 2": two, "cores busy on 1": busy}
+        # While the work is serial, one of the two cores is idle.
+        serial = 100 * max(2 - both, 0) / both
+        times = {"seconds on 1": one, "seconds on 2": two}
+        return times | {"cores busy on 1": busy, "serial share": serial}
 
     row.once(measure)
 

@@ -45,17 +45,21 @@ def test_small_job(row):
     row.once(lambda: {"seconds": min(once() for _ in range(REPEATS))})
 
 
-@pytest.mark.parametrize("name", ["trim_fit", "robust_fit"])
+def first_call(name):
+    """Give the code that prepares a call, the call, and a check of its answer."""
+    if name == "flag":
+        frame = "frame = pl.select(key=pl.int_range(10**5) % 10, x=pl.int_range(10**5) % 999)"
+        call = "flagged = po.flag(frame, 'x', by='key', backend='numba')"
+        return frame, call, "not flagged['x_outlier'].any()"
+    data = "import numpy as np; x, noise = np.random.default_rng(0).normal(size=(2, 1000))"
+    return data, f"fit = po.{name}(x, 2 * x + noise)", "abs(fit.coef[0] - 2) < 0.2"
+
+
+@pytest.mark.parametrize("name", ["flag", "trim_fit", "robust_fit"])
 def test_first_call(row, name, tmp_path):
-    once = partial(
-        seconds_in_new_process,
-        "import numpy as np; x, noise = np.random.default_rng(0).normal(size=(2, 1000))",
-        f"fit = po.{name}(x, 2 * x + noise)",
-        "abs(fit.coef[0] - 2) < 0.2",
-        NUMBA_CACHE_DIR=str(tmp_path),
-    )
+    once = partial(seconds_in_new_process, *first_call(name), NUMBA_CACHE_DIR=str(tmp_path))
     row.once(lambda: {"seconds uncached": once(), "seconds cached": min(once(), once())})
-    assert any(tmp_path.rglob("*.nbi")), "the cache is elsewhere, so the first call didn't compile"
+    assert any(tmp_path.rglob("*.kernel")), "the cache is elsewhere, so nothing was compiled"
 
 
 def crossover(times):

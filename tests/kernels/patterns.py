@@ -15,6 +15,7 @@ PATTERNS = {
     "periodic": lambda rng, n: (np.arange(n) % 16).astype(float),
     "mostly zero": lambda rng, n: rng.exponential(size=n) * (rng.random(n) < 0.3),
     "nearly constant": lambda rng, n: np.where(rng.random(n) < 0.1, rng.normal(size=n), 0.3),
+    "two clusters": lambda rng, n: rng.normal(size=n) + 1e6 * rng.integers(1, 3, n),
     "every size": lambda rng, n: rng.choice([-1, 1], n) * 10 ** rng.uniform(-150, 150, n),
     "last bits": lambda rng, n: 1e18 + 128.0 * rng.integers(0, 50, n),
     "holes": lambda rng, n: rng.normal(size=n) + rng.choice([0, 0, 0, np.nan, np.inf, -np.inf], n),

@@ -158,7 +158,14 @@ def test_a_sample_that_misleads(pattern, end, monkeypatch, always_bins):
 @pytest.mark.skipif(not COMPILED, reason="takes many rows")
 @pytest.mark.parametrize(
     ("pattern", "most"),
-    [("random", 1), ("constant", 1), ("mostly zero", 1), ("sorted", 4), ("by group", 3)],
+    [
+        ("random", 1),
+        ("constant", 1),
+        ("two clusters", 1),
+        ("mostly zero", 1),
+        ("sorted", 4),
+        ("by group", 3),
+    ],
 )
 def test_passes_over_a_scan(pattern, most):
     values, codes = draw(pattern.replace("by group", "random"), 0, 1_000_000, 3)
@@ -176,3 +183,13 @@ def test_passes_over_a_scan(pattern, most):
     answers = measure.measure_source(scan, groups[SIZE].to_numpy(), {"job": job}, room)
     check(answers["job"], job, values, codes)
     assert len(reads) <= most
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("log", [False, True])
+@pytest.mark.parametrize("size", [1e-320, 1.7e308])
+def test_the_ends_of_the_number_line(size, log, always_bins):
+    rng = np.random.default_rng(0)
+    values, codes = rng.uniform(-1, 1, ROWS) * size, np.zeros(ROWS, np.uint32)
+    in_memory(job_of(RANKED, log), values, codes, 1)
+    by_passes(job_of(RANKED, log), values, codes, 1, room=300)

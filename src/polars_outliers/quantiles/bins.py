@@ -39,15 +39,19 @@ Table = NDArray[Any]
 class Layout(NamedTuple):
     """Where each group's `1 << shift` bins lie.
 
-    `lines` has two numbers for each group: its middle, and one over its IQR. With `log`, a
-    value counts as its bits, which are nearly a logarithm. Each row of `pins` gives one value of
-    every group a bin to itself, so that a rank there is known, however many values are tied.
+    `lines` has two numbers for each group: its middle, and one over its IQR. With `log`, a value
+    counts as its bits, which are nearly a logarithm.
+
+    Where values crowd, each of `zooms` puts in `zoom_bins` more. It too has two numbers for each
+    group: a *pin*, and the bins in one unit from there on. The pin gets a bin to itself, so a rank
+    that falls there is known, however many values are tied.
     """
 
     shift: int
     log: bool
     lines: Floats
-    pins: Floats
+    zooms: Floats
+    zoom_bins: int
 
 
 class Counter(NamedTuple):
@@ -137,6 +141,26 @@ def _set_aside(values: Floats, log: bool, top: int, out: Bytes) -> None:
 
 
 @helper
+def _zoom(
+    values: Floats, codes: Indices, zoom: Floats, bins: int, tiles: Tiles, out: Bytes
+) -> None:
+    """Make room for more bins, by moving up all that lies from a pin on."""
+    gaps, places, top = tiles.wide, tiles.narrow, np.float32(bins - 2)
+    if len(codes):
+        for i in range(len(values)):
+            at = 2 * np.int64(codes[i])
+            gaps[i] = gap = values[i] - zoom[np.uintp(at)]
+            places[i] = gap * zoom[np.uintp(at + 1)]
+    else:
+        pin, scale = zoom[0], zoom[1]
+        for i in range(len(values)):
+            gaps[i], places[i] = values[i] - pin, (values[i] - pin) * scale
+    for i in range(len(values)):
+        place = places[i] if places[i] > 0 else np.float32(0)
+        out[i] += np.int32(place if place < top else top) + (gaps[i] >= 0) + (gaps[i] > 0)
+
+
+@helper
 def _count(slot: np.uint32, counter: Counter, wraps: int) -> int:
     counter.counts[slot] += 1
     if counter.counts[slot] == 0:
@@ -154,7 +178,7 @@ def encode(
     Each step is a short loop over one tile, so that most run on vectors.
     """
     shift, copied = np.uint32(layout.shift), np.uint32(2**32 - 1 if counter.copied else 0)
-    top, wraps = (1 << layout.shift) - 2 - 2 * len(layout.pins), 0
+    top, wraps = (1 << layout.shift) - 2 - layout.zoom_bins * len(layout.zooms), 0
     wide, narrow, slots = tiles.wide, tiles.narrow, tiles.slots
     for start in range(0, len(values), TILE):
         part, own, out = values[start : start + TILE], codes[start:], bins[start:]
@@ -165,11 +189,8 @@ def encode(
             narrow[i] = wide[i]
         if _bin(narrow, size, top, out) or layout.log:
             _set_aside(part, layout.log, top, out)
-        for p in range(len(layout.pins)):
-            for i in range(size):
-                wide[i] = layout.pins[p, own[i]] if len(own) else layout.pins[p, 0]
-            for i in range(size):
-                out[i] += np.uint8(part[i] >= wide[i]) + np.uint8(part[i] > wide[i])
+        for z in range(len(layout.zooms)):
+            _zoom(part, own, layout.zooms[z], layout.zoom_bins, tiles, out)
         if len(counter.counts):
             for i in range(size):
                 group = own[i] if len(own) else np.uint32(0)

@@ -16,8 +16,13 @@ from polars_outliers.sources.grouping import Groups
 # more values to read again.
 _ROWS_PER_BIN = 6
 _FEWEST_BITS, _MOST_BITS = 5, 8
-# Each quartile of a sample, and a rank a little further: if both have one value, it is common.
-_SIXTEENTHS, _FURTHER = np.array([4, 5, 8, 9, 12, 13]), np.array([0, 1, 0, 1, 0, 1])
+# A sample's quartiles, each with the values an eighth of the sample below and above it.
+_EIGHTHS = np.arange(1, 8)
+# Near the middle, a bin is about this many IQRs wide, over the number of bins.
+_MIDDLE_WIDTH = 2.8
+# A zoom reaches this far to each side, in distances to a quartile's nearer neighbour.
+_ZOOM_REACH = 4
+_SMALLEST, _LARGEST = np.finfo(np.float64).smallest_subnormal, np.finfo(np.float64).max
 _NO_COUNTER = bins.Counter(np.empty(0, np.uint8), False, NO_CODES)
 
 
@@ -26,6 +31,13 @@ class Sample(NamedTuple):
 
     values: Floats
     groups: Groups
+
+
+class Zooming(NamedTuple):
+    """A quartile near the wanted `shares` gets a zoom if values crowd it in groups of `rows`."""
+
+    shares: Floats
+    rows: float
 
 
 @dataclass
@@ -43,19 +55,31 @@ class Grid:
     layout: bins.Layout
 
     @classmethod
-    def of(cls, sample: Sample, sizes: Ints, *, log: bool, slots: int, most_tied: float) -> "Grid":
-        """Lay out about `slots` bins at most. Pin a quartile that `most_tied` rows may tie with."""
+    def of(
+        cls, sample: Sample, sizes: Ints, zooming: Zooming | None, *, log: bool, slots: int
+    ) -> "Grid":
+        """Lay out about `slots` bins at most. Without `zooming`, every quartile is pinned."""
         affordable = min(int(sizes.sum()) // _ROWS_PER_BIN, slots) // len(sizes)
         shift = min(max(affordable.bit_length() - 1, _FEWEST_BITS), _MOST_BITS)
-        quartiles, tied = _survey(sample, log)
-        tied[1:] &= ~(tied[:-1] & (quartiles[1:] == quartiles[:-1]))
-        low, _, high = quartiles.view(np.int64).astype(np.float64) if log else quartiles
-        lines = np.empty((len(sizes), 2))
+        eighths = _survey(sample, log)
+        keys = eighths.view(np.int64).astype(np.float64) if log else eighths
+        quartiles, (low, _, high) = eighths[1::2], keys[1::2]
         with np.errstate(all="ignore"):
-            lines[:, 0], lines[:, 1] = low / 2 + high / 2, 1 / (high - low)
-        # Without a usable spread, any scale keeps the order.
-        lines[~(np.isfinite(lines[:, 1]) & (lines[:, 1] > 0)), 1] = 2.0**-52 if log else 1
-        return cls(bins.Layout(shift, log, lines.ravel(), quartiles[tied @ sizes > most_tied]))
+            lines = _lines(low / 2 + high / 2, 1 / (high - low), 2.0**-52 if log else 1)
+            if zooming is None:
+                return cls(bins.Layout(shift, log, lines, _lines(quartiles, quartiles * 0, 1), 2))
+            shares, rows = zooming
+            crowded = _nearer(keys) <= (high - low) * (_MIDDLE_WIDTH / 2 / (1 << shift))
+            crowded &= (abs(shares[:, None] - [0.25, 0.5, 0.75]) <= 1 / 8).any(0)[:, None]
+            # One pin serves all quartiles that are tied with it.
+            crowded[1:] &= ~(crowded[:-1] & (quartiles[1:] == quartiles[:-1]))
+            chosen = crowded @ sizes > rows
+            quartiles, reach = quartiles[chosen], _ZOOM_REACH * _nearer(eighths)[chosen]
+            # A pin must be a value that can be ranked.
+            pins = np.maximum(quartiles - reach, _SMALLEST if log else -_LARGEST)
+            zoom_bins = (1 << shift) // 5 if reach[crowded[chosen]].any() else 2
+            zooms = _lines(pins, zoom_bins / (quartiles + reach - pins), 1)
+        return cls(bins.Layout(shift, log, lines, zooms, zoom_bins))
 
     @property
     def shift(self) -> int:
@@ -63,7 +87,7 @@ class Grid:
 
     @property
     def pins(self) -> Floats:
-        return self.layout.pins
+        return self.layout.zooms[:, ::2].copy()
 
     @property
     def groups(self) -> int:
@@ -125,23 +149,33 @@ class Grid:
         return np.arange(self.groups, dtype=np.uint32)
 
 
-def _survey(sample: Sample, log: bool) -> tuple[Floats, Mask]:
-    """Give each group's three quartiles, and whether many values tie with each."""
+def _lines(origins: Floats, scales: Floats, otherwise: float) -> Floats:
+    """Interleave origins with scales. Where one is of no use, any other keeps the order too."""
+    lines = np.empty((*origins.shape[:-1], 2 * origins.shape[-1]))
+    lines[..., ::2] = origins
+    lines[..., 1::2] = np.where((scales > 0) & (scales < np.inf), scales, otherwise)
+    return lines
+
+
+def _nearer(eighths: Floats) -> Floats:
+    """Give each quartile's distance from the nearer eighth."""
+    gaps = eighths[1:] - eighths[:-1]
+    nearer: Floats = np.minimum(gaps[::2], gaps[1::2])
+    return nearer
+
+
+def _survey(sample: Sample, log: bool) -> Floats:
+    """Give a row for each of `_EIGHTHS`. A group without a sample gets values that can be ranked."""
     groups, values = sample.groups, np.empty(len(sample.values))
-    groups.arrange(
-        np.where(sample.values > 0, sample.values, np.nan) if log else sample.values, values
-    )
+    groups.arrange(sample.values, values)
+    if log:
+        values[values <= 0] = np.nan
     counts = np.empty(len(groups.sizes), np.int64)
     select.compact(values, groups.starts, counts)
     used = np.flatnonzero(counts).astype(np.uint32)
-    n = counts[used, None]
-    wanted = np.minimum(n * _SIXTEENTHS // 16 + _FURTHER, n - 1)
-    selected = np.empty(wanted.shape)
-    ranks.select_ranks(
-        values, groups.starts, counts, np.repeat(used, 6), wanted.ravel(), selected.ravel()
-    )
-    # A pin must be a value that can be ranked, even where there is no sample.
-    quartiles, tied = np.ones((3, len(counts))), np.zeros((3, len(counts)), np.bool_)
-    quartiles[:, used] = selected[:, ::2].T
-    tied[:, used] = (selected[:, ::2] == selected[:, 1::2]).T
-    return quartiles, tied
+    wanted = counts[used, None] * _EIGHTHS // 8
+    selected, owners = np.empty(wanted.shape), np.repeat(used, len(_EIGHTHS))
+    ranks.select_ranks(values, groups.starts, counts, owners, wanted.ravel(), selected.ravel())
+    eighths = np.repeat(_EIGHTHS[:, None].astype(np.float64), len(counts), axis=1)
+    eighths[:, used] = selected.T
+    return eighths

@@ -98,7 +98,7 @@ def _measure_large(
 ) -> tuple[dict[_Scale, Found], dict[str, Binned]]:
     rows, sizes = int(groups.sizes.sum()), groups.sizes
     codes = groups.codes if len(sizes) > 1 else groups.codes[:0]
-    budget = Budget(gathered=rows // 3, slots=rows, in_memory=True)
+    budget = Budget(gathered=rows, slots=rows, in_memory=True)
     binned: dict[str, Binned] = {}
 
     def blocks(height: int) -> InMemory:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Indices, Ints, kernel
-from polars_outliers.quantiles.select import interpolate, position, select_pair
+from polars_outliers.quantiles.select import SORTED, interpolate, position, select_pair, sort_small
 
 
 @kernel
@@ -35,8 +35,12 @@ def select_ranks(
     low = high = np.nan
     for q in range(len(ranks)):
         if groups[q] != group or ranks[q] < last:
+            if groups[q] != group and counts[groups[q]] <= SORTED:
+                sort_small(values[starts[groups[q]] : starts[groups[q]] + counts[groups[q]]])
             group, last = int(groups[q]), -2
-        if ranks[q] > last + 1:
+        if counts[group] <= SORTED:
+            low, last = values[starts[group] + ranks[q]], ranks[q]
+        elif ranks[q] > last + 1:
             # Nothing up to position `last` exceeds a value behind it.
             done = max(last + 1, 0)
             rest = values[starts[group] + done : starts[group] + counts[group]]

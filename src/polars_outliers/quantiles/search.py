@@ -17,7 +17,7 @@ import numpy as np
 
 from polars_outliers.base.jit import Floats, Indices, Ints
 from polars_outliers.quantiles import bins, ranks, select
-from polars_outliers.quantiles.grid import Grid, Sample
+from polars_outliers.quantiles.grid import Grid, Sample, Zooming
 from polars_outliers.quantiles.passes import Pass, Plan, pick_by_chance
 from polars_outliers.quantiles.population import Binned, Population, Subset
 from polars_outliers.quantiles.tally import Pieces, Tallier, Targets, kept, ranked_counts
@@ -38,7 +38,7 @@ _SAMPLE = (20, 1024)
 class Budget:
     """What one search may hold: `gathered` values, and a table of `slots`.
 
-    In memory it keeps the rows' bins. Elsewhere a pass is dear, so the one that counts also keeps
+    In memory it keeps the rows' bins, and must be free to gather every value. Elsewhere a pass is dear, so the one that counts also keeps
     up to `guessed` likely values. It narrows them as it goes if the rows may be `shuffled`.
     """
 
@@ -105,11 +105,12 @@ class Search:
                 return _select_among((yield self._gather(None)), self.sizes, ask)
             sample = yield from self._sample()
             budget = replace(budget, shuffled=False)
-        # Below the first level, pins make sure that every pile shrinks.
-        most_tied = -1 if self.depth else min(rows / 4, budget.gathered)
-        grid = Grid.of(sample, self.sizes, log=self.log, slots=budget.slots, most_tied=most_tied)
-        keeps = budget.in_memory and not self.population.subset
-        binned = Binned(self.population, grid, np.empty(rows, np.uint8) if keeps else None)
+        shares = targets.shares[targets.groups == 0]
+        # Below the first level, pins on every quartile make sure that each pile shrinks.
+        zooming = None if self.depth else Zooming(shares, min(rows / 4, budget.gathered))
+        grid = Grid.of(sample, self.sizes, zooming, log=self.log, slots=budget.slots)
+        kept_bins = np.empty(rows, np.uint8) if budget.in_memory else None
+        binned = Binned(self.population, grid, kept_bins)
         tallier = Tallier(binned, self.sizes)
         if budget.guessed:
             tallier.guess(targets, sample, budget.guessed, budget.shuffled)
@@ -195,12 +196,8 @@ def _select_among(pieces: Pieces, sizes: Ints, ask: Ask) -> Ranked:
     values, cursors, n = np.empty(starts[-1]), starts.copy(), np.empty_like(sizes)
     while pieces:
         piece, codes = pieces.pop()
-        group.deal(
-            read_only(piece),
-            codes if len(codes) else np.zeros(len(piece), np.uint32),
-            cursors,
-            values,
-        )
+        codes = codes if len(codes) else np.zeros(len(piece), np.uint32)
+        group.deal(read_only(piece), codes, cursors, values)
     select.compact(values, starts, n)
     groups, wanted = ask(n)
     selected = np.empty(len(wanted))

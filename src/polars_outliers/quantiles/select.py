@@ -13,7 +13,7 @@ _LINEAR, _LOWER, _HIGHER, _NEAREST, _MIDPOINT, _EQUIPROBABLE = range(len(METHODS
 # Up to here a branch-free insertion sort beats another partition; 8 to 20 time alike.
 _SMALL = 12
 # A group of up to this size is sorted once for all its quantiles.
-_SORTED = 24
+SORTED = 24
 
 
 @helper
@@ -162,13 +162,13 @@ def quantiles(
     for g in range(len(counts)):
         group = values[starts[g] : starts[g] + counts[g]]
         n, done = len(group), 0
-        if n <= _SORTED:
+        if n <= SORTED:
             sort_small(group)
         for t in range(len(shares)):
             rank, weight = position(n, shares[t], methods[t])
             if n == 0:
                 low = high = np.nan
-            elif n <= _SORTED:
+            elif n <= SORTED:
                 low, high = group[rank], group[min(rank + 1, n - 1)]
             else:
                 done = done if done <= rank else 0
