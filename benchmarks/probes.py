@@ -16,6 +16,7 @@ import polars_outliers as po
 from benchmarks.data import Shape, correlated, read_arrays, read_frame, regression, size
 
 BUDGET = "512MiB"
+COLUMNS = ["x0", "x1", "x2", "x3"]
 
 
 class Job(NamedTuple):
@@ -98,7 +99,7 @@ def extra_memory(name, rows):
 def fit_and_clean(paths, model_path, output):
     """Fit within the budget and clean. Give the seconds of each, and the peak in MiB."""
     start = time.perf_counter()
-    po.fit(pl.scan_parquet(paths), by="key", memory=BUDGET).save(model_path)
+    po.fit(pl.scan_parquet(paths), COLUMNS, by="key", memory=BUDGET).save(model_path)
     fitting = time.perf_counter() - start
     return fitting, *clean(paths, model_path, output)
 

@@ -1,8 +1,9 @@
-"""Tables on disk: 4 Float64 columns in 1,000 groups. At full size these need 13 GB of space."""
+"""Tables on disk: 4 Float64 columns in 1,000 groups. At full size these need 8 GB of space."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from itertools import cycle, islice
 
 import numpy as np
 import polars as pl
@@ -15,15 +16,15 @@ from benchmarks import probes
 from benchmarks.data import measurements, read_frame, size
 from benchmarks.fresh import needs_linux, run_probe
 from benchmarks.peers.fences import ENGINES
+from benchmarks.probes import COLUMNS
 
-COLUMNS = ["x0", "x1", "x2", "x3"]
 MILLIONS_PER_FILE = 5
 ROWS_PER_FILE = size(MILLIONS_PER_FILE * 1_000_000)
 
 
 @pytest.fixture(scope="session")
 def files(scratch):
-    """Give the paths that hold so many millions of rows. Each file is written once."""
+    """Give the paths that hold so many millions of rows. Each file is written once; ten then repeat."""
 
     def path_of(seed):
         path = scratch / f"{seed}.parquet"
@@ -36,7 +37,8 @@ def files(scratch):
 
     def paths(millions):
         with ThreadPoolExecutor(2) as pool:
-            return list(pool.map(path_of, range(millions // MILLIONS_PER_FILE)))
+            distinct = list(pool.map(path_of, range(min(millions // MILLIONS_PER_FILE, 10))))
+        return list(islice(cycle(distinct), millions // MILLIONS_PER_FILE))
 
     return paths
 
@@ -101,7 +103,7 @@ def test_bounded_speed(row, files):
 
 @needs_linux
 def test_apply_to_scan(row, files, outputs):
-    po.fit(pl.read_parquet(files(5)), by="key").save(outputs[0])
+    po.fit(pl.read_parquet(files(5)), COLUMNS, by="key").save(outputs[0])
 
     def measure():
         seconds, peak = run_probe(probes.clean, files(50), *outputs)
