@@ -17,6 +17,7 @@ output = "clean/"
 max-outliers = "10%"
 max-missing = "20%"
 max-absent = 0
+max-drift = 2
 
 [rules]
 temp = "iqr"

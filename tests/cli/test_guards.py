@@ -5,6 +5,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+import polars_outliers as po
+
 GUARDS = "--max-outliers 10% --max-missing 20% --max-absent 0 --max-fallback 10%"
 CLEAN = "clean today.csv --model m.parquet --action drop -o o.csv --changes c.csv"
 
@@ -41,7 +43,8 @@ BAD = {
 
 def test_a_good_batch_passes(run, february):
     february.write_csv("today.csv")
-    found = run(f"{CLEAN} {GUARDS} --json").json
+    found = run(f"{CLEAN} {GUARDS} --max-drift 2 --json").json
+    assert found["drift"] == po.load("m.parquet").drift(february).to_dicts()
     assert (found["stopped"], found["written"]) == ([], ["o.csv", "c.csv"])
     assert found["changed_rows"] == february.height - pl.read_csv("o.csv").height > 0
 
@@ -86,6 +89,6 @@ def test_the_report_is_written_and_opens_with_the_reason(run, february):
     february.with_columns(at_jfk(pl.col("temp") + 100)).write_csv("today.csv")
     assert "Only r.html was written" in run(f"{CLEAN} --report r.html", status=1).err
     page = Path("r.html").read_text(encoding="utf-8")
-    marks = ["JFK (671 of 671)", "<h2>Most affected groups", "<h2>Summary"]
+    marks = ["JFK (671 of 671)", "<h2>Most affected groups", "<h2>Drift", "<h2>Summary"]
     assert sorted(marks, key=page.index) == marks
     assert not Path("o.csv").exists()

@@ -43,6 +43,8 @@ def as_json(outcome: Outcome) -> str:
             "placeholders": findings.placeholders,
             "small_group_outliers": outcome.small_group_outliers,
         }
+    if outcome.drift is not None:
+        document["drift"] = outcome.drift.table
     if job.cleaning is not None:
         document |= {"action": job.cleaning.action, "changed_rows": outcome.changed_rows}
     return json.dumps(_strict(document | {"written": outcome.written}), indent=2, allow_nan=False)

@@ -102,9 +102,7 @@ class FileOptions:
     separator: Annotated[str | None, _file("One character, or 'tab'.", "CHAR")] = None
     decimal: Annotated[str | None, _file("The decimal mark: '.' or ','.", "CHAR")] = None
     dates: Annotated[str | None, _file("day-first, month-first or like %Y%m%d.", "HOW")] = None
-    header: Annotated[str | None, _file("Line of the names: 4, 3-4, 1+2, or 0: none.", "LINE")] = (
-        None
-    )
+    header: Annotated[str | None, _file("Line of names: 4, 3-4, 1+2, 0 for none.", "LINE")] = None
     footer: Annotated[int | None, _file("Rows at the end that are not data.", "N")] = None
     sheet: Annotated[str | None, _file("Which sheet of a workbook.", "NAME")] = None
     missing: Annotated[Names, _file("A word for a missing value. Repeatable.", "WORD")] = None

@@ -17,6 +17,7 @@ from polars_outliers.base.unstable import collect_batches
 from polars_outliers.engines.judging import judge
 from polars_outliers.frames.hosting import host
 from polars_outliers.job.batch import Batch
+from polars_outliers.job.drift import Drift
 from polars_outliers.job.findings import OUTLIERS, Findings
 from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.wording import why
@@ -87,7 +88,9 @@ def render_outcome(outcome: Outcome, rows: pl.LazyFrame, *, title: str) -> str:
     assert outcome.model is not None
     assert outcome.findings is not None
     notes = [*outcome.notes, *outcome.doubts]
-    return _page(rows, outcome.model, outcome.findings, title, notes, outcome.stopped)
+    return _page(
+        rows, outcome.model, outcome.findings, title, notes, outcome.stopped, outcome.drift
+    )
 
 
 def _find(rows: pl.LazyFrame, model: Model, labels: Sequence[str]) -> Iterator[Findings]:
@@ -107,6 +110,7 @@ def _page(
     title: str,
     notes: Sequence[str],
     stopped: Sequence[str] = (),
+    drift: Drift | None = None,
 ) -> str:
     assert findings.details is not None
     source = Source(rows, model, findings.details.labels)
@@ -126,6 +130,7 @@ def _page(
         scope=scope,
         notes=[text.word(note) for note in notes],
         affected=_affected(findings),
+        drift=drift and _drift(drift),
         summary=_summary(findings),
         unjudged=_unjudged(findings),
         charts=[_spec(source, column) for column in charted.values()],
@@ -145,6 +150,26 @@ def _affected(findings: Findings) -> _Table:
     header = [*map(_cell, by), "column", "outliers", "values", "share"]
     note = f"The first {len(rows)} of {found.height:,}." if len(rows) < found.height else ""
     return _Table(header, rows, range(len(by) + 1, len(header)), note)
+
+
+def _drift(drift: Drift) -> _Table:
+    # A group that has come or gone has no shift, and matters as much as one that has moved.
+    changed = pl.col("absent") | pl.col("new")
+    shown = pl.concat(drift.groups.filter(each).head(MOST_AFFECTED) for each in (~changed, changed))
+    rows = [
+        [
+            *_keys(group["keys"]),
+            _cell(group["column"]),
+            text.number(group["rows"]),
+            "" if group["missing_share"] is None else _share(group["missing_share"]),
+            *("" if group[name] is None else f"{group[name]:,.2f}" for name in ("shift", "ratio")),
+            "absent" if group["absent"] else "new" if group["new"] else "",
+        ]
+        for group in shown.iter_rows(named=True)
+    ]
+    header = [*map(_cell, drift.task.by), "column", "rows", "missing", "shift", "ratio", ""]
+    note = f"{len(rows)} of {drift.groups.height:,} are shown." * (len(rows) < drift.groups.height)
+    return _Table(header, rows, range(len(header) - 5, len(header) - 1), note)
 
 
 def _summary(findings: Findings) -> _Table:
