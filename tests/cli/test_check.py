@@ -115,9 +115,14 @@ def test_bad_usage_gets_one_line(run, sales, words, cause):
     assert list(Path().iterdir()) == [sales]
 
 
-@pytest.mark.parametrize("command", ["", "check", "clean", "fit"])
+@pytest.mark.parametrize("command", ["", "check", "clean", "fit", "compile"])
 def test_help_has_examples(run, command):
     assert "Examples:" in run(f"{command} --help").out
+
+
+def test_compile_needs_a_folder(run, sales, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", "sales.csv/kernels")
+    assert "NUMBA_CACHE_DIR" in run("compile", status=2).err
 
 
 def test_report(run, sales):

@@ -5,6 +5,7 @@ from typing import Annotated, get_args
 
 import typer
 
+from polars_outliers.base.cache import cache_folder
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.buckets import place
 from polars_outliers.cli.display import show
@@ -180,6 +181,17 @@ def fit(
     with running(request, resources) as request:
         outcome = run.fit(request, place(output))
     _finish(outcome, json)
+
+
+@app.command(name="compile", epilog=_examples("compile"))
+def compile_ahead() -> None:
+    """Compile the kernels now, so that no later run waits for that."""
+    if (folder := cache_folder()) is None:
+        raise OutlierError("no folder for kernels can be written: name one in NUMBA_CACHE_DIR")
+    from polars_outliers.warmup import compile_kernels
+
+    compile_kernels()
+    say(f"The kernels are compiled, and new ones go to {folder}")
 
 
 def _finish(outcome: Outcome, json: bool) -> None:
