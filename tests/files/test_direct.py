@@ -13,6 +13,7 @@ from polars_outliers.files import direct, footer, layout, read_table
 STRAYS = [
     *("", " ", "NA", "NaN", "-", ".", "7", " 7", "7 ", "007", "-0", "-07", "+7", "+491234567890"),
     *("1.250", "1,250", "2.5", "2,5", "1.250,5", "1e3", "inf", "(3)", "5%", "word", "9" * 20),
+    str(2**60),
     *('""', '"7"', '"NA"', '"a\nb"', "Source: our own survey of shops"),
 ]
 

@@ -6,6 +6,7 @@ The first rows suggest the types. Every later cell must bear them out, or the fi
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
@@ -105,21 +106,31 @@ def _are_floats(cells: list[str], mark: str) -> bool:
 
 def read_direct(text: Text, dialect: Dialect, types: Types, hold: bool) -> Loaded | None:
     """Load the cells with these types or else as text. Give None if the file isn't regular."""
-    inside: list[int] = []  # Lines that go on with a quoted cell.
+    loaded = None
+    with ThreadPoolExecutor(1) as pool:
+        checking = pool.submit(_continued_lines, text, dialect)
+        for attempt in [types, Types()] if types.floats or types.integers else [Types()]:
+            with suppress(*_MISFITS):
+                loaded = loaded or _read(text, dialect, attempt, hold)
+        if (inside := checking.result()) is None or loaded is None:
+            return None
+    return Loaded(
+        loaded.cells.with_columns(line_numbers(dialect.first_line, inside)), loaded.height
+    )
+
+
+def _continued_lines(text: Text, dialect: Dialect) -> list[int] | None:
+    """List the lines that go on with a quoted cell. Give None if Polars would misread a quote."""
+    inside: list[int] = []
     for block in blocks(text, dialect.separator) if text.has_quotes else ():
         if not block.is_regular:
             return None
         lines = block.line + 1 + (~block.ends_record).nonzero()[0]
         inside += lines[lines > dialect.first_line].tolist()
-    line = line_numbers(dialect.first_line, inside)
-    for attempt in [types, Types()] if types.floats or types.integers else [Types()]:
-        with suppress(*_MISFITS):
-            if loaded := _read(text, dialect, attempt, line, hold):
-                return loaded
-    return None
+    return inside
 
 
-def _read(text: Text, dialect: Dialect, types: Types, line: pl.Expr, hold: bool) -> Loaded | None:
+def _read(text: Text, dialect: Dialect, types: Types, hold: bool) -> Loaded | None:
     floats, typed = set(types.floats), [*types.floats, *types.integers]
     has_commas = bool(floats) and types.mark == ","
     cells = pl.scan_csv(
@@ -143,8 +154,8 @@ def _read(text: Text, dialect: Dialect, types: Types, line: pl.Expr, hold: bool)
     )
     dots = pl.sum_horizontal(0, cs.string().str.count_matches(".", literal=True))
     points = dots.cast(pl.Int64).sum() if has_commas else pl.lit(0)
-    cells = cells.select(pl.exclude(LINE), line)
-    doubt = pl.any_horizontal(pl.col(_DOUBT).any(), numbers.may_be_long(cs.float()))
+    cells = cells.select(pl.exclude(LINE), LINE)
+    doubt = pl.any_horizontal(pl.col(_DOUBT).any(), numbers.may_be_long(cs.float()).any())
     loaded, (in_doubt, in_text) = load(cells, hold, doubt, points)
     # Even with decimal commas Polars takes 1.250 for 1.25, so each point must be in a text cell.
     if in_doubt or (has_commas and in_text != _count_points(text, dialect.first_line)):

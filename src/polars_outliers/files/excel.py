@@ -201,7 +201,7 @@ def _typed(texts: pl.Series, column: list[Any], options: ReadOptions) -> pl.Seri
         )
         if whole.count() == real.count():
             return whole
-        return texts if pl.select(numbers.may_be_long(pl.lit(real))).item() else real
+        return texts if pl.select(numbers.may_be_long(pl.lit(real)).any()).item() else real
     clocks = {_spell(cell): cell for cell in column if isinstance(cell, time | timedelta)}
     if not clocks or not texts.is_in([*clocks, *numbers.MISSING]).all():
         return texts

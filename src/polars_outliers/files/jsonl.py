@@ -41,7 +41,7 @@ def read_jsonl(path: Path, options: ReadOptions, scratch: Path, *, hold: bool) -
         schema = schema or _infer(source)
         rows = pl.scan_ndjson(literal, schema=schema, row_index_name=LINE)
         floats = [name for name, dtype in schema.items() if dtype == pl.Float64]
-        tests = (numbers.may_be_long(col(name)) for name in floats)
+        tests = (numbers.may_be_long(col(name)).any() for name in floats)
         (cells, _), are_long = load(rows.select(pl.exclude(LINE), lines), hold, *tests)
         if any(are_long) and any(_LONG_INTEGER(block.data) for block in blocks(source)):
             return scan(

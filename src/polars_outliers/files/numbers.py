@@ -99,8 +99,8 @@ def may_be_code(cells: pl.Expr) -> pl.Expr:
 
 
 def may_be_long(floats: pl.Expr) -> pl.Expr:
-    """Tell whether floats may have been IDs of up to 20 digits, which they can't keep apart."""
-    return floats.abs().is_between(2.0**53, 1e20, "left").any()
+    """Tell which floats may have been IDs of up to 20 digits, which they can't keep apart."""
+    return floats.abs().is_between(2.0**53, 1e20, "left")
 
 
 def _bare(cells: pl.Expr) -> pl.Expr:
@@ -235,7 +235,9 @@ def take_census(cells: pl.LazyFrame, names: list[str], missing: Iterable[str]) -
         "zero_padded": cell.str.contains(r"^[0\uff10]\d+$|^\+[0-9]{10,}$"),
         "huge": bare.str.contains("^[+-]?(?:[0-9][^0-9]?){19,}$")
         & bare.str.replace_all("[^-0-9]", "").cast(pl.Int64, strict=False).is_null(),
-        "long": bare.str.contains("^[+-]?[0-9]{16,}$"),
+        "long": may_be_long(
+            pl.when(bare.str.contains("^[+-]?[0-9]+$")).then(bare).cast(pl.Float64)
+        ),
         "with_unit": cell.str.contains(r"^[-+]?[0-9][0-9.,]* ?[^0-9\s]{1,6}$") & ~(point | comma),
         "booleans": cell.str.contains("^(?i:true|false)$"),
     }

@@ -155,7 +155,7 @@ class _Settler:
                 casts[name] = cast
                 tests[name] = (cast.is_not_null() | is_missing).all()
                 if seen.mark:
-                    tests[name] &= ~numbers.may_be_long(cast).fill_null(False)
+                    tests[name] &= ~numbers.may_be_long(cast).any()
         proven = self.cells.select(test.alias(name) for name, test in tests.items()).collect()
         self.casts = {name: cast for name, cast in casts.items() if proven[name].all()}
         return [name for name in self.names if name not in tests or not proven[name].all()]

@@ -121,7 +121,7 @@ def _survey(path: Path, utf8: Path, options: ReadOptions, is_declared: bool) -> 
         has_quotes, has_feeds = has_quotes or b'"' in block, has_feeds or FEED in block
         if not has_lone_returns and (RETURN in block or last == b"\r"):
             codes = np.frombuffer(last + block, np.uint8)
-            after = codes[1:][codes[:-1] == RETURN]
+            after = codes[1:].take(np.flatnonzero(codes[:-1] == RETURN))
             has_lone_returns = bool(((after != RETURN) & (after != FEED)).any())
         last = block[-1:]
     has_bom = next(_blocks(utf8), b"").startswith(codecs.BOM_UTF8)
