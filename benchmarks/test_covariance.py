@@ -54,6 +54,7 @@ def test_mcd_sklearn(row):
         assert np.mean(ours.outliers != (theirs.dist_ > naive.limit(5))) < 0.005
 
 
+@pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
 @pytest.mark.parametrize("groups", [100, 1000])
 def test_mcd_r_groups(row, in_r, groups):
     groups = size(groups, toy=10)
@@ -61,7 +62,11 @@ def test_mcd_r_groups(row, in_r, groups):
     frame = pl.DataFrame(X).with_columns(key=pl.int_range(pl.len()) // 100)
     found = row.race(partial(po.outliers, frame, by="key", rule=po.MCD()))
     row.seconds["covMcd"], objectives, flags = in_r(X, groups)
-    assert np.mean(np.isin(np.arange(len(X)), found["row"]) != flags) < 0.003
+    # By chance, a few groups this small look heavy-tailed, and are left unjudged.
+    judged = (po.fences(frame, by="key", rule=po.MCD())["status"][::3] == "ok").to_numpy()
+    differing = np.isin(np.arange(len(X)), found["row"]) != flags
+    assert judged.mean() >= 0.97
+    assert differing.reshape(groups, -1)[judged].mean() < 0.003
     ours = [po.robust_cov(part).objective for part in np.split(X, groups)[:100]]
     assert np.mean(ours < objectives[:100] + 1e-9) >= 0.9
 
