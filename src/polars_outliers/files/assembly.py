@@ -1,7 +1,6 @@
 """Making a table of open files: their readings, their partitions and their agreed types."""
 
 import dataclasses
-import operator
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -122,18 +121,12 @@ def _with_agreed(table: Table, names: Sequence[str]) -> Table:
 
 
 def _agreeing(kin: list[Sheet]) -> list[Sheet]:
-    """Take as text, in all files, a column that is text in one or has two decimal marks."""
-    text: set[str] = set()
-    marks: dict[str, set[str]] = defaultdict(set)
-    for sheet in kin:
-        if sheet.dialect:
-            text.update(sheet.cells.select(pl.selectors.string()).collect_schema())
-        for name, mark in sheet.marks.items():
-            marks[name].add(mark)
-    text.update(name for name, found in marks.items() if len(found) > 1)
-    agreed = [sheet.with_text(text) for sheet in kin]
-    # A file that is read again may give up on its other columns too.
-    return kin if all(map(operator.is_, kin, agreed)) else _agreeing(agreed)
+    """Take all files as text, if a column is text in only some, or has two decimal marks."""
+    schemas = [sheet.cells.collect_schema() for sheet in kin if sheet.dialect]
+    kinds = {(name, dtype == pl.String) for schema in schemas for name, dtype in schema.items()}
+    marks = {item for sheet in kin for item in sheet.marks.items()}
+    agree = len(dict(kinds)) == len(kinds) and len(dict(marks)) == len(marks)
+    return kin if agree else [sheet.as_text() for sheet in kin]
 
 
 def _typed_partitions(

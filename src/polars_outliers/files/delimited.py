@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice, takewhile
 from pathlib import Path
@@ -47,8 +47,7 @@ def read_delimited(
     # Polars splits cells many times faster than the csv module, but only those of a regular file.
     seems_regular = body and not (text.has_lone_returns or separator == " ")
 
-    def read(as_text: Collection[int] = ()) -> footer.Body:
-        wanted = types.without({names[position] for position in as_text})
+    def read(wanted: direct.Types) -> footer.Body:
         loaded = direct.read_direct(text, dialect, wanted, hold) if seems_regular else None
         if loaded is None:
             regular = _make_regular(path, text, separator, header.headings, first_line, scratch)
@@ -61,13 +60,15 @@ def read_delimited(
         cells = _refuse_surplus(path, found.cells, separator, options)
         return found._replace(cells=footer.drop_spacers(cells, unnamed))
 
-    found = read()
+    found = read(types)
     encoding = text.guess or text.encoding + " with BOM" * text.has_bom
     split = _SEPARATORS.get(separator, f"separator {separator!r}")
     ended = replace(dialect, footer_line=min(found.footer, default=None), mark=types.mark)
     notes = (encoding, split, *header.notes, *found.notes)
-    sheet = Sheet(path, format, found.cells, notes, text, ended, lambda at: read(at).cells)
-    return replace(sheet, header=header.lines, footnotes=len(found.footer))
+    reread = (lambda: read(direct.Types()).cells) if types.floats or types.integers else None
+    return Sheet(
+        path, format, found.cells, notes, text, ended, reread, header.lines, len(found.footer)
+    )
 
 
 def _detect_separator(text: Text, format: str) -> str:

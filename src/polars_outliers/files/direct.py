@@ -5,10 +5,10 @@ The first rows suggest the types. Every later cell must bear them out, or the fi
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
@@ -46,13 +46,6 @@ class Types:
     integers: tuple[str, ...] = ()
     mark: str = "."
     missing: str | None = None
-
-    def without(self, names: Collection[str]) -> "Types":
-        """Leave some columns as text."""
-        floats, integers = (
-            tuple(name for name in own if name not in names) for own in (self.floats, self.integers)
-        )
-        return replace(self, floats=floats, integers=integers)
 
 
 class Loaded(NamedTuple):

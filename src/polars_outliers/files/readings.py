@@ -96,30 +96,22 @@ class _Settler:
         self.spellings: dict[str, list[dates.Spelling]] = {}
         # Other columns matter only as witnesses to the decimal mark.
         named = [name for name in self.names if name in (*needs.values, *needs.spared, *needs.text)]
-        if (
-            needs.only_named
-            and kin.text
-            and all(self._is_clear(self.census[name]) for name in named)
-        ):
+        seen = [self.census[name] for name in named]
+        are_clear = all(s.filled and (not s.numbers or (s.mark and not s.ambiguous)) for s in seen)
+        if needs.only_named and kin.text and are_clear:
             self.names, self.census = named, {name: self.census[name] for name in named}
         unsampled = [name for name, seen in self.census.items() if not seen.filled]
         self.casts: dict[str, pl.Expr] = {}
-        is_whole = sample.height < height
-        if not is_whole and not kin.is_typed:
-            self.census |= numbers.take_census(cells, self._unproven(), options.missing)
-        elif not is_whole:
+        if sample.height == height:
             named = [name for name in self.names if name in needs.values]
-            self.census |= numbers.take_census(cells, named, options.missing)
+            counted = named if kin.is_typed else self._unproven()
+            self.census |= numbers.take_census(cells, counted, options.missing)
         self._sample_late([name for name in unsampled if self.census[name].filled])
         self.marks = {each.mark for each in self.census.values() if each.is_numeric} - {None}
         self.marks.update(marks)
 
     def readings(self) -> dict[str, Reading]:
         return {name: self._read(name) for name in self.names}
-
-    @staticmethod
-    def _is_clear(seen: Census) -> bool:
-        return bool(seen.filled) and not (seen.numbers and (seen.ambiguous or not seen.mark))
 
     def _in_sample(self, name: str, expression: pl.Expr) -> pl.Series:
         return self.sample[name].to_frame().select(expression).to_series()
@@ -164,8 +156,6 @@ class _Settler:
         """Read cells that are like the sample's, if those are simple, and give null for others."""
         seen, cell = self.census[name], col(name)
         if not seen.filled or seen.numbers < seen.filled or seen.codes:
-            return None
-        if any(map(numbers.is_number, self.options.missing)):
             return None
         if seen.plain == seen.whole_by_point == seen.filled:
             return pl.when(~numbers.may_be_code(cell)).then(cell.cast(pl.Int64, strict=False))

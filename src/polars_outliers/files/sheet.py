@@ -1,6 +1,6 @@
 """One file's table, as found and before its text is read as numbers or dates."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -46,8 +46,7 @@ class Sheet:
     notes: tuple[str, ...] = ()
     text: Text | None = None
     dialect: Dialect | None = None
-    # Gives the cells again, with those at some positions of a record as text.
-    reread: Callable[[Collection[int]], pl.LazyFrame] | None = None
+    reread: Callable[[], pl.LazyFrame] | None = None  # Gives the cells again, all as text.
     header: range = range(1, 1)  # The lines of the column names.
     footnotes: int = 0  # Rows at the end that were left out, blank ones aside.
 
@@ -64,14 +63,11 @@ class Sheet:
         floats = self.cells.select(pl.selectors.float()).collect_schema()
         return dict.fromkeys(floats, self.dialect.mark)
 
-    def with_text(self, names: Collection[str]) -> "Sheet":
-        """Give these columns as they were typed, which numbers forget: 1.10 is not 1.1."""
-        if self.dialect is None or self.reread is None:
+    def as_text(self) -> "Sheet":
+        """Give the cells as they were typed, which numbers forget: 1.10 is not 1.1."""
+        if self.reread is None:
             return self
-        parsed = self.cells.select(pl.selectors.numeric()).collect_schema()
-        if parsed.keys().isdisjoint(names):
-            return self
-        cells = self.reread([i for i, name in enumerate(self.dialect.headings) if name in names])
+        cells = self.reread()
         spelled = dict(zip(cells.collect_schema(), self.cells.collect_schema(), strict=True))
         return replace(self, cells=cells.rename(spelled))
 
