@@ -12,7 +12,7 @@ Backend = Literal["auto", "polars", "numba"]
 
 # The kernels save the time that they take to load, or to compile, on about this many values that
 # are learned from in groups. benchmarks/test_startup.py measures it.
-REPAYING = {"loaded": 0, "cached": 50_000_000, "uncompiled": 250_000_000}
+REPAYING = {"loaded": 0, "cached": 15_000_000, "uncompiled": 250_000_000}
 _values_seen = 0
 
 

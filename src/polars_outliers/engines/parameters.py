@@ -57,7 +57,7 @@ class Bundle:
     def evaluate(self, formulas: Mapping[str, pl.Expr]) -> list[pl.Series]:
         """Work out named formulas for each group of each column."""
         if new := {name: each for name, each in formulas.items() if name not in self._terms}:
-            table = self.table.with_columns(**new)
+            table = settle.run(self.table, [[each.alias(name) for name, each in new.items()]])
             self._terms.update({name: table.get_column(name).rechunk() for name in new})
         return [self._terms[name] for name in formulas]
 
@@ -115,6 +115,7 @@ class Parameters:
         key = (*(schema[name] for name in task.reads), *grains.items())
         if key not in self.kept:
             split: list[list[str]] = []
+            is_small = self.slots * len(task.columns) < settle.STREAMED_ROWS
             for names in task.bundles(task.columns, schema):
                 kinds = {grains.get(name, 1) for name in names}
                 split += [[name for name in names if grains.get(name, 1) == g] for g in kinds]
@@ -122,7 +123,7 @@ class Parameters:
                 Bundle(
                     names,
                     bounds_of(meeting(task.checks[names[0]], schema), "", grains.get(names[0], 1)),
-                    pl.concat([self.tables[name] for name in names], rechunk=True),
+                    pl.concat([self.tables[name] for name in names], rechunk=is_small),
                 )
                 for names in split
             ]
@@ -149,7 +150,7 @@ def learn(task: Task, measure: Measure, for_others: bool) -> Parameters:
             beside = table.hstack(lent.rename(lambda name: name + settle.OVERALL))
             table = beside.with_columns(settle.falling_back(checks)).select(table.columns)
         if for_others:
-            table = table.with_columns(settle.disclosing(checks))
+            table = settle.run(table, [settle.disclosing(checks)])
         if order is not None:
             is_seen = pl.int_range(pl.len()) % slots < groups
             table = table.with_columns(

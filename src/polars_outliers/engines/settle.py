@@ -16,6 +16,8 @@ Stage = list[pl.Expr]
 Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 # Ends the names of the parameters of all rows together.
 OVERALL = " overall"
+# From this height a table repays planning, and is twice as fast in pieces that stay in cache.
+STREAMED_ROWS = 100_000
 
 
 @lru_cache(maxsize=2048)
@@ -59,6 +61,8 @@ def side_by_side(stages: Iterable[Sequence[Stage]]) -> list[Stage]:
 
 def run(table: Table, stages: Iterable[Stage]) -> Table:
     """Add each stage's columns in turn."""
+    if isinstance(table, pl.DataFrame) and table.height >= STREAMED_ROWS:
+        return run(table.lazy(), stages).collect(engine="streaming")
     for stage in stages:
         table = table.with_columns(stage)
     return table
