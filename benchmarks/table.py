@@ -281,7 +281,7 @@ TABLE = {
             "`flag` on 1,000 rows in a new process, which never loads numba",
             amount("import and call", "seconds", "s"),
         ),
-        _first_call("flag", "100,000", 5),
+        _first_call("flag", "1M", 5),
         _first_call("trim_fit"),
         _first_call("robust_fit"),
     ],

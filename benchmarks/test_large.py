@@ -24,7 +24,7 @@ ROWS_PER_FILE = size(MILLIONS_PER_FILE * 1_000_000)
 
 @pytest.fixture(scope="session")
 def files(scratch):
-    """Give the paths that hold so many millions of rows. Each file is written once; ten then repeat."""
+    """Give the paths that hold so many millions of rows. Beyond ten, the files repeat."""
 
     def path_of(seed):
         path = scratch / f"{seed}.parquet"

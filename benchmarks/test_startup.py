@@ -48,7 +48,7 @@ def test_small_job(row):
 def first_call(name):
     """Give the code that prepares a call, the call, and a check of its answer."""
     if name == "flag":
-        frame = "frame = pl.select(key=pl.int_range(10**5) % 10, x=pl.int_range(10**5) % 999)"
+        frame = "frame = pl.select(key=pl.int_range(10**6) % 10, x=pl.int_range(10**6) % 999)"
         call = "flagged = po.flag(frame, 'x', by='key', backend='numba')"
         return frame, call, "not flagged['x_outlier'].any()"
     data = "import numpy as np; x, noise = np.random.default_rng(0).normal(size=(2, 1000))"

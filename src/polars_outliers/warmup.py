@@ -8,8 +8,8 @@ import polars as pl
 import polars_outliers as po
 from polars_outliers.rules import Rule
 
-# Enough for one group to be measured as a large one.
-_ROWS = 80_000
+# Enough for groups to be measured as large ones: by their bins, and for lines and ellipsoids.
+_ROWS, _LINE_ROWS = 140_000, 80_000
 
 
 def compile_kernels() -> None:
@@ -18,7 +18,7 @@ def compile_kernels() -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         _levels(frame)
-        _others(frame)
+        _others(frame.head(_LINE_ROWS))
 
 
 def _frame() -> pl.DataFrame:
@@ -27,7 +27,7 @@ def _frame() -> pl.DataFrame:
     return pl.DataFrame(
         {
             "few": row % 3,
-            "many": pl.Series(row % 400).cast(pl.String),
+            "many": pl.Series(row % 800).cast(pl.String),
             "time": pl.Series(rng.permutation(_ROWS)).cast(pl.Datetime("ms")),
             "x": x,
             "noisy": np.where(row == 5, np.nan, 2 * x + noise + 99 * (row % 97 == 3)),

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from polars_outliers.base.statistics import Deviation, LevelJob, Mean, Medcouple, Quantile, Strays
-from polars_outliers.quantiles import measure, search
+from polars_outliers.quantiles import bounded, measure, search
 from polars_outliers.quantiles.select import METHODS
 from polars_outliers.sources.blocks import NO_CODES, InMemory
 from polars_outliers.sources.disk import LocalStore
@@ -95,7 +95,7 @@ def by_passes(job, values, codes, groups, room):
 
     source = Counted({"x": values}, len(values), codes if groups > 1 else NO_CODES, block_rows=4999)
     sizes = np.bincount(codes, minlength=groups)
-    check(measure.measure_source(source, sizes, {"job": job}, room)["job"], job, values, codes)
+    check(bounded.measure_source(source, sizes, {"job": job}, room)["job"], job, values, codes)
     return len(reads)
 
 
@@ -149,7 +149,8 @@ def test_a_sample_that_misleads(pattern, end, monkeypatch, always_bins):
         order = np.argsort(block.values("x")).astype(np.uint32)
         return order[-20:] if end else order[:20]
 
-    monkeypatch.setattr(measure, "pick_by_chance", extremes)
+    for module in (measure, bounded):
+        monkeypatch.setattr(module, "pick_by_chance", extremes)
     monkeypatch.setattr(search, "_SMALL_PILE", 8)
     in_memory(job_of(RANKED), values, codes, 1)
     assert by_passes(job_of(QUARTILES), values, codes, 1, room=ROWS // 30) <= 12
@@ -180,7 +181,7 @@ def test_passes_over_a_scan(pattern, most):
     store, keys, room = LocalStore(pl.LazyFrame({"g": codes, "x": values})), {"key": "g"}, 200_000
     groups, job = count_groups(store, keys), job_of(QUARTILES)
     scan = Counted(store, Reader(keys, groups, room, whole=False), ["x"])
-    answers = measure.measure_source(scan, groups[SIZE].to_numpy(), {"job": job}, room)
+    answers = bounded.measure_source(scan, groups[SIZE].to_numpy(), {"job": job}, room)
     check(answers["job"], job, values, codes)
     assert len(reads) <= most
 

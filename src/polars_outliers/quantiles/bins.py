@@ -1,4 +1,4 @@
-"""Loops over bins: a byte for each value that tells roughly where it lies in its group.
+"""Loops that sample rows and give them bins: a byte that tells roughly where each value lies.
 
 A group's bins rise with its values, so their counts tell which one holds a rank, and only that
 bin's values need to be read again. A *slot* is one bin of one group: `group << shift | bin`.
@@ -11,13 +11,11 @@ from numpy.typing import NDArray
 
 from polars_outliers.base.bits import (
     bits_of,
-    lowest_bit,
-    outside_bits,
     prefetch,
     random_below,
     random_bits,
 )
-from polars_outliers.base.jit import Bytes, Floats, Indices, Ints, Mask, helper, kernel
+from polars_outliers.base.jit import Bytes, Floats, Indices, helper, kernel
 
 # The bins of values that aren't ranked. Negatives and zeros come here only on a log scale. Ranked
 # values have the bins from FIRST on, and infinity has the last.
@@ -203,84 +201,3 @@ def encode(
             for i in range(size & ~7, size):
                 wraps = _count(slots[np.uintp(i)], counter, wraps)
     return wraps
-
-
-@kernel
-def locate(counts: Table, shift: int, groups: Indices, ranks: Ints, slots: Indices) -> None:
-    """Find the slot that holds each rank of a group, and turn the rank into one within that slot.
-
-    Ranks that rise within a group are the fastest.
-    """
-    group, slot, before = -1, 0, 0
-    for q in range(len(ranks)):
-        if groups[q] != group or ranks[q] < before:
-            group, before = int(groups[q]), 0
-            slot = (group << shift) + FIRST
-        while before + int(counts[np.uintp(slot)]) <= ranks[q]:
-            before += int(counts[np.uintp(slot)])
-            slot += 1
-        slots[q] = slot
-        ranks[q] -= before
-
-
-@helper
-def _slot(bins: Bytes, codes: Indices, shift: int, row: int) -> np.uintp:
-    return np.uintp((np.int64(codes[np.uintp(row)]) << shift) + np.int64(bins[np.uintp(row)]))
-
-
-@kernel
-def pick(
-    bins: Bytes, codes: Indices, shift: int, wanted: Bytes, rows: Indices, slots: Indices
-) -> int:
-    """List the rows whose slots are wanted, with those slots, and count them.
-
-    `rows` needs room for one more.
-    """
-    size = np.uintp(0)
-    for start in range(0, len(bins), 8 * TILE):
-        stop, done = min(start + 8 * TILE, len(bins)), size
-        for first in range(start, stop, 16):
-            prefetch(codes, first + 8 * TILE)
-            prefetch(bins, first + 8 * TILE)
-            if first + 16 <= stop:
-                for i in range(16):
-                    rows[size] = first + i
-                    size += wanted[_slot(bins, codes, shift, first + i)]
-        for i in range(stop & ~15, stop):
-            rows[size] = i
-            size += wanted[_slot(bins, codes, shift, i)]
-        for j in range(done, size):
-            slots[j] = _slot(bins, codes, shift, int(rows[j]))
-    return int(size)
-
-
-@kernel
-def pick_alone(bins: Bytes, gaps: Ints, wanted: Mask, rows: Indices, slots: Indices) -> int:
-    """Do as `pick` for one group, and skip 64 rows at a time what lies in `gaps`.
-
-    A row of `gaps` holds the first and the last of a run of bins that aren't wanted. There is
-    at least one.
-    """
-    size = 0
-    for start in range(0, len(bins), 64):
-        whole = start + 64 <= len(bins)
-        bits = -1 if whole else (1 << (len(bins) - start)) - 1
-        for k in range(len(gaps) if whole else 0):
-            bits &= outside_bits(bins, start, gaps[k, 0], gaps[k, 1])
-        while bits:
-            row = np.uintp(start + lowest_bit(bits))
-            rows[np.uintp(size)], slots[np.uintp(size)] = row, bins[row]
-            size += wanted[bins[row]]
-            bits &= bits - 1
-    return size
-
-
-@kernel
-def keep(values: Floats, slots: Indices, wanted: Bytes, kept: Floats, their_slots: Indices) -> int:
-    """Copy out the values of wanted slots, with their slots, and count them."""
-    size = np.uintp(0)
-    for i in range(len(values)):
-        slot = slots[i]
-        kept[size], their_slots[size] = values[i], slot
-        size += wanted[slot]
-    return int(size)

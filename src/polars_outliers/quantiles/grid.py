@@ -9,6 +9,7 @@ import numpy as np
 
 from polars_outliers.base.jit import Bytes, Floats, Indices, Ints, Mask
 from polars_outliers.quantiles import bins, ranks, select
+from polars_outliers.quantiles.slots import pick, pick_alone
 from polars_outliers.sources.blocks import NO_CODES, read_only
 from polars_outliers.sources.grouping import Groups
 
@@ -70,7 +71,7 @@ class Grid:
                 return cls(bins.Layout(shift, log, lines, _lines(quartiles, quartiles * 0, 1), 2))
             shares, rows = zooming
             crowded = _nearer(keys) <= (high - low) * (_MIDDLE_WIDTH / 2 / (1 << shift))
-            crowded &= (abs(shares[:, None] - [0.25, 0.5, 0.75]) <= 1 / 8).any(0)[:, None]
+            crowded[abs(shares[:, None] - [0.25, 0.5, 0.75]).min(0, initial=1) > 1 / 8] = False
             # One pin serves all quartiles that are tied with it.
             crowded[1:] &= ~(crowded[:-1] & (quartiles[1:] == quartiles[:-1]))
             chosen = crowded @ sizes > rows
@@ -136,12 +137,12 @@ class Grid:
         """Give the rows, `most` at most, whose bins are in wanted slots, and those slots."""
         rows, slots = np.empty(most + 1, np.uint32), np.empty(most + 1, np.uint32)
         if len(codes):
-            size = bins.pick(own, codes, self.shift, wanted.view(np.uint8), rows, slots)
+            size = pick(own, codes, self.shift, wanted.view(np.uint8), rows, slots)
         else:
             padded = np.concatenate(([True], wanted, [True]))
             gaps = np.flatnonzero(padded[1:] != padded[:-1]).reshape(-1, 2)
             gaps[:, 1] -= 1
-            size = bins.pick_alone(own, gaps, wanted, rows, slots)
+            size = pick_alone(own, gaps, wanted, rows, slots)
         return rows[:size], slots[:size]
 
     @cached_property
@@ -165,7 +166,7 @@ def _nearer(eighths: Floats) -> Floats:
 
 
 def _survey(sample: Sample, log: bool) -> Floats:
-    """Give a row for each of `_EIGHTHS`. A group without a sample gets values that can be ranked."""
+    """Give a row for each of `_EIGHTHS`. A group without a sample gets any positive values."""
     groups, values = sample.groups, np.empty(len(sample.values))
     groups.arrange(sample.values, values)
     if log:

@@ -87,7 +87,7 @@ class Marks:
         def count(i: int) -> None:
             counts = np.bincount(found[i].kinds, minlength=KINDS * self._groups)
             table[:, i] = counts.reshape(self._groups, KINDS).T
-            if (binned := self._binned[i]) is not None:
+            if (binned := self._binned[i]) and binned.missing is not None:
                 Counts(*table).missing[i] = binned.missing
 
         pool.run_columns(count, range(len(found)), self._groups + self._rows // 64)

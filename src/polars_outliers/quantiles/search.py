@@ -20,7 +20,8 @@ from polars_outliers.quantiles import bins, ranks, select
 from polars_outliers.quantiles.grid import Grid, Sample, Zooming
 from polars_outliers.quantiles.passes import Pass, Plan, pick_by_chance
 from polars_outliers.quantiles.population import Binned, Population, Subset
-from polars_outliers.quantiles.tally import Pieces, Tallier, Targets, kept, ranked_counts
+from polars_outliers.quantiles.slots import locate
+from polars_outliers.quantiles.tally import Budget, Pieces, Tallier, Targets, kept, ranked_counts
 from polars_outliers.quantiles.wanted import Quantiles
 from polars_outliers.sources import group
 from polars_outliers.sources.blocks import Block, chained, offsets, read_only
@@ -32,21 +33,6 @@ _SMALL_PILE = 256
 _GATHERED = 3
 # To set the bins, a group gives a sample of the root of its size, within these bounds.
 _SAMPLE = (20, 1024)
-
-
-@dataclass(frozen=True)
-class Budget:
-    """What one search may hold: `gathered` values, and a table of `slots`.
-
-    In memory it keeps the rows' bins, and must be free to gather every value. Elsewhere a pass is dear, so the one that counts also keeps
-    up to `guessed` likely values. It narrows them as it goes if the rows may be `shuffled`.
-    """
-
-    gathered: int
-    slots: int
-    in_memory: bool = False
-    guessed: int = 0
-    shuffled: bool = False
 
 
 class Counted(NamedTuple):
@@ -111,9 +97,9 @@ class Search:
         grid = Grid.of(sample, self.sizes, zooming, log=self.log, slots=budget.slots)
         kept_bins = np.empty(rows, np.uint8) if budget.in_memory else None
         binned = Binned(self.population, grid, kept_bins)
-        tallier = Tallier(binned, self.sizes)
+        tallier = Tallier(binned, self.sizes, targets, budget)
         if budget.guessed:
-            tallier.guess(targets, sample, budget.guessed, budget.shuffled)
+            tallier.guess(sample)
         holds = grid.slots + _GATHERED / 2 * budget.guessed
         tally = yield Pass(self.population.column, tallier.step, tallier.merge, holds)
         n = ranked_counts(tally.counts.table, grid)
@@ -126,7 +112,7 @@ class Search:
         """Answer queries from the bins that hold them."""
         binned, grid, counts = counted.binned, counted.binned.grid, counted.counts.ravel()
         slots, values = np.empty(len(wanted), np.uint32), np.full(len(wanted), np.nan)
-        bins.locate(counts, grid.shift, groups, wanted, slots)
+        locate(counts, grid.shift, groups, wanted, slots)
         for pinned in grid.pins:
             values = np.where(grid.slots_of(pinned)[groups] == slots, pinned[groups], values)
         if not (unknown := np.isnan(values)).any():
@@ -166,7 +152,7 @@ class Search:
             share = min(self.budget.guessed / 4, self.sizes.sum() / 16) / self.sizes.sum()
             chances = np.maximum(chances, share)
         values, codes = map(np.concatenate, zip(*(yield self._gather(chances)), strict=True))
-        return sample_of(values, codes, len(self.sizes))
+        return Sample(values, groups_of(codes, len(values), len(self.sizes)))
 
 
 def sample_chances(sizes: Ints) -> Floats:
@@ -176,10 +162,9 @@ def sample_chances(sizes: Ints) -> Floats:
     return chances
 
 
-def sample_of(values: Floats, codes: Indices, groups: int) -> Sample:
-    """Give values with their codes as a sample."""
-    found = Groups.of_codes(codes, groups) if groups > 1 else Groups.single(len(values))
-    return Sample(values, found)
+def groups_of(codes: Indices, rows: int, groups: int) -> Groups:
+    """Give the groups of a sample's rows. One group needs no codes."""
+    return Groups.of_codes(codes, groups) if groups > 1 else Groups.single(rows)
 
 
 def _gather(population: Population, chances: Floats | None, seed: int, block: Block) -> Pieces:

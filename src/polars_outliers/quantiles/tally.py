@@ -9,6 +9,7 @@ from polars_outliers.base.jit import Floats, Indices, Ints, Mask
 from polars_outliers.quantiles import bins
 from polars_outliers.quantiles.grid import Counts, Grid, Sample
 from polars_outliers.quantiles.population import Binned
+from polars_outliers.quantiles.slots import keep, locate
 from polars_outliers.sources.blocks import NO_CODES, Block, chained, read_only
 
 # Standard errors on each side of a likely rank. One in five million misses, which costs a pass.
@@ -17,6 +18,23 @@ _ERRORS = 5.2
 _GROWTH = 2
 
 Pieces = list[tuple[Floats, Indices]]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What one search may hold: `gathered` values, and a table of `slots`.
+
+    In memory it keeps the rows' bins, and must be free to gather every value. Elsewhere a pass is
+    dear, so the one that counts also keeps up to `guessed` likely values. It narrows them as it
+    goes if the rows may be `shuffled`. A source's `parts` are counted apart.
+    """
+
+    gathered: int
+    slots: int
+    in_memory: bool = False
+    guessed: int = 0
+    shuffled: bool = False
+    parts: int = 1
 
 
 class Targets(NamedTuple):
@@ -43,34 +61,36 @@ def ranked_counts(counts: bins.Table, grid: Grid) -> Ints:
 
 @dataclass
 class Tallier:
-    """The step and the merge. `likely` marks the slots whose values are kept, up to `most`.
+    """The step and the merge. `likely` marks the slots whose values are kept.
 
     A guess needs no proof: in the end, the counts show whether a slot was kept whole.
     """
 
     binned: Binned
     sizes: Ints
-    targets: Targets | None = None
+    targets: Targets
+    budget: Budget
     likely: Mask | None = None
-    most: int = 0
     narrow_at: float = np.inf
 
-    def guess(self, targets: Targets, sample: Sample, most: int, shuffled: bool) -> None:
+    def guess(self, sample: Sample) -> None:
         """Keep what a sample makes likely, if that fits.
 
-        If the rows may be `shuffled`, those seen so far are an ever larger sample.
+        If the rows may be shuffled, those seen so far are an ever larger sample.
         """
         grid, codes = self.binned.grid, sample.groups.codes
         own = np.empty(len(sample.values), np.uint8)
         counts = self._added([grid.count([(sample.values, codes)], own)])
-        self.targets, self.most = targets, most
         likely = self._likely(counts)
-        kept = (counts * likely).reshape(grid.groups, -1).sum(1)
-        expected = self.sizes @ ((kept + 1) / (sample.groups.sizes + 1))
-        if shuffled:
-            self.likely, self.narrow_at = likely, _GROWTH * len(sample.values)
-        elif expected <= most:
-            self.likely = likely
+        if self.budget.shuffled:
+            # Most is kept about halfway: half of a bin or two, and of the errors on both sides.
+            sizes = self.sizes[self.targets.groups]
+            expected = (1.5 * sizes / (1 << grid.shift) + 0.4 * _ERRORS * np.sqrt(sizes)).sum()
+            self.narrow_at = _GROWTH * len(sample.values)
+        else:
+            sampled = (counts * likely).reshape(grid.groups, -1).sum(1)
+            expected = self.sizes @ ((sampled + 1) / (sample.groups.sizes + 1))
+        self.likely = likely if expected <= self.budget.guessed else None
 
     def step(self, block: Block) -> Tally:
         rows = self.binned.population.rows(block)
@@ -83,13 +103,16 @@ class Tallier:
     def merge(self, parts: list[Tally]) -> Tally:
         counts = self._added([part.counts for part in parts])
         rows, pieces = sum(p.rows for p in parts), chained([p.pieces for p in parts])
-        full = self.narrow_at < np.inf and _size(pieces) > self.most
+        # All parts' values meet in the end, so none may keep much more than its share.
+        share = max(rows / self.sizes.sum(), 1 / self.budget.parts)
+        most = self.budget.guessed * min(2 * share, 1)
+        full = self.budget.shuffled and _size(pieces) > most
         if self.likely is not None and (rows >= self.narrow_at or full):
             self.likely = self.likely & self._likely(counts)
             self.narrow_at = min(_GROWTH * rows, rows + self.sizes.sum() / 5)
             pieces = [kept(pieces, self.likely)]
-        # Too little room to spare would mean narrowing at every block.
-        if _size(pieces) > self.most * (0.85 if full else 1):
+        # Too little room to spare would mean narrowing again at every block.
+        if _size(pieces) > most * (0.85 if full else 1):
             self.likely, pieces = None, []
         return Tally(Counts(counts, NO_CODES), rows, pieces)
 
@@ -103,7 +126,6 @@ class Tallier:
 
     def _likely(self, counts: bins.Table) -> Mask:
         """Mark the slots that may hold a target, if these are the counts of a random sample."""
-        assert self.targets
         grid, (groups, shares) = self.binned.grid, self.targets
         table = counts.reshape(grid.groups, -1)
         seen = ranked_counts(counts, grid)[groups]
@@ -115,7 +137,7 @@ class Tallier:
             ranks = (seen * shares + side * reach).astype(np.int64)
             inside = (ranks > 0) & (ranks < seen)
             slots, located = (groups << grid.shift) + outermost, np.empty(inside.sum(), np.uint32)
-            bins.locate(counts, grid.shift, groups[inside], ranks[inside], located)
+            locate(counts, grid.shift, groups[inside], ranks[inside], located)
             slots[inside] = located
             np.add.at(steps, slots + (side > 0), np.int32(-side))
         likely: Mask = np.cumsum(steps, dtype=np.int32) > 0
@@ -135,7 +157,7 @@ def kept(pieces: Pieces, wanted: Mask) -> tuple[Floats, Indices]:
     while pieces:
         piece, theirs = pieces.pop()
         chosen = wanted.view(np.uint8)
-        size += bins.keep(read_only(piece), theirs, chosen, values[size:], slots[size:])
+        size += keep(read_only(piece), theirs, chosen, values[size:], slots[size:])
     values.resize(size, refcheck=False)
     slots.resize(size, refcheck=False)
     return values, slots

@@ -1,6 +1,7 @@
 """What is wanted of a column, sorted by how it is measured, and the form of what is found."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -9,11 +10,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_outliers.base.jit import Floats, Ints
-from polars_outliers.base.statistics import Deviation, Mean, Medcouple, Quantile, Statistic, Strays
+from polars_outliers.base.statistics import (
+    Deviation,
+    LevelJob,
+    Mean,
+    Medcouple,
+    Quantile,
+    Statistic,
+    Strays,
+)
 from polars_outliers.quantiles.select import METHODS
 
 # Each group's statistics, and its counts under the names "n", "zeros" and "negatives".
 Found = dict[Statistic | str, NDArray[Any]]
+# For each job, each field's value in each group. NaN stands for null.
+Answers = dict[str, dict[str, NDArray[Any]]]
+# A column's name, and whether its logarithms are meant.
+Scale = tuple[str, bool]
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,11 @@ class Wanted:
     moments: bool
     medcouple: bool
 
+    @property
+    def needs_bins(self) -> bool:
+        """Whether large groups are binned: for their quantiles, or else just to count them."""
+        return bool(self.plain.members) or not self.moments
+
 
 @lru_cache(maxsize=256)
 def sort_out(statistics: frozenset[Statistic], log: bool) -> Wanted:
@@ -61,6 +79,22 @@ def sort_out(statistics: frozenset[Statistic], log: bool) -> Wanted:
         moments=bool(statistics & {Mean(), Deviation()}),
         medcouple=Medcouple() in statistics,
     )
+
+
+def wanted_of(jobs: Mapping[str, LevelJob]) -> dict[Scale, Wanted]:
+    """Gather what all jobs want of each column."""
+    statistics: dict[Scale, set[Statistic]] = defaultdict(set)
+    for job in jobs.values():
+        statistics[job.column, job.log].update(job.statistics.values())
+    return {scale: sort_out(frozenset(own), scale[1]) for scale, own in statistics.items()}
+
+
+def answers_of(jobs: Mapping[str, LevelJob], found: Mapping[Scale, Found]) -> Answers:
+    """Hand each job its share of what was found."""
+    return {
+        name: {f: found[job.column, job.log][job.statistics.get(f, f)] for f in job.fields}
+        for name, job in jobs.items()
+    }
 
 
 def stray_centres(strays: Strays, found: Found) -> Floats | None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from polars_outliers.base.columns import PREFIX
 from polars_outliers.base.jit import Floats, Indices
 from polars_outliers.base.statistics import LineJob
-from polars_outliers.quantiles.measure import select_rank
+from polars_outliers.quantiles.bounded import select_rank
 from polars_outliers.quantiles.passes import pick_rows
 from polars_outliers.regression.block_kernels import (
     Copies,

@@ -8,7 +8,8 @@ import polars as pl
 
 from polars_outliers.base.jit import Ints
 from polars_outliers.base.statistics import GroupJob, Job, LevelJob
-from polars_outliers.quantiles.measure import measure_levels, measure_source
+from polars_outliers.quantiles.bounded import measure_source
+from polars_outliers.quantiles.measure import measure_levels
 from polars_outliers.sources.blocks import Source
 from polars_outliers.sources.grouping import Groups
 
