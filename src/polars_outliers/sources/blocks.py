@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 # Large enough to hide Python's cost for each block, and small enough to share out evenly.
 BLOCK_ROWS = 1 << 18
+# Fewer rows take less time than a call into Polars.
 _FEW_ROWS = 1 << 14
 NO_CODES: Indices = np.empty(0, np.uint32)
 
