@@ -31,7 +31,9 @@ RULES = {
     "MCD": po.MCD(),
 }
 # For each number of groups: the largest group, and the trials of each rule on each kind of noise.
-SHAPES = {10: (1000, 1000), 10_000: (100, 120)}
+SHAPES = {10: (1000, 1000), 10_000: (100, 40)}
+# The default rule gets enough trials of many groups to show a rate under 1 in 1,000 on its own.
+MORE_TRIALS = {("IQR", 10_000): 600}
 _SMALLEST, _GROUPS_AT_ONCE = 4, 10_000
 
 
@@ -69,7 +71,7 @@ def main():
     for seed, (name, rule) in enumerate(RULES.items()):
         row = {"Rule": f"`{name}`"}
         for groups, (largest, trials) in SHAPES.items():
-            total = Counter()
+            total, trials = Counter(), MORE_TRIALS.get((name, groups), trials)
             for i, (kind, noise) in enumerate(NOISE.items()):
                 total += (found := simulate(rule, noise, groups, largest, trials, (seed, i)))
                 print(name, groups, kind, dict(found), flush=True)

@@ -261,6 +261,18 @@ TABLE = {
             )
             for output in ("file", "folder")
         ),
+        *(
+            work(
+                f"drift[{key}]", f"`clean --max-drift` by a model, {title}", within("no guard", 1.5)
+            )
+            for key, title in {
+                "parquet": "10M rows of Parquet",
+                "csv": "3M rows of CSV",
+                "memory": "10M rows of Parquet, `--memory 256MiB`",
+                "line": "`RobustFit`, 5M rows of Parquet",
+                "window": "`Hampel`, 5M rows of Parquet",
+            }.items()
+        ),
     ],
     "plots": [
         _plot("box", "`plot.box`"),

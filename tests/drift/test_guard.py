@@ -115,7 +115,7 @@ def test_a_cluster_gives_the_same(tmp_path):
     for name, part in zip("ab", rows.iter_slices(15_000), strict=True):
         part.write_parquet(tmp_path / f"{name}.parquet")
     local = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
-    with Client(dashboard_address=None, **local) as client:
+    with Client(dashboard_address="127.0.0.1:0", **local) as client:
         for rule in (po.ZScore(), po.RobustFit("dewp"), po.Hampel()):
             options = {"by": "origin", "rule": rule, "order_by": "time_hour"}
             model = po.fit(rows.filter(pl.col("month") < 7), "temp", **options)

@@ -205,3 +205,34 @@ def test_a_file_of_format_1():
     assert by_column["day"] == (None, None)
     assert by_column["mad"] == pytest.approx((0, 1), abs=1e-4)
     assert by_column["robust"] == pytest.approx((0, 1), abs=0.5)
+
+
+@pytest.mark.parametrize("window", [7, "6h"])
+@pytest.mark.parametrize("center", [True, False])
+def test_windows_match_pandas_and_leave_out_the_ends(window, center):
+    def series(seed, rows):
+        steps = np.random.default_rng(seed).normal(1, 1, rows)
+        hours = pl.Series(np.arange(rows) * 3_600_000).cast(pl.Datetime("ms"))
+        return pl.DataFrame({"t": hours, "y": steps.cumsum()})
+
+    def spread(frame):
+        y = frame["y"].to_pandas()
+        return np.ptp((y - y.rolling(7, center=center).median()).quantile([0.125, 0.875]))
+
+    history, batch = series(0, 500), series(1, 40)
+    model = po.fit(history, "y", order_by="t", rule=po.Hampel(window, center=center))
+    found = model.drift(batch.sample(fraction=1, shuffle=True, seed=0))
+    assert found["ratio"].item() == pytest.approx(spread(batch) / spread(history))
+    assert model.drift(batch.head(6)).select("shift", "ratio").row(0) == (None, None)
+
+
+def test_windows_within_a_budget_get_whole_groups():
+    history, batch = table(0), table(1, ["a", "b", "c", None], 25_000, noise=2)
+    model = fit(history, po.Hampel())
+    assert_frame_equal(model.drift(batch.lazy(), memory="1MiB").collect(), model.drift(batch))
+    with pytest.raises(po.OutlierError, match="whole group"):
+        model.drift(batch.with_columns(g=pl.lit("a")), memory="1MiB")
+
+
+def test_a_model_of_no_groups():
+    assert fit(table(0).clear(), po.RobustFit("x")).drift(table(1))["new"].all()

@@ -50,8 +50,8 @@ def with_baselines(parameters: Parameters, measure: Callable[[Gauge], pl.DataFra
     for position, name in enumerate(names):
         index, is_its = baselines[name].index, own[POSITION] == position
         state, added = lookup("", index)("status"), {}
-        for mark in MARKS:
-            marks = pl.repeat(None, parameters.slots, dtype=pl.Float64, eager=True)
+        for mark in ("n", *MARKS):
+            marks = pl.repeat(None, parameters.slots, dtype=own[mark].dtype, eager=True)
             marks.scatter(slots.filter(is_its), own[mark].filter(is_its))
             added[parameter("", index, residual_name(mark))] = (
                 pl.when(state < status.FALLBACK)

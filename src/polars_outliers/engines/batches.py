@@ -14,9 +14,9 @@ from polars_outliers.engines.parameters import Parameters
 from polars_outliers.engines.task import Task
 
 _SIZE, _SHARE = f"{PREFIX}size", f"{PREFIX}share"
-# What judging and measuring take for each value that they read, windows included.
-_BYTES_PER_VALUE = 64
-_FEWEST_ROWS, _MOST_ROWS = 2**14, 2**21
+# What judging takes for each value that it reads. All of a row's keys count as one.
+_BYTES_PER_VALUE = 40
+_FEWEST_ROWS, _MOST_ROWS = 2**15, 2**21
 
 
 def judge_scan(
@@ -25,7 +25,8 @@ def judge_scan(
     """Judge within about `memory` bytes. There is at least one batch; windows get whole groups."""
     task = parameters.task
     frame = frame.select(map(col, task.reads))
-    room = max(memory // (_BYTES_PER_VALUE * len(task.reads)), _FEWEST_ROWS)
+    values = len(task.reads) - len(task.by) + 1
+    room = max(memory // (_BYTES_PER_VALUE * values), _FEWEST_ROWS)
     if task.needs_neighbours:
         batches = _whole_groups(frame, task, room)
     else:

@@ -12,7 +12,7 @@ import polars as pl
 from polars_outliers.base import status
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.engines.batches import judge_scan
-from polars_outliers.engines.bounds import Bounds, lookup, meeting, parameter
+from polars_outliers.engines.bounds import lookup, meeting, parameter
 from polars_outliers.engines.choice import Backend
 from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.judging import fit, judge
@@ -144,7 +144,7 @@ class Gauge:
     def _values(self, verdicts: Judged) -> list[pl.Series]:
         plain = verdicts.frame.select(**self._scaled(verdicts.schema))
         return [
-            verdicts.every_value(name, _residuals).to_series().alias(self._name(name))
+            verdicts.residuals(name, baseline.check.rule).alias(self._name(name))
             if baseline.of_residuals
             else plain[self._name(name)]
             for name, baseline in self.baselines.items()
@@ -153,7 +153,3 @@ class Gauge:
     def _keyed_values(self, frame: pl.DataFrame) -> pl.DataFrame:
         values = self._values(judge(frame, self.parameters, self.backend))
         return frame.select(*self.parameters.task.key_columns, *values)
-
-
-def _residuals(bounds: Bounds) -> dict[str, pl.Expr]:
-    return {"residual": bounds.term("residual")}

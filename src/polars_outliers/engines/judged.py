@@ -26,7 +26,7 @@ class Judged(Verdicts):
         self.task, self.frame, self.schema = parameters.task, rows.frame, rows.frame.schema
         slots = rows.slots(parameters) if parameters.has_unseen else None
         # No part refers back to this object, so the frame is freed as soon as it is.
-        examined = _Examiner(rows, parameters, slots).examine
+        self._examined = examined = _Examiner(rows, parameters, slots).examine
         bundles = parameters.bundles(self.schema, grains)
         self._findings = [Findings(bundle, rows, slots, examined) for bundle in bundles]
         self._place = {n: (each, i) for each in self._findings for i, n in enumerate(each.columns)}
@@ -71,10 +71,15 @@ class Judged(Verdicts):
         return dict(zip(new, each(put, new), strict=True))
 
     def every_row(self, view: View) -> dict[str, Mapping[str, Column]]:
-        return {name: self.every_value(name, view).to_dict() for name in self.task.columns}
+        return {name: self._every_value(name, view).to_dict() for name in self.task.columns}
 
-    def every_value(self, column: str, view: View) -> pl.DataFrame:
-        """Give a view of one column's values, outlying or not."""
+    def residuals(self, column: str, rule: Rule) -> pl.Series:
+        """Give each value less its centre by the column's first learned `rule`, on its scale."""
+        if (found := self._examined(rule)) and (own := found[column].residuals):
+            return pl.Series(own())
+        return self._every_value(column, _residuals).to_series()
+
+    def _every_value(self, column: str, view: View) -> pl.DataFrame:
         findings, position = self._place[column]
         everyone = pl.int_range(self.frame.height, dtype=pl.UInt32, eager=True)
         return findings.at({position: everyone}, view)
@@ -129,6 +134,10 @@ class Judged(Verdicts):
 
     def _positions(self, findings: Findings, lengths: Iterable[int]) -> pl.Series:
         return spread([self.task.positions[n] for n in findings.columns], lengths).alias(POSITION)
+
+
+def _residuals(bounds: Bounds) -> dict[str, pl.Expr]:
+    return {"residual": bounds.term("residual")}
 
 
 class _Examiner:

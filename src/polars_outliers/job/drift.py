@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import polars as pl
@@ -84,13 +84,13 @@ def breaches(found: Drift, rows: Rows, limit: float) -> Iterator[str]:
     if not gauge.baselines:
         raise OutlierError("--max-drift needs a learned rule, and the model has only fixed limits")
 
+    def add(*parts: pl.DataFrame) -> pl.DataFrame:
+        return pl.concat(parts).group_by(*task.keys, POSITION).sum().select(parts[0].columns)
+
     def tally() -> pl.DataFrame:
-        step, total = partial(_on_batch, gauge, gauge.tally), []
-        for part in rows.map_groups(step) if task.needs_neighbours else rows.map(step):
-            total = [
-                pl.concat([*total, part]).group_by(*task.keys, POSITION).sum().select(part.columns)
-            ]
-        return total[0]
+        step = partial(_on_batch, gauge, gauge.tally)
+        parts = rows.map_groups(step) if task.needs_neighbours else rows.map(step)
+        return reduce(add, parts)
 
     def describe(group: dict[str, Any]) -> str:
         keys = {name: group[key] for key, name in task.keys.items()}

@@ -140,7 +140,7 @@ def _judge(
             ledger.add(result.changes, result.record)
     assert findings is not None
     stopped = request.guards.breaches(findings, job.saved)
-    found = gauge and drift.compare(job, rows, gauge, findings, measured)
+    found = drift.compare(job, rows, gauge, findings, measured) if gauge else None
     if found and limit:
         stopped += drift.breaches(found, rows, limit)
     outcome = Outcome(

@@ -92,12 +92,14 @@ class Examination(NamedTuple):
     """What kernels found in a column whose fences vary from row to row.
 
     `suspects` holds every row that may be an outlier, and `unjudged` every row that has no
-    fences. `terms` gives the rule's `row_terms` at some rows.
+    fences. `terms` gives the rule's `row_terms` at some rows. `residuals`, if there is a better
+    way to them than by the `fences`, gives each row's value less its centre, or NaN.
     """
 
     suspects: "Indices | Ints"
     unjudged: "Indices | Ints"
     terms: Callable[["Indices"], Mapping[str, "Floats"]] = lambda rows: {}
+    residuals: Callable[[], "Floats"] | None = None
 
 
 # Gives a column's parameters under a rule, with a value for each group of a batch.

@@ -1,7 +1,7 @@
 """Where the bulk of a group lay when it was fitted, for later batches to be compared with.
 
-Every learned rule keeps three quantiles for that: of the values, or, where its fences vary from row
-to row, of the residuals. Unlike a mean or a deviation, they bear up to skew and to outliers.
+Every learned rule keeps three quantiles for that, its marks: of the values or, where its fences
+vary from row to row, of the residuals. Unlike a mean and a deviation, they bear skew and outliers.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -27,9 +27,9 @@ _FLAT = 0.25
 _RESIDUALS_PER_VALUE = 4
 
 
-def residual_name(mark: str) -> str:
-    """Name the parameter that holds one of the `MARKS` of the residuals."""
-    return f"residual_{mark}"
+def residual_name(field: str) -> str:
+    """Name the parameter that holds the count `n` of the residuals, or one of their `MARKS`."""
+    return f"residual_{field}"
 
 
 @dataclass(frozen=True)
@@ -49,18 +49,18 @@ class Baseline:
     def of_residuals(self) -> bool:
         return not self.check.rule.is_constant
 
-    @cached_property
-    def quantiles(self) -> dict[str, Quantile]:
-        """What each mark is."""
-        if self.check.rule.needs_neighbours:
-            return dict(zip(MARKS, _OCTILES, strict=True))
-        found = (self._measured.get(name) or QUARTILES[name] for name in self._names)
-        return dict(zip(MARKS, found, strict=True))
-
     @property
     def has_centre(self) -> bool:
         """If not, as in format 1, the midpoint of the other two marks stands in."""
         return self.of_residuals or not {"median", "mean"}.isdisjoint(self.check.statistics)
+
+    @cached_property
+    def quantiles(self) -> dict[str, Quantile]:
+        """Which quantile each mark is."""
+        if self.check.rule.needs_neighbours:
+            return dict(zip(MARKS, _OCTILES, strict=True))
+        found = (self._measured.get(name) or QUARTILES[name] for name in self._names)
+        return dict(zip(MARKS, found, strict=True))
 
     def numbers(self, get: Lookup, stored: Collection[str]) -> dict[str, pl.Expr]:
         """Give a group's marks, and what else a comparison needs, from its `stored` parameters.
@@ -68,39 +68,49 @@ class Baseline:
         A shift counts in `unit`s. No distance between the outer marks counts as less than `floor`.
         The marks are as certain as those of `fitted` values, and may be off by `rounding`.
         """
-        rule, subject = self.check.rule, self.check.subject
-        noise = get(rule.noise) if rule.noise else pl.lit(None, pl.Float64)
-        names = map(residual_name, MARKS) if self.of_residuals else self._names
-        own = [get(name) if name in stored else pl.lit(None, pl.Float64) for name in names]
-        deviates = [
-            NormalDist().inv_cdf(min(max(q.share, 1e-9), 1 - 1e-9)) for q in self.quantiles.values()
-        ]
-        # Marks that weren't measured are placed as for normal values.
-        middle = get("mean") if "mean" in stored else pl.lit(0.0) if self.of_residuals else own[1]
-        low, centre, high = (
-            pl.coalesce(m, middle + z * noise) for m, z in zip(own, deviates, strict=True)
-        )
-        if "lower" in self._names and not self.of_residuals:
-            # An unchecked tail has no fence, and so no mark, but the spread still reaches it.
-            low, high = pl.coalesce(low, high - noise), pl.coalesce(high, low + noise)
-        size = pl.max_horizontal(low.abs(), high.abs())
-        rounding = FENCE_EPSILONS * epsilon(subject.dtype) * size
+        rule = self.check.rule
+
+        def known(name: str | None) -> pl.Expr:
+            return get(name) if name and name in stored else pl.lit(None, pl.Float64)
+
+        noise, count = known(rule.noise), known(residual_name("n"))
         if self.of_residuals:
-            unit = (high - low) / (deviates[2] - deviates[0])
-            floor = pl.when(unit < _FLAT * noise).then(noise)
-            unit, fitted = pl.coalesce(floor, unit), get("n") // _RESIDUALS_PER_VALUE
+            noise = pl.when(count.ne_missing(0)).then(noise)
+            marks = [known(residual_name(mark)) for mark in MARKS]
+            low, centre, high = self._completed(marks, pl.lit(0.0), noise)
         else:
-            floor = pl.when(high - low <= rounding).then(noise)
-            unit, fitted = noise, get("n")
+            marks, middle = (
+                list(map(known, self._names)),
+                pl.coalesce(known("mean"), known("median")),
+            )
+            low, centre, high = self._completed(marks, middle, noise)
+        size = pl.max_horizontal(low.abs(), high.abs())
+        rounding = FENCE_EPSILONS * epsilon(self.check.subject.dtype) * size
+        unit, fitted, is_flat = noise, get("n"), high - low <= rounding
+        if self.of_residuals:
+            deviation = (high - low) / (2 * _deviate(self.quantiles["high"]))
+            is_flat = deviation < _FLAT * noise
+            unit = pl.when(is_flat).then(noise).otherwise(deviation)
+            fitted = count.fill_null(fitted).cast(pl.Int64) // _RESIDUALS_PER_VALUE
+        given_floor = getattr(rule, "min_spread", None) or 0.0
         return {
             "low": low,
             "centre": centre if self.has_centre else (low + high) / 2,
             "high": high,
             "unit": unit,
-            "floor": pl.max_horizontal(floor, getattr(rule, "min_spread", None) or 0.0),
+            "floor": pl.max_horizontal(pl.when(is_flat).then(noise), given_floor),
             "fitted": fitted,
             "rounding": rounding,
         }
+
+    def _completed(self, marks: list[pl.Expr], middle: pl.Expr, noise: pl.Expr) -> list[pl.Expr]:
+        """Place the marks that weren't measured: as for normal values, where there is a middle."""
+        low, centre, high = marks
+        if not self.has_centre:
+            # A tail that `Percentile` doesn't check has no fence, but its spread ends there.
+            return [pl.coalesce(low, high - noise), centre, pl.coalesce(high, low + noise)]
+        guesses = (middle + _deviate(each) * noise for each in self.quantiles.values())
+        return list(map(pl.coalesce, marks, guesses))
 
     @cached_property
     def _measured(self) -> dict[str, Quantile]:
@@ -115,9 +125,13 @@ class Baseline:
         return ("lower", "median", "upper") if only_fences else tuple(QUARTILES)
 
 
+def _deviate(quantile: Quantile) -> float:
+    return NormalDist().inv_cdf(quantile.share)
+
+
 @dataclass(frozen=True)
 class Marking(Rule):
-    """Measures a batch's marks in whichever way a fit would, and judges nothing."""
+    """Has a batch's marks measured in whichever way a fit would be. It judges nothing."""
 
     marks: tuple[Quantile, ...]
 

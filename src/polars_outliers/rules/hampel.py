@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import get_args
 
 import polars as pl
@@ -168,6 +169,7 @@ class Hampel(LearnedRule):
     ) -> list[Examination]:
         from polars_outliers.sources import pool
         from polars_outliers.windows.band import Band
+        from polars_outliers.windows.residuals import residuals
         from polars_outliers.windows.track import Noise
 
         jobs = {subject: self._job(subject) for subject in subjects}
@@ -182,7 +184,8 @@ class Hampel(LearnedRule):
                 track = job.track(values, order)
             noise = Noise(learned["floor"], learned["step"])
             band = Band(track, batch.groups.codes, noise, self.k, NORMAL_CONSISTENCY)
-            return Examination(band.suspects(), track.unjudged(), band.terms)
+            every = partial(residuals, track, job.reach())
+            return Examination(band.suspects(), track.unjudged(), band.terms, every)
 
         return pool.run_outer(examine, subjects)
 

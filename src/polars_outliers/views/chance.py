@@ -10,7 +10,6 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from statistics import NormalDist
-from typing import Any
 
 import polars as pl
 
@@ -28,7 +27,7 @@ _LEEWAY = 0.05
 _SPREAD_ERROR = 1.17
 
 _SHIFT, _RATIO = pl.col("shift"), pl.col("ratio")
-# The least limit that a group stays within.
+# How far a group has drifted: the lowest limit that it stays within.
 SIZE = pl.max_horizontal(_SHIFT.abs(), _RATIO, 1 / _RATIO)
 
 
@@ -43,35 +42,43 @@ def drifted(
     if groups.is_empty():
         return groups
     task, allowed = gauge.parameters.task, FALSE_ALARMS / 2 / groups.height
-    error = _SPREAD_ERROR * (1 / pl.col("n") + 1 / pl.col("fitted")).sqrt()
-    is_clear = _RATIO.log().abs() > -NormalDist().inv_cdf(allowed) * error
-    ways = [limit < _SHIFT, -limit > _SHIFT, limit < _RATIO, 1 / limit > _RATIO]
-    groups = groups.with_columns(
-        alone=(ways[0] | ways[1] | ((ways[2] | ways[3]) & is_clear)).fill_null(False),
-        with_most=pl.any_horizontal(way & (way.mean().over(POSITION) > 0.5) for way in ways),
-    )
+    groups = groups.with_columns(_suspected(limit, allowed))
     if not (groups["alone"] | groups["with_most"]).any():
         return groups.clear()
-    names = [*task.keys, POSITION]
     counts = tally().cast({key: groups[key].dtype for key in task.keys})
-    groups = groups.join(counts, names, "left", nulls_equal=True, maintain_order="left")
+    groups = groups.join(counts, [*task.keys, POSITION], nulls_equal=True, maintain_order="left")
+    for_group = math.log(_TESTS / allowed)
+    for_column = math.log(_TESTS * len(gauge.baselines) / (FALSE_ALARMS / 2))
     found = []
     for (position,), own in groups.group_by(POSITION, maintain_order=True):
-        baseline, pooled = gauge.baselines[task.columns[position]], own["with_most"].any()
-        own = own if pooled else own.filter("alone")
+        baseline, pools = gauge.baselines[task.columns[position]], own["with_most"].any()
+        own = own if pools else own.filter("alone")
         rows = own.select("n", "fitted", *TALLIES).iter_rows(named=True)
         surprises = [list(_surprises(row, baseline)) for row in rows]
-        is_sure = pl.Series([max(each) for each in surprises], dtype=float) > math.log(
-            _TESTS / allowed
-        )
-        together = pooled and _together(surprises) > math.log(
-            2 * _TESTS * len(gauge.baselines) / FALSE_ALARMS
-        )
-        found.append(own.filter((pl.col("alone") & is_sure) | (pl.col("with_most") & together)))
+        alone = own["alone"] & (pl.Series(map(max, surprises), dtype=pl.Float64) > for_group)
+        together = pools and _together(surprises) > for_column
+        found.append(own.filter(alone | (own["with_most"] & together)))
     return pl.concat(found).sort(SIZE, "n", descending=True, maintain_order=True)
 
 
-def _surprises(group: Mapping[str, Any], baseline: Baseline) -> Iterator[float]:
+def _suspected(limit: float, allowed: float) -> list[pl.Expr]:
+    """Mark the groups that pass the limit: `alone`, or `with_most` of their column's groups.
+
+    Alone, a ratio must also lie further from 1 than normal values would put it by chance. Or else
+    a small group that has moved a little would be stopped for its spread.
+    """
+    up, down = _SHIFT.gt(limit), _SHIFT.lt(-limit)
+    wider, narrower = _RATIO.gt(limit), _RATIO.lt(1 / limit)
+    error = _SPREAD_ERROR * (1 / pl.col("n") + 1 / pl.col("fitted")).sqrt()
+    is_clear = _RATIO.log().abs() > -NormalDist().inv_cdf(allowed) * error
+    most = (way & (way.mean().over(POSITION) > 0.5) for way in (up, down, wider, narrower))
+    return [
+        (up | down | ((wider | narrower) & is_clear)).fill_null(False).alias("alone"),
+        pl.any_horizontal(most).fill_null(False).alias("with_most"),
+    ]
+
+
+def _surprises(group: Mapping[str, int], baseline: Baseline) -> Iterator[float]:
     """Give the `surprise` of each of a group's counts."""
     values, fitted = group["n"], group["fitted"]
 

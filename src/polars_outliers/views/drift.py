@@ -4,7 +4,7 @@ import polars as pl
 
 from polars_outliers.base.columns import family
 from polars_outliers.engines.batches import judge_scan
-from polars_outliers.engines.bounds import lookup
+from polars_outliers.engines.bounds import Bounds
 from polars_outliers.engines.gauge import Gauge
 from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.parameters import Parameters
@@ -87,26 +87,19 @@ def _changes(gauge: Gauge, found: pl.DataFrame) -> pl.DataFrame:
 
 
 def _with_absent(table: pl.DataFrame, parameters: Parameters) -> pl.DataFrame:
-    task = parameters.task
-    seen = find_slots(table[list(task.keys)], parameters)
-    slots = pl.int_range(parameters.groups, dtype=seen.dtype, eager=True)
-    slots = slots.filter(~slots.is_in(seen.implode()))
-    absent = []
-    for position, name in enumerate(task.columns):
-        rules = task.rules[name]
-        deciding = [i for i, rule in enumerate(rules) if rule.learns] or range(len(rules))
-        own = parameters.tables[name][slots].select(
-            pl.lit(position, pl.UInt32).alias(POSITION),
-            status=pl.min_horizontal(lookup("", i)("status") for i in deciding),
-            rows=pl.lit(0, table["rows"].dtype),
-            new=False,
-        )
-        absent.append(parameters.keys[slots].hstack(own))
-    shared = {key: _shared(table[key].dtype, parameters.keys[key].dtype) for key in task.keys}
-    casts = [pl.col(key).cast(dtype) for key, dtype in shared.items() if dtype is not None]
-    return pl.concat(
-        (each.with_columns(casts) for each in [table, *absent]), how="diagonal_relaxed"
+    keys = list(parameters.task.keys)
+    is_seen = (pl.int_range(pl.len()) % parameters.groups).is_in(
+        find_slots(table[keys], parameters).cast(pl.Int64).implode()
     )
+    absent = pl.concat(parameters.show(_of_no_rows)).filter(~is_seen).collect()
+    shared = {key: _shared(table[key].dtype, absent[key].dtype) for key in keys}
+    casts = [pl.col(key).cast(dtype) for key, dtype in shared.items() if dtype is not None]
+    both = (each.with_columns(casts) for each in (table, absent))
+    return pl.concat(both, how="diagonal_relaxed")
+
+
+def _of_no_rows(bounds: Bounds) -> dict[str, pl.Expr]:
+    return {"status": bounds.terms.status(), "rows": pl.lit(0, pl.Int64), "new": pl.lit(False)}
 
 
 def _shared(own: pl.DataType, learned: pl.DataType) -> pl.DataType | None:

@@ -11,6 +11,7 @@ from polars_outliers.base.errors import OutlierError
 
 if TYPE_CHECKING:
     from polars_outliers.sources.grouping import Groups
+    from polars_outliers.windows.moving import Reach
     from polars_outliers.windows.order import Order
     from polars_outliers.windows.track import Track
 
@@ -117,11 +118,14 @@ class WindowJob:
     def track(self, values: pl.Series, order: "Order") -> "Track":
         """Slide the window along some values."""
         from polars_outliers.sources.blocks import floats
-        from polars_outliers.windows.moving import Reach
         from polars_outliers.windows.track import Track
 
+        column = floats(values, slice(0, len(values)))
+        return Track.of(column, order, self.reach(), self.min_rows, self.logged)
+
+    def reach(self) -> "Reach":
+        """Give the window in rows, or in steps of the clock."""
+        from polars_outliers.windows.moving import Reach
+
         step = tick(self.clock.dtype) if self.clock and self.in_time else 1
-        reach = Reach(self.back // step, self.ahead // step, self.in_time)
-        return Track.of(
-            floats(values, slice(0, len(values))), order, reach, self.min_rows, self.logged
-        )
+        return Reach(self.back // step, self.ahead // step, self.in_time)
