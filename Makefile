@@ -6,11 +6,11 @@ RUN := .benchmarks/last-run.json
 .PHONY: test demo lint bench bench-toy
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --dist worksteal
 
 demo: $(READY)
 	$(BIN)/polars-outliers check examples/weather.parquet --by origin
-	$(BIN)/polars-outliers check examples/weather.parquet --by origin --columns dewp --on temp --trim 0.05
+	$(BIN)/polars-outliers check examples/weather.parquet --by origin --columns dewp --on temp
 
 lint: $(READY)
 	$(BIN)/ruff check .

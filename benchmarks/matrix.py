@@ -36,6 +36,7 @@ class Case(NamedTuple):
     targets: dict[str, float | None]
     rule: str = "iqr"
     rows: int | None = None  # Of the batch that a model gets, if not all.
+    cold: bool = False
 
 
 def _both(target, **more):
@@ -47,7 +48,9 @@ _MODEL = {"Model": 2, "Model, lazy": 2}
 CASES = {
     "100_groups": Case("100 groups", Shape(**_HEAVY), _both(3, pandas=2, **_MODEL)),
     "native": Case(
-        "100 groups", Shape(rows=2_000_000, **_HEAVY), {OURS: None} | dict.fromkeys(NATIVE, 0.8)
+        "2M rows, 100 groups",
+        Shape(rows=2_000_000, **_HEAVY),
+        {OURS: None} | dict.fromkeys(NATIVE, 0.8),
     ),
     "10k_groups": Case("10,000 groups", Shape(groups=10_000, **_HEAVY), _both(1.7, Model=2)),
     "two_rules": Case("100 groups, two rules", Shape(**_HEAVY), {OURS: 2}, "two"),
@@ -59,6 +62,12 @@ CASES = {
         _both(None, Model=None),
     ),
     "small": Case("2,000 rows", Shape(rows=2000, groups=20, **_HEAVY), _both(0.3, Model=0.3)),
+    "small_cold": Case(
+        "2,000 rows, kernels not loaded",
+        Shape(rows=2000, groups=20, **_HEAVY),
+        _both(0.3, Model=0.3),
+        cold=True,
+    ),
     "one_row": Case("one row", Shape(rows=2000, groups=20, **_HEAVY), {"Model": 0.3}, rows=1),
 }
 

@@ -86,14 +86,41 @@ def extra_memory(name, rows):
     small = job(name, rows // 25)
     small.call()
     work = job(name, rows)
+    answer, extra = _with_peak(work.call)
+    count = len(work.outliers(answer))
+    return {"bytes a row": extra / count, "input bytes a row": work.input_bytes / count}
+
+
+def verb_memory(verb, lazy, rows):
+    """Give a verb's peak above what the process held, less its new result, against the input."""
+
+    def call(frame):
+        source, columns = frame.lazy() if lazy else frame, frame.columns[1:]
+        if verb in ("outliers", "summary"):
+            result = getattr(po, verb)(source, columns, by="key")
+        else:
+            result = po.clean(source, columns, by="key", action=verb)
+        return result.lazy().collect()
+
+    load_kernels()
+    call(Shape(rows=rows // 25, noise="heavy").frame())
+    frame = Shape(rows=rows, noise="heavy").frame()
+    result, extra = _with_peak(partial(call, frame))
+    checked = frame.drop("key").estimated_size()
+    # Each text takes a view of 16 bytes, which the estimate leaves out.
+    text = result.select(pl.selectors.string())
+    whole = result.drop(text.columns).estimated_size() + 16 * text.width * text.height
+    # Blanking values shares them with the input, and needs only a bit for each.
+    new = {"null": checked / 64, "cap": checked}.get(verb, whole)
+    return (extra - new) / checked
+
+
+def _with_peak(call):
     # Freed memory that the process still held would hide what the job takes.
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = _peak_bytes()
-    answer = work.call()
-    extra = _peak_bytes() - before
-    count = len(work.outliers(answer))
-    return {"bytes a row": extra / count, "input bytes a row": work.input_bytes / count}
+    return call(), _peak_bytes() - before
 
 
 def fit_and_clean(paths, model_path, output):

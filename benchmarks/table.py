@@ -221,6 +221,14 @@ TABLE = {
             "`flag`, 5M x 8",
             ratio("peak extra memory against the input", "bytes a row", "input bytes a row", 0.35),
         ),
+        *(
+            work(
+                f"verb_memory[{kind}]",
+                f"5M x 8, {kind}: peak extra memory beside the result, against the checked columns",
+                *(amount(f"`{verb}`", verb, "x", 0.5) for verb in matrix.VERBS[1:]),
+            )
+            for kind in ("eager", "lazy")
+        ),
         _memory("trim_fit", "`trim_fit`, 5M x 8, C order", 24),
         _memory("trim_fit_F", "`trim_fit`, 5M x 8, Fortran order", 24),
         _memory("robust_fit", "`robust_fit`, 5M x 8", 32),

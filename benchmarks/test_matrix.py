@@ -1,5 +1,6 @@
 """Every verb through every interface."""
 
+import math
 import warnings
 from functools import cache, partial
 
@@ -10,6 +11,7 @@ import polars_outliers as po
 from benchmarks.goals import OURS
 from benchmarks.matrix import CASES, RIVALS, VERBS, WINDOW
 from benchmarks.peers.verbs import ByHand, assert_same
+from polars_outliers.engines import choice
 
 RULES = {
     "iqr": {},
@@ -79,8 +81,10 @@ def case(request):
 
 
 @pytest.mark.parametrize("verb", VERBS)
-def test_matrix(row, case, verb):
+def test_matrix(row, case, verb, monkeypatch):
     case, frame = case
+    if case.cold:
+        monkeypatch.setitem(choice.REPAYING, "loaded", math.inf)
     ours, peers = contenders(case, verb, frame)
     first = ours.pop(OURS) if OURS in ours else ours["Model"]
     same = partial(assert_same, verb, case.shape.by)

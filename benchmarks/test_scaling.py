@@ -7,6 +7,7 @@ import pytest
 from benchmarks import probes
 from benchmarks.data import size
 from benchmarks.fresh import needs_linux, run_probe
+from benchmarks.matrix import VERBS
 
 JOBS = ["flag", "trim_fit", "robust_fit"]
 ROWS = 5_000_000
@@ -47,3 +48,12 @@ def test_threads(row, name):
 @pytest.mark.parametrize("name", [*JOBS, "trim_fit_F", "robust_cov", "mcd"])
 def test_memory(row, name):
     row.once(lambda: run_probe(probes.extra_memory, name, ROWS))
+
+
+@needs_linux
+@pytest.mark.parametrize("kind", ["eager", "lazy"])
+def test_verb_memory(row, kind):
+    verbs = size(len(VERBS) - 1, toy=1)
+    row.once(
+        lambda: {v: run_probe(probes.verb_memory, v, kind == "lazy", ROWS) for v in VERBS[-verbs:]}
+    )

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import tomllib
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 
 import polars_outliers as po
 from polars_outliers.rules import RULES
-from tests.core.support import python
+from tests.core.support import ROOT, python
 
 PACKAGE = Path(po.__file__).parent
 # From the top. A module that isn't listed is a leaf, and may import only other leaves.
@@ -104,6 +105,11 @@ frame = pl.DataFrame({{"g": "a", "x": [10, 11, 12, 13, 50]}})
 print(*sys.modules)
 """
     assert HEAVY & set(python(code).split()) == set()
+
+
+def test_the_version_is_the_projects():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert po.__version__ == project["version"]
 
 
 def test_every_exported_name_exists():

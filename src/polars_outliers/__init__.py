@@ -22,6 +22,7 @@ from polars_outliers.rules import (
 from polars_outliers.verbs import clean, fences, fit, flag, outliers, summary
 
 if TYPE_CHECKING:
+    __version__: str
     from polars_outliers.arrays import robust_fit, trim_fit
     from polars_outliers.covariance.cov_fit import CovFit, robust_cov
     from polars_outliers.files import read_table
@@ -77,6 +78,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name in ("plot", "sklearn", "dask"):
             return import_module(f"{__name__}.{name}")
+        if name == "__version__":
+            return import_module("importlib.metadata").version("polars-outliers")
         if name in _DEFERRED:
             return getattr(import_module(f"{__name__}.{_DEFERRED[name]}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

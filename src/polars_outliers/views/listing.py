@@ -10,6 +10,7 @@ from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.task import Task
 from polars_outliers.engines.verdicts import POSITION, ROW, Verdicts, carried
 from polars_outliers.rules.base import SIDES
+from polars_outliers.sources import pool
 from polars_outliers.views import hints, naming
 
 SHOWN = ("value", *SIDES, "score")
@@ -66,7 +67,7 @@ def finish_now(
     telling = hints.may_have_hint(found, totals)[order].arg_true()
     hinted = _with_hints(found[order[telling]].lazy(), totals.lazy(), task).select("hint")
     hint = pl.Series("hint", [None], pl.String).new_from_index(0, found.height)
-    table = found.drop("number", "kind").rechunk()[order]
+    table = pl.DataFrame(pool.run(lambda each: each.rechunk()[order], found.drop("number", "kind")))
     column = pl.Series("column", task.columns)[table[POSITION]]
     table = table.hstack([column, hint.scatter(telling, hinted.collect().to_series())])
     return _public(table.lazy(), task, labels).collect(engine="in-memory")
