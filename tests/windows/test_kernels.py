@@ -10,7 +10,6 @@ from polars_outliers.windows import moving
 from polars_outliers.windows.band import Band
 from polars_outliers.windows.moving import Reach
 from polars_outliers.windows.order import find_order
-from polars_outliers.windows.short import SHORT
 from polars_outliers.windows.track import Noise, Track
 from tests.windows import naive
 
@@ -150,12 +149,22 @@ def test_an_error_that_repeats_is_no_step(level, error, every):
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
-def test_short_windows_match_the_twin_at_every_width(pattern):
-    rng, size = np.random.default_rng(0), 200
-    values, codes = PATTERNS[pattern](rng, size), (np.arange(size) >= 120).astype(np.uint32)
+def test_regular_stretches_match_the_twin_at_every_width(pattern):
+    rng, size = np.random.default_rng(0), 700
+    values, codes = PATTERNS[pattern](rng, size), (np.arange(size) >= 620).astype(np.uint32)
     values[70] = np.nan
-    for width in range(1, SHORT + 3):
+    for width in (1, 2, 3, 4, 10, 11, 17, 18, 41, 50):
         ahead = int(rng.integers(width))
         track = Track.of(values, find_order(size, codes, 2), Reach(width - 1 - ahead, ahead), 2)
         expected = naive.moving(values, codes, range(size), width - 1 - ahead, ahead, fewest=2)
         assert_array_equal(track.moving, expected)
+
+
+@pytest.mark.parametrize("width", [11, 101])
+def test_a_long_regular_series(width):
+    values, half = np.random.default_rng(0).normal(size=150_000), width // 2
+    track = Track.of(values, find_order(len(values), NO_CODES, 1), Reach(half, half), 3)
+    windows = np.lib.stride_tricks.sliding_window_view(values, width)[::37]
+    medians = np.median(windows, axis=1)
+    expected = medians, np.median(abs(windows - medians[:, None]), axis=1)
+    assert_array_equal(track.moving.part(slice(half, -half, 37)), expected)

@@ -10,7 +10,6 @@ from polars_outliers.sources.blocks import read_only, spans
 from polars_outliers.trimming.lanes import LANES, aligned
 from polars_outliers.windows import bounds, slide
 from polars_outliers.windows.order import Order
-from polars_outliers.windows.short import SHORT
 from polars_outliers.windows.slide import BUCKET, CURSORS, PADDING, Buckets, Moving, Windows
 
 # Up to this width one sorted array is faster than buckets.
@@ -58,7 +57,7 @@ def _slide(values: Floats, windows: Windows, fewest: int, out: Moving) -> None:
     if (widest := int(widths.max())) <= NARROW:
         # Changes come in pairs of one out and one in, so a window never outgrows the widest.
         ranked = np.full(widest + PADDING, np.inf)
-        slide.slide_narrow(values, windows, fewest, ranked, aligned(SHORT, LANES), out)
+        slide.slide_narrow(values, windows, fewest, ranked, aligned(len(ranked), LANES), out)
     elif rows > max(_WIDTHS * widths.mean(), _FEWEST_ROWS):
         for half in (slice(rows // 2), slice(rows // 2, None)):
             own = Windows(windows.first[half], windows.stop[half])

@@ -11,7 +11,7 @@ import numpy as np
 
 from polars_outliers.base.jit import Floats, Indices, Ints, helper, kernel
 from polars_outliers.trimming.lanes import LANES
-from polars_outliers.windows.short import are_alike, sort_side_by_side
+from polars_outliers.windows.stretches import piece_length, regular_rows, slide_pieces
 
 # How many consecutive ranks share a bucket in `slide_wide`.
 BUCKET = 64
@@ -94,17 +94,21 @@ def slide_narrow(
 ) -> None:
     """Keep the window in one array, `ranked`, which starts as padding. A row costs its width.
 
-    Where short windows are alike, they are sorted in `lanes` instead.
+    Regular stretches go faster in `lanes`.
     """
-    left = entered = size = 0
-    for block in range(0, len(windows.first), LANES):
-        firsts, stops = windows.first[block:], windows.stop[block:]
-        width = int(stops[0]) - int(firsts[0])
-        if width >= fewest and are_alike(values, firsts, stops):
-            medians, mads = out.median[block:], out.mad[block:]
-            sort_side_by_side(values[firsts[0] :], width, lanes, medians, mads)
+    left = entered = size = done = 0
+    while done < len(windows.first):
+        firsts, stops = windows.first[done:], windows.stop[done:]
+        width, regular = int(stops[0]) - int(firsts[0]), regular_rows(values, firsts, stops)
+        length = piece_length(regular, width) if width >= fewest else 0
+        if length > 0:
+            own = out.median[done:], out.mad[done:]
+            slide_pieces(values[firsts[0] :], width, length, lanes, own)
+            done += LANES * length
             continue
-        for i in range(block, min(block + LANES, len(windows.first))):
+        # Looking for a stretch costs a window's width, so it isn't done at every row.
+        start, done = done, min(done + max(regular, LANES), len(windows.first))
+        for i in range(start, done):
             first, stop = int(windows.first[np.uintp(i)]), int(windows.stop[np.uintp(i)])
             if first >= entered:
                 ranked[:size] = np.inf
