@@ -6,6 +6,9 @@ The quantiles are measured as any fit measures its own, so they are exact howeve
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
 
@@ -74,22 +77,29 @@ class Gauge:
         """Measure within about `memory` bytes."""
         from polars_outliers.engines.kernel.stores import fit_scan
 
+        batches = judge_scan(frame, self.parameters, self.backend, memory)
         if self.parameters.task.needs_neighbours:
-            return pl.concat(
-                map(self.measure, judge_scan(frame, self.parameters, self.backend, memory))
-            )
-        values = self.values(frame)
-        return self.long(fit_scan(values, self.task(values.collect_schema()), memory))
+            return pl.concat(map(self.measure, batches))
+        with TemporaryDirectory(prefix="polars-outliers-") as folder:
+            values = self.values(frame)
+            if self._has_residuals:
+                # Working them out in every pass would take several times as long.
+                paths = (Path(folder, f"{number}.arrow") for number in count())
+                values = pl.concat(map(self._stored, batches, paths))
+            return self.long(fit_scan(values, self.task(values.collect_schema()), memory))
 
     def values(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         """Give the keys and the values to measure, for rules that need no neighbours."""
         task, schema = self.parameters.task, frame.collect_schema()
-        if not any(baseline.of_residuals for baseline in self.baselines.values()):
+        if not self._has_residuals:
             return frame.select(*task.key_columns, **self._scaled(schema))
         types = {key: schema[name] for key, name in task.keys.items()}
         types |= dict.fromkeys(map(self._name, self.baselines), pl.Float64())
-        frame = frame.select(map(col, task.reads))
-        return frame.map_batches(self._keyed_values, schema=types, streamable=True)
+        return frame.select(map(col, task.reads)).map_batches(
+            lambda rows: self._keyed(judge(rows, self.parameters, self.backend)),
+            schema=types,
+            streamable=True,
+        )
 
     def task(self, schema: Mapping[str, pl.DataType]) -> Task:
         """Give the task of measuring `values` that have these types."""
@@ -131,6 +141,10 @@ class Gauge:
             tables.append(groups)
         return pl.concat(tables)
 
+    @property
+    def _has_residuals(self) -> bool:
+        return any(baseline.of_residuals for baseline in self.baselines.values())
+
     def _name(self, name: str) -> str:
         return f"{PREFIX}value{self.parameters.task.positions[name]}"
 
@@ -150,6 +164,9 @@ class Gauge:
             for name, baseline in self.baselines.items()
         ]
 
-    def _keyed_values(self, frame: pl.DataFrame) -> pl.DataFrame:
-        values = self._values(judge(frame, self.parameters, self.backend))
-        return frame.select(*self.parameters.task.key_columns, *values)
+    def _keyed(self, verdicts: Judged) -> pl.DataFrame:
+        return verdicts.frame.select(*verdicts.task.key_columns, *self._values(verdicts))
+
+    def _stored(self, verdicts: Judged, path: Path) -> pl.LazyFrame:
+        self._keyed(verdicts).write_ipc(path)
+        return pl.scan_ipc(path, glob=False)
