@@ -236,3 +236,24 @@ def test_windows_within_a_budget_get_whole_groups():
 
 def test_a_model_of_no_groups():
     assert fit(table(0).clear(), po.RobustFit("x")).drift(table(1))["new"].all()
+
+
+def test_both_engines_give_a_line_the_same_residuals():
+    batch = table(1, "bcd")
+    batch[0, "x"], batch[1, "x"], batch[2, "y"], batch[3, "y"] = None, np.inf, -1, np.inf
+    model = fit(table(0), LOGGED[-1])
+    both = (model.drift(batch, backend=backend) for backend in ("polars", "numba"))
+    assert_frame_equal(*both, check_exact=True)
+
+
+def test_an_ellipsoid_matches_numpy():
+    history, batch = table(0, "a"), table(1, "a", shift=0.2)
+    batch[0, "y"] = None
+    model = po.fit(history, ["x", "y"], rule=po.MCD(cutoff=9))
+    x, y = model.fences.to_dicts()
+    slope = y["cov"]["x"] / x["cov"]["x"]
+    residual = pl.col("y") - y["center"] - slope * (pl.col("x") - x["center"])
+    old, new = (quartiles(each.select(residual).to_numpy()) for each in (history, batch))
+    shift, ratio = model.drift(batch).select("shift", "ratio").row(1)
+    assert ratio == pytest.approx(np.ptp(new) / np.ptp(old))
+    assert shift == pytest.approx((new[1] - old[1]) / np.ptp(old) * 1.349, rel=1e-4)

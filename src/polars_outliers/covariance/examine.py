@@ -1,6 +1,7 @@
 """Rows against the ellipsoids of their groups."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -53,6 +54,20 @@ class Examiner:
         if len(others):
             self._columns.only(rows[others]).each(step)
         return dict(zip(Cells._fields, found, strict=True))
+
+    @cached_property
+    def residuals(self) -> Floats:
+        """By column and row: each cell less its centre, or NaN where it has none."""
+        found = np.empty((len(self.suspects), self._columns.size))
+
+        def step(block: Floats, span: slice) -> None:
+            codes = self._codes_at(np.arange(span.start, span.stop, dtype=np.uint32))
+            with np.errstate(invalid="ignore"):
+                found[:, span] = block - explain(block, codes, self._ellipsoids).expected
+            found[:, span][:, ~self._judged[codes]] = np.nan
+
+        self._columns.each(step)
+        return found
 
     def _blame(self, block: Floats, span: slice) -> tuple[list[Indices], list[Floats]]:
         squares = np.empty(block.shape[1])

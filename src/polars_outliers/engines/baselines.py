@@ -30,9 +30,11 @@ def fit_model(
     if all(rule.is_constant for rule in task.judged_by):
         return fit(frame, task, backend)
     rows = frame.lazy().select(map(col, task.reads)).collect()
-    return with_baselines(
-        fit(rows, task, backend), lambda gauge: gauge.measure(judge(rows, gauge.parameters))
-    )
+
+    def measure(gauge: Gauge) -> pl.DataFrame:
+        return gauge.measure(judge(rows, gauge.parameters, "numba"))
+
+    return with_baselines(fit(rows, task, backend), measure)
 
 
 def with_baselines(parameters: Parameters, measure: Callable[[Gauge], pl.DataFrame]) -> Parameters:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_outliers.base import status
-from polars_outliers.base.jit import Indices, Ints
+from polars_outliers.base.jit import Floats, Indices, Ints
 from polars_outliers.base.statistics import LineJob
 from polars_outliers.regression.fit import Fit, LineModel, fit_trimmed
 from polars_outliers.regression.large import LargeGroup
@@ -17,7 +17,7 @@ from polars_outliers.regression.passes import Passes
 from polars_outliers.regression.robust import fit_robust
 from polars_outliers.regression.small import SmallGroups
 from polars_outliers.regression.suspects import Examined, Fitted, add_predictor, list_rows
-from polars_outliers.regression.terms import new_lines
+from polars_outliers.regression.terms import Lines, new_lines
 from polars_outliers.sources import pool
 from polars_outliers.sources.blocks import (
     Column,
@@ -121,20 +121,52 @@ def examine(
     margins = new_margins(fields["margin"])
     for name in MARGIN_FIELDS:
         margins[name] = fields.get(name, np.nan)
-    lines = new_lines(len(margins), len(columns))
-    for name, part in _RESPONSE_FIELDS.items():
-        lines[part][:, -1] = fields[name]
-    for name, part in _PREDICTOR_FIELDS.items():
-        for j in range(len(predictors)):
-            lines[part][:, j] = fields[f"{name}{j}"]
+    lines = _lines(fields, len(predictors))
 
     def run(span: slice) -> Examined:
         size, own = span.stop - span.start, read_only(codes[span])
-        fitted, rows = Fitted(*np.zeros((2, size))), Examined(*np.empty((2, size), np.int64))
-        for j, column in enumerate(predictors):
-            add_predictor(floats(column, span), own, lines, j, fitted)
+        fitted, rows = (
+            _fitted(predictors, span, own, lines),
+            Examined(*np.empty((2, size), np.int64)),
+        )
         counts = list_rows(floats(response, span), own, lines, margins, fitted, rows)
         return Examined(*(each[:n] + span.start for each, n in zip(rows, counts, strict=True)))
 
     parts = pool.run(run, spans(len(response), _EXAMINED_ROWS) or [slice(0, 0)])
     return Examined(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def residuals(
+    columns: Sequence[Column], codes: Indices, fields: Mapping[str, NDArray[Any]]
+) -> Floats:
+    """Give each response less its fitted value. The arguments are those of `examine`."""
+    *predictors, response = columns
+    lines, found = _lines(fields, len(predictors)), np.empty(len(response))
+
+    def run(span: slice) -> None:
+        own = read_only(codes[span])
+        heights = _fitted(predictors, span, own, lines).heights
+        with np.errstate(all="ignore"):
+            found[span] = floats(response, span) - (
+                fields["level"][own if len(own) else 0] + heights
+            )
+
+    pool.run(run, spans(len(response), _EXAMINED_ROWS))
+    return found
+
+
+def _lines(fields: Mapping[str, NDArray[Any]], predictors: int) -> Lines:
+    lines = new_lines(len(fields["margin"]), predictors + 1)
+    for name, part in _RESPONSE_FIELDS.items():
+        lines[part][:, -1] = fields[name]
+    for name, part in _PREDICTOR_FIELDS.items():
+        for j in range(predictors):
+            lines[part][:, j] = fields[f"{name}{j}"]
+    return lines
+
+
+def _fitted(predictors: Sequence[Column], span: slice, codes: Indices, lines: Lines) -> Fitted:
+    fitted = Fitted(*np.zeros((2, span.stop - span.start)))
+    for j, column in enumerate(predictors):
+        add_predictor(floats(column, span), codes, lines, j, fitted)
+    return fitted

@@ -160,6 +160,9 @@ class MCD(LearnedRule):
         ]
         columns = Columns.of(values, [name in subject.logged for name in names])
         examiner = Examiner(columns, batch.groups.codes, list(map(parameters, names)), self.cutoff)
-        suspects = examiner.suspects
-        positions = (names.index(each.column) for each in subjects)
-        return [Examination(suspects[j], NO_CODES, partial(examiner.terms, j)) for j in positions]
+
+        def of_column(j: int) -> Examination:
+            terms = partial(examiner.terms, j)
+            return Examination(examiner.suspects[j], NO_CODES, terms, lambda: examiner.residuals[j])
+
+        return [of_column(names.index(each.column)) for each in subjects]

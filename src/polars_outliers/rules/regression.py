@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -110,8 +110,9 @@ class LineRule(LearnedRule):
         def examine(subject: Subject) -> Examination:
             names = [*self.predictors, subject.column]
             values = batch.frame.select(subject.scaled(name).alias(name) for name in names)
-            line = parameters(subject.column)
-            return Examination(*lines.examine(values.get_columns(), batch.groups.codes, line))
+            given = values.get_columns(), batch.groups.codes, parameters(subject.column)
+            suspects, unjudged = lines.examine(*given)
+            return Examination(suspects, unjudged, residuals=partial(lines.residuals, *given))
 
         return list(map(examine, subjects))
 

@@ -34,4 +34,4 @@ def _ends(order: Order, reach: Reach) -> Ints:
         return np.flatnonzero(early | late)
     back, ahead = (np.minimum(sizes, min(each, order.size)) for each in (reach.back, reach.ahead))
     firsts, counts = np.concatenate([starts, starts + sizes - ahead]), np.concatenate([back, ahead])
-    return np.arange(counts.sum()) + np.repeat(firsts - offsets(counts)[:-1], counts)
+    return np.asarray(np.arange(counts.sum()) + np.repeat(firsts - offsets(counts)[:-1], counts))
