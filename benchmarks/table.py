@@ -278,6 +278,7 @@ TABLE = {
                 "csv": "3M rows of CSV",
                 "memory": "10M rows of Parquet, `--memory 256MiB`",
                 "line": "`RobustFit`, 5M rows of Parquet",
+                "line-memory": "the same, `--memory 256MiB`",
                 "window": "`Hampel`, 5M rows of Parquet",
             }.items()
         ),

@@ -15,6 +15,7 @@ CASES = {
     "csv": ("csv", 3_000_000, po.IQR(), ()),
     "memory": ("parquet", 10_000_000, po.IQR(), ("--memory=256MiB",)),
     "line": ("parquet", 5_000_000, po.RobustFit("id"), ()),
+    "line-memory": ("parquet", 5_000_000, po.RobustFit("id"), ("--memory=256MiB",)),
     "window": ("parquet", 5_000_000, po.Hampel(), ()),
 }
 
@@ -38,4 +39,4 @@ def test_drift(row, folder, case):
         words = ["clean", source, "-o", output, "--model", model, "--action=drop", "--force"]
         return partial(process, output, "-m", "polars_outliers.cli", *words, *options, *more)
 
-    race(row, {OURS: clean("ours", "--max-drift=2"), "no guard": clean("plain")}, rounds=2)
+    race(row, {OURS: clean("ours", "--max-drift=2"), "no guard": clean("plain")}, rounds=1)

@@ -67,6 +67,17 @@ def test_a_stuck_sensor_under_every_kind_of_rule(run, rule, memory):
     assert "has drifted in JFK (" in run(check, status=1).err
 
 
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+@pytest.mark.parametrize("rule", ["iqr", "robust-fit --on dewp"])
+def test_a_budget_gives_the_same_table(run, rule, format):
+    batch = split(run, "weather", f"--columns temp --by origin --rule {rule}")
+    getattr(pl.concat([batch] * 12), f"write_{format}")(f"today.{format}")
+    check = f"check today.{format} --model m.parquet --max-drift 2 --json"
+    held, streamed = (run(f"{check} {more}").json["drift"] for more in ("", "--memory 1MiB"))
+    assert held == streamed
+    assert len(held) == 3
+
+
 def test_one_day_of_a_stuck_sensor(run):
     batch = split(run, "weather", "--columns wind_speed --by origin").filter(month=5, day=14)
     at_jfk("wind_speed", 10.357)(batch).write_parquet("today.parquet")

@@ -6,9 +6,9 @@ The quantiles are measured as any fit measures its own, so they are exact howeve
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 import polars as pl
 
@@ -49,6 +49,10 @@ class Gauge:
         found = {name: Baseline.of(task.checks[name]) for name in task.columns}
         return {name: each for name, each in found.items() if each.check.rule.learns}
 
+    @property
+    def has_residuals(self) -> bool:
+        return any(baseline.of_residuals for baseline in self.baselines.values())
+
     def expected(self, groups: pl.DataFrame) -> pl.DataFrame:
         """Give `Baseline.numbers` for rows that have the keys and a `POSITION`."""
         parameters, task, tables = self.parameters, self.parameters.task, []
@@ -75,23 +79,35 @@ class Gauge:
 
     def measure_scan(self, frame: pl.LazyFrame, memory: int) -> pl.DataFrame:
         """Measure within about `memory` bytes."""
-        from polars_outliers.engines.kernel.stores import fit_scan
-
         batches = judge_scan(frame, self.parameters, self.backend, memory)
         if self.parameters.task.needs_neighbours:
             return pl.concat(map(self.measure, batches))
+        if not self.has_residuals:
+            return self.measure_values(self.values(frame), memory)
+        # Working them out in every pass would take several times as long.
         with TemporaryDirectory(prefix="polars-outliers-") as folder:
-            values = self.values(frame)
-            if self._has_residuals:
-                # Working them out in every pass would take several times as long.
-                paths = (Path(folder, f"{number}.arrow") for number in count())
-                values = pl.concat(map(self._stored, batches, paths))
-            return self.long(fit_scan(values, self.task(values.collect_schema()), memory))
+            stored = [self.store(Path(folder), verdicts) for verdicts in batches]
+            return self.measure_values(pl.concat(stored), memory)
+
+    def measure_values(self, values: pl.LazyFrame, memory: int | None) -> pl.DataFrame:
+        """Measure `values`: in passes, if there is a budget."""
+        task = self.task(values.collect_schema())
+        if memory is None:
+            return self.long(fit(values, task, self.backend))
+        from polars_outliers.engines.kernel.stores import fit_scan
+
+        return self.long(fit_scan(values, task, memory))
+
+    def store(self, folder: Path, verdicts: Judged) -> pl.LazyFrame:
+        """Give the `values` of some rows, by way of a new file in a temporary folder."""
+        path = folder / f"{uuid4().hex}.arrow"
+        self._keyed(verdicts).write_ipc(path)
+        return pl.scan_ipc(path, glob=False)
 
     def values(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         """Give the keys and the values to measure, for rules that need no neighbours."""
         task, schema = self.parameters.task, frame.collect_schema()
-        if not self._has_residuals:
+        if not self.has_residuals:
             return frame.select(*task.key_columns, **self._scaled(schema))
         types = {key: schema[name] for key, name in task.keys.items()}
         types |= dict.fromkeys(map(self._name, self.baselines), pl.Float64())
@@ -141,10 +157,6 @@ class Gauge:
             tables.append(groups)
         return pl.concat(tables)
 
-    @property
-    def _has_residuals(self) -> bool:
-        return any(baseline.of_residuals for baseline in self.baselines.values())
-
     def _name(self, name: str) -> str:
         return f"{PREFIX}value{self.parameters.task.positions[name]}"
 
@@ -166,7 +178,3 @@ class Gauge:
 
     def _keyed(self, verdicts: Judged) -> pl.DataFrame:
         return verdicts.frame.select(*verdicts.task.key_columns, *self._values(verdicts))
-
-    def _stored(self, verdicts: Judged, path: Path) -> pl.LazyFrame:
-        self._keyed(verdicts).write_ipc(path)
-        return pl.scan_ipc(path, glob=False)

@@ -53,13 +53,40 @@ class Drift:
         )
 
 
-def compare(
-    job: Job, rows: Rows, gauge: Gauge, findings: Findings, measured: list[pl.DataFrame]
-) -> Drift:
-    """Compare a batch with its model. It is read again, unless judging has `measured` it."""
-    if gauge.baselines and not measured:
-        measured = [measure(job, rows, gauge)]
-    return Drift(gauge, drift.compare(gauge, findings.counts, measured))
+@dataclass(frozen=True)
+class Comparison:
+    """Measures drift with the least further reading. Batches may hold `whole` groups."""
+
+    job: Job
+    rows: Rows
+    gauge: Gauge
+    whole: bool
+
+    @property
+    def step(self) -> Callable[[Judged], object] | None:
+        """What to take from each batch's verdicts: its measurement, or values to measure later."""
+        gauge, job = self.gauge, self.job
+        if not gauge.baselines:
+            return None
+        if self.whole:
+            return gauge.measure
+        is_text = any(part.sheet.text for part in job.table.parts)
+        if job.request.cluster is None and (is_text or gauge.has_residuals):
+            return partial(gauge.store, job.scratch)
+        return None
+
+    def finish(self, findings: Findings, taken: list[Any]) -> Drift:
+        """Compare, given all that the `step` has taken."""
+        gauge, rows = self.gauge, self.rows
+        if gauge.baselines and not self.whole:
+            if self.job.request.cluster:
+                taken = [measure(self.job, rows, gauge)]
+            else:
+                values = pl.concat(taken) if taken else gauge.values(rows.judged_columns())
+                # Rows that were one batch need no passes, nor the time to load their kernels.
+                fits = len(rows.spans(0, findings.rows)) == 1
+                taken = [gauge.measure_values(values, None if fits else rows.memory)]
+        return Drift(gauge, drift.compare(gauge, findings.counts, taken))
 
 
 def measure(job: Job, rows: Rows, gauge: Gauge) -> pl.DataFrame:

@@ -1,13 +1,12 @@
 """Judging one batch. Its counts, its changes and their record come from the same verdicts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import polars as pl
 
 from polars_outliers.base.columns import frame_of
-from polars_outliers.engines.gauge import Gauge
 from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.judging import judge
 from polars_outliers.engines.parameters import Parameters
@@ -27,7 +26,7 @@ class Result(NamedTuple):
 
     findings: Findings
     heights: dict[int, int]
-    measured: list[pl.DataFrame]
+    taken: list[object]
     changed_rows: int = 0
     changes: Changes | None = None
     record: pl.DataFrame | None = None
@@ -47,8 +46,8 @@ class Judge:
         How many of the worst values to list, or None for no details at all.
     as_text
         Whether the new values will be written as text.
-    gauge
-        Measures the drift, if the batch holds whole groups.
+    take
+        What else to take from the verdicts, for measuring drift.
     """
 
     by: Task | Parameters
@@ -58,7 +57,7 @@ class Judge:
     action: Action | None
     as_text: bool
     records: bool
-    gauge: Gauge | None
+    take: Callable[[Judged], object] | None
 
     def __call__(self, batch: Batch) -> Result:
         rows = batch.rows
@@ -67,9 +66,9 @@ class Judge:
             self.by.task.check_frame(frame.schema)
         verdicts = judge(frame, self.by, digits=self._shows_digits)
         findings = Findings.of(verdicts, batch, self.top, self.labels)
-        measured = [self.gauge.measure(verdicts)] if self.gauge and self.gauge.baselines else []
+        taken = [self.take(verdicts)] if self.take else []
         if self.action is None:
-            return Result(findings, batch.heights(), measured)
+            return Result(findings, batch.heights(), taken)
 
         def places(at: pl.Series) -> pl.DataFrame:
             lines = [rows[LINE][at]] if LINE in rows else []
@@ -90,7 +89,7 @@ class Judge:
             # A filter first, since gathering from many chunks would copy every column whole.
             old = self._stored(rows).filter(is_changed)[changed.search_sorted(listed[ROW])]
             record = self._record(listed, batch.numbers(listed[ROW]), old)
-        return Result(findings, batch.heights(), measured, len(changed), changes, record)
+        return Result(findings, batch.heights(), taken, len(changed), changes, record)
 
     @property
     def _shows_digits(self) -> bool:

@@ -116,9 +116,12 @@ def _judge(
         model = _learn(job, rows)
     formats = {(cleaning and cleaning.format) or part.sheet.format for part in job.table.parts}
     limit = request.guards.limits.get("drift")
-    gauge = Gauge(job.saved) if job.saved and (limit or report or request.drift) else None
     action = cleaning.action if cleaning else None
     whole_groups = job.task.needs_neighbours or action in NEEDS_NEIGHBOURS
+    comparison = None
+    if job.saved and (limit or report or request.drift):
+        whole = whole_groups or rows.held is not None
+        comparison = drift.Comparison(job, rows, Gauge(job.saved), whole)
     judge = Judge(
         by=model.parameters if model else job.task,
         inputs=job.inputs,
@@ -127,20 +130,20 @@ def _judge(
         action=action,
         as_text=not formats.isdisjoint({"csv", "tsv", "jsonl"}),
         records=bool(cleaning and cleaning.record),
-        gauge=gauge if whole_groups or rows.held is not None else None,
+        take=comparison.step if comparison else None,
     )
     request.progress("Judging rows", JUDGING)
-    findings, heights, changed, measured = None, Counter[int](), 0, []
+    findings, heights, changed, taken = None, Counter[int](), 0, []
     for result in rows.map_groups(judge) if whole_groups else rows.map(judge):
         findings = findings.merge(result.findings) if findings else result.findings
         heights.update(result.heights)
         changed += result.changed_rows
-        measured += result.measured
+        taken += result.taken
         if ledger and result.changes:
             ledger.add(result.changes, result.record)
     assert findings is not None
     stopped = request.guards.breaches(findings, job.saved)
-    found = drift.compare(job, rows, gauge, findings, measured) if gauge else None
+    found = comparison.finish(findings, taken) if comparison else None
     if found and limit:
         stopped += drift.breaches(found, rows, limit)
     outcome = Outcome(
