@@ -48,6 +48,33 @@ def test_rounding_in_groups_of_any_size_and_at_any_slope(n, groups, slope, noise
     assert flagged.mean() <= 0.01
 
 
+@each("step", [5, 2.54, 0.01])
+@each("slope", [2, 3])
+def test_a_few_readings_that_the_line_skips_are_rounding(step, slope):
+    assert not flags(*rounded(3000, 0.25, step, slope), 100)[0].any()
+
+
+@each(("n", "groups"), [(3000, 100), (3000, 1), (LARGE, 1)])
+@each("noise", [0.03, 0.06, 0.1])
+@each(("step", "dtype"), [(1, np.int64), (0.01, np.float32)])
+def test_rounding_is_no_error_on_a_log_scale(n, groups, noise, step, dtype):
+    rng = np.random.default_rng(9)
+    a = rng.integers(1, 10, n)
+    y = np.round(2 * a * np.exp(noise * rng.normal(size=n))) * step
+    y[:5] *= 10
+    flagged, status = flags(a, y.astype(dtype), groups, po.RobustFit("x", log=["x", "y"]))
+    assert (status == "ok").mean() > 0.95
+    assert flagged[:5].all()
+    assert flagged[5:].mean() <= 0.01
+
+
+def test_an_exact_relation_of_logarithms_exposes_its_few_wrong_rows():
+    x = np.arange(200) % 20 + 1
+    y = 9.99 * (x + np.isin(np.arange(200), [3, 11, 17]))
+    flagged = flags(x, y, rule=po.RobustFit("x", log=["x", "y"]))[0]
+    assert np.flatnonzero(flagged).tolist() == [3, 11, 17]
+
+
 @each("noise", [0.3, 0.5])
 def test_rounding_in_float32_and_beside_values_that_were_not_rounded(noise):
     a, y = rounded(3000, noise, 0.01, slope=200)
@@ -141,6 +168,18 @@ def test_more_bad_rows_than_the_fit_withstands_make_it_poor(size, groups, share,
         y = np.where(wrong, values.get(bad, 9999), y)
     with pytest.warns(po.UnjudgedWarning, match="poor_fit"):
         assert set(flags(x, y, groups)[1]) == {"poor_fit"}
+
+
+@pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
+@each(("size", "wrong", "shift"), [(15, 7, 100), (30, 8, 10), (30, 13, 10), (40, 18, 10)])
+def test_few_rows_show_too_many_bad_ones(size, wrong, shift):
+    rng = np.random.default_rng(10)
+    x, noise = rng.normal(size=(2, 100 * size))
+    y = x + noise + shift * (np.arange(len(x)) < 100 * wrong)
+    flagged, status = flags(x, y, 100)
+    caught = flagged.reshape(size, 100)[:wrong].sum(axis=0) >= wrong - 1
+    assert (caught | (status == "poor_fit")).mean() >= 0.97
+    assert (flags(x, x + noise, 100)[1] == "ok").mean() >= 0.97
 
 
 @each("noise", ["standard_cauchy", "laplace", "exponential"])

@@ -87,7 +87,8 @@ def test_equal_values_share_their_verdict():
         ([None, None, np.nan], "too_small", []),
         ([7.0] * 8, "zero_spread", []),
         ([7.0] * 8 + [8], "zero_spread", []),
-        ([0.0] * 85 + [1] * 15, "zero_spread", []),
+        ([0.0] * 85 + [1] * 15, "coarse", []),
+        ([0.0] * 91 + [1] * 8 + [9999], "zero_spread", []),
         ([1, 2, 3, 1e300], "singular", []),
         ([10, 11, None, 12, np.nan, 13, 50, -np.inf], "ok", [6, 7]),
     ],
@@ -96,6 +97,17 @@ def test_awkward_groups(x, status, found):
     frame = pl.DataFrame({"x": x}, {"x": pl.Float64})
     assert po.fences(frame, rule=po.ESD())["status"].item() == status
     assert np.flatnonzero(flags(frame, po.ESD())).tolist() == found
+
+
+@pytest.mark.parametrize("strays", [10, 11, 60])
+def test_a_column_that_is_mostly_one_value_gets_the_coarse_fences(strays):
+    rng = np.random.default_rng(strays)
+    x = np.r_[9999, rng.normal(5, 1, strays - 1), np.full(1000, 5.0)]
+    frame = pl.DataFrame({"x": rng.permutation(x)})
+    ours, theirs = (po.fences(frame, rule=rule) for rule in (po.ESD(), po.MAD()))
+    assert ours["status"].item() == "coarse"
+    assert ours["lower", "upper"].row(0) == pytest.approx(theirs["lower", "upper"].row(0))
+    assert po.outliers(frame, rule=po.ESD())["value"].to_list() == [9999]
 
 
 def test_logarithms_and_the_centre():

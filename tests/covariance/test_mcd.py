@@ -57,9 +57,36 @@ def test_a_diamond_s_depth_is_mended(shared):
     mended = model.clean(diamonds, action="expected")[names]
     assert mended.row(48410) == pytest.approx((0.51, 5.11, 5.15, 3.2), abs=0.06)
     assert mended.min_horizontal().min() > 0
-    for columns in names, ["carat", "x"], ["carat", "z"]:
-        with pytest.warns(po.UnjudgedWarning, match="poor_fit.*log=True"):
-            assert po.clean(diamonds, columns, rule=RULE, action="drop").height == diamonds.height
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_a_typo_is_found_in_every_cut_of_diamonds(shared, log):
+    diamonds, names = pl.read_parquet(shared / "real" / "diamonds.parquet"), ["carat", *"xyz"]
+    rows = diamonds.with_row_index().group_by("cut").agg(pl.col("index").get(50))["index"]
+    diamonds[rows, "z"] = diamonds["z"][rows] * 10
+    model = po.fit(diamonds, names, by="cut", rule=po.MCD(log=log))
+    found = model.outliers(diamonds)
+    assert found.filter(pl.col("row").is_in([*rows, 48410]))["column"].to_list() == ["z"] * 6
+    assert found["row"].n_unique() < (0.01 if log else 0.002) * diamonds.height
+    assert (model.fences["status"] == "coarse").mean() == (0.8 if log else 1)
+
+
+@pytest.mark.parametrize("size", [300, 30_000])
+def test_a_long_tail_is_judged_for_gross_errors_only(size):
+    X = np.exp(related(30_000, 3))
+    X[::100, 1] = -999
+    model = po.fit(frame := table(X, size), list("abc"), by="g", rule=RULE)
+    assert set(model.fences["status"]) == {"coarse"}
+    found = set(model.outliers(frame).select("row", "column").rows())
+    assert {(row, "b") for row in range(0, len(X), 100)} <= found
+    assert len({row for row, _ in found}) < (0.01 + 0.005) * len(X)
+
+
+def test_a_column_with_many_zeros_loses_nothing():
+    z = np.random.default_rng(0).normal(size=(2000, 3))
+    frame = table(np.c_[z[:, 1:], (z[:, 0] > 0.3) * np.exp(2 * z[:, 0])])
+    with pytest.warns(po.UnjudgedWarning, match="poor_fit.*log=True"):
+        assert not cells(frame)
 
 
 @unjudged
@@ -113,13 +140,12 @@ def test_data_that_is_no_ellipsoid_keeps_its_rows(shape, size):
     assert share(table(X, size), by="g") < (0.01 if "round" in shape else 0.04)
 
 
-@unjudged
 def test_orders_keep_their_rows_and_a_wrong_total_is_found():
     rng = np.random.default_rng(0)
     quantity, price = rng.integers(1, 20, 1000), rng.lognormal(2, 0.5, 1000).round(2)
     X = np.c_[quantity, price, (quantity * price * 1.0825).round(2)]
     X[3, 2] *= 10
-    assert share(table(X), po.MCD(log=True)) < 0.05
+    assert cells(table(X), po.MCD(log=True)) == {(3, "c")}
     assert cells(table(X), po.MCD(log=True, cutoff=6)) == {(3, "c")}
 
 

@@ -96,8 +96,9 @@ class Recipe:
 class EllipsoidJob:
     """The reweighted minimum covariance determinant of `inputs`, or of their logarithms.
 
-    `epsilons` holds each one's precision. The answer has the centre and the covariances, and if
-    the values may be `rounded`, the step of each column.
+    `epsilons` holds each one's precision. The answer has the centre and the covariances. Unless
+    it is to be the `textbook`'s, it has the step to which each column is rounded, and a long tail
+    widens the covariances.
     """
 
     inputs: tuple[str, ...]
@@ -107,7 +108,7 @@ class EllipsoidJob:
     cutoff: float
     seed: int
     min_rows: int
-    rounded: bool = True
+    textbook: bool = False
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -121,6 +122,7 @@ class DeviateJob:
     """The generalised ESD test of one column's `tail`. None for `most` is a tenth of the group.
 
     The answer has the `mean` and `std` of the values that remain, and the fences `low` and `high`.
+    With `fewest_strays` outliers or more, `strays` is their median distance from that mean.
     """
 
     column: str
@@ -128,6 +130,7 @@ class DeviateJob:
     alpha: float
     most: int | None
     tail: str
+    fewest_strays: int
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -135,7 +138,7 @@ class DeviateJob:
 
     @property
     def fields(self) -> tuple[str, ...]:
-        return ("n", "mean", "std", "low", "high")
+        return ("n", "mean", "std", "low", "high", "strays")
 
 
 @dataclass(frozen=True)
@@ -146,13 +149,15 @@ class LineJob:
     error at `slack + sum(drift * abs(x - centre))`. Where the noise grows, its margin is the
     largest of `margin`, `low_margin + low_slope * height` and `high_margin + high_slope * height`,
     with `height` the fitted value less `level`. The responses that aren't outliers range from
-    `kept_min` to `kept_max`.
+    `kept_min` to `kept_max`. If the response is `logged`, `step` is that to which it was rounded
+    before, or 0.
     """
 
     column: str
     predictors: tuple[str, ...]
     epsilons: tuple[float, ...]
     recipe: Recipe
+    logged: bool = False
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -163,7 +168,7 @@ class LineJob:
         indices = range(len(self.predictors))
         terms = [f"{term}{j}" for term in ("centre", "coef", "drift") for j in indices]
         growth = ("low_margin", "low_slope", "high_margin", "high_slope")
-        kept = ("kept_min", "kept_max")
+        kept = ("kept_min", "kept_max", *["step"] * self.logged)
         return ("n", "status", "scale", "margin", "level", "slack", *terms, *growth, *kept)
 
 

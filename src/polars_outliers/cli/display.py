@@ -19,7 +19,7 @@ _MENDS = {
 }
 _JUDGED_OTHERWISE = {
     "fallback": "Judged by the fences of all rows",
-    "coarse": "Mostly one value, so judged for gross errors only (coarse)",
+    "coarse": "Mostly one value or long-tailed, so judged for gross errors only (coarse)",
 }
 _DONE = {"drop": "Dropped", "cap": "Capped values in", "null": "Blanked values in"}
 _AFFECTED_GROUPS = 5

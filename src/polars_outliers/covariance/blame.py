@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Indices, Mask, helper, kernel
+from polars_outliers.base.tolerance import ONE_STEP
 
 # A cell this many deviations out is set aside at once, so that no product overflows.
 _HOPELESS = 1e100
-# A rounded reading next to the one nearest the centre lies within this many steps.
-_STEPS = 1.5
 
 
 class Ellipsoids(NamedTuple):
@@ -156,7 +155,7 @@ def _explain(data: Floats, codes: Indices, ellipsoids: Ellipsoids, row: _Row, ce
             else:
                 room = limits[count + 1] - distance
             step = ellipsoids.steps[codes[i], j]
-            floor = _STEPS * step
+            floor = ONE_STEP * step
             if step > 0 and ellipsoids.logged[j]:
                 # Take the wider of the two sides. No reading lies between zero and one step.
                 level = math.exp(centre[j] + expected)

@@ -89,7 +89,7 @@ def robust_cov(X: ArrayLike, *, trim: float = 0.25, cutoff: float = 3.0, seed: i
     check_columns(p, "robust_cov")
     epsilon = max(float(np.finfo(x.dtype).eps), EPSILON) if x.dtype.kind == "f" else EPSILON
     names, options = tuple(map(str, range(p))), check_options(trim, cutoff, seed)
-    job = EllipsoidJob(names, (False,) * p, (epsilon,) * p, *options, min_rows=1, rounded=False)
+    job = EllipsoidJob(names, (False,) * p, (epsilon,) * p, *options, min_rows=1, textbook=True)
     columns = Columns.of(list(x.T), job.logged)
     if n > SAMPLE_ROWS:
         rows: SmallGroups | LargeGroup = LargeGroup(columns, job.seed)

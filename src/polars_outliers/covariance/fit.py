@@ -58,13 +58,35 @@ def fit_groups(rows: SmallGroups | LargeGroup, job: EllipsoidJob) -> Fitted:
     fits[~solved], steps = np.nan, np.zeros((len(n), p))
     statuses = np.select([solved, enough], [status.OK, status.SINGULAR], status.TOO_SMALL)
     if len(groups := np.flatnonzero(solved)):
-        if job.rounded:
+        if not job.textbook:
             steps[groups] = suitability.rounding_steps(rows.sample.batch, groups, job)
-        rows.sample.measure(fits, groups)
-        shapes = ellipsoids(fits, steps, job.logged, max(job.cutoff, suitability.LEAST_CUTOFF))
-        poor = suitability.is_poor(rows.sample, groups, shapes, job.trim)
-        statuses[groups[poor]] = status.POOR_FIT
+        poor = _poor_groups(rows.sample, groups, fits, steps, job)
+        statuses[poor] = status.POOR_FIT
+        if len(poor) and not job.textbook:
+            statuses[_widen(rows.sample, poor, fits, steps, job)] = status.COARSE
     return Fitted(rows.counts, statuses, objectives, fits, steps)
+
+
+def _poor_groups(
+    rows: SmallGroups, groups: Ints, fits: Floats, steps: Floats, job: EllipsoidJob
+) -> Ints:
+    """List the groups that their fits don't suit."""
+    rows.measure(fits, groups)
+    shapes = ellipsoids(fits, steps, job.logged, max(job.cutoff, suitability.LEAST_CUTOFF))
+    return groups[suitability.is_poor(rows, groups, shapes, job.trim)]
+
+
+def _widen(rows: SmallGroups, groups: Ints, fits: Floats, steps: Floats, job: EllipsoidJob) -> Ints:
+    """Widen the ellipsoids that then leave out only gross errors, and list their groups."""
+    limit = factors.limits(len(job.inputs), max(job.cutoff, suitability.LEAST_CUTOFF))[-1]
+    # Beside a pile of zeros, the spread says nothing of how large the other values may be.
+    groups, wider = groups[~np.any(suitability.piles(rows.batch, groups), axis=0)], fits.copy()
+    wider[groups, WHITENING:] /= suitability.tail_ends(rows, groups, limit)[:, None, None]
+    groups = groups[np.isfinite(wider[groups, WHITENING, 0])]
+    if len(groups):
+        groups = np.setdiff1d(groups, _poor_groups(rows, groups, wider, steps, job))
+    fits[groups] = wider[groups]
+    return groups
 
 
 def ellipsoids(fits: Floats, steps: Floats, logged: Sequence[bool], cutoff: float) -> Ellipsoids:

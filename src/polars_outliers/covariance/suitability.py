@@ -27,6 +27,10 @@ _WITHIN, _BEYOND, _CROWD, _CROWD_BEYOND = 0.7, 1.0, 0.055, 0.015
 LEAST_CUTOFF = 3.0
 # A value that this share of a column has makes the others look far out.
 _PILE = 0.4
+# A tail has ended at a distance if no more than this share of the rows lie from half of it up to
+# it. Even one as long as Cauchy's then has no more than that beyond. These multiples of the limit
+# are tried.
+_THIN, _STRETCHES = 0.01, 2 ** np.arange(1, 7.1, 0.25)
 
 
 def rounding_steps(batch: Batch, groups: Ints, job: EllipsoidJob) -> Floats:
@@ -65,10 +69,27 @@ def is_poor(rows: SmallGroups, groups: Ints, ellipsoids: Ellipsoids, trim: float
     poor = (poor & doubtful) | (share(flagged) > max(trim, _MANY))
     if (doubtful := doubtful & ~poor).any():
         poor[doubtful] = _logarithms_suit(rows, groups[doubtful], ellipsoids)
-    reach = int(_PILE * _DRAWN_ROWS)
-    for values, own in zip(_sorted(rows.batch, groups), cells, strict=True):
-        poor |= (share(own) > _FEW) & (values[:, reach:] == values[:, :-reach]).any(axis=1)
+    for piled, own in zip(piles(rows.batch, groups), cells, strict=True):
+        poor |= (share(own) > _FEW) & piled
     return np.asarray(poor)
+
+
+def piles(batch: Batch, groups: Ints) -> list[Mask]:
+    """For each column, tell in which of some groups many of its values are equal."""
+    reach = int(_PILE * _DRAWN_ROWS)
+    return [(each[:, reach:] == each[:, :-reach]).any(axis=1) for each in _sorted(batch, groups)]
+
+
+def tail_ends(rows: SmallGroups, groups: Ints, limit: float) -> Floats:
+    """Give the multiple of a distance, whose square is `limit`, at which each tail ends, or NaN."""
+    outside = rows.of_groups(groups) & (rows.squares > limit)
+    codes, distances = rows.codes[outside], np.sqrt(rows.squares[outside] / limit)
+    ends = np.full(len(groups), np.nan)
+    for stretch in _STRETCHES[::-1]:
+        last = (distances > stretch / 2) & (distances <= stretch)
+        counts = np.bincount(codes[last], minlength=len(rows.counts))[groups]
+        ends[counts <= _THIN * rows.counts[groups]] = stretch
+    return ends
 
 
 def _logarithms_suit(rows: SmallGroups, groups: Ints, ellipsoids: Ellipsoids) -> Mask:

@@ -38,8 +38,8 @@ def measure(
             own.values = np.empty(starts[-1])
         groups.arrange(columns[position], values := own.values)
         critical = _critical_values(job.alpha / (2 if job.tail == "both" else 1), largest)
-        test = Test(critical, lower=job.tail != "upper", upper=job.tail != "lower")
-        counts, outcome = np.empty_like(sizes), Outcome(*np.full((4, len(sizes)), np.nan))
+        test = Test(critical, job.tail != "upper", job.tail != "lower", job.fewest_strays)
+        counts, outcome = np.empty_like(sizes), Outcome(*np.full((5, len(sizes)), np.nan))
 
         def run(span: slice) -> None:
             ends = starts[span.start : span.stop + 1] - starts[span.start]

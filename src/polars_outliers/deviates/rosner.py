@@ -32,15 +32,20 @@ class Test(NamedTuple):
     critical: Floats
     lower: bool
     upper: bool
+    fewest_strays: int
 
 
 class Outcome(NamedTuple):
-    """By group: the mean and deviation of the values that remain, and the fences."""
+    """By group: the mean and deviation of the values that remain, and the fences.
+
+    `strays` is the outliers' median distance from that mean, where there are enough of them.
+    """
 
     mean: Floats
     std: Floats
     low: Floats
     high: Floats
+    strays: Floats
 
 
 @helper
@@ -178,11 +183,22 @@ def _remaining(
 def _keep_between(values: Floats, below: float, above: float) -> tuple[int, float, float]:
     """Move the values between two others to the front. Gives their number and range."""
     size, lowest, highest = 0, np.inf, -np.inf
-    for value in values:
+    for i in range(len(values)):
+        value = values[i]
         if below < value < above:
-            values[np.uintp(size)] = value
+            values[i], values[np.uintp(size)] = values[np.uintp(size)], value
             size, lowest, highest = size + 1, min(lowest, value), max(highest, value)
     return size, lowest, highest
+
+
+@helper
+def _median_stray(values: Floats, start: int, stop: int, centre: float) -> float:
+    """Give the median distance of the values outside a run. It overwrites the first values."""
+    size = start + len(values) - stop
+    for i in range(size):
+        values[i] = abs(values[i if i < start else i - start + stop] - centre)
+    below, above = select_pair(values[:size], (size - 1) // 2)
+    return float(below if size % 2 else below / 2 + above / 2)
 
 
 @helper
@@ -214,3 +230,5 @@ def run_test(
         reach = _student(test, n + 1) * math.sqrt((n + 1) / n) * out.std[g]
         out.low[g] = -_fence(reach - mean, -lowest, -below)
         out.high[g] = _fence(mean + reach, highest, above)
+        if counts[g] - n >= test.fewest_strays:
+            out.strays[g] = _median_stray(group, start, start + n, out.mean[g])

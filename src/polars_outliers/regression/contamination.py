@@ -7,10 +7,10 @@ half of the rows, beyond a gap.
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Ints, Mask
+from polars_outliers.base.tolerance import ONE_STEP
 from polars_outliers.regression.fit import Fit
 from polars_outliers.regression.growth import Residuals, grow
 from polars_outliers.regression.margins import MARGIN, new_margins
-from polars_outliers.regression.rounding import ONE_STEP
 from polars_outliers.regression.scales import trimmed_scale
 from polars_outliers.regression.small import SmallGroups, judge
 from polars_outliers.regression.terms import level
@@ -21,9 +21,11 @@ from polars_outliers.trimming.steps import concentrate
 _POOR_SHARE = 0.25
 # The search for the best half only has to find its neighbourhood, and takes this share of the work.
 _HALF_EFFORT = 0.04
-# Rows are far from the best half at `_FAR * exp(_FAR_FEW / freedom)` of its scales, as few rows
-# line up by chance. Simulated normal groups of 10 rows and more then pass 998 times in 1,000.
-_FAR, _FAR_FEW = 3.5, 5.0
+# The half's line is refitted to the rows within these many scales, one after the other.
+_REACHES = (1.8, 2.6)
+# Rows are far from that line at this many of its scales, and more where it has few rows for each
+# coefficient, as those line up by chance. Normal groups of the least size pass 99 times in 100.
+_FAR, _FEW, _FEW_EACH = 3.5, 3.5, 1.5
 # From this share of that distance on, bad rows leave a gap: it holds under this share of their
 # number. A long tail or a curve leaves none.
 _GAP, _GAP_SHARE = 0.7, 0.12
@@ -45,21 +47,34 @@ def is_swamped(fit: Fit, sample: SmallGroups, distinct: SmallGroups, steps: Floa
     """
     recipe, n, rest = sample.job.recipe, sample.counts, distinct.counts
     coefficients = len(sample.job.predictors) + recipe.intercept
-    half = (rest + coefficients + 1) // 2
+    # A bare majority, unless that leaves so few rows that some line is bound to fit them.
+    fewest = np.minimum(2 * coefficients + 2, (rest + coefficients + 1) // 2)
+    half = np.maximum(rest // 2 + 1, fewest)
     groups = np.flatnonzero((fit.margins["margin"] > 0) & (half > coefficients) & (half < rest))
     halves = SmallGroups(distinct.batch, distinct.job)
     lines, groups = halves.starts(half, groups, _HALF_EFFORT)[0]
     squares = concentrate(halves, lines, half, groups, rounds=0).objective
     scale = np.maximum(trimmed_scale(squares, half, rest, coefficients), steps / 2)
-    widths = _FAR * np.exp(_FAR_FEW / (half - coefficients))
-    margins, withstood = new_margins(widths * scale), n - kept_rows(n, recipe.trim)
+    withstood, kept = n - kept_rows(n, recipe.trim), half.copy()
+    # That scale takes the other half for normal tails, so the more are bad, the wider it is.
+    for reach in _REACHES:
+        near = new_margins(reach * scale)
+        groups = np.flatnonzero(sample.census(lines, near, groups).flagged > withstood)
+        if not len(groups):
+            return np.zeros(len(n), np.bool_)
+        refit = halves.fit_within(lines, near, groups)
+        better = groups[(refit.squares[groups] >= 0) & (refit.counts[groups] >= half[groups])]
+        lines[better], kept[better] = refit.lines[better], refit.counts[better]
+        own = np.sqrt(refit.squares / (kept - coefficients))
+        scale[better] = np.maximum(own, steps / 2)[better]
+    widths = _FAR * np.exp((_FEW + _FEW_EACH * coefficients) / (kept - coefficients))
+    margins = new_margins(widths * scale)
 
     def count_beyond(times: float) -> Ints:
         scaled = (times * margins.view(np.float64)).view(MARGIN)
         return sample.census(lines, scaled, groups).flagged
 
-    groups = np.flatnonzero(count_beyond(1.0) > withstood)
-    if not len(groups):
+    if not len(groups := np.flatnonzero(count_beyond(1.0) > withstood)):
         return np.zeros(len(n), np.bool_)
     # Noise that grows is no contamination, even where the margin is to stay constant.
     residuals = judge(distinct.view(groups), lines, margins)[0].residuals

@@ -56,6 +56,7 @@ class Fit:
     margins: Margins
     objective: Floats
     converged: Mask
+    steps: Floats  # To which the responses were rounded, before any logarithm. 0 if none matters.
     census: Census | None = None
     history: list[Lines] = field(default_factory=list)
 
@@ -63,10 +64,11 @@ class Fit:
     def unfitted(cls, rows: LineModel, large_enough: Mask) -> "Fit":
         """Begin with every group too small or singular."""
         size = len(rows.counts)
-        scale, margins, objective = np.full((3, size), np.nan)
+        scale, margin, objective = np.full((3, size), np.nan)
         codes = np.where(large_enough, status.SINGULAR, status.TOO_SMALL).astype(np.uint8)
         lines, converged = new_lines(size, len(rows.job.inputs), np.nan), np.zeros(size, np.bool_)
-        return cls(rows.counts, codes, lines, scale, new_margins(margins), objective, converged)
+        margins = new_margins(margin)
+        return cls(rows.counts, codes, lines, scale, margins, objective, converged, np.zeros(size))
 
     @property
     def judging(self) -> Ints:

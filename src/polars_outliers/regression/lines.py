@@ -97,6 +97,7 @@ def measure_source(source: Source, size: int, job: LineJob, room: int) -> Fields
 def _answer(rows: LineModel) -> Fields:
     fit = fit_lines(rows)
     fields: Fields = {"n": fit.counts, "status": fit.status, "scale": fit.scale}
+    fields |= {"step": fit.steps} if rows.job.logged else {}
     fields |= {name: fit.margins[name] for name in MARGIN_FIELDS}
     fields |= {name: fit.lines[part][:, -1] for name, part in _RESPONSE_FIELDS.items()}
     for name, part in _PREDICTOR_FIELDS.items():

@@ -6,21 +6,19 @@ import numpy as np
 
 from polars_outliers.base import status
 from polars_outliers.base.jit import Floats, Ints, Mask
+from polars_outliers.base.tolerance import ONE_STEP
 from polars_outliers.regression import rounding
 from polars_outliers.regression.contamination import is_swamped, most_flags
 from polars_outliers.regression.fit import Fit, LineModel
-from polars_outliers.regression.group_kernels import Refit
+from polars_outliers.regression.group_kernels import Census, GroupedRows, Refit
 from polars_outliers.regression.growth import Residuals, grow
 from polars_outliers.regression.margins import new_margins
 from polars_outliers.regression.piles import mark_piles
-from polars_outliers.regression.rounding import ONE_STEP, Clues
-from polars_outliers.regression.scales import (
-    Reweighting,
-    raw_scale,
-    reweighted_scale,
-)
+from polars_outliers.regression.rounding import Clues
+from polars_outliers.regression.scales import Reweighting, raw_scale, reweighted_scale
 from polars_outliers.regression.small import SmallGroups, judge
 from polars_outliers.regression.terms import is_exact, level, slack
+from polars_outliers.sources.blocks import read_only
 from polars_outliers.trimming.batch import kept_rows
 from polars_outliers.trimming.factors import consistency, reweighting_limit
 from polars_outliers.trimming.steps import Descent, best_descent
@@ -50,14 +48,20 @@ def fit_robust(rows: LineModel, remember: bool = False) -> Fit:
         return fit
 
     sample = rows.sample
-    residuals, trimmed = judge(sample.view(groups), raw.fits, new_margins(raw.cut))[0]
+    (residuals, trimmed), nearest = judge(sample.view(groups), raw.fits, new_margins(raw.cut))
     repeats = np.zeros(len(residuals), np.bool_)
     mark_piles(sample.batch, groups, trimmed, repeats)
     distinct = sample.without(repeats) if repeats.any() else sample
     piled = (sample.counts - distinct.counts) * n // np.maximum(sample.counts, 1)
     scale = raw_scale(raw.objective, *_less_pile(h, n, piled), p, recipe.trim)
     scale[raw.exact] = 0.0
-    steps = _find_steps(sample, raw, residuals, scale, groups)
+    if rows.job.logged:
+        fit.steps = _find_steps_of_logged(sample, raw, residuals, scale, nearest)
+        # The fit allows for the step of a middling row, and the fences for each row's own.
+        steps = np.where(fit.steps > 0, np.log1p(fit.steps / np.exp(level(raw.fits))), 0.0)
+    else:
+        clues = Clues(residuals, slack(raw.fits).copy(), 2 * raw.cut)
+        fit.steps = steps = _find_steps(sample.view(groups), raw.exact, clues, scale)
 
     limit = np.maximum(math.sqrt(reweighting_limit(1)) * scale, ONE_STEP * steps)
     refit = rows.fit_within(raw.fits, new_margins(limit), groups)
@@ -102,16 +106,29 @@ def _flags_too_many(rows: LineModel, fit: Fit, refit: Refit, n: Ints, kept_share
     return np.asarray(poor)
 
 
-def _find_steps(
-    sample: SmallGroups, raw: Descent, residuals: Floats, scale: Floats, groups: Ints
-) -> Floats:
+def _find_steps(view: GroupedRows, is_exact: Mask, clues: Clues, scale: Floats) -> Floats:
     """Give the step to which each group's responses were rounded, or 0 if none matters."""
-    steps, clues = np.zeros(len(scale)), Clues(residuals, slack(raw.fits).copy(), 2 * raw.cut)
-    if len(noisy := groups[~raw.exact[groups]]):
-        rounding.find_steps(sample.view(noisy), clues, scale / 3, np.empty(rounding.WINDOW), steps)
-    if len(exact := groups[raw.exact[groups]]):
-        rounding.find_steps_beside_exact(sample.view(exact), clues, steps)
+    steps, groups, window = np.zeros(len(scale)), view.wanted, np.empty(rounding.WINDOW)
+    if len(noisy := groups[~is_exact[groups]]):
+        rounding.find_steps(view._replace(wanted=noisy), clues, scale / 3, window, steps)
+    if len(exact := groups[is_exact[groups]]):
+        rounding.find_steps_beside_exact(view._replace(wanted=exact), clues, steps)
     return steps
+
+
+def _find_steps_of_logged(
+    sample: SmallGroups, raw: Descent, residuals: Floats, scale: Floats, nearest: Census
+) -> Floats:
+    """Find them in the responses' own units. A step matters if it does to the smallest."""
+    view = sample.view(np.flatnonzero(raw.objective < np.inf))
+    values = np.exp(view.rows.y)
+    # Beside an exact line, the distances themselves are the steps.
+    exact = np.repeat(raw.exact, np.diff(view.starts, append=len(values)))
+    residuals = np.where(exact, -values * np.expm1(-residuals), residuals)
+    errors = (slack(raw.fits) + 2 * sample.job.epsilons[-1]) * np.exp(nearest.highest)
+    view = view._replace(rows=view.rows._replace(y=read_only(values)))
+    clues = Clues(residuals, errors, 2 * raw.cut)
+    return _find_steps(view, raw.exact, clues, scale * np.exp(nearest.lowest))
 
 
 def _widen(fit: Fit, sample: SmallGroups, steps: Floats) -> None:

@@ -13,8 +13,6 @@ import numpy as np
 from polars_outliers.base.jit import Floats, helper, kernel
 from polars_outliers.regression.group_kernels import GroupedRows
 
-# Rows one step off a line lie within this many steps of it, and rows two steps off don't.
-ONE_STEP = 1.5
 # A divisor is taken of this many responses, in this many tries, in case one holds an odd value.
 WINDOW, _TRIES = 24, 3
 # A step is checked on about this many pairs of rows, and must divide this share of their
@@ -25,6 +23,8 @@ _CANDIDATES = 8
 # Rows that all lie equally far from an exact line show rounding, not errors, once they pass this
 # share: three rows if they lie on both sides, and eight if on one.
 _COMMON_SHARE, _BOTH_SIDES, _ONE_SIDE = 0.0075, 3, 8
+# A line that takes every second or third multiple of a step skips the readings in between.
+_FINE_SPACING = 3
 
 
 class Clues(NamedTuple):
@@ -94,7 +94,8 @@ def find_steps_beside_exact(groups: GroupedRows, clues: Clues, out: Floats) -> N
     """Find steps as the distance at which most rows lie beside an exact line.
 
     The rows on the line must be whole steps apart. A few rows are enough if the step is 1, or a
-    whole fraction of 1 by which the rows on the line also differ. Otherwise they must be common.
+    whole fraction of 1 by which the rows on the line also differ, or if they are the readings that
+    the line skips. Otherwise they must be common.
     """
     for g in groups.wanted:
         start, n, error = groups.starts[g], groups.counts[g], clues.errors[g]
@@ -116,8 +117,10 @@ def find_steps_beside_exact(groups: GroupedRows, clues: Clues, out: Floats) -> N
             usual = parts >= 1 and abs(step - 1 / parts) <= 4 * error
             span = _span(y, residuals, 4 * error, step, error)
             if span > 0.5:
-                finest = parts == 1 or not _is_coarser(y, residuals, step, error)
-                rounded = common or (usual and finest)
+                spacing = _spacing(y, residuals, step, error)
+                halfway = 2 <= spacing <= _FINE_SPACING and above + below >= _COMMON_SHARE * n
+                halfway = halfway and _is_multiple(y, residuals, step, error)
+                rounded = common or halfway or (usual and (parts == 1 or spacing == 1))
             else:
                 rounded = span >= 0 and usual and common and fewest == _BOTH_SIDES
             if rounded and above + below > most:
@@ -125,14 +128,24 @@ def find_steps_beside_exact(groups: GroupedRows, clues: Clues, out: Floats) -> N
 
 
 @helper
-def _is_coarser(y: Floats, residuals: Floats, step: float, error: float) -> bool:
-    """Tell whether the rows on a line all lie a multiple of several steps apart."""
+def _is_multiple(y: Floats, residuals: Floats, step: float, error: float) -> bool:
+    """Tell whether the first row on a line is a whole number of steps from zero."""
+    for i in range(len(y)):
+        if abs(residuals[i]) <= 4 * error:
+            steps = abs(y[i]) / step
+            return bool(abs(steps - np.rint(steps)) * step <= 4 * (steps + 1) * error)
+    return False
+
+
+@helper
+def _spacing(y: Floats, residuals: Floats, step: float, error: float) -> int:
+    """Give the largest number of steps that divides all gaps between the rows on a line."""
     divisor, previous = 0, np.nan
     for i in range(len(y)):
         if abs(residuals[i]) <= 4 * error:
             steps = np.rint(abs(y[i] - previous) / step)
             divisor, previous = math.gcd(divisor, int(steps) if steps < 1e15 else 0), y[i]
-    return divisor != 1
+    return divisor
 
 
 @kernel

@@ -11,7 +11,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import DeviateJob, Deviation, Mean, Statistic
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 from polars_outliers.rules.base import SIDES, LearnedRule, Log, Lookup, Request, Side, too_large
-from polars_outliers.rules.level import Band, LevelRule
+from polars_outliers.rules.level import COARSE_STRAYS, Band, LevelRule
 from polars_outliers.rules.spread import Tail
 from polars_outliers.rules.subject import Subject
 
@@ -91,8 +91,13 @@ class ESD(LearnedRule, LevelRule):
         """Those of the values that remain."""
         return {"mean": Mean(), "std": Deviation()}
 
+    @property
+    def ends(self) -> tuple[str, str]:
+        return "mean", "std"
+
     def requests(self, subject: Subject) -> list[Request]:
-        job = _Deviates(subject.column, subject.is_logged, self.alpha, self.max_outliers, self.tail)
+        options = self.alpha, self.max_outliers, self.tail, COARSE_STRAYS
+        job = _Deviates(subject.column, subject.is_logged, *options)
         return [Request(job, {name: name for name in job.fields})]
 
     def band(self, get: Lookup, dtype: pl.DataType) -> Band:

@@ -50,7 +50,7 @@ class LevelRule(Rule):
 
     @property
     def ends(self) -> tuple[str, str] | None:
-        """The two quantiles that show a lack of spread, if coarse fences may stand in then."""
+        """The two statistics that show a lack of spread, if coarse fences may stand in then."""
         return None
 
     @abstractmethod

@@ -11,7 +11,7 @@ import polars as pl
 
 from polars_outliers.base import arguments
 from polars_outliers.base.statistics import LineJob, Recipe
-from polars_outliers.base.tolerance import epsilon
+from polars_outliers.base.tolerance import ONE_STEP, epsilon
 from polars_outliers.regression.recipes import robust_recipe, trim_recipe
 from polars_outliers.rules.base import (
     Batch,
@@ -48,6 +48,19 @@ class _Lines(LineJob):
         return lines.measure_source(source, size, self, room)
 
 
+def _around_steps(
+    lower: pl.Expr, upper: pl.Expr, fitted: pl.Expr, step: pl.Expr
+) -> tuple[pl.Expr, pl.Expr]:
+    """Widen the fences of a logarithm to take in the readings one step from the fitted value."""
+    # No reading lies between zero and one step.
+    below = pl.max_horizontal(fitted.exp() - ONE_STEP * step, step / 2).log()
+    above = (fitted.exp() + ONE_STEP * step).log()
+    return (
+        pl.when(step > 0, below < lower).then(below).otherwise(lower),
+        pl.when(step > 0, above > upper).then(above).otherwise(upper),
+    )
+
+
 class LineRule(LearnedRule):
     """A rule whose fences run on both sides of a fitted line."""
 
@@ -68,7 +81,7 @@ class LineRule(LearnedRule):
         names = [*self.predictors, subject.column]
         *predictors, response = map(subject.input_name, names)
         epsilons = tuple(epsilon(subject.learned(name)) for name in names)
-        job = _Lines(response, tuple(predictors), epsilons, self.recipe)
+        job = _Lines(response, tuple(predictors), epsilons, self.recipe, subject.is_logged)
         return [Request(job, {name: name for name in job.fields})]
 
     def fences(self, get: Lookup, subject: Subject) -> Fences:
@@ -84,7 +97,10 @@ class LineRule(LearnedRule):
         for j, name in enumerate(self.predictors):
             if error := subject.added_error(name):
                 errors.append(error * (get(f"coef{j}") * values[j]).abs())
-        lower, upper = (pl.when(x.is_finite()).then(x) for x in (fitted - margin, fitted + margin))
+        lower, upper = fitted - margin, fitted + margin
+        if subject.is_logged:
+            lower, upper = _around_steps(lower, upper, fitted, get("step"))
+        lower, upper = (pl.when(fence.is_finite()).then(fence) for fence in (lower, upper))
         return Fences(
             lower=lower,
             upper=upper,
