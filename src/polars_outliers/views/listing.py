@@ -25,11 +25,10 @@ def theirs(task: Task, labels: Sequence[str]) -> list[str]:
 
 def outliers(verdicts: Verdicts, labels: Sequence[str]) -> pl.LazyFrame:
     """List the outliers, worst first."""
-    tables = found(verdicts, labels), verdicts.totals()
-    if isinstance(verdicts, Judged):
-        findings, totals = (table.collect(engine="in-memory") for table in tables)
-        return finish_now(findings, totals, verdicts.task, labels).lazy()
-    return finish(*tables, verdicts.task, labels)
+    if not isinstance(verdicts, Judged):
+        return finish(found(verdicts, labels), verdicts.totals(), verdicts.task, labels)
+    findings, totals = _now(found(verdicts, labels)), _now(verdicts.totals())
+    return finish_now(findings, totals, verdicts.task, labels).lazy()
 
 
 def found(verdicts: Verdicts, labels: Sequence[str]) -> pl.LazyFrame:
@@ -60,17 +59,25 @@ def finish(
 def finish_now(
     found: pl.DataFrame, totals: pl.DataFrame, task: Task, labels: Sequence[str]
 ) -> pl.DataFrame:
-    """Do what `finish` does, faster, for findings at hand."""
+    """Do what `finish` does, faster, for findings at hand. It empties `found` to save memory."""
     if found.height < _MANY:
-        return finish(found.lazy(), totals.lazy(), task, labels).collect(engine="in-memory")
+        return _now(finish(found.lazy(), totals.lazy(), task, labels))
     order = _order(found)
     telling = hints.may_have_hint(found, totals)[order].arg_true()
     hinted = _with_hints(found[order[telling]].lazy(), totals.lazy(), task).select("hint")
     hint = pl.Series("hint", [None], pl.String).new_from_index(0, found.height)
-    table = pl.DataFrame(pool.run(lambda each: each.rechunk()[order], found.drop("number", "kind")))
+    columns = [
+        found.drop_in_place(name) for name in found.columns if name not in ("number", "kind")
+    ]
+    found.drop_in_place("number")
+    table = pl.DataFrame(pool.run(lambda _: columns.pop().rechunk()[order], range(len(columns))))
     column = pl.Series("column", task.columns)[table[POSITION]]
     table = table.hstack([column, hint.scatter(telling, hinted.collect().to_series())])
-    return _public(table.lazy(), task, labels).collect(engine="in-memory")
+    return _now(_public(table.lazy(), task, labels))
+
+
+def _now(plan: pl.LazyFrame) -> pl.DataFrame:
+    return plan.collect(engine="in-memory")
 
 
 def _order(found: pl.DataFrame) -> pl.Series:
@@ -89,7 +96,7 @@ def _order(found: pl.DataFrame) -> pl.Series:
     is_tied = np.append(packed[1:] == packed[:-1], False)
     is_tied[1:] |= is_tied[:-1].copy()
     tied = found.select("score", ROW, POSITION)[order[is_tied]].with_columns(place=order[is_tied])
-    order[is_tied] = worst_first(tied.lazy()).collect(engine="in-memory")["place"]
+    order[is_tied] = _now(worst_first(tied.lazy()))["place"]
     return pl.Series(order)
 
 
