@@ -99,10 +99,10 @@ def test_awkward_groups(x, status, found):
     assert np.flatnonzero(flags(frame, po.ESD())).tolist() == found
 
 
-@pytest.mark.parametrize("strays", [10, 11, 60])
+@pytest.mark.parametrize("strays", [10, 11, 60, 200, 300])
 def test_a_column_that_is_mostly_one_value_gets_the_coarse_fences(strays):
     rng = np.random.default_rng(strays)
-    x = np.r_[9999, rng.normal(5, 1, strays - 1), np.full(1000, 5.0)]
+    x = np.r_[9999, 5 + rng.standard_t(5, strays - 1), np.full(1000, 5.0)]
     frame = pl.DataFrame({"x": rng.permutation(x)})
     ours, theirs = (po.fences(frame, rule=rule) for rule in (po.ESD(), po.MAD()))
     assert ours["status"].item() == "coarse"

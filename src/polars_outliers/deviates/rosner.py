@@ -225,6 +225,15 @@ def run_test(
             # No fence can part equal values, so those of an outlier go with it.
             n, lowest, highest = _keep_between(group[start:stop], below, above)
             mean, squares = _moments(group[start : start + max(n, 1)])
+        if counts[g] - n >= max(most[g], test.fewest_strays):
+            # The test ran out of steps. If most values are one, it was only peeling off the others.
+            rest = group[start : start + max(n, 1)]
+            common = select_pair(rest, n // 2)[0]
+            ties = _keep_between(rest, np.nextafter(common, -np.inf), np.nextafter(common, np.inf))[
+                0
+            ]
+            if 2 * ties > counts[g]:
+                n, mean, squares = ties, common, 0.0
         out.mean[g], out.std[g] = mean, math.sqrt(squares / max(n - 1, 1))
         # This far out, one more value would fail the test.
         reach = _student(test, n + 1) * math.sqrt((n + 1) / n) * out.std[g]
