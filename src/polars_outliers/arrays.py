@@ -9,7 +9,6 @@ from polars_outliers.base import status
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.jit import Mask
 from polars_outliers.base.statistics import LineJob, Recipe
-from polars_outliers.base.tolerance import EPSILON
 from polars_outliers.regression import terms
 from polars_outliers.regression.block_kernels import Copies, finish_block
 from polars_outliers.regression.fit import Fit
@@ -18,7 +17,7 @@ from polars_outliers.regression.large import LargeGroup
 from polars_outliers.regression.lines import KERNEL_ROWS, fit_lines
 from polars_outliers.regression.passes import Passes
 from polars_outliers.regression.recipes import robust_recipe, trim_recipe
-from polars_outliers.regression.result import Line, LineFit, as_matrix, as_vector
+from polars_outliers.regression.result import Line, LineFit, as_matrix, as_vector, epsilon_of
 from polars_outliers.regression.rows import Rows
 from polars_outliers.regression.small import SmallGroups, judge, one_group
 from polars_outliers.trimming.batch import Batch
@@ -103,7 +102,7 @@ def robust_fit(
 
 def _fit(x: NDArray[Any], response: ArrayLike, recipe: Recipe, needs: str) -> LineFit:
     y, p = as_vector(response, len(x)), x.shape[1]
-    epsilons = (*[_epsilon(x)] * p, _epsilon(y))
+    epsilons = (*[epsilon_of(x)] * p, epsilon_of(y))
     job = LineJob("y", tuple(f"x{j}" for j in range(p)), epsilons, recipe)
     judged = Judged(np.empty(len(y)), np.empty(len(y), np.bool_))
     kept = np.zeros(len(y), np.bool_)
@@ -152,10 +151,6 @@ def _fit_large(x: NDArray[Any], y: NDArray[Any], job: LineJob, out: Judged, kept
 
     passes.fold(finish, lambda _: None)
     return fit
-
-
-def _epsilon(values: NDArray[Any]) -> float:
-    return max(float(np.finfo(values.dtype).eps), EPSILON) if values.dtype.kind == "f" else EPSILON
 
 
 def _public(line: terms.Line) -> Line:

@@ -19,6 +19,7 @@ def epsilon(dtype: pl.DataType) -> float:
         return 2.0**-23
     return 2.0**-10 if dtype == pl.Float16 else EPSILON
 
+
 # A rounded reading next to the one nearest a centre lies within this many steps of it, and the
 # reading after that doesn't.
 ONE_STEP = 1.5

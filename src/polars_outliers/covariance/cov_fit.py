@@ -9,14 +9,13 @@ from polars_outliers.base import status
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.jit import Floats
 from polars_outliers.base.statistics import EllipsoidJob
-from polars_outliers.base.tolerance import EPSILON
 from polars_outliers.covariance import ellipsoid, factors
 from polars_outliers.covariance.columns import Columns
 from polars_outliers.covariance.fit import fit_groups
 from polars_outliers.covariance.large import SAMPLE_ROWS, LargeGroup
 from polars_outliers.covariance.options import check_columns, check_options
 from polars_outliers.covariance.small import SmallGroups
-from polars_outliers.regression.result import as_matrix
+from polars_outliers.regression.result import as_matrix, epsilon_of
 from polars_outliers.trimming.batch import Batch
 
 
@@ -87,7 +86,7 @@ def robust_cov(X: ArrayLike, *, trim: float = 0.25, cutoff: float = 3.0, seed: i
     x = as_matrix(X)
     n, p = x.shape
     check_columns(p, "robust_cov")
-    epsilon = max(float(np.finfo(x.dtype).eps), EPSILON) if x.dtype.kind == "f" else EPSILON
+    epsilon = epsilon_of(x)
     names, options = tuple(map(str, range(p))), check_options(trim, cutoff, seed)
     job = EllipsoidJob(names, (False,) * p, (epsilon,) * p, *options, min_rows=1, textbook=True)
     columns = Columns.of(list(x.T), job.logged)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.tolerance import EPSILON
 
 
 class Line(NamedTuple):
@@ -95,6 +96,11 @@ def as_vector(values: ArrayLike, rows: int) -> NDArray[Any]:
             f"y must have one value for each of X's {rows} rows, not shape {y.shape}"
         )
     return y.reshape(rows)
+
+
+def epsilon_of(values: NDArray[Any]) -> float:
+    """Give the relative precision of an array's values, once they are read as Float64."""
+    return max(float(np.finfo(values.dtype).eps), EPSILON) if values.dtype.kind == "f" else EPSILON
 
 
 def _numbers(values: ArrayLike, name: str) -> NDArray[Any]:

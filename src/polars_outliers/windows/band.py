@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Indices, Ints, Mask, kernel
+from polars_outliers.base.tolerance import ONE_STEP
 from polars_outliers.sources import pool
 from polars_outliers.sources.blocks import spans
 from polars_outliers.windows.slide import Moving
@@ -12,9 +13,7 @@ from polars_outliers.windows.track import Noise, Track
 
 # Suspects are sought this much inside the fences, which covers any difference in rounding.
 _SAFE = 1 - 1e-9
-# Fences lie at least this many steps of rounded readings from the median: past one, short of two.
-_STEPS = 1.5
-# They lie a step further out if `k` floors exceed this many steps. With that much noise, rounding
+# Fences lie one more step from the median if `k` floors exceed this many steps. Then rounding
 # alone puts 0.4% of normal values two steps off, and up to 2% before the floor covers them.
 _NOISY = 1.25
 # On a log scale those steps take at most this share off the median, so the fence stays above zero.
@@ -40,7 +39,7 @@ class Band:
             spread = np.maximum(self.scale * moving.mad, floor)
             # Among logarithms, a step is taken as a share of the median.
             step = step / np.exp(moving.median) if self.track.logged else step
-            down = up = step * (_STEPS + (self.k * floor > _NOISY * step))
+            down = up = step * (ONE_STEP + (self.k * floor > _NOISY * step))
             if self.track.logged:
                 down, up = -np.log1p(-np.minimum(down, _DEEPEST)), np.log1p(up)
             down, up = np.maximum(self.k * spread, down), np.maximum(self.k * spread, up)
@@ -50,7 +49,7 @@ class Band:
         """Give the rows that may lie beyond their fences, in order."""
         track, order = self.track, self.track.order
         # A step is no constant distance among logarithms, so there it clears no suspect.
-        steps = 0.0 if track.logged else _STEPS * self.noise.step
+        steps = 0.0 if track.logged else ONE_STEP * self.noise.step
         margins = _SAFE * np.maximum(self.k * self.noise.floor, steps)
         mads = _SAFE * self.k * self.scale
 
