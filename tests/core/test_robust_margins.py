@@ -147,6 +147,14 @@ def test_the_price_of_diamonds(shared):
         assert po.flag(typos, "price", rule=rule)["price_outlier"][::500].all()
 
 
+@each(("on", "by"), [("x", None), ("carat", "clarity")])
+def test_a_growing_margin_takes_in_the_bend_of_a_curve(shared, on, by):
+    frame = pl.read_parquet(shared / "real/diamonds.parquet")
+    model = po.fit(frame, "price", by=by, rule=po.RobustFit(on))
+    assert model.outliers(frame).height < 0.015 * frame.height
+    assert model.flag(frame.with_columns(pl.col("price") * 10))["price_outlier"].mean() > 0.99
+
+
 def test_an_unknown_spread_is_an_error():
     with pytest.raises(po.OutlierError, match="spread must be 'auto' or 'constant'"):
         po.RobustFit("x", spread="growing")

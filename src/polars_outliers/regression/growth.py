@@ -56,8 +56,10 @@ def grow(margins: Margins, groups: GroupedRows, residuals: Residuals, widths: Fl
     kinds = np.searchsorted(10 * _TENTH_ROWS, groups.counts[groups.wanted], side="right") - 1
     for kind in np.unique(kinds[kinds >= 0]):
         some, rows = groups.wanted[kinds == kind], int(_TENTH_ROWS[kind])
-        heights, spreads, trusted = _measure(groups._replace(wanted=some), residuals, rows)
-        error = _SPREAD_ERROR / np.sqrt(rows)
+        measured, medians = _measure(groups._replace(wanted=some), residuals, rows)
+        (heights, spreads, trusted), error = measured, _SPREAD_ERROR / np.sqrt(rows)
+        # Where the rows bend away from the line, the margin must reach that much further.
+        bends = np.fmax(np.abs(medians) - error * spreads, 0) / widths[some, None]
         for end, sign in (("low", -1), ("high", 1)):
             tenths = Tenths(sign * heights[:, ::sign], spreads[:, ::sign], trusted[:, ::sign])
             throughout = _rises(tenths, 0, error, _LEAST_RATIO)
@@ -65,9 +67,8 @@ def grow(margins: Margins, groups: GroupedRows, residuals: Residuals, widths: Fl
             if len(clear):
                 # Noise that grows both ways from the middle turns within the fifth tenth.
                 upper = tenths.trusted & (np.where(throughout, 4, 5)[:, None] <= _TENTHS)
-                base, slope = _fit(
-                    Tenths(tenths.heights[clear], tenths.spreads[clear], upper[clear])
-                )
+                needed = tenths.spreads + bends[:, ::sign]
+                base, slope = _fit(Tenths(tenths.heights[clear], needed[clear], upper[clear]))
                 rising = some[clear][slope > 0]
                 # A line through uncertain spreads is too low as often as not, which costs more.
                 width = widths[rising] * (1 + error * error)
@@ -75,7 +76,8 @@ def grow(margins: Margins, groups: GroupedRows, residuals: Residuals, widths: Fl
                 margins[f"{end}_slope"][rising] = width * sign * slope[slope > 0]
 
 
-def _measure(groups: GroupedRows, residuals: Residuals, rows: int) -> Tenths:
+def _measure(groups: GroupedRows, residuals: Residuals, rows: int) -> tuple[Tenths, Floats]:
+    """Give the tenths, and the median residual of each."""
     some = groups.wanted[:, None]
     picked = groups.starts[some] + np.arange(10 * rows) * groups.counts[some] // (10 * rows)
     values = residuals.values[picked]
@@ -86,7 +88,7 @@ def _measure(groups: GroupedRows, residuals: Residuals, rows: int) -> Tenths:
     least = np.maximum(np.repeat(residuals.least[some], 10), _LEAST_SPREAD * scales)
     high = _NEAR * np.maximum(scales, least)
     low, spreads, counts = -high, least.copy(), np.zeros(len(values), np.int64)
-    growing = np.arange(len(values))
+    growing, medians = np.arange(len(values)), np.zeros(len(values))
     for _ in range(_WIDENINGS):
         own = values[growing]
         first = np.count_nonzero(own < low[growing, None], axis=1)
@@ -94,13 +96,14 @@ def _measure(groups: GroupedRows, residuals: Residuals, rows: int) -> Tenths:
         lower, middle, upper = _quartiles(own, first, count)
         spread = np.fmax((upper - lower) / _NORMAL_IQR, least[growing])
         joined = (count > counts[growing]) & (count < rows)
-        spreads[growing], counts[growing] = spread, count
+        spreads[growing], counts[growing], medians[growing] = spread, count, middle
         low[growing] = np.minimum(low[growing], middle - _NEAR * spread)
         high[growing] = np.maximum(high[growing], middle + _NEAR * spread)
         if not len(growing := growing[joined]):
             break
     middles = np.take_along_axis(heights, order[:, rows // 2 :: rows], axis=1)
-    return Tenths(middles, spreads.reshape(-1, 10), (2 * counts > rows).reshape(-1, 10))
+    trusted = (2 * counts > rows).reshape(-1, 10)
+    return Tenths(middles, spreads.reshape(-1, 10), trusted), medians.reshape(-1, 10)
 
 
 def _quartiles(ordered: Floats, first: Ints, count: Ints) -> Floats:
