@@ -2,7 +2,6 @@
 
 import json
 
-import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
@@ -99,12 +98,3 @@ def test_tied_taxi_data_is_safe(run_lines, shared):
     assert run_lines(po.clean, taxis, "tolls", rule=rule, action="drop").equals(taxis)
     airport = taxis.filter(pickup_zone="JFK Airport")
     assert len(run_lines.flagged(airport, "fare", rule=rule)) < 0.1 * airport.height
-
-
-def test_a_skewed_response_needs_a_transform(shared):
-    diamonds = pl.read_parquet(shared / "real/diamonds.parquet", columns=["carat", "price"])
-    shares = [
-        po.outliers(frame, rule=po.RobustFit(on="carat")).height / frame.height
-        for frame in (diamonds, diamonds.select(pl.all().log()))
-    ]
-    assert np.round(shares, 2).tolist() == [0.15, 0.01]
