@@ -37,3 +37,11 @@ def test_loaded_kernels_take_any_job(choices):
 def test_the_digits_of_sums_do_not_depend_on_earlier_calls(choices):
     assert not any(choices("loaded", LARGE, 11, po.ZScore()))
     assert all(choices("loaded", LARGE, 2, po.ZScore(), digits=False))
+
+
+def test_a_model_of_lines_takes_the_kernels_sooner_than_one_of_levels(monkeypatch):
+    monkeypatch.setattr(choice, "kernel_state", lambda: "cached")
+    monkeypatch.setattr(choice, "_values_seen", 0)
+    schema, applying = {"x": pl.Float64(), "y": pl.Float64()}, Work(False, True)
+    tasks = (resolve(schema, "y", None, rule) for rule in (po.IQR(), po.RobustFit("x")))
+    assert [uses_kernels(task, 2 * LARGE, "auto", applying) for task in tasks] == [False, True]

@@ -93,6 +93,14 @@ def test_clean_data_is_hardly_flagged_and_spikes_are(rule, step):
     assert shares.max() < 0.01
 
 
+@unjudged_rows
+@pytest.mark.parametrize("center", [True, False])
+@pytest.mark.parametrize("deviation", [1.2, 1.5, 2])
+def test_rounding_adds_no_flags_in_a_short_window(deviation, center):
+    frame = pl.DataFrame({"x": np.round(50 + deviation * noise(20_000))})
+    assert len(flagged(frame, rule=po.Hampel(5, center=center))) < 0.01 * frame.height
+
+
 @pytest.mark.parametrize("log", [False, True])
 @pytest.mark.parametrize("dtype", [pl.Int8, pl.Float32, pl.Decimal(5, 1)], ids=str)
 def test_one_step_is_no_outlier_and_two_are(dtype, log):

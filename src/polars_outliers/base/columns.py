@@ -58,6 +58,11 @@ def as_float(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return (values.to_physical() if dtype.is_temporal() else values).cast(pl.Float64)
 
 
+def is_present(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Tell whether each value is neither null nor NaN."""
+    return values.is_not_nan().fill_null(False) if dtype.is_float() else values.is_not_null()
+
+
 def usable(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Read values as Float64, with null for those that statistics leave out."""
     numbers = as_float(values, dtype)

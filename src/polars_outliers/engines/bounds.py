@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from polars_outliers.base.columns import PREFIX, as_float, col
+from polars_outliers.base.columns import PREFIX, as_float, col, is_present
 from polars_outliers.engines.rounding import Grid
 from polars_outliers.engines.terms import Terms
 from polars_outliers.rules.base import SIDES, Lookup, Side
@@ -20,6 +20,8 @@ from polars_outliers.rules.check import Check
 
 # Gives named expressions for one column. It must be a plain function, since its result is kept.
 View = Callable[..., Mapping[str, pl.Expr]]
+# The name and type of the column that orders the rows, if it may have gaps.
+Order = tuple[str, pl.DataType] | None
 
 
 def parameter(tag: str, position: int, name: str) -> str:
@@ -46,6 +48,7 @@ class Bounds:
     checks: tuple[Check, ...]
     tag: str = ""
     grain: int = 1
+    order: Order = None
     in_struct: bool = False
     _kept: dict[Any, Any] = field(default_factory=dict, repr=False)
 
@@ -64,13 +67,14 @@ class Bounds:
     @cached_property
     def is_constant(self) -> bool:
         """Whether all rows of a group have the same fences."""
-        return all(check.rule.is_constant for check in self.checks)
+        return self.order is None and all(check.rule.is_constant for check in self.checks)
 
     @cached_property
     def terms(self) -> Terms:
         refer = pl.field if self.in_struct else pl.col
         lookups = [lookup(self.tag, i, refer) for i in range(len(self.checks))]
-        return Terms(self.checks, lookups, self.grid)
+        placed = None if self.order is None else is_present(col(self.order[0]), self.order[1])
+        return Terms(self.checks, lookups, self.grid, placed)
 
     @cached_property
     def of_groups(self) -> dict[str, pl.Expr]:
@@ -111,7 +115,7 @@ class Bounds:
         return pl.when(self._past("lower")).then(value("lower")).otherwise(value("upper"))
 
     def missing(self) -> pl.Expr:
-        return self.own.is_nan().fill_null(True) if self.dtype.is_float() else self.own.is_null()
+        return ~is_present(self.own, self.dtype)
 
     def unjudged(self) -> pl.Expr:
         return ~(self.missing() | self.term("judged") | self.flag())
@@ -181,9 +185,11 @@ class Bounds:
 
 
 @lru_cache(maxsize=2048)
-def bounds_of(checks: tuple[Check, ...], tag: str = "", grain: int = 1) -> Bounds:
+def bounds_of(
+    checks: tuple[Check, ...], tag: str = "", grain: int = 1, order: Order = None
+) -> Bounds:
     """Give the one object for these checks, which keeps the expressions that it has built."""
-    return Bounds(checks, tag, grain)
+    return Bounds(checks, tag, grain, order)
 
 
 def meeting(checks: tuple[Check, ...], schema: Mapping[str, pl.DataType]) -> tuple[Check, ...]:

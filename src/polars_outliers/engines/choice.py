@@ -13,6 +13,8 @@ Backend = Literal["auto", "polars", "numba"]
 # The kernels save the time that they take to load, or to compile, on about this many values that
 # are learned from in groups. benchmarks/test_startup.py measures it.
 REPAYING = {"loaded": 0, "cached": 15_000_000, "uncompiled": 250_000_000}
+# Polars takes this many times longer over a value whose fences vary by row.
+_VARYING = 30
 _values_seen = 0
 
 
@@ -49,5 +51,7 @@ def uses_kernels(task: Task, rows: int, backend: Backend, work: Work) -> bool:
         return values >= REPAYING["cached"]
     # A process that keeps coming back repays the loading too, so all its calls count.
     global _values_seen
+    if not all(rule.is_constant for rule in task.judged_by):
+        values *= _VARYING
     _values_seen += values if task.by and work.learning else values // 3
     return _values_seen >= REPAYING[kernel_state()]

@@ -7,7 +7,7 @@ from typing import cast
 import polars as pl
 
 from polars_outliers.base import status
-from polars_outliers.base.columns import frame_of
+from polars_outliers.base.columns import PREFIX, frame_of
 from polars_outliers.engines.bounds import Bounds, View, parameter
 from polars_outliers.engines.parameters import Bundle
 from polars_outliers.engines.rows import Marks, Rows
@@ -18,6 +18,8 @@ from polars_outliers.sources import pool
 
 # From this many rows, a column's share of the work repays a thread.
 THREADED_ROWS = 50_000
+# What `order_by` is called beside the values, since it may be checked as well.
+ORDER = f"{PREFIX}order"
 
 # Some rows of each of some columns, which go by their position in the bundle.
 Cells = Mapping[int, pl.Series]
@@ -27,7 +29,8 @@ class Findings:
     """A bundle against some rows.
 
     The engine marks the values beyond the fences that are constant in a group, and the other
-    rules name their suspects. From then on only those few values are touched.
+    rules name their suspects. From then on only those few values are touched. The
+    `timeless` rows have no place in the order, and so are suspects too.
     """
 
     def __init__(
@@ -36,7 +39,9 @@ class Findings:
         rows: Rows,
         slots: pl.Series | None,
         examined: Callable[[Rule], Mapping[str, Examination] | None],
+        timeless: pl.Series,
     ) -> None:
+        self._timeless = timeless
         self.columns, self.bounds = bundle.columns, bundle.bounds
         self._bundle, self._rows, self._slots, self._examined = bundle, rows, slots, examined
         self._values = [rows.frame.get_column(name) for name in self.columns]
@@ -61,6 +66,13 @@ class Findings:
     def statuses(self) -> pl.Series:
         """The status of each group of each column."""
         return self._of_groups[2]
+
+    @property
+    def all_judged(self) -> bool:
+        """Whether every group has fences, and every value too, which is known without counting."""
+        if (self.statuses > status.FALLBACK).any():
+            return False
+        return self.bounds.is_constant or not self._verdicts["unjudged"].any()
 
     @cached_property
     def counts(self) -> pl.DataFrame:
@@ -87,8 +99,11 @@ class Findings:
         """Work out a view of some values, one column after the other."""
         results, route = self.bounds.results(view, *options)
         terms = self._bundle.terms(route)
-        predictors = {name for check in self.bounds.checks for name in check.rule.predictors}
-        frame, codes = self._rows.frame, self._rows.codes
+        frame, codes, order_by = self._rows.frame, self._rows.codes, self._rows.task.order_by
+        names = {name for check in self.bounds.checks for name in check.rule.predictors}
+        others = [frame.get_column(name) for name in names]
+        if self.bounds.order is not None and order_by is not None:
+            others.append(frame.get_column(order_by).alias(ORDER))
 
         def work_out(cells: Cells) -> pl.DataFrame:
             rows = joined(cells.values())
@@ -96,7 +111,7 @@ class Findings:
             slots += spread([i * self._bundle.slots for i in cells], map(len, cells.values()))
             values = joined(self._values[i][own] for i, own in cells.items())
             columns = [values.alias(self.bounds.column), *(term[slots] for term in terms)]
-            columns += (frame.get_column(name)[rows] for name in predictors)
+            columns += (other[rows] for other in others)
             table = frame_of([*columns, *self._row_terms(cells)])
             table = table.with_columns(**route.of_rows) if route.of_rows else table
             return table.select(**results)
@@ -134,7 +149,7 @@ class Findings:
 
         def gather(name: str, marked: pl.Series) -> pl.Series:
             named = [pl.Series(rows, dtype=pl.UInt32) for each in found for rows in each[name][:2]]
-            return pl.concat([marked, *named]).sort().unique(maintain_order=True)
+            return pl.concat([marked, self._timeless, *named]).sort().unique(maintain_order=True)
 
         return dict(enumerate(map(gather, self.columns, self._marks.rows)))
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from polars_outliers.base import status
+from polars_outliers.base.columns import col, is_present
 from polars_outliers.engines.bounds import Bounds, View, parameter
-from polars_outliers.engines.findings import THREADED_ROWS, Findings
+from polars_outliers.engines.findings import ORDER, THREADED_ROWS, Findings
 from polars_outliers.engines.parameters import Parameters
 from polars_outliers.engines.rows import Rows
 from polars_outliers.engines.series import joined, spread
@@ -16,6 +16,8 @@ from polars_outliers.engines.verdicts import POSITION, ROW, Column, Verdicts, ca
 from polars_outliers.rules import Rule
 from polars_outliers.rules.base import Examination
 from polars_outliers.sources import pool
+
+_NO_ROWS = pl.Series(dtype=pl.UInt32)
 
 
 class Judged(Verdicts):
@@ -27,8 +29,13 @@ class Judged(Verdicts):
         slots = rows.slots(parameters) if parameters.has_unseen else None
         # No part refers back to this object, so the frame is freed as soon as it is.
         self._examined = examined = _Examiner(rows, parameters, slots).examine
-        bundles = parameters.bundles(self.schema, grains)
-        self._findings = [Findings(bundle, rows, slots, examined) for bundle in bundles]
+        timeless, order = _NO_ROWS, None
+        if (name := self.task.order_by) is not None:
+            gaps = self.frame.select(~is_present(col(name), self.schema[name])).to_series()
+            if gaps.any():
+                timeless, order = gaps.arg_true(), (ORDER, self.schema[name])
+        bundles = parameters.bundles(self.schema, grains, order)
+        self._findings = [Findings(bundle, rows, slots, examined, timeless) for bundle in bundles]
         self._place = {n: (each, i) for each in self._findings for i, n in enumerate(each.columns)}
 
     def column(self, name: str) -> pl.Series:
@@ -123,8 +130,8 @@ class Judged(Verdicts):
 
     @cached_property
     def all_judged(self) -> bool:
-        """Whether every group has fences, which is known without counting."""
-        return not any((each.statuses > status.FALLBACK).any() for each in self._findings)
+        """Whether every value has fences, which is known without counting."""
+        return all(each.all_judged for each in self._findings)
 
     def _of_groups(self, findings: Findings, table: pl.DataFrame) -> pl.DataFrame:
         count = len(findings.columns)

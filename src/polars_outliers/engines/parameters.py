@@ -11,7 +11,7 @@ from polars_outliers.base import status
 from polars_outliers.base.names import Schema
 from polars_outliers.base.statistics import Job
 from polars_outliers.engines import settle
-from polars_outliers.engines.bounds import Bounds, Route, View, bounds_of, meeting, parameter
+from polars_outliers.engines.bounds import Bounds, Order, Route, View, bounds_of, meeting, parameter
 from polars_outliers.engines.series import joined
 from polars_outliers.engines.task import Task
 from polars_outliers.engines.verdicts import POSITION
@@ -109,10 +109,12 @@ class Parameters:
             )
         return tables
 
-    def bundles(self, schema: Schema, grains: Mapping[str, int]) -> list[Bundle]:
+    def bundles(
+        self, schema: Schema, grains: Mapping[str, int], order: Order = None
+    ) -> list[Bundle]:
         """Give the bundles that judge a frame with these types."""
         task = self.task
-        key = (*(schema[name] for name in task.reads), *grains.items())
+        key = (*(schema[name] for name in task.reads), *grains.items(), order)
         if key not in self.kept:
             split: list[list[str]] = []
             is_small = self.slots * len(task.columns) < settle.STREAMED_ROWS
@@ -122,7 +124,9 @@ class Parameters:
             self.kept[key] = [
                 Bundle(
                     names,
-                    bounds_of(meeting(task.checks[names[0]], schema), "", grains.get(names[0], 1)),
+                    bounds_of(
+                        meeting(task.checks[names[0]], schema), "", grains.get(names[0], 1), order
+                    ),
                     pl.concat([self.tables[name] for name in names], rechunk=is_small),
                 )
                 for names in split

@@ -97,10 +97,10 @@ def check_task(task: Task) -> None:
             raise OutlierError(f"{name!r} is a key, so constant in each group: use it only in by")
         if dtypes[name] == pl.Object:
             raise OutlierError(f"key {name!r} holds Python objects: cast it to text or numbers")
-    if (name := task.order_by or "") in dtypes and dtypes[name].is_nested() | dtypes[
-        name
-    ].is_object():
-        raise OutlierError(f"order_by {name!r} is {dtypes[name]}: give numbers, times or text")
+    if (order := task.order_by) is not None and (
+        dtypes[order].is_nested() or dtypes[order].is_object()
+    ):
+        raise OutlierError(f"order_by {order!r} is {dtypes[order]}: give numbers, times or text")
     for rule, columns in task.judged_by.items():
         used = {*columns, *rule.predictors}
         for name in rule.logged(columns):

@@ -1,7 +1,7 @@
 """What a column's rules come to together, as named terms over their parameters."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import or_
 
@@ -18,12 +18,14 @@ from polars_outliers.rules.check import Check
 class Terms:
     """The tightest fences of some checks, and what follows from them. `lookups` has one for each.
 
-    Numbers count in steps of the type that was learned from.
+    Numbers count in steps of the type that was learned from. A row that isn't `placed` in the
+    order has no fences.
     """
 
     checks: Sequence[Check]
     lookups: Sequence[Lookup]
     grid: Grid
+    placed: pl.Expr | None = None
 
     @cached_property
     def sides(self) -> list[Side]:
@@ -32,7 +34,7 @@ class Terms:
     def only(self, positions: Sequence[int]) -> "Terms":
         """Give the terms of some of the checks."""
         checks, lookups = [self.checks[i] for i in positions], [self.lookups[i] for i in positions]
-        return Terms(checks, lookups, self.grid)
+        return Terms(checks, lookups, self.grid, self.placed)
 
     def fence(self, side: Side) -> pl.Expr:
         """The fence, or null."""
@@ -66,7 +68,7 @@ class Terms:
 
     def group_limit(self, side: Side) -> pl.Expr:
         """The limit of the rules that are constant. Beyond it lies all that has no logarithm."""
-        limit = self.limit(side, lambda check: check.rule.is_constant)
+        limit = replace(self, placed=None).limit(side, lambda check: check.rule.is_constant)
         varying = [check for check in self.checks if not check.rule.is_constant]
         if side == "lower" and any(check.subject.is_logged for check in varying):
             return limit.clip(5e-324)
@@ -145,7 +147,8 @@ class Terms:
 
     @cached_property
     def _fences(self) -> list[Fences]:
-        return [check.fences(get) for check, get in zip(self.checks, self.lookups, strict=True)]
+        found = [check.fences(get) for check, get in zip(self.checks, self.lookups, strict=True)]
+        return found if self.placed is None else [each.where(self.placed) for each in found]
 
     def _checking(self, side: Side) -> list[tuple[Check, Fences]]:
         pairs = zip(self.checks, self._fences, strict=True)

@@ -6,7 +6,7 @@ A rule `requests` statistics for each group, `settles` those into parameters, an
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
 
 import polars as pl
@@ -72,6 +72,12 @@ class Fences:
     def limit(self, side: Side) -> pl.Expr:
         """Give the fence, widened by its rounding error."""
         return self.lower - self.lower_slack if side == "lower" else self.upper + self.upper_slack
+
+    def where(self, holds: pl.Expr) -> "Fences":
+        """Give these fences to some rows, and leave the others unjudged."""
+        lower, upper = pl.when(holds).then(self.lower), pl.when(holds).then(self.upper)
+        centre = None if self.centre is None else pl.when(holds).then(self.centre)
+        return replace(self, lower=lower, upper=upper, centre=centre, judged=self.judged & holds)
 
 
 class Batch(Protocol):

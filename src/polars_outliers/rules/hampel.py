@@ -36,6 +36,9 @@ from polars_outliers.windows.job import TRACK, Clock, WindowJob
 _UNITS = {"w": 604_800 * 10**9, "d": 86_400 * 10**9, "h": 3_600 * 10**9, "m": 60 * 10**9}
 _UNITS |= {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _PART = re.compile(r"([0-9]{1,19})(ns|us|ms|[wdhms])")
+# Windows of fewer rows flag nearly 1% of clean data as it is, and twice that unless they allow for
+# the half step by which rounding moves a value.
+_SHORT = 7
 
 
 @dataclass(frozen=True)
@@ -177,13 +180,15 @@ class Hampel(LearnedRule):
         first = jobs[subjects[0]]
         order = known[first].order if first in known else first.order(batch.frame, batch.groups)
 
+        leeway = 0.5 if isinstance(self.window, int) and self.window < _SHORT else 0.0
+
         def examine(subject: Subject) -> Examination:
             job, learned = jobs[subject], parameters(subject.column)
             if (track := known.get(job)) is None:
                 values = batch.frame.select(subject.number(subject.column)).to_series()
                 track = job.track(values, order)
             noise = Noise(learned["floor"], learned["step"])
-            band = Band(track, batch.groups.codes, noise, self.k, NORMAL_CONSISTENCY)
+            band = Band(track, batch.groups.codes, noise, self.k, NORMAL_CONSISTENCY, leeway)
             every = partial(residuals, track, job.reach())
             return Examination(band.suspects(), track.unjudged(), band.terms, every)
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from polars_outliers.base.columns import as_float, col
+from polars_outliers.base.columns import as_float, col, is_present
 from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.rounding import Grid
 from polars_outliers.engines.verdicts import Column, Verdicts
@@ -36,7 +36,7 @@ def _in_plan(verdicts: Verdicts, name: str, fill: Fill) -> pl.Expr:
     placed, clock = pl.lit(True), pl.int_range(pl.len())
     if task.order_by is not None:
         order, order_type = col(task.order_by), verdicts.schema[task.order_by]
-        placed = _placed(order, order_type)
+        placed = is_present(order, order_type)
         clock = _clock(order, order_type) if _measures(order_type) else clock
     good = pl.when(_usable(own, dtype), ~verdicts.flag(name), placed)
     values, clocks = good.then(own), good.then(clock)
@@ -104,7 +104,7 @@ def _in_order(verdicts: Judged) -> pl.Series:
         return pl.Series(find_order(size, groups.codes, len(groups.sizes), times).placed_rows())
     table = pl.DataFrame({"code": verdicts.rows.codes}).with_row_index("row")
     if times is not None:
-        table = table.with_columns(time=times).filter(_placed(pl.col("time"), times.dtype))
+        table = table.with_columns(time=times).filter(is_present(pl.col("time"), times.dtype))
         table = table.sort("time", maintain_order=True)
     if verdicts.rows.group_count <= 1:
         return table["row"]
@@ -113,10 +113,6 @@ def _in_order(verdicts: Judged) -> pl.Series:
 
 def _usable(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return values.is_finite().fill_null(False) if dtype.is_float() else values.is_not_null()
-
-
-def _placed(times: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    return times.is_not_nan().fill_null(False) if dtype.is_float() else times.is_not_null()
 
 
 def _measures(dtype: pl.DataType) -> bool:

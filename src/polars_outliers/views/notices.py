@@ -54,12 +54,14 @@ def warn_moved(verdicts: Judged) -> None:
 
 
 def warn_unjudged(verdicts: Judged) -> None:
-    """Warn once if any group without fences holds values."""
+    """Warn once if any group holds values, and none of them has learned fences."""
     if verdicts.all_judged:
         return
+    beyond_a_range = pl.col("below") + pl.col("above") - pl.col("learned")
+    none_judged = pl.col("unjudged") + pl.col("missing") + beyond_a_range == pl.col("rows")
     counts = (
         verdicts.counts()
-        .filter(pl.col("status") > status.FALLBACK, pl.col("unjudged") > 0)
+        .filter((pl.col("status") > status.FALLBACK) | none_judged, pl.col("unjudged") > 0)
         .group_by(POSITION, "status")
         .agg(pl.len(), pl.col("unjudged").sum())
         .sort(POSITION, "status")
@@ -69,7 +71,7 @@ def warn_unjudged(verdicts: Judged) -> None:
         return
     parts = [
         f"{verdicts.task.columns[position]!r}: {_count(values, 'value')} in "
-        f"{_count(size, 'group')} ({status.NAMES[code]})"
+        f"{_count(size, 'group')} ({_reason(code, verdicts.task, position)})"
         for position, code, size, values in counts.head(_SHOWN).iter_rows()
     ]
     if counts.height > _SHOWN:
@@ -78,6 +80,18 @@ def warn_unjudged(verdicts: Judged) -> None:
     if (counts["status"] == status.POOR_FIT).any():
         message += " Positive, skewed values may suit the rule with log=True."
     warnings.warn(message, UnjudgedWarning, stacklevel=_callers_level())
+
+
+def _reason(code: int, task: Task, position: int) -> str:
+    if code > status.FALLBACK:
+        return status.NAMES[code]
+    rules = task.rules[task.columns[position]]
+    reasons = {
+        "too few neighbours": any(rule.needs_neighbours for rule in rules),
+        "no usable predictors": any(rule.predictors or rule.is_joint for rule in rules),
+        f"no {task.order_by!r}": task.order_by is not None,
+    }
+    return ", or ".join(reason for reason, may_hold in reasons.items() if may_hold)
 
 
 def _count(number: int, noun: str) -> str:

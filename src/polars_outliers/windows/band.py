@@ -22,13 +22,17 @@ _DEEPEST = 0.75
 
 @dataclass(frozen=True)
 class Band:
-    """Fences `k` spreads from a track's medians. A spread is `scale` MADs, or the group's floor."""
+    """Fences `k` spreads from a track's medians. A spread is `scale` MADs, or the group's floor.
+
+    They lie at least `leeway` steps beyond `k` floors.
+    """
 
     track: Track
     codes: Indices
     noise: Noise
     k: float
     scale: float
+    leeway: float
 
     def terms(self, rows: Indices) -> dict[str, Floats]:
         """Give some rows' `median` and `spread`, and how far `down` and `up` their fences lie."""
@@ -42,7 +46,8 @@ class Band:
             down = up = step * (ONE_STEP + (self.k * floor > _NOISY * step))
             if self.track.logged:
                 down, up = -np.log1p(-np.minimum(down, _DEEPEST)), np.log1p(up)
-            down, up = np.maximum(self.k * spread, down), np.maximum(self.k * spread, up)
+            least = np.maximum(self.k * spread, self.k * floor + self.leeway * step)
+            down, up = np.maximum(least, down), np.maximum(least, up)
         return {"median": moving.median, "spread": spread, "down": down, "up": up}
 
     def suspects(self) -> Indices:

@@ -29,8 +29,9 @@ class Planned(Verdicts):
         self.task, self.schema, self._model = task, frame.collect_schema(), model
         # Both learning and judging read the rows, and a random source would give each its own.
         self.frame = frame if model else frame.cache()
+        order = None if task.order_by is None else (task.order_by, self.schema[task.order_by])
         self._bounds = {
-            name: bounds_of(meeting(task.checks[name], self.schema), str(i))
+            name: bounds_of(meeting(task.checks[name], self.schema), str(i), order=order)
             for i, name in enumerate(task.columns)
         }
 
@@ -107,9 +108,10 @@ class Planned(Verdicts):
         """Give what `Parameters.show` does."""
         stages = ([settle.disclosing(b.checks, b.tag)] for b in self._bounds.values())
         table = settle.run(self._table, settle.side_by_side(stages)).cache()
+        of_groups = (bounds_of(b.checks, b.tag) for b in self._bounds.values())
         return [
             table.select(*self.task.keys, pl.lit(i, pl.UInt32).alias(POSITION), **view(b, *options))
-            for i, b in enumerate(self._bounds.values())
+            for i, b in enumerate(of_groups)
         ]
 
     def attach(self, rows: pl.LazyFrame, results: Iterable[Column]) -> pl.LazyFrame:
