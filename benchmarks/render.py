@@ -98,7 +98,8 @@ def shortfalls(results):
     if absent := len(WORKS.keys() - results.keys()):
         text += f" {absent} of the {len(WORKS)} rows were not measured."
     if others:
-        text += f" Of the others, {len(missed) - len(others)} are cells of the matrix, and these remain:"
+        cells = len(missed) - len(others)
+        text += f" Of those that are missed, {cells} are cells of the matrix. The others are:"
         text += "\n\n" + markdown(["Work", "Figure", "Target"], others)
     return text
 
