@@ -104,8 +104,7 @@ def _build(expr: pl.Expr | str, rule: Rules, result: Callable[[Bounds], pl.Expr]
             return found.struct.with_fields(**terms).struct.field(*terms).alias(name)
         # Only the terms in use are repeated on every row.
         wanted = found.struct.with_fields(terms=struct(terms)).struct.field("terms")
-        inner = (pl.field("terms").struct.field(term) for term in terms)
-        rows = pl.struct(value=values, terms=wanted).struct.with_fields(inner)
+        rows = pl.struct(value=values, terms=wanted)
         return rows.struct.with_fields(outcome=outcome).struct.field("outcome").alias(name)
 
     return unstable.pipe_with_dtype(source, for_column)

@@ -78,3 +78,10 @@ def test_nor_that_a_row_lacks_its_predictor(run_lines):
     frame = pl.DataFrame({"t": [None, *x[1:]], "x": 2 * x + np.sin(x)})
     summary = run_lines(po.summary, frame, "x", rule=[po.RobustFit("t"), po.Range(lower=0)])
     assert summary.select("status", "unjudged").row(0) == ("ok", 1)
+
+
+@pytest.mark.parametrize("gap", [None, float("nan")])
+def test_a_group_that_has_moved_is_not_hidden_by_its_missing_values(gap):
+    model = po.fit(pl.DataFrame({"x": [10.0, 11.0, 12.0, 13.0]}), "x")
+    with pytest.warns(po.MovedWarning, match="30 of 30"):
+        model.clean(pl.DataFrame({"x": [99.0] * 30 + [gap] * 300}), action="null")

@@ -33,9 +33,10 @@ def test_a_row_without_a_time_has_no_fences_but_infinity_is_still_an_outlier():
     assert model.flag(batch)["x_outlier"].to_list() == [True, False, True]
 
 
-def test_the_order_may_be_checked_too():
-    flags = po.flag(readings(), ["t", "x"], order_by="t").select("t_outlier", "x_outlier")
-    assert flags.sum().row(0) == (0, 1)
+@pytest.mark.parametrize("name", ["t", "", "*", "^x$"])
+def test_the_order_may_have_any_name_and_be_checked_too(run, name):
+    flagged = run(po.flag, readings().rename({"t": name}), [name, "x"], order_by=name)
+    assert [flags.sum() for flags in flagged.get_columns()[2:]] == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,9 @@ def struct(fields: Mapping[str, pl.Expr]) -> pl.Expr:
 
 
 def frame_of(columns: Iterable[pl.Series]) -> pl.DataFrame:
-    """Gather columns in a frame. A list of them would have an empty name replaced."""
-    return pl.DataFrame({series.name: series for series in columns})
+    """Gather columns in a frame. The constructor is slower, and would replace an empty name."""
+    named = list({series.name: series for series in columns}.values())
+    return named[0].to_frame().hstack(named[1:], in_place=True) if named else pl.DataFrame()
 
 
 def is_measurable(dtype: pl.DataType) -> bool:

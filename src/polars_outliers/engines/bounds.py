@@ -43,7 +43,7 @@ class Route(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Bounds:
-    """One column's checks, as they meet a frame. Inside a struct, values and terms are fields."""
+    """One column's checks, as they meet a frame. `in_struct`, of its fields `value` and `terms`."""
 
     checks: tuple[Check, ...]
     tag: str = ""
@@ -95,7 +95,7 @@ class Bounds:
     def term(self, name: str, side: Side | None = None) -> pl.Expr:
         """Refer to the method of `Terms` that has this name."""
         full = f"{PREFIX}{self.tag}:{name}" + (f" {side}" if side else "")
-        return pl.field(full) if self.in_struct else pl.col(full)
+        return pl.field("terms").struct.field(full) if self.in_struct else pl.col(full)
 
     def flag(self) -> pl.Expr:
         """True for an outlier, and never null."""

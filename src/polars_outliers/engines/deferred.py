@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 import polars as pl
 
-from polars_outliers.base.columns import PREFIX, col
+from polars_outliers.base.columns import PREFIX, col, frame_of
 from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.judging import judge_nothing
 from polars_outliers.engines.parameters import Parameters
@@ -86,7 +86,7 @@ def _on_columns(step: Take, names: list[str], columns: Sequence[pl.Series]) -> p
     # Polars hands over a constant column as one value.
     height = max(map(len, columns)) if all(map(len, columns)) else 0
     full = (each if len(each) == height else each.new_from_index(0, height) for each in columns)
-    result = step(pl.DataFrame(dict(zip(names, full, strict=True))))
+    result = step(frame_of(map(pl.Series.alias, full, names)))
     result.columns = list(map(str, range(result.width)))
     return result.to_struct()
 

@@ -90,10 +90,15 @@ class Findings:
         counts = {"rows": rows, "missing": missing, "unjudged": unjudged, "below": below}
         return pl.DataFrame({"status": self.statuses, **counts, "above": above, "learned": learned})
 
-    def most_in_a_group(self) -> int:
-        """Count the outliers of the group and column that have the most."""
+    def may_flag_over(self, share: float, fewest: int) -> bool:
+        """Tell whether outliers may be over a share of any group of at least so many values."""
         places = self._places(self.outliers)
-        return cast(int, places.unique_counts().max()) if len(places) else 0
+        most = cast(int, places.unique_counts().max()) if len(places) else 0
+        if most <= share * fewest:
+            return False
+        values = joined(self._values)
+        missing = values.null_count() + (values.is_nan().sum() if values.dtype.is_float() else 0)
+        return most > share * (cast(int, self._rows.sizes.min()) - int(missing))
 
     def at(self, cells: Cells, view: View, *options: object) -> pl.DataFrame:
         """Work out a view of some values, one column after the other."""
@@ -113,8 +118,11 @@ class Findings:
             columns = [values.alias(self.bounds.column), *(term[slots] for term in terms)]
             columns += (other[rows] for other in others)
             table = frame_of([*columns, *self._row_terms(cells)])
-            table = table.with_columns(**route.of_rows) if route.of_rows else table
-            return table.select(**results)
+            if not route.of_rows:
+                return table.select(**results)
+            # Only a lazy plan works out once what its formulas share.
+            plan = table.lazy().with_columns(**route.of_rows).select(**results)
+            return plan.collect(engine="in-memory")
 
         if sum(map(len, cells.values())) < THREADED_ROWS:
             return work_out(cells)

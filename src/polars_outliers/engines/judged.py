@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_outliers.base.columns import col, is_present
+from polars_outliers.base.columns import col, frame_of, is_present
 from polars_outliers.engines.bounds import Bounds, View, parameter
 from polars_outliers.engines.findings import ORDER, THREADED_ROWS, Findings
 from polars_outliers.engines.parameters import Parameters
@@ -31,7 +31,7 @@ class Judged(Verdicts):
         self._examined = examined = _Examiner(rows, parameters, slots).examine
         timeless, order = _NO_ROWS, None
         if (name := self.task.order_by) is not None:
-            gaps = self.frame.select(~is_present(col(name), self.schema[name])).to_series()
+            gaps = self.frame.select(gap=~is_present(col(name), self.schema[name])).to_series()
             if gaps.any():
                 timeless, order = gaps.arg_true(), (ORDER, self.schema[name])
         bundles = parameters.bundles(self.schema, grains, order)
@@ -57,7 +57,7 @@ class Judged(Verdicts):
     def new_values(self, view: View) -> dict[str, Column]:
         new: dict[str, Column] = {}
         for each in self._findings:
-            values = pl.Series(dtype=each.bounds.dtype)
+            values = self.column(each.columns[0]).clear()
             # Building the view refuses one that the rules can't give, with or without outliers.
             if each.bounds.results(view) and any(map(len, each.outliers.values())):
                 values = each.at(each.outliers, view)["new"]
@@ -93,9 +93,9 @@ class Judged(Verdicts):
 
     def select(self, columns: Mapping[str, Column]) -> pl.DataFrame:
         """Gather the columns of a view in a frame."""
-        if all(isinstance(column, pl.Series) for column in columns.values()):
-            return pl.DataFrame(dict(columns))
-        return self.frame.select(each.alias(name) for name, each in columns.items())
+        named = [each.alias(name) for name, each in columns.items()]
+        ready = [each for each in named if isinstance(each, pl.Series)]
+        return frame_of(ready) if len(ready) == len(named) else self.frame.select(named)
 
     def findings(self, view: View, *options: object, carry: Sequence[str] = ()) -> pl.LazyFrame:
         tables = []
@@ -116,12 +116,11 @@ class Judged(Verdicts):
         """The `counts`, and as `learned` those of the outliers by learned fences."""
         return pl.concat([self._of_groups(each, each.counts) for each in self._findings])
 
-    @property
-    def most_in_a_group(self) -> int:
-        """The most outliers that any column has in one group, or more if that takes counting."""
+    def may_flag_over(self, share: float, fewest: int) -> bool:
+        """Do what `Findings.may_flag_over` does, where that is quicker than counting."""
         if self.frame.height >= THREADED_ROWS:
-            return self.frame.height
-        return max(each.most_in_a_group() for each in self._findings)
+            return True
+        return any(each.may_flag_over(share, fewest) for each in self._findings)
 
     def totals(self) -> pl.LazyFrame:
         columns = (list(map(self.frame.get_column, each.columns)) for each in self._findings)

@@ -1,6 +1,7 @@
 """Small operations on Series, for tables that hold one column's rows after another's."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 import polars as pl
 
@@ -16,11 +17,17 @@ def joined(parts: Iterable[pl.Series]) -> pl.Series:
 
 def spread(numbers: Sequence[int], lengths: Iterable[int]) -> pl.Series:
     """Repeat each number as often as its length says."""
-    source = pl.Series(numbers, dtype=pl.UInt32)
+    source = _numbers(*numbers)
     return joined(source.new_from_index(i, length) for i, length in enumerate(lengths))
+
+
+@lru_cache(maxsize=256)
+def _numbers(*numbers: int) -> pl.Series:
+    # Building a Series takes longer than repeating its values for a small frame.
+    return pl.Series(numbers, dtype=pl.UInt32)
 
 
 def tally(codes: pl.Series, size: int) -> pl.Series:
     """Count how often each number below `size` occurs."""
-    counts = pl.Series([0], dtype=pl.Int64).new_from_index(0, size)
+    counts = _numbers(0).cast(pl.Int64).new_from_index(0, size)
     return counts.scatter(*codes.alias("code").value_counts()) if len(codes) else counts

@@ -13,7 +13,8 @@ def find_slots(keys: pl.DataFrame, parameters: Parameters) -> pl.Series:
     casts, known = matching(keys.schema, parameters)
     keys = keys.with_columns(casts) if casts else keys
     found = keys.join(known, on=keys.columns, how="left", nulls_equal=True, maintain_order="left")
-    return found.get_column(SLOT).fill_null(parameters.groups)
+    slots = found.get_column(SLOT)
+    return slots.fill_null(parameters.groups) if slots.has_nulls() else slots
 
 
 def matching(own: pl.Schema, parameters: Parameters) -> tuple[list[pl.Expr], pl.DataFrame]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from polars_outliers.base.columns import frame_of
 from polars_outliers.engines.task import Task
 
 
@@ -47,7 +48,7 @@ class Host:
 
     def with_columns(self, columns: pl.DataFrame) -> Any:
         """Return the frame with columns added or replaced."""
-        return pl.DataFrame(self.original.to_dict() | columns.to_dict())
+        return frame_of([*self.original, *columns])
 
     def patched(self, patches: Mapping[str, tuple[pl.Series, pl.Series]]) -> Any:
         """Return the frame with, in some rows of each named column, new values."""

@@ -33,7 +33,9 @@ def fences(verdicts: Verdicts) -> dict[str, Column]:
 
 def any_outlier(verdicts: Verdicts) -> Column:
     """Tell for each row whether it holds an outlier."""
-    return reduce(or_, map(verdicts.flag, verdicts.task.columns))
+    flags = list(map(verdicts.flag, verdicts.task.columns))
+    # A chain of expressions would be as deep as the frame is wide.
+    return pl.any_horizontal(flags) if isinstance(flags[0], pl.Expr) else reduce(or_, flags)
 
 
 def cleaned(verdicts: Verdicts, action: Action, spared: Column | None) -> dict[str, Column]:

@@ -40,9 +40,8 @@ def describe_moved(groups: pl.DataFrame, task: Task) -> str:
 
 def warn_moved(verdicts: Judged) -> None:
     """Warn once if a model flags most of any group."""
-    if (
-        verdicts.frame.height < MOVED_VALUES
-        or verdicts.most_in_a_group <= MOVED_SHARE * MOVED_VALUES
+    if verdicts.frame.height < MOVED_VALUES or not verdicts.may_flag_over(
+        MOVED_SHARE, MOVED_VALUES
     ):
         return
     if (groups := moved(verdicts.counted)).height:

@@ -143,6 +143,8 @@ class Planned(Verdicts):
         rows = join_small(rows.with_columns(casts), known.lazy(), list(task.keys))
 
         def or_unseen(term: pl.Series, unseen: pl.Expr) -> pl.Expr:
+            if term.tail(1).has_nulls():
+                return pl.col(term.name)
             if term.has_nulls():
                 return pl.when(pl.col(SLOT).is_not_null()).then(term.name).otherwise(unseen)
             return pl.col(term.name).fill_null(unseen)

@@ -1,12 +1,12 @@
 """Rows in memory, on Polars alone."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 
 import polars as pl
 
-from polars_outliers.base.columns import PREFIX, as_float, usable
+from polars_outliers.base.columns import PREFIX, as_float, frame_of, usable
 from polars_outliers.base.statistics import Job
 from polars_outliers.engines.parameters import Measured
 from polars_outliers.engines.polars.statistics import Stacked, answer, measuring, stacked
@@ -71,7 +71,7 @@ class PolarsRows(Rows):
     @cached_property
     def codes(self) -> pl.Series:
         if self.group_count <= 1:
-            return pl.Series([0], dtype=pl.UInt32).new_from_index(0, self.frame.height)
+            return spread([0], [self.frame.height])
         numbered, names = self.keys.with_row_index(_CODE), self.keys.columns
         joined = self._own_keys.join(
             numbered, names, "left", nulls_equal=True, maintain_order="left"
@@ -111,7 +111,7 @@ class PolarsRows(Rows):
 
     @cached_property
     def _own_keys(self) -> pl.DataFrame:
-        return pl.DataFrame([self.frame[name].alias(key) for key, name in self.task.keys.items()])
+        return frame_of(self.frame[name].alias(key) for key, name in self.task.keys.items())
 
 
 class _Marks(Marks):
@@ -132,7 +132,7 @@ class _Marks(Marks):
             own = (
                 pl.lit(each[0]) if groups == 1 else pl.lit(each).gather(codes) for each in limits
             )
-            return self._beyond(pl.lit(column), *own).alias(str(position))
+            return _beyond(column.dtype, pl.lit(column), *own).alias(str(position))
 
         return pl.select(map(flag, range(count), self._columns)).get_columns()
 
@@ -140,11 +140,8 @@ class _Marks(Marks):
     def rows(self) -> list[pl.Series]:
         if self._stacked is None:
             return [flags.arg_true() for flags in self.flags]
-        rows, sizes = (
-            self._stacked.arg_true() % len(self._rows.codes),
-            [f.sum() for f in self.flags],
-        )
-        ends = accumulate(map(int, sizes), initial=0)
+        rows = self._stacked.arg_true() % len(self._rows.codes)
+        ends = accumulate((int(flags.sum()) for flags in self.flags), initial=0)
         return [rows.slice(start, stop - start) for start, stop in pairwise(ends)]
 
     @cached_property
@@ -173,11 +170,17 @@ class _Marks(Marks):
             return None
         firsts = [position * self._rows.group_count for position in range(count)]
         index = joined([codes] * count) + spread(firsts, [len(codes)] * count)
-        limits = {"lower": self._lower[index], "upper": self._upper[index]}
-        table = pl.DataFrame({"value": joined(self._columns), **limits})
-        return table.select(self._beyond(*map(pl.col, table.columns))).to_series()
+        lower, upper = self._lower[index].alias("lower"), self._upper[index].alias("upper")
+        values = joined(self._columns)
+        return frame_of([values, lower, upper]).select(_beyond_in_table(values.dtype)).to_series()
 
-    def _beyond(self, values: pl.Expr, lower: pl.Expr, upper: pl.Expr) -> pl.Expr:
-        number = as_float(values, self._columns[0].dtype)
-        # Polars puts NaN above every number.
-        return (((number < lower) | (number > upper)) & number.is_not_nan()).fill_null(False)
+
+def _beyond(dtype: pl.DataType, values: pl.Expr, lower: pl.Expr, upper: pl.Expr) -> pl.Expr:
+    number = as_float(values, dtype)
+    # Polars puts NaN above every number.
+    return (((number < lower) | (number > upper)) & number.is_not_nan()).fill_null(False)
+
+
+@lru_cache(maxsize=64)
+def _beyond_in_table(dtype: pl.DataType) -> pl.Expr:
+    return _beyond(dtype, pl.col("value"), pl.col("lower"), pl.col("upper"))
