@@ -93,3 +93,39 @@ def test_the_nightly_page_runs_as_written(run, weather):
         run(words)
     assert pl.read_csv("removed/february.csv")["value"].max() == pytest.approx(1048.36, abs=0.01)
     assert page.split("\n...\n")[1].split("...")[0] in run(bad, status=1).err
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("k=3", "k=4", "'wind_speed'"),
+        ('by = "origin"', "", "--by"),
+        ('by = "origin"', 'by = "month"', "'month'"),
+        ("min-rows = 5", "min-rows = 6", "'temp'"),
+        ("top = 2", 'fallback = "overall"', "--fallback"),
+    ],
+)
+def test_a_file_edited_since_fit_is_refused(run, job, weather, old, new, named):
+    run(f"fit {job}", weather)
+    Path("etc/job.toml").write_text(JOB.replace(old, new))
+    error = run(f"clean {job} --columns temp", weather, status=2).err
+    assert "run fit again" in error
+    assert named in error
+    run(f"check {job} --model etc/fences.parquet", weather)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        'rule = "mad"',
+        'rule = "mcd"\ncolumns = "temp,dewp"',
+        'on = "DEWP"\ncolumns = "temp"\nlog = true',
+        'order-by = "time_hour"\nby = "origin"\nrules.temp = "hampel:window=24h"',
+        'rules.time_hour = "range:lower=2013-01-01T00:00:00Z"\nrules.temp = ["esd", "percentile"]',
+    ],
+)
+def test_a_model_suits_the_file_that_it_was_fitted_by(run, weather, settings):
+    pl.read_parquet(weather).head(300).write_parquet("a.parquet")
+    Path("job.toml").write_text(f'model = "m.parquet"\n{settings}')
+    run("fit a.parquet --config job.toml")
+    run("check a.parquet --config job.toml")

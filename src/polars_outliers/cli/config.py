@@ -10,9 +10,13 @@ from typing import Any
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.buckets import place
-from polars_outliers.cli.options import Choice, RuleOptions
+from polars_outliers.cli.options import Choice, RuleOptions, flag
+from polars_outliers.cli.rules import lesson
+from polars_outliers.engines.resolve import resolve
+from polars_outliers.model import load
 
 _PATHS = ("model", "output", "changes", "report")
+_KEYS = ("by", "order_by", "fallback")
 # What a model is learned by. Once there is one, these have done their work.
 _LEARNING = {*vars(Choice()), *vars(RuleOptions())} - {"columns", "label"}
 
@@ -61,6 +65,9 @@ def _as_typed(value: object, option: Any, what: str) -> Any:
 def reconcile(given: dict[str, Any], settings: Mapping[str, Any], typed: Collection[str]) -> None:
     """Settle what a file's rules mean beside a model, and beside the options that were `typed`."""
     filed = [_split(spec) for spec in settings.get("rule") or ()]
+    if given.get("model") and _LEARNING & set(settings) and not {"model", *_LEARNING} & set(typed):
+        columns = [*settings.get("columns", ()), *(name for name, _ in filed if name)]
+        _refuse_stale(given | {"columns": columns})
     if "columns" in typed:
         wanted = {name.casefold() for each in given["columns"] for name in [each, *each.split(",")]}
         filed = [(name, rule) for name, rule in filed if not name or name.casefold() in wanted]
@@ -75,6 +82,25 @@ def reconcile(given: dict[str, Any], settings: Mapping[str, Any], typed: Collect
     kept = [each for each in filed if not replaced & {"", each[0].casefold()}]
     specs = [f"{name}=" * bool(name) + _without(rule, typed) for name, rule in kept]
     given["rule"] = specs + own or None
+
+
+def _refuse_stale(given: Mapping[str, Any]) -> None:
+    """Refuse a model that wasn't learned by the file's settings, which it would silently defeat."""
+    choice = Choice(**{name: given[name] for name in vars(Choice())})
+    options = RuleOptions(**{name: given[name] for name in vars(RuleOptions())})
+    saved = load(place(given["model"])).parameters.task
+    stale = f"{given['model']} wasn't fitted by the job file's settings, so run fit again"
+    try:
+        own = lesson(choice, options, saved.reads)
+        rules = own.rules or dict.fromkeys(saved.rules, own.shared)
+        rules = saved.rules if options == RuleOptions() else rules
+        task = resolve(saved.dtypes, None, own.by, rules, own.fallback, own.order_by)
+    except OutlierError as error:
+        raise OutlierError(f"{stale}: in the model, {error}") from None
+    parts = {flag(key): getattr(task, key) == getattr(saved, key) for key in _KEYS}
+    parts |= {f"the rule of {n!r}": each == saved.rules.get(n) for n, each in task.rules.items()}
+    if changed := [part for part, is_same in parts.items() if not is_same]:
+        raise OutlierError(f"{stale}: they differ in {', '.join(changed)}")
 
 
 def _split(spec: str) -> Sequence[str]:
