@@ -33,6 +33,13 @@ def test_read_and_written_back(read, run, encoding, name, city):
     assert Path("out.csv").read_bytes() == content.replace(b"999", b"20")
 
 
+@pytest.mark.parametrize("cell", ["£{}.50", "{} µg/L", "µg µS/cm °C", "±{}", "{}°N", "Ö{}l"])
+def test_a_western_sign_in_every_row(read, cell):
+    cells = [f"a {cell.format(i)}" for i in range(2000)]
+    content = "x,note\n" + "".join(f"1,{each}\n" for each in cells)
+    assert read(content.encode("cp1252"))["note"].to_list() == cells
+
+
 @pytest.mark.parametrize("offset", range(2**18 - 3, 2**18 + 1))
 @pytest.mark.parametrize("letter", "ü€")
 def test_a_character_across_two_blocks(read, offset, letter):

@@ -7,6 +7,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,9 @@ from polars_outliers.files.paths import is_gzipped
 
 RETURN, FEED = b"\r\n"
 _BLOCK = 2**18
+_ASCII = bytes(range(128))
+_TO_SPACES = bytes.maketrans(_ASCII[:64], b" " * 64)  # Later bytes may be half of a character.
+_MOST_WORDS = 2**16  # That are remembered, which bounds the memory.
 # These codecs pass a byte-order mark through, so that output can repeat it.
 _UNICODE = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _MARKS = {"\ufeff".encode(c): c for c in _UNICODE}
@@ -102,8 +106,14 @@ def _detect(path: Path) -> str:
     from chardetng_py import EncodingDetector
 
     detector = EncodingDetector()
-    for block in _blocks(path):
-        detector.feed(block, last=False)
+    # Each set of letters counts once: a £ or µ in every row would add up to Japanese or Chinese.
+    rest, seen = b"", set[bytes]()
+    for block in chain(_blocks(path), [b" "]):
+        *words, rest = (rest + block).translate(_TO_SPACES).split(b" ")
+        for word in dict.fromkeys(words):
+            if (letters := word.translate(None, _ASCII)) and letters not in seen:
+                seen.update([letters] if len(seen) < _MOST_WORDS else [])
+                detector.feed(word + b" ", last=False)
     # Without the hint of a Western country, a lone £ or µ is taken for Czech or Chinese.
     name = detector.guess(tld=b"uk", allow_utf8=False)
     return codecs.lookup(_CODECS.get(name, name)).name
