@@ -99,5 +99,19 @@ def test_an_odd_first_row_is_data(read, first):
     assert read(f"k,x\n{first}\n" + "1,2\n" * 8).height == 9
 
 
+@pytest.mark.parametrize("first", ["Blank,<LOD,<LOD", "A,pending,1", "ABC,,02134"])
+def test_a_first_row_among_coded_keys_is_data(read, first):
+    assert read(f"k,x,zip\n{first}\n" + "S1,2,10001\n" * 8).height == 9
+
+
+def test_a_last_name_like_the_others_is_data(read):
+    assert read("k,x\n" + "Steel bottle of 1 l,2\n" * 8 + "Glass bottle of two l,\n").height == 9
+
+
+@pytest.mark.parametrize("cell", ["a", "2024-01-02"])
+def test_a_name_is_no_pattern(read, cell):
+    assert read(f"^a$,x\n{cell},1\n").columns == ["^a$", "x"]
+
+
 def test_scraps_below_a_blank_row_are_notes(read):
     assert read("k,x,y\n" + BODY + "\nChecked,,\n,by,me\n").height == 4

@@ -120,6 +120,17 @@ def test_a_lone_null_keeps_its_row(run, ending):
     assert pd.read_csv(f"o.{ending}")["x"].isna().tolist() == [False] * 7 + [True]
 
 
+@pytest.mark.parametrize("ending", ["csv", "tsv", "xlsx"])
+@pytest.mark.parametrize("kind", [pl.Int64, pl.Float32, pl.Decimal(9, 0), pl.Date, pl.Datetime])
+def test_a_row_without_values_keeps_its_place(tmp_path, ending, kind):
+    x = pl.Series([None, 1, None, None, 2, None]).cast(kind)
+    rows = pl.LazyFrame({"k": [None, "a", "", " ", None, None], "b": pl.Series([None] * 6), "x": x})
+    write_table(rows, path := tmp_path / f"a.{ending}", ending, path)
+    back = read_table(path)
+    assert back["x"].cast(kind).equals(x)
+    assert back["k"].drop_nulls().to_list() == ["a"]
+
+
 @pytest.mark.parametrize("value", [float("inf"), [[1.0, float("-inf")]], {"a": [b""]}, b"a"])
 def test_json_refuses_what_it_would_lose(tmp_path, value):
     path = tmp_path / "a.jsonl"
@@ -224,3 +235,21 @@ def test_an_unknown_ending_keeps_the_format_that_was_named(run):
     save("a.bin")
     run(f"{CLEAN} a.bin --format parquet -o o.bin")
     assert pl.read_parquet("o.bin").height == 7
+
+
+@pytest.mark.parametrize("more", ["", "--memory 1MiB", "--changes c.csv --by day"])
+def test_what_stands_for_missing_is_written_as_it_was(run, more):
+    rows = [f"{i + 995},2024-01-02,{x},£{i + 1}.5\n" for i, x in enumerate([*X[:7], 500])]
+    Path("a.csv").write_text("id,day,x,p\n" + "".join(rows) + "1,9999-12-31,999,999\n", "utf-8")
+    missing = "--missing 999 --missing 9999-12-31"
+    run(f"clean a.csv --columns x --action drop -o o.parquet {missing} {more}")
+    assert pl.read_parquet("o.parquet").equals(read_table("a.csv").filter(pl.col("x") != 500))
+
+
+@pytest.mark.parametrize("nest", ["[{}]", '{{"a": [{{"b": {}}}]}}'])
+def test_long_ids_nested_beside_floats_keep_their_digits(run, nest):
+    ids = [0.5, *range(2**60, 2**60 + 7)]
+    lines = (f'{{"x": {x}, "v": {nest.format(id)}}}\n' for x, id in zip(X, ids, strict=True))
+    Path("a.jsonl").write_text("".join(lines))
+    run("clean a.jsonl --columns x --action drop -o o.parquet")
+    assert str(2**60 + 1) in pl.read_parquet("o.parquet")["v"][2]

@@ -31,6 +31,33 @@ def test_times_and_durations_come_back(run, tmp_path):
     assert list(map(list, openpyxl.load_workbook("out.xlsx").active.values)) == rows[:-1]
 
 
+@pytest.mark.parametrize("more", ["-o out.xlsx", "-o out.xlsx --changes c.csv", "-o out/"])
+def test_text_stays_text_and_values_stay_values(run, tmp_path, more):
+    mixed = [1, "9X", 2.5, datetime(2024, 1, 2), True, "7", None, 3]
+    rows = [
+        ["x", *"abcd"],
+        *([x, "1.10", "2024-01-02", " a ", m] for x, m in zip(X, mixed, strict=True)),
+    ]
+    workbook(tmp_path / "in.xlsx", Data=rows)
+    [written, *_] = run(f"clean in.xlsx --columns x --action drop --json {more}").json["written"]
+    assert list(map(list, openpyxl.load_workbook(written).active.values)) == rows[:-1]
+
+
+def test_an_unstored_formula_stops_only_a_job_that_needs_it(run):
+    book = openpyxl.Workbook()
+    for row in [[None, "x", "f"], *([None, x, "=1+1"] for x in X)]:
+        book.active.append(row)
+    book.save("a.xlsx")
+    assert run("check a.xlsx --columns x --json").json["outlier_rows"] == 1
+    for words in (
+        "check --columns f",
+        "check",
+        "clean --columns x --action drop -o o.xlsx",
+        "clean --columns x --action drop -o o.csv",
+    ):
+        assert "no stored value" in run(f"{words} a.xlsx", status=2).err
+
+
 def test_a_duration_can_be_judged(run, tmp_path):
     workbook(tmp_path / "in.xlsx", Data=[["x"], *([timedelta(hours=x)] for x in X), ["n/a"]])
     assert run("check in.xlsx --columns x --json").json["outlier_rows"] == 1

@@ -1,9 +1,10 @@
 """One type for a column that files type differently, in which every value survives."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import compress
+from typing import Any
 
 import polars as pl
 
@@ -80,6 +81,16 @@ def as_text(name: str, dtype: pl.DataType) -> pl.Expr:
 def has_bytes(dtype: pl.DataType) -> bool:
     """Tell whether a type holds bytes, at any depth."""
     return pl.Binary in _kinds(dtype).values()
+
+
+def any_float(values: pl.Expr, dtype: Any, test: Callable[[pl.Expr], pl.Expr]) -> pl.Expr:
+    """Tell whether any float of a column passes a test, at any depth."""
+    if isinstance(dtype, pl.Struct):
+        found = (any_float(values.struct.field(f.name), f.dtype, test) for f in dtype.fields)
+        return pl.any_horizontal(False, *found)
+    if isinstance(dtype, pl.List | pl.Array):
+        return any_float(values.explode(), dtype.inner, test)
+    return test(values).any() if dtype.is_float() else pl.lit(False)
 
 
 def _as_json(values: pl.Series) -> pl.Series:

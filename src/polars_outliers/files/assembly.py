@@ -42,6 +42,9 @@ def assemble(
         for name in needed:
             if name not in sheet.names and name not in partitions[index]:
                 raise OutlierError(f"{sheet.path} has no column {name!r}, as other files do")
+        for name, fault in sheet.faults.items():
+            if name in needed or needs.to_workbook or not needs.only_named:
+                raise OutlierError(fault)
         detail = _layout(sheet) if sheet.is_typed else sheet.dialect and sheet.dialect.separator
         kinds[sheet.format, detail, getattr(sheet.path, "bucket", None)].append(index)
 

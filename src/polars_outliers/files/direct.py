@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import filterfalse, islice, zip_longest
 from typing import NamedTuple
 
 import polars as pl
@@ -76,7 +76,8 @@ def evident_types(dialect: Dialect, body: Sequence[Row], options: ReadOptions) -
 
 def _missing_word(body: Sequence[Row], options: ReadOptions) -> str | None:
     """Give the commonest word for a missing value, such as R's NA. Polars takes only one."""
-    words = {*numbers.MISSING, *options.missing} - {"", *numbers.SIGNS}
+    given = filterfalse(numbers.is_number, options.missing)  # A number must stay, to be written.
+    words = {*numbers.MISSING, *given} - {"", *numbers.SIGNS}
     found = Counter(cell for row in body for cell in words.intersection(row.cells))
     # A row without a number would send `_read` back to the start.
     if found and all(any(map(numbers.is_number, row.cells)) for row in body):

@@ -5,8 +5,9 @@ import re
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import chain, zip_longest
@@ -16,6 +17,7 @@ from typing import Any, NamedTuple
 import polars as pl
 import polars.selectors as cs
 
+from polars_outliers.base.columns import is_measurable
 from polars_outliers.base.errors import OutlierError, needs_extra
 from polars_outliers.files import footer, layout, limits, numbers
 from polars_outliers.files.names import distinct, matches
@@ -42,6 +44,7 @@ class _Grid(NamedTuple):
     name: str
     columns: list[tuple[Any, ...]]
     unstored: set[str]
+    first_column: int  # From 1.
 
 
 def read_workbook(path: Path, options: ReadOptions) -> Sheet:
@@ -61,16 +64,21 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     texts.columns = names = distinct(header.headings)
     cells = texts.with_columns(numbered).slice(header.stop - 1)
     body = footer.trim(cells.lazy(), cells.height, rows[header.stop - 1 :], options)
-    _refuse_unstored(path, grid, header.stop, body.footer[0] - 1 if body.footer else None)
+    last = body.footer[0] - 1 if body.footer else None
+    faults = dict(_unstored(path, grid, names, header.stop, last))
     table = body.cells.collect()
-    table = table.with_columns(
-        _typed(table[name], [column[line - 1] for line in table[LINE]], options)
-        for name, column in zip(names, grid.columns, strict=True)
-    )
+    mixed = {}
+    for name, column in zip(names, grid.columns, strict=True):
+        own = [column[line - 1] for line in table[LINE]]
+        if any(isinstance(cell, str) and cell not in _MISSING for cell in own):
+            pairs = zip(table[name], own, strict=True)
+            mixed[name] = {text: cell for text, cell in pairs if not isinstance(cell, str)}
+        table = table.with_columns(_typed(table[name], own, options))
     unnamed = [name for name, heading in zip(names, header.headings, strict=True) if not heading]
     kept = footer.drop_spacers(table.lazy(), [n for n in unnamed if table[n].dtype == pl.String])
     notes = (f"sheet {grid.name!r}" + f" of {sheets}" * (sheets > 1), *header.notes, *body.notes)
-    return Sheet(path, "xlsx", kept, notes, header=header.lines, footnotes=len(body.footer))
+    sheet = Sheet(path, "xlsx", kept, notes, header=header.lines, footnotes=len(body.footer))
+    return replace(sheet, mixed=mixed, faults=faults)
 
 
 @contextmanager
@@ -149,19 +157,23 @@ def _load(path: Path, sheet: Any) -> _Grid:
         _check(path, characters, most_text, "characters")
     columns = list(zip_longest(*rows[:height]))
     start = next((i for i, each in enumerate(columns) if each.count(None) < height), 0)
-    return _Grid(sheet.title, columns[start:], unstored)
+    return _Grid(sheet.title, columns[start:], unstored, start + 1)
 
 
-def _refuse_unstored(path: Path, grid: _Grid, first: int, last: int | None) -> None:
+def _unstored(
+    path: Path, grid: _Grid, names: list[str], first: int, last: int | None
+) -> Iterator[tuple[str, str]]:
+    """Give the column of each formula that has no value, and what to say of it."""
     if not grid.unstored:
         return
     with _opened(path, values=False) as book:
         book[grid.name].reset_dimensions()
         for cell in chain.from_iterable(book[grid.name].iter_rows(first, last)):
             if cell.data_type == "f" and cell.coordinate in grid.unstored:
-                raise OutlierError(
+                yield (
+                    dict(enumerate(names, grid.first_column)).get(cell.column, ""),
                     f"{path}, cell {cell.coordinate}: a formula has no stored value. Open the "
-                    f"workbook in a spreadsheet program and save it, which stores the values"
+                    f"workbook in a spreadsheet program and save it, which stores the values",
                 )
 
 
@@ -218,8 +230,11 @@ class _Exact(float):
         return float.__repr__(self).upper().removesuffix(".0")
 
 
-def write_workbook(frame: pl.LazyFrame, path: Path) -> None:
-    """Write a table as one sheet, in which text is never a formula or a link."""
+def write_workbook(frame: pl.LazyFrame, path: Path, like: Sequence[Sheet] = ()) -> None:
+    """Write a table as one sheet, in which text is never a formula or a link.
+
+    Values that were stored among the text of the sheets it is `like` become values again.
+    """
     with needs_extra("excel"):
         import xlsxwriter
 
@@ -236,7 +251,11 @@ def write_workbook(frame: pl.LazyFrame, path: Path) -> None:
     as_text = cs.datetime(time_zone="*") | cs.by_name([each.name for each in finer if each.item()])
     table = table.with_columns(as_text.dt.to_string("iso"))
     # An empty row would be skipped as blank by the next reader.
-    marked = next((i for i, dtype in enumerate(table.dtypes) if dtype != pl.String), 0)
+    marked = next((i for i, dtype in enumerate(table.dtypes) if is_measurable(dtype)), 0)
+    stored = [
+        {text: cell for one in like for text, cell in one.mixed.get(name, {}).items()}
+        for name in table.columns
+    ]
     try:
         with (
             tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch,
@@ -246,10 +265,11 @@ def write_workbook(frame: pl.LazyFrame, path: Path) -> None:
             styles = {kind: book.add_format({"num_format": code}) for kind, code in _SHOWN.items()}
             sheet.set_column(0, table.width - 1, 18)
             for row, values in enumerate(chain([table.columns], table.iter_rows())):
-                if values.count(None) == len(values):
+                if all(v is None or (isinstance(v, str) and not v.strip()) for v in values):
                     sheet.write_string(row, marked, "NA")
                 for position, value in enumerate(values):
-                    _write_cell(sheet, row, position, value, styles)
+                    cell = stored[position].get(value, value) if row else value
+                    _write_cell(sheet, row, position, cell, styles)
     except xlsxwriter.exceptions.FileCreateError as error:
         raise error.args[0] from None
     except xlsxwriter.exceptions.FileSizeError:
@@ -257,7 +277,7 @@ def write_workbook(frame: pl.LazyFrame, path: Path) -> None:
 
 
 def _write_cell(sheet: Any, row: int, position: int, value: Any, styles: dict[Any, Any]) -> None:
-    if value is None:
+    if value is None or value == "":
         return
     if isinstance(value, bool):
         sheet.write_boolean(row, position, value)

@@ -43,7 +43,7 @@ def count_footer(
         cells = [cell for cell in tail[position].cells if cell]
         values, words = kinds.count(tail[position])
         is_lone = len(cells) == 1 and len(kinds.used) > 1 and not values
-        is_prose = bool(cells) and len(cells[0].split()) > 3 and len(cells[0]) > longest
+        is_prose = bool(cells) and len(cells[0].split()) > 3 and len(cells[0]) > 2 * longest
         # "Source: ours, 2024" splits into a word and a value, but so may a remark and its amount.
         is_cited = bool(words) or all(YEAR.fullmatch(c) for c in cells if numbers.is_number(c))
         if not cells or (_NOTE.match(cells[0]) and (not values or (":" in cells[0] and is_cited))):

@@ -15,6 +15,7 @@ import polars as pl
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.files import limits, numbers
+from polars_outliers.files.agreement import any_float
 from polars_outliers.files.direct import load
 from polars_outliers.files.options import ReadOptions
 from polars_outliers.files.records import blocks, lines_of
@@ -22,7 +23,7 @@ from polars_outliers.files.sheet import LINE, Sheet, line_numbers
 from polars_outliers.files.text import Text, decode, scratch_file
 
 _CONSTANTS = {"NaN": None, "Infinity": "inf", "-Infinity": "-inf"}
-_LONG_INTEGER = re.compile(rb":\s*-?\d{16,}\s*[,}]").search
+_LONG_INTEGER = re.compile(rb"[:,\[]\s*-?\d{16,}\s*[,}\]]").search
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 # Polars' inference takes time by the square of the keys, so it is shown this many bytes at once.
 _INFERRED = 2**15
@@ -40,8 +41,10 @@ def read_jsonl(path: Path, options: ReadOptions, scratch: Path, *, hold: bool) -
         literal = glob.escape(str(source.utf8))  # `scan_ndjson` takes every path for a pattern.
         schema = schema or _infer(source)
         rows = pl.scan_ndjson(literal, schema=schema, row_index_name=LINE)
-        floats = [name for name, dtype in schema.items() if dtype == pl.Float64]
-        tests = (numbers.may_be_long(col(name)).any() for name in floats)
+        floats = [
+            name for name, dtype in schema.items() if dtype == pl.Float64 or dtype.is_nested()
+        ]
+        tests = (any_float(col(name), schema[name], numbers.may_be_long) for name in floats)
         (cells, _), are_long = load(rows.select(pl.exclude(LINE), lines), hold, *tests)
         if any(are_long) and any(_LONG_INTEGER(block.data) for block in blocks(source)):
             return scan(

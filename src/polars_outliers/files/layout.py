@@ -19,6 +19,7 @@ HEAD_ROWS = 400  # The header is sought among these, so titles may fill about ha
 _WIDEST = 200  # Columns enough to tell names from data.
 _TIERS = 4  # Rows above the names that may complete them.
 YEAR = re.compile(r"(?<!\d)(?:1[89]|2[01])\d\d(?!\d)")
+_FIGURED = re.compile(rf"^\W*\d|{YEAR.pattern}").search  # A number or a period, not S1.
 _DIGIT = re.compile(r"\d").search
 _CODE = re.compile(r"0\d{3,}")
 _UNITS = re.compile(r"(?i)(?:units?|einheit|unités?|unidad|unità|eenheid)(?: of \w+)?:?$")
@@ -73,7 +74,7 @@ class Kinds:
         self.numeric: set[int] = set()
         self.dated: set[int] = set()
         self.used: set[int] = set()
-        self.coded: set[int] = set()
+        self.widths: dict[int, set[int]] = {}  # Of the cells that are all digits.
         self.keys: list[str] = []  # Cells of the first column.
         body = [row.cells[:_WIDEST] for row in rows if any(row.cells)]
         # Titles come first, so the later half is the likelier to be data.
@@ -82,13 +83,13 @@ class Kinds:
             if present:
                 self.used.add(position)
                 self.keys = self.keys if position else present
-                self.coded.update([position] if any(map(_CODE.fullmatch, present)) else [])
+                self.widths[position] = {len(cell) for cell in present if cell.isdigit()}
                 if 2 * sum(map(numbers.is_number, present)) >= len(present):
                     self.numeric.add(position)
                 elif 2 * sum(bool(dates.format_of(cell)) for cell in present) >= len(present):
                     self.dated.add(position)
         self.valued = self.numeric | self.dated
-        self.has_figured_keys = bool(self.keys) and all(map(_DIGIT, self.keys))
+        self.has_figured_keys = bool(self.keys) and all(map(_FIGURED, self.keys))
 
     def count(self, row: Row, as_names: bool = False) -> tuple[int, int]:
         """Count a row's values and its words, in the columns that hold values."""
@@ -110,9 +111,13 @@ class Kinds:
         return self.has_figured_keys and not _DIGIT(first) and first not in self.missing
 
     def codes(self, row: Row) -> int:
-        """Count the cells such as a series' ID, 000123, above columns of plain numbers."""
-        plain = self.numeric - self.coded - {0} if not numbers.is_number(row.cells[0]) else ()
-        return sum(bool(_CODE.fullmatch(cell)) for i, cell in enumerate(row.cells) if i in plain)
+        """Count the cells such as a series' ID, 000123, above numbers of other widths."""
+        plain = self.numeric - {0} if not numbers.is_number(row.cells[0]) else ()
+        return sum(
+            bool(_CODE.fullmatch(cell)) and len(cell) not in self.widths[i]
+            for i, cell in enumerate(row.cells)
+            if i in plain
+        )
 
 
 def find_header(path: Path, rows: Sequence[Row], options: ReadOptions) -> Header:

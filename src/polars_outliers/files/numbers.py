@@ -92,6 +92,14 @@ def without(values: pl.Expr, dtype: pl.DataType, missing: Iterable[str]) -> pl.E
     return pl.when(~pl.any_horizontal(tests)).then(values) if tests else None
 
 
+def sentinels(cells: pl.Expr, dtype: pl.DataType, missing: Iterable[str]) -> pl.Expr:
+    """Read the cells that `filled` took for missing, where they are numbers or dates."""
+    cells = pl.when(cells.str.strip_chars().is_in([*missing])).then(cells.str.strip_chars())
+    if dtype.is_temporal():
+        return cells.str.to_date("%F", strict=False).cast(dtype)
+    return cells.str.replace(",", ".").str.replace(r"\.0*$", "").cast(dtype, strict=False)
+
+
 def may_be_code(cells: pl.Expr) -> pl.Expr:
     """Tell which whole numbers would be spelled otherwise as integers: +49, -0 and 00501."""
     # Comparisons are several times faster than a pattern, and a plus sorts before a minus.

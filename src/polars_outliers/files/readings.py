@@ -31,6 +31,7 @@ class Needs:
     spared: Collection[str] = ()  # Keys and labels, which serve as text if they won't read.
     every_number: bool = False  # Any other column that is all numbers is wanted too.
     only_named: bool = False  # A text file's other columns are only copied, and need no types.
+    to_workbook: bool = False  # A workbook's other columns are written back as they are stored.
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Reading:
     spellings: Mapping[Place, dates.Spelling] = field(default_factory=dict)  # Of dates, by file.
     note: str | None = None  # On how the file was read.
     left_out: str | None = None  # Why a column that looks like numbers stays text.
-    only_hides: bool = False  # The column has its type, and `values` only hides missing ones.
+    stored: pl.Expr | None = None  # The values with those that stand for missing ones, if any may.
 
 
 def settle(
@@ -64,10 +65,15 @@ def settle(
     readings = parsed | _Settler(cells, sheets, kin, options, needs, floats.values()).readings()
     if options.missing:
         typed = cells.with_columns(each.values.alias(name) for name, each in readings.items())
-        for name, dtype in typed.collect_schema().items():
-            reading = readings.get(name, Reading(col(name), only_hides=kin.dialect is None))
-            if (values := numbers.without(reading.values, dtype, options.missing)) is not None:
-                readings[name] = replace(reading, values=values)
+        before = cells.collect_schema()
+        for name, dtype in typed.drop(FILE, LINE, strict=False).collect_schema().items():
+            reading = readings.get(name, Reading(col(name)))
+            if (
+                values := numbers.without(stored := reading.values, dtype, options.missing)
+            ) is not None:
+                if before[name] == pl.String:
+                    stored = stored.fill_null(numbers.sentinels(col(name), dtype, options.missing))
+                readings[name] = replace(reading, values=values, stored=stored)
     return readings
 
 
@@ -114,7 +120,8 @@ class _Settler:
         return {name: self._read(name) for name in self.names}
 
     def _in_sample(self, name: str, expression: pl.Expr) -> pl.Series:
-        return self.sample[name].to_frame().select(expression).to_series()
+        # A series' own methods would take a name such as ^a$ for a pattern.
+        return self.sample[name].to_frame().select(expression).to_series().alias("")
 
     def _sample_late(self, late: list[str]) -> None:
         """Sample anew the columns whose first values lie below the sample."""
@@ -187,6 +194,13 @@ class _Settler:
         seen, is_named = self.census[name], name in self.needs.values
         if name in self.needs.text:
             return self._text(name)
+        if (
+            self.needs.to_workbook
+            and not is_named
+            and name not in self.needs.spared
+            and all(name in sheet.mixed for sheet in self.sheets)
+        ):
+            return Reading(col(name))
         if self.kin.is_typed and not is_named:
             return self._text(name, "numbers stored as text" if seen.is_numeric else None)
         if seen.filled and seen.booleans == seen.filled and self.kin.format != "jsonl":

@@ -1,8 +1,8 @@
 """One file's table, as found and before its text is read as numbers or dates."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import polars as pl
@@ -49,6 +49,9 @@ class Sheet:
     reread: Callable[[], pl.LazyFrame] | None = None  # Gives the cells again, all as text.
     header: range = range(1, 1)  # The lines of the column names.
     footnotes: int = 0  # Rows at the end that were left out, blank ones aside.
+    # A workbook's columns that store some text, each with its other values by their spelling.
+    mixed: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    faults: Mapping[str, str] = field(default_factory=dict)  # Errors for whoever needs a column.
 
     @cached_property
     def names(self) -> list[str]:
@@ -85,7 +88,6 @@ def doubting_encoding(sheets: Sequence[Sheet]) -> Iterator[None]:
     except OutlierError as error:
         for sheet in sheets:
             if sheet.text and sheet.text.guess and sheet.text.guess not in str(error):
-                raise OutlierError(
-                    f"{error}. {sheet.path} was read as {sheet.text.guess}"
-                ) from None
+                said = str(error) + "." * (not str(error).endswith("?"))
+                raise OutlierError(f"{said} {sheet.path} was read as {sheet.text.guess}") from None
         raise

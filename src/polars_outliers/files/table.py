@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -34,16 +34,17 @@ class Part:
     @cached_property
     def rows(self) -> pl.LazyFrame:
         """The values to judge, with the partition's columns, `FILE` and any `LINE`."""
-        return self._read(self.readings)
+        return self._read({name: one.values for name, one in self.readings.items()})
 
     @cached_property
     def stored(self) -> pl.LazyFrame:
-        """The values to write: `rows`, with those of a typed file that stand for missing ones."""
-        return self._read([name for name, one in self.readings.items() if not one.only_hides])
+        """The values to write: `rows`, with those that stand for missing ones."""
+        own = self.readings.items()
+        return self._read({n: one.values if one.stored is None else one.stored for n, one in own})
 
-    def _read(self, names: Collection[str]) -> pl.LazyFrame:
+    def _read(self, values: Mapping[str, pl.Expr]) -> pl.LazyFrame:
         rows = self.cells
-        read = [self.readings[name].values.alias(name) for name in names if name in self.schema]
+        read = [each.alias(name) for name, each in values.items() if name in self.schema]
         for columns in filter(None, (read, self.casts)):
             rows = rows.with_columns(columns)
         return rows
@@ -141,7 +142,7 @@ class Table:
     @property
     def hides(self) -> bool:
         """Whether any part's `stored` values differ from its `rows`."""
-        return any(one.only_hides for part in self.parts for one in part.readings.values())
+        return any(one.stored is not None for part in self.parts for one in part.readings.values())
 
     @property
     def notes(self) -> list[str]:

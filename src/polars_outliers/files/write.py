@@ -1,8 +1,8 @@
 """Writing a typed table in any of the formats."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import polars as pl
 import polars.selectors as cs
@@ -12,7 +12,7 @@ from polars_outliers.base.atomic import replacing
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.buckets import Address, Place
-from polars_outliers.files.agreement import as_text, has_bytes
+from polars_outliers.files.agreement import any_float, as_text, has_bytes
 from polars_outliers.files.excel import write_workbook
 from polars_outliers.files.paths import FORMATS, format_of, is_gzipped
 from polars_outliers.files.table import Part
@@ -58,7 +58,7 @@ def write_table(
     typed = [part.sheet for part in like if part.sheet.is_typed]
     known = [sheet for sheet in typed if isinstance(sheet, TypedSheet)]
     if format not in ("parquet", "ipc"):
-        _write_text(unstable.without_extensions(rows), draft, format, named, formula_safe)
+        _write_text(unstable.without_extensions(rows), draft, format, named, like, formula_safe)
     elif known and len(known) == len(typed):
         from polars_outliers.files.schemas import write_like
 
@@ -71,7 +71,12 @@ def write_table(
 
 
 def _write_text(
-    rows: pl.LazyFrame, draft: Path, format: str, named: Place, is_record: bool
+    rows: pl.LazyFrame,
+    draft: Path,
+    format: str,
+    named: Place,
+    like: Sequence[Part],
+    is_record: bool,
 ) -> None:
     unfit = {
         name: dtype
@@ -84,38 +89,38 @@ def _write_text(
         raise OutlierError(f"{named}: text can't hold {next(iter(unfit))!r}: write Parquet")
     packing: Literal["gzip", "uncompressed"] = "gzip" if is_gzipped(named) else "uncompressed"
     if format == "xlsx":
-        write_workbook(rows, draft)
+        write_workbook(rows, draft, [part.sheet for part in like])
     elif format == "jsonl":
         _refuse_infinities(rows, named)
         rows.sink_ndjson(draft, compression=packing, check_extension=False)
     else:
         rows = _without_formulas(rows) if is_record else rows
-        dtypes = rows.collect_schema().dtypes()
-        # A lone null would make a blank line, which readers skip.
-        lone_null = '""' if dtypes[0] in (pl.String, pl.Categorical, pl.Enum) else "NA"
-        rows.with_columns(cs.duration().dt.to_string("iso")).sink_csv(
+        _without_blanks(rows).with_columns(cs.duration().dt.to_string("iso")).sink_csv(
             draft,
             separator="\t" if format == "tsv" else ",",
-            null_value=lone_null if len(dtypes) == 1 else "",
+            null_value='""' if len(rows.collect_schema()) == 1 else "",
             compression=packing,
             check_extension=False,
         )
 
 
+def _without_blanks(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Put NA among the values of a row that has none, since readers skip a blank one."""
+    values = rows.select(cs.numeric() | cs.temporal()).collect_schema()
+    for name in sorted(values, key=lambda name: values[name].is_temporal())[:1]:
+        spelled = col(name).dt.to_string("iso:strict") if values[name] == pl.Datetime else None
+        spelled = as_text(name, values[name]) if spelled is None else spelled
+        texts = cs.string(include_categorical=True) | cs.enum()
+        is_empty = texts.cast(pl.String).str.strip_chars().fill_null("") == ""
+        is_blank = pl.all_horizontal((~texts).is_null(), is_empty)
+        return rows.with_columns(spelled.fill_null(pl.when(is_blank).then(pl.lit("NA"))))
+    return rows
+
+
 def _refuse_infinities(rows: pl.LazyFrame, named: Place) -> None:
     """JSON has none, and Polars would write null in their place."""
-
-    def tests(values: pl.Expr, dtype: Any) -> Iterator[pl.Expr]:
-        if isinstance(dtype, pl.Struct):
-            for field in dtype.fields:
-                yield from tests(values.struct.field(field.name), field.dtype)
-        elif isinstance(dtype, pl.List | pl.Array):
-            yield from tests(values.explode(), dtype.inner)
-        elif dtype.is_float():
-            yield values.is_infinite().any()
-
     found = rows.select(
-        pl.any_horizontal(False, *tests(col(name), dtype)).alias(name)
+        any_float(col(name), dtype, pl.Expr.is_infinite).alias(name)
         for name, dtype in rows.collect_schema().items()
     )
     for name in (column.name for column in found.collect() if column.item()):

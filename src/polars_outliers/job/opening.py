@@ -109,10 +109,11 @@ def _plan(
     spared = [*labels, *(resolve(name, names) for name in kept_by)]
     # Other columns need types only if they are written as values, and not copied as text.
     copies = cleaning is None or (not cleaning.record and _is_copied(cleaning, sheets))
+    to_workbook = cleaning is not None and cleaning.format in (None, "xlsx")
 
     def typed(values: Sequence[str], keys: Sequence[str], every_number: bool = False) -> Table:
         needs = Needs(values, spared=[*keys, *spared], every_number=every_number)
-        needs = replace(needs, only_named=copies and not every_number)
+        needs = replace(needs, only_named=copies and not every_number, to_workbook=to_workbook)
         return assemble(sheets, request.sources, options, needs)
 
     left_out: dict[str, str] = {}
