@@ -118,7 +118,9 @@ def test_an_unreadable_file_is_named(client, tmp_path, fault):
     elif fault in ("cut", "garbled"):
         bad.write_bytes(content[:999] if fault == "cut" else b"PAR1" + b"\xff" * 99 + content[103:])
     else:
-        (frame.drop("y") if fault == "no column" else frame.with_columns(y=pl.lit("a"))).write_parquet(bad)
+        (
+            frame.drop("y") if fault == "no column" else frame.with_columns(y=pl.lit("a"))
+        ).write_parquet(bad)
     with pytest.raises(po.OutlierError, match=r"2\.parquet"):
         po.dask.fit(client, paths, "y", by="g")
     with pytest.raises(po.OutlierError, match=r"2\.parquet"):
