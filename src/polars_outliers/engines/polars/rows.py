@@ -41,7 +41,7 @@ def _measure_stacked(frame: pl.DataFrame, task: Task, grouped: bool, way: Stacke
     answers: dict[Job, dict[str, pl.Series]] = {}
     for jobs, statistics in way.kinds:
         lists = joined(table.get_column(task.jobs[job]) for job in jobs).to_frame("lists")
-        found = lists.select(statistics).unnest("lists").to_dict()
+        found = lists.select(found=statistics).unnest("found").to_dict()
         found["n"] = found["n"].cast(pl.Int64)
         for i, job in enumerate(jobs):
             own = {field: found[str(job.statistics.get(field, field))] for field in job.fields}

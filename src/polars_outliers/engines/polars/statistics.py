@@ -46,17 +46,23 @@ def signs(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
 
 def aggregate(statistics: Iterable[Statistic], lists: pl.Expr) -> pl.Expr:
     """Reduce each list of a `sample` to a struct: `n`, and each statistic under its `str`."""
-    # A quantile of each group's list takes half the time of a grouped quantile.
-    return lists.list.agg(_of_elements(*statistics))
+    found, result = _aggregating(*statistics)
+    beside = pl.struct(lists=lists).struct.with_fields(found=found)
+    return beside.struct.with_fields(result=result).struct.field("result")
 
 
 @lru_cache(maxsize=256)
-def _of_elements(*statistics: Statistic) -> pl.Expr:
+def _aggregating(*statistics: Statistic) -> tuple[pl.Expr, pl.Expr]:
+    """Give `aggregate` as two steps over the fields of a struct."""
     simple, strays = _split(statistics)
-    own = pl.element()
-    found = struct({"n": own.count()} | {str(each): _reduce(each, own) for each in simple})
-    later = {str(each): _strays(each, own, pl.field) for each in strays}
-    return found.struct.with_fields(**later) if later else found
+    lists, own, get = pl.field("lists"), pl.element(), pl.field("found").struct.field
+    # A quantile of each group's list takes half the time of a grouped quantile.
+    found = {"n": own.count()} | {str(each): _reduce(each, own) for each in simple}
+    result = {name: get(name) for name in found}
+    for each in strays:
+        # Only groups without a spread keep their list, so the others pay nothing for this.
+        result[str(each)] = pl.when(_is_flat(each, get)).then(lists).list.agg(_strays(each, own))
+    return lists.list.agg(struct(found)), struct(result)
 
 
 def _aggregate_whole(statistics: Iterable[Statistic], name: str) -> tuple[list[pl.Expr], pl.Expr]:
@@ -75,7 +81,7 @@ def _aggregate_whole(statistics: Iterable[Statistic], name: str) -> tuple[list[p
         else:
             constants[f"{name} {each}"] = _reduce(each, values)
             found[str(each)] = pl.col(f"{name} {each}").first()
-    found |= {str(each): _strays(each, values, found.__getitem__) for each in strays}
+    found |= {str(each): _strays_if_flat(each, values, found.__getitem__) for each in strays}
     return [each.alias(n) for n, each in constants.items()], struct({"n": values.count(), **found})
 
 
@@ -100,14 +106,21 @@ def _reduce(statistic: Statistic, values: pl.Expr) -> pl.Expr:
             return values.map_batches(_medcouple, pl.Float64, returns_scalar=True)
 
 
-def _strays(strays: Strays, values: pl.Expr, get: Callable[[str], pl.Expr]) -> pl.Expr:
+def _is_flat(strays: Strays, get: Callable[[str], pl.Expr]) -> pl.Expr:
     common, edge = get(str(strays.common)), get(str(strays.edge))
-    error = strays.tolerance * common.abs()
-    is_flat = (edge if strays.edge.around else edge - common) <= error
-    # Taking no rows of a group that has a spread makes this cost it nothing.
-    rows = pl.when(is_flat).then(values.len()).otherwise(0).first()
-    distances = (values.head(rows) - common).abs()
-    differing = distances.filter(distances > error)
+    return (edge if strays.edge.around else edge - common) <= strays.tolerance * common.abs()
+
+
+def _strays_if_flat(strays: Strays, values: pl.Expr, get: Callable[[str], pl.Expr]) -> pl.Expr:
+    # Taking no rows of a column that has a spread makes this cost it nothing.
+    rows = pl.when(_is_flat(strays, get)).then(values.len()).otherwise(0).first()
+    return _strays(strays, values.head(rows))
+
+
+def _strays(strays: Strays, values: pl.Expr) -> pl.Expr:
+    common = _reduce(strays.common, values)
+    distances = (values - common).abs()
+    differing = distances.filter(distances > strays.tolerance * common.abs())
     return pl.when(differing.len() >= strays.fewest).then(differing.quantile(0.5, "linear"))
 
 
