@@ -1,5 +1,6 @@
 """Misuse raises an OutlierError at the call, and the message names the argument or column."""
 
+import re
 from datetime import date
 
 import numpy as np
@@ -74,7 +75,7 @@ def test_rules_are_frozen_values():
         ({"backend": "gpu"}, "backend"),
         ({"fallback": "global"}, "fallback"),
     ],
-    ids=str,
+    ids=lambda case: re.sub(" at 0x.*?>", ">", str(case)),
 )
 def test_verbs_refuse_before_collect(options, named):
     for verb in (po.fit, po.fences, po.flag, po.outliers, po.summary):
