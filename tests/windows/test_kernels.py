@@ -59,7 +59,7 @@ def test_windows_match_the_twin(pattern, narrow, monkeypatch):
         distances = abs(values - medians)
         beyond = (distances > 2 * mads) & (distances > 0.5) | np.isinf(values)
         suspects = Band(
-            track, codes, Noise(np.full(slots, 0.25), np.zeros(slots)), 2.0, 1.0
+            track, codes, Noise(np.full(slots, 0.25), np.zeros(slots)), 2.0, 1.0, leeway=0.0
         ).suspects()
         assert set(np.flatnonzero(beyond)) <= set(suspects)
         assert not (distances[suspects] < 0.49).any()
