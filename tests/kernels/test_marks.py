@@ -1,4 +1,4 @@
-"""Values against limits, with and without their bins."""
+"""Values against limits, read as they are stored."""
 
 import sys
 
@@ -6,8 +6,6 @@ import numpy as np
 import polars as pl
 import pytest
 
-from polars_outliers.base.statistics import LevelJob, Quantile
-from polars_outliers.quantiles import measure
 from polars_outliers.quantiles.marks import Marks, totals
 from polars_outliers.sources.grouping import Groups
 from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS, draw
@@ -15,41 +13,40 @@ from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS, draw
 LARGEST = sys.float_info.max
 
 
-def check(column, codes, groups, log, rng):
+def check(column, codes, groups, rng):
     values = column.to_physical().cast(pl.Float64).to_numpy()
     if column.dtype.is_decimal():
         values = column.cast(pl.Float64).to_numpy()
-    found = Groups.of_codes(codes, groups) if groups > 1 else Groups.single(len(values))
-    job = LevelJob("x", {"median": Quantile(0.5)}, log)
-    binned = measure.measure_levels({"x": column}, found, {"job": job}).binned["x"]
-    # Limits on values, tied or not, and at the ends of the number line.
+    # Limits on values, tied or not, crossed or not, and at the ends of the number line.
     some = [*rng.choice(values, 12), 0, -0.0, LARGEST, -LARGEST]
     lower, upper = np.sort(rng.choice(some, (2, 2, groups)), axis=0)
-    lower[:, 1:2], upper[:, 2:3] = np.nan, np.inf
-    marks = Marks([column, column], found.codes, lower, upper, [binned, None])
-    flags, outliers, counts = marks.flags(), marks.outliers(), marks.counts()
+    lower[:, 1:2], upper[:, 2:3], upper[:, 3:4] = np.nan, np.inf, lower[:, 3:4] - 1
+    marks = Marks([column, column], codes, lower, upper)
+    flags, counts = marks.flags(), marks.counts()
     for i in range(2):
-        below, above = values < lower[i, codes], values > upper[i, codes]
+        below = values < lower[i, codes]
+        above = (values > upper[i, codes]) & ~below
         assert flags[i].equals(pl.Series(below | above))
-        assert marks.flags()[i].equals(flags[i])
-        np.testing.assert_array_equal(outliers[i].rows, np.flatnonzero(below | above))
-        np.testing.assert_array_equal(outliers[i].values, values[below | above])
-        for found, kind in zip(counts, (np.isnan(values), below, above), strict=True):
+        for found, kind in zip(counts, (below, above, np.isnan(values)), strict=True):
             assert found[i].tolist() == np.bincount(codes, kind, groups).tolist()
-
-
-@pytest.fixture(autouse=True)
-def always_bins(monkeypatch):
-    monkeypatch.setattr(measure, "FEWEST_ROWS", 1)
-    monkeypatch.setattr(measure, "LARGE_GROUP", 1)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("groups", [1, 20])
 @pytest.mark.parametrize("pattern", PATTERNS)
-def test_bins_hide_no_outlier(pattern, groups, seed):
-    values, codes = draw(pattern, seed, 5000 if COMPILED else 300, groups)
-    check(pl.Series(values), codes, groups, seed % 2 == 1, np.random.default_rng(seed))
+def test_every_pattern(pattern, groups, seed):
+    values, codes = draw(pattern, seed, 5000 + seed if COMPILED else 300, groups)
+    check(pl.Series(values), codes, groups, np.random.default_rng(seed))
+
+
+@pytest.mark.parametrize("dtype", [pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Date, pl.UInt8])
+@pytest.mark.parametrize("start", [0, 1, 7, 8, 21])
+def test_nulls_in_a_slice(dtype, start):
+    rng = np.random.default_rng(start)
+    whole = pl.Series(rng.integers(0, 99, 200)).set(pl.Series(rng.random(200) < 0.3), None)
+    for size in (1, 15, 16, 17, 64, 131, 200 - start):
+        codes = rng.integers(0, 5, size, np.uint32)
+        check(whole.cast(dtype).slice(start, size), codes, 5, rng)
 
 
 @pytest.mark.skipif(not COMPILED, reason="takes many rows")
@@ -62,13 +59,13 @@ def test_long_columns_in_chunks_with_nulls(dtype):
     for own in (column, column.fill_null(strategy="forward")):
         for rows in (100_001, 5000):
             chunks = [own[start : start + rows] for start in range(0, len(own), rows)]
-            check(pl.concat(chunks, rechunk=False), codes, 7, False, np.random.default_rng(0))
+            check(pl.concat(chunks, rechunk=False), codes, 7, np.random.default_rng(0))
 
 
 def test_no_rows():
-    marks = Marks([pl.Series([], dtype=pl.Float64)], np.empty(0, np.uint32), [[]], [np.empty(0)])
+    marks = Marks([pl.Series([], dtype=pl.Float64)], np.empty(0, np.uint32), *np.empty((2, 1, 0)))
     assert marks.flags()[0].equals(pl.Series([], dtype=pl.Boolean), check_dtypes=True)
-    assert len(marks.outliers()[0].rows) == 0
+    assert marks.counts().below.shape == (1, 0)
 
 
 def test_totals_leave_out_what_is_not_finite():
@@ -84,8 +81,9 @@ def test_more_groups_than_the_cache_holds():
     rng, groups = np.random.default_rng(0), 40_000
     codes, values = rng.integers(0, groups, 600_003, np.uint32), rng.normal(size=600_003)
     found, out = Groups.of_codes(codes, groups), np.empty(len(values))
-    found.arrange(pl.Series(values), out)
-    np.testing.assert_array_equal(out, values[np.argsort(codes, kind="stable")])
+    fetch = found.arranging(pl.Series(values), out)
+    arranged = np.concatenate([fetch(slice(0, 1234)), fetch(slice(1234, len(values)))])
+    np.testing.assert_array_equal(arranged, values[np.argsort(codes, kind="stable")])
     upper = rng.random((1, groups))
-    [outliers] = Marks([values], codes, -upper, upper).outliers()
-    np.testing.assert_array_equal(outliers.rows, np.flatnonzero(abs(values) > upper[0, codes]))
+    [flags] = Marks([values], codes, -upper, upper).flags()
+    np.testing.assert_array_equal(flags, abs(values) > upper[0, codes])

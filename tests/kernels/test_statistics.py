@@ -5,8 +5,8 @@ import polars as pl
 import pytest
 
 from polars_outliers.base.statistics import Deviation, LevelJob, Mean, Medcouple, Quantile, Strays
-from polars_outliers.quantiles import bounded, measure, search
-from polars_outliers.quantiles.select import METHODS
+from polars_outliers.quantiles import bounded, measure, ranks, search
+from polars_outliers.quantiles.select import METHODS, SORTED
 from polars_outliers.sources.blocks import NO_CODES, InMemory
 from polars_outliers.sources.disk import LocalStore
 from polars_outliers.sources.grouping import Groups
@@ -79,9 +79,8 @@ def check(answer, job, values, codes):
 
 def in_memory(job, values, codes, groups):
     found = Groups.of_codes(codes, groups) if groups > 1 else Groups.single(len(values))
-    levels = measure.measure_levels({"x": pl.Series(values)}, found, {"job": job})
-    check(levels.answers["job"], job, values, codes)
-    return levels
+    answers = measure.measure_levels({"x": pl.Series(values)}, found, {"job": job})
+    check(answers["job"], job, values, codes)
 
 
 def by_passes(job, values, codes, groups, room):
@@ -103,6 +102,7 @@ def by_passes(job, values, codes, groups, room):
 def always_bins(monkeypatch):
     monkeypatch.setattr(measure, "FEWEST_ROWS", 1)
     monkeypatch.setattr(measure, "LARGE_GROUP", 1)
+    monkeypatch.delattr(measure, "_measure_small")
 
 
 @seeds
@@ -110,7 +110,29 @@ def always_bins(monkeypatch):
 @patterns
 def test_small_groups(pattern, statistics, seed):
     values, codes = draw(pattern, seed, 500 if COMPILED else 150, 10)
-    assert not in_memory(job_of(statistics, log=seed % 2 == 1), values, codes, 11).binned
+    in_memory(job_of(statistics, log=seed % 2 == 1), values, codes, 11)
+
+
+@seeds
+@patterns
+def test_selection_in_place(pattern, seed):
+    rng = np.random.default_rng(seed)
+    for size in [*range(1, 100, 1 if COMPILED else 9), 1000]:
+        values = np.nan_to_num(PATTERNS[pattern](rng, size), posinf=np.inf, neginf=-np.inf)
+        ordered, rank = np.sort(values), int(rng.integers(size))
+        found = np.empty(2)
+        ranks.select_ranks(
+            values,
+            np.array([0]),
+            np.array([size]),
+            np.zeros(2, np.uint32),
+            np.minimum([rank, rank + 1], size - 1),
+            np.empty(SORTED),
+            found,
+        )
+        assert found.tolist() == [ordered[rank], ordered[min(rank + 1, size - 1)]]
+        np.testing.assert_array_equal(np.sort(values), ordered)
+        assert size <= SORTED or values[: rank + 1].max() == ordered[rank]
 
 
 @seeds
@@ -118,7 +140,7 @@ def test_small_groups(pattern, statistics, seed):
 @patterns
 def test_bins_in_memory(pattern, groups, seed, always_bins):
     values, codes = draw(pattern, seed, ROWS, groups)
-    assert in_memory(job_of(ALL, log=seed % 2 == 1), values, codes, groups).binned
+    in_memory(job_of(ALL, log=seed % 2 == 1), values, codes, groups)
 
 
 @pytest.mark.parametrize("statistics", [[], [Mean()]], ids=["none", "mean"])

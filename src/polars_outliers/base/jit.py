@@ -41,6 +41,11 @@ def helper(function: F) -> F:
     return _compile(function, no_cpython_wrapper=True, fastmath=False)
 
 
+def inlined(function: F) -> F:
+    """Compile a helper that becomes part of its callers, so that lanes stay in their registers."""
+    return _compile(function, no_cpython_wrapper=True, fastmath=False, forceinline=True)
+
+
 def summing(function: F) -> F:
     """Compile a helper whose sums may be reordered, which lets them vectorise. NaN still works."""
     return _compile(function, no_cpython_wrapper=True, fastmath={"reassoc", "contract"})

@@ -77,7 +77,7 @@ class Findings:
     @cached_property
     def counts(self) -> pl.DataFrame:
         """The counts of each group of each column. `learned` are the outliers by learned fences."""
-        missing, below, above = self._marks.counts
+        missing, below, above = self._marks.counts["missing", "below", "above"]
         lacking: pl.Series | int = 0
         if not self.bounds.is_constant:
             below, above, lacking = (self._count(self._suspects, each) for each in self._verdicts)

@@ -71,15 +71,11 @@ def _measure_batch(
         for name, log in searched:
             search = Search(Population(name), sizes, budget, log)
             plan = plan_quantiles(search, wanted[name, log], samples[name])
-            plans.append(((name, log), _only_found(plan)))
+            plans.append(((name, log), plan))
     found: dict[Scale, Found] = {scale: {} for scale in wanted}
     for (scale, _), own in zip(plans, run_plans(source, [p for _, p in plans], room), strict=True):
         found[scale] |= own
     return found
-
-
-def _only_found(plan: Plan[tuple[Found, Any]]) -> Plan[Found]:
-    return (yield from plan)[0]
 
 
 def _sample_source(

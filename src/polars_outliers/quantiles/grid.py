@@ -10,8 +10,9 @@ import numpy as np
 from polars_outliers.base.jit import Bytes, Floats, Indices, Ints, Mask
 from polars_outliers.quantiles import bins, ranks, select
 from polars_outliers.quantiles.slots import pick, pick_alone
-from polars_outliers.sources.blocks import NO_CODES, read_only
+from polars_outliers.sources.blocks import NO_CODES
 from polars_outliers.sources.grouping import Groups
+from polars_outliers.sources.stored import Stored
 
 # A group has a bin for about this many rows. Finer bins leave the cache, and coarser ones leave
 # more values to read again.
@@ -24,7 +25,6 @@ _MIDDLE_WIDTH = 2.8
 # A zoom reaches this far to each side, in distances to a quartile's nearer neighbour.
 _ZOOM_REACH = 4
 _SMALLEST, _LARGEST = np.finfo(np.float64).smallest_subnormal, np.finfo(np.float64).max
-_NO_COUNTER = bins.Counter(np.empty(0, np.uint8), False, NO_CODES)
 
 
 class Sample(NamedTuple):
@@ -88,45 +88,44 @@ class Grid:
 
     @property
     def pins(self) -> Floats:
-        return self.layout.zooms[:, ::2].copy()
+        return self.layout.zooms[..., 0].copy()
 
     @property
     def groups(self) -> int:
-        return len(self.layout.lines) // 2
+        return len(self.layout.lines)
 
     @property
     def slots(self) -> int:
         return self.groups << self.shift
 
-    def encode(self, pieces: Iterable[tuple[Floats, Indices]], out: Bytes) -> None:
-        """Give the bins of values that come in pieces, each with its codes."""
-        self._encode(pieces, out, _NO_COUNTER)
+    def encode(self, pieces: Iterable[Stored], codes: Indices, out: Bytes) -> None:
+        """Give the bins of values that come in pieces."""
+        self._encode(pieces, codes, out, np.empty(0, np.uint8), NO_CODES)
 
-    def count(self, pieces: Iterable[tuple[Floats, Indices]], out: Bytes) -> Counts:
+    def count(self, pieces: Iterable[Stored], codes: Indices, out: Bytes) -> Counts:
         """Do as `encode`, and count each slot."""
-        copied = self.slots <= bins.COPY_SLOTS
-        table = np.zeros(bins.COPIES * bins.COPY_SLOTS if copied else self.slots, np.uint8)
-        counter = bins.Counter(table, copied, np.empty(len(out) // 256, np.uint32))
-        wrapped = counter.wrapped[: self._encode(pieces, out, counter)]
-        if copied:
+        table = np.zeros(bins.COPIES * bins.COPY_SLOTS if self._copied else self.slots, np.uint8)
+        wrapped = np.empty(len(out) // 256, np.uint32)
+        wrapped = wrapped[: self._encode(pieces, codes, out, table, wrapped)]
+        if self._copied:
             copies = table.reshape(bins.COPIES, -1)[:, : self.slots]
             return Counts(copies.sum(0, np.uint32), wrapped % bins.COPY_SLOTS)
         return Counts(table, wrapped)
 
     def _encode(
-        self, pieces: Iterable[tuple[Floats, Indices]], out: Bytes, counter: bins.Counter
+        self, pieces: Iterable[Stored], codes: Indices, out: Bytes, table: Bytes, wrapped: Indices
     ) -> int:
-        tiles, done, wraps = bins.Tiles.new(), 0, 0
-        for values, codes in pieces:
-            rest = bins.Counter(counter.counts, counter.copied, counter.wrapped[wraps:])
-            wraps += bins.encode(read_only(values), codes, self.layout, tiles, out[done:], rest)
-            done += len(values)
+        tile, copied, done, wraps = np.empty(bins.TILE, np.uint32), self._copied, 0, 0
+        for piece in pieces:
+            own = slice(done, done := done + piece.size)
+            counter = bins.Counter(table, copied, wrapped[wraps:], tile)
+            wraps += bins.encode(piece, codes[own], self.layout, out[own], counter)
         return wraps
 
     def bins_of(self, values: Floats) -> Bytes:
         """Give the bin of one value for each group."""
         out = np.empty(self.groups, np.uint8)
-        self.encode([(values, self._codes)], out)
+        self.encode([Stored.of(values)], self._codes, out)
         return out
 
     def slots_of(self, values: Floats) -> Indices:
@@ -139,11 +138,13 @@ class Grid:
         if len(codes):
             size = pick(own, codes, self.shift, wanted.view(np.uint8), rows, slots)
         else:
-            padded = np.concatenate(([True], wanted, [True]))
-            gaps = np.flatnonzero(padded[1:] != padded[:-1]).reshape(-1, 2)
-            gaps[:, 1] -= 1
-            size = pick_alone(own, gaps, wanted, rows, slots)
+            runs = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)
+            size = pick_alone(own, runs, rows, slots)
         return rows[:size], slots[:size]
+
+    @property
+    def _copied(self) -> bool:
+        return self.slots <= bins.COPY_SLOTS
 
     @cached_property
     def _codes(self) -> Indices:
@@ -151,10 +152,10 @@ class Grid:
 
 
 def _lines(origins: Floats, scales: Floats, otherwise: float) -> Floats:
-    """Interleave origins with scales. Where one is of no use, any other keeps the order too."""
-    lines = np.empty((*origins.shape[:-1], 2 * origins.shape[-1]))
-    lines[..., ::2] = origins
-    lines[..., 1::2] = np.where((scales > 0) & (scales < np.inf), scales, otherwise)
+    """Pair origins with scales. Where one is of no use, any other keeps the order too."""
+    lines = np.empty((*origins.shape, 2))
+    lines[..., 0] = origins
+    lines[..., 1] = np.where((scales > 0) & (scales < np.inf), scales, otherwise)
     return lines
 
 
@@ -176,7 +177,15 @@ def _survey(sample: Sample, log: bool) -> Floats:
     used = np.flatnonzero(counts).astype(np.uint32)
     wanted = counts[used, None] * _EIGHTHS // 8
     selected, owners = np.empty(wanted.shape), np.repeat(used, len(_EIGHTHS))
-    ranks.select_ranks(values, groups.starts, counts, owners, wanted.ravel(), selected.ravel())
+    ranks.select_ranks(
+        values,
+        groups.starts,
+        counts,
+        owners,
+        wanted.ravel(),
+        np.empty(select.SORTED),
+        selected.ravel(),
+    )
     eighths = np.repeat(_EIGHTHS[:, None].astype(np.float64), len(counts), axis=1)
     eighths[:, used] = selected.T
     return eighths

@@ -17,7 +17,7 @@ from polars_outliers.quantiles.wanted import MEDIAN, Found, Wanted, deviations, 
 from polars_outliers.sources.blocks import Block, read_only
 
 
-def plan_quantiles(search: Search, wanted: Wanted, sample: Sample) -> Plan[tuple[Found, Counted]]:
+def plan_quantiles(search: Search, wanted: Wanted, sample: Sample) -> Plan[Found]:
     """Find a column's counts, its quantiles, and all that rests on those."""
     n, values, counted = yield from search.quantiles(wanted.plain, sample)
     assert counted
@@ -36,7 +36,7 @@ def plan_quantiles(search: Search, wanted: Wanted, sample: Sample) -> Plan[tuple
         found |= dict(zip(quantiles.members, values, strict=True))
     for strays in wanted.strays:
         found[strays] = yield from _plan_strays(search, strays, found, counted)
-    return found, counted
+    return found
 
 
 def _plan_strays(search: Search, strays: Strays, found: Found, counted: Counted) -> Plan[Floats]:

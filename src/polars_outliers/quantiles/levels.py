@@ -18,19 +18,20 @@ from polars_outliers.quantiles.wanted import (
 )
 from polars_outliers.sources import pool
 from polars_outliers.sources.blocks import batches, floats, offsets, read_only
+from polars_outliers.sources.grouping import Fetch
 
 # Groups are taken in runs of about this many rows, which stay in cache from kernel to kernel.
 _RUN_ROWS = 1 << 17
 # From this size NumPy's vectorised sort repays a call from Python.
-_NUMPY_SORT = 64
+_NUMPY_SORT = 128
 
 
-def measure_arranged(values: Floats, starts: Ints, wanted: Wanted) -> Found:
-    """Measure groups that lie one after another, from `starts[0]` on. It overwrites the values."""
+def measure_arranged(fetch: Fetch, starts: Ints, wanted: Wanted) -> Found:
+    """Measure groups that lie one after another, from `starts[0]` on."""
 
     def measure(run: slice) -> Found:
         own = starts[run.start : run.stop + 1]
-        return _measure_run(values[own[0] : own[-1]], own - own[0], wanted)
+        return _measure_run(fetch(slice(own[0], own[-1])), own - own[0], wanted)
 
     return joined(pool.run(measure, batches(starts - starts[0], _RUN_ROWS) or [slice(0, 0)]))
 
@@ -76,7 +77,16 @@ def _quantiles(
     if not quantiles.members:
         return {}
     out = np.empty((len(counts), len(quantiles.members)))
-    select.quantiles(values, starts, counts, quantiles.shares, quantiles.methods, out, log)
+    select.quantiles(
+        values,
+        starts,
+        counts,
+        quantiles.shares,
+        quantiles.methods,
+        out,
+        log,
+        np.empty(select.SORTED),
+    )
     return dict(zip(quantiles.members, np.ascontiguousarray(out.T), strict=True))
 
 

@@ -1,85 +1,82 @@
-"""Loops that hold values against their groups' limits, and add them up."""
+"""Loops that hold values against their groups' limits, and add them up.
+
+A row's verdict is two bits, in the words of two arrays. Only the low one is set for a value below
+its limits, only the high one for a value above, and both are for NaN.
+"""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from polars_outliers.base.bits import prefetch
-from polars_outliers.base.jit import Floats, Indices, Ints, helper, kernel, summing
+from polars_outliers.base.bits import lowest_bit, prefetch
+from polars_outliers.base.jit import Floats, Indices, Ints, kernel
+from polars_outliers.base.lanes import (
+    AHEAD,
+    LANES,
+    look_up,
+    magnitude,
+    pack,
+    where,
+    write_within,
+)
+from polars_outliers.sources.stored import Stored, read_floats
 
-# The kinds of value that don't lie within their limits, and how many kinds those are.
-MISSING, BELOW, ABOVE, KINDS = range(4)
-# How many rows ahead to ask for a value, and for limits: enough to cover a trip to memory.
-_VALUES_AHEAD, _LIMITS_AHEAD = 512, 32
-# More limits than this leave the cache.
-_CACHED_LIMITS = 1 << 16
-
-
-@helper
-def _is_outside(values: Floats, codes: Indices, limits: Floats, row: int) -> bool:
-    at, value = 2 * int(codes[np.uintp(row)]) if len(codes) else 0, values[np.uintp(row)]
-    return not (value >= limits[np.uintp(at)]) & (value <= limits[np.uintp(at + 1)])
+Words = NDArray[np.uint16]
+_WORD = (1 << LANES) - 1
 
 
 @kernel
-def find_outside(values: Floats, codes: Indices, limits: Floats, rows: Indices) -> int:
-    """List the rows that are NaN or beyond their group's limits, and count them.
+def mark(
+    column: Stored, codes: Indices, limits: Floats, first: int, low: Words, high: Words
+) -> None:
+    """Set the bits of some values, from bit `first` on. The bits behind that must be clear.
 
-    A group's lower and upper limit lie side by side, where one cache miss fetches both.
+    A row of `limits` has a group's lower and upper limit, where one cache miss fetches both.
     """
-    size, whole = 0, len(values) & ~7
-    far = len(values) - _LIMITS_AHEAD - 8 if len(limits) > _CACHED_LIMITS else 0
-    for first in range(0, whole, 8):
-        prefetch(values, first + _VALUES_AHEAD)
-        if first < far:
-            for i in range(8):
-                prefetch(limits, 2 * int(codes[np.uintp(first + _LIMITS_AHEAD + i)]))
-        for i in range(8):
-            rows[np.uintp(size)] = first + i
-            size += _is_outside(values, codes, limits, first + i)
-    for row in range(whole, len(values)):
-        rows[np.uintp(size)] = row
-        size += _is_outside(values, codes, limits, row)
-    return size
+    word, shift = np.uintp(first // LANES), first % LANES
+    lows, highs = np.int64(low[word]), np.int64(high[word])
+    for row in range(0, column.size, LANES):
+        values, (lower, upper) = read_floats(column, row), look_up(limits, codes, row)
+        below, missing = pack(values < lower), ~pack(values <= values)
+        present = _WORD if row + LANES <= column.size else (1 << column.size - row) - 1
+        lows |= ((below | missing) & present) << shift
+        highs |= ((pack(upper < values) & ~below | missing) & present) << shift
+        low[word], high[word] = lows & _WORD, highs & _WORD
+        word, lows, highs = word + np.uintp(1), lows >> LANES, highs >> LANES
+    if lows | highs:
+        low[word], high[word] = lows, highs
 
 
 @kernel
-def classify(
-    values: Floats, codes: Indices, limits: Floats, rows: Indices, kinds: Ints, outlying: Floats
-) -> int:
-    """Give each listed row's group and kind as one number, and count the outliers among them.
+def count_marks(low: Ints, high: Ints, codes: Indices, counts: Ints) -> None:
+    """Count each group's values that are below, above and NaN, in a row each, from words of 64."""
+    for word in range(len(low)):
+        for line in range(0, 64 if len(codes) else 0, LANES):
+            prefetch(codes, 64 * word + line + AHEAD)
+        lows, highs = int(low[word]), int(high[word])
+        bits = lows | highs
+        while bits:
+            bit = lowest_bit(bits)
+            kind = (lows >> bit & 1) + 2 * (highs >> bit & 1) - 1
+            counts[
+                np.uintp(kind), codes[np.uintp(64 * word + bit)] if len(codes) else np.uint32(0)
+            ] += 1
+            bits = (bits & bits - 1) if bit < 63 else 0
 
-    Their rows move to the front, and `outlying` gets their values.
+
+@kernel
+def add_up(column: Stored, codes: Indices, tile: Floats, sums: Floats) -> None:
+    """Add to each group's row of `sums` its finite values, and the count of those that aren't 0.
+
+    Without codes each lane has a row, so that no sum waits for the last. `tile` is room for lanes.
     """
-    size = 0
-    for j in range(len(rows)):
-        row = rows[j]
-        group, value = int(codes[row]) if len(codes) else 0, values[row]
-        kind = BELOW if value < limits[np.uintp(2 * group)] else ABOVE
-        kinds[j] = KINDS * group + (kind if value == value else MISSING)
-        rows[np.uintp(size)], outlying[np.uintp(size)] = row, value
-        size += value == value
-    return size
-
-
-@summing
-def _add_all(values: Floats) -> tuple[float, int]:
-    total, parts = 0.0, 0
-    for i in range(len(values)):
-        value = values[i] if abs(values[i]) < np.inf else 0.0
-        total += value
-        parts += value != 0
-    return total, parts
-
-
-@kernel
-def add_up(values: Floats, codes: Indices, sums: Floats) -> None:
-    """Add to each group's row of `sums` its finite values, and the count of those that aren't 0."""
-    if len(codes):
-        for i in range(len(values)):
-            prefetch(values, i + _VALUES_AHEAD)
-            value = values[i] if abs(values[i]) < np.inf else 0.0
-            sums[codes[i], 0] += value
-            sums[codes[i], 1] += value != 0
-    else:
-        total, parts = _add_all(values)
-        sums[0, 0] += total
-        sums[0, 1] += parts
+    for row in range(0, column.size, LANES):
+        if len(codes):
+            prefetch(codes, row + AHEAD)
+        values = read_floats(column, row)
+        write_within(where(magnitude(values) < np.inf, values, 0.0), tile, 0)
+        for i in range(LANES if row + LANES <= column.size else column.size - row):
+            group, value = (
+                codes[np.uintp(row + i)] if len(codes) else np.uint32(i),
+                tile[np.uintp(i)],
+            )
+            sums[group, 0], sums[group, 1] = sums[group, 0] + value, sums[group, 1] + (value != 0)

@@ -3,20 +3,17 @@
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers.base.jit import Floats, Indices, Ints
+from polars_outliers.base.jit import Indices, Ints
 from polars_outliers.base.statistics import LevelJob
-from polars_outliers.quantiles.bins import MISSING
 from polars_outliers.quantiles.grid import Sample
 from polars_outliers.quantiles.large import plan_moments, plan_quantiles
 from polars_outliers.quantiles.levels import joined, measure_arranged
 from polars_outliers.quantiles.passes import pick_by_chance, run_plans
-from polars_outliers.quantiles.population import Binned, Population
+from polars_outliers.quantiles.population import Population
 from polars_outliers.quantiles.search import Search, groups_of, sample_chances
 from polars_outliers.quantiles.tally import Budget
 from polars_outliers.quantiles.wanted import Answers, Found, Scale, Wanted, answers_of, wanted_of
@@ -31,7 +28,7 @@ from polars_outliers.sources.blocks import (
     spans,
     take,
 )
-from polars_outliers.sources.grouping import Groups
+from polars_outliers.sources.grouping import Fetch, Groups
 
 # Bins beat moving the values from this many rows, and from this mean size of a group.
 FEWEST_ROWS = 1 << 17
@@ -42,33 +39,25 @@ _GIANT = 1 << 18
 _STACKED_VALUES = 1 << 16
 
 
-class Levels(NamedTuple):
-    """The answers, and for some columns each row's bin, which spares `Marks` most values."""
-
-    answers: Answers
-    binned: dict[str, Binned]
-
-
 def measure_levels(
     columns: Mapping[str, Column], groups: Groups, jobs: Mapping[str, LevelJob]
-) -> Levels:
+) -> Answers:
     """Answer jobs for every group of some columns in memory."""
     wanted, rows = wanted_of(jobs), int(groups.sizes.sum())
     large = rows >= max(FEWEST_ROWS, LARGE_GROUP * len(groups.sizes))
     stay = {scale: own for scale, own in wanted.items() if large and not own.medcouple}
-    found, binned = _measure_large(columns, groups, stay) if stay else ({}, {})
+    found = _measure_large(columns, groups, stay) if stay else {}
     if rest := {scale: own for scale, own in wanted.items() if scale not in stay}:
         found |= _measure_small(columns, groups, rest)
-    return Levels(answers_of(jobs, found), binned)
+    return answers_of(jobs, found)
 
 
 def _measure_large(
     columns: Mapping[str, Column], groups: Groups, wanted: Mapping[Scale, Wanted]
-) -> tuple[dict[Scale, Found], dict[str, Binned]]:
+) -> dict[Scale, Found]:
     rows, sizes = int(groups.sizes.sum()), groups.sizes
     codes = groups.codes if len(sizes) > 1 else groups.codes[:0]
     budget = Budget(gathered=rows, slots=rows, in_memory=True)
-    binned: dict[str, Binned] = {}
 
     def blocks(height: int) -> InMemory:
         return InMemory(columns, rows, codes, block_rows=height)
@@ -80,7 +69,7 @@ def _measure_large(
         chances = sample_chances(sizes)
         sampled = np.concatenate(blocks(-(-rows // len(shares(rows)))).each(draw))
         theirs = groups_of(codes[sampled] if len(codes) else codes, len(sampled), len(sizes))
-        theirs.route  # noqa: B018 (once, before the threads need it)
+        theirs.places  # noqa: B018 (once, before the threads need it)
 
     def measure(scale: Scale) -> Found:
         (name, log), found = scale, {}
@@ -94,13 +83,10 @@ def _measure_large(
             plan = plan_quantiles(search, wanted[scale], sample)
             # Each thread counts into a table of its own, which must repay its merge.
             threads = len(shares(rows, max(BLOCK_ROWS // 2, 64 * len(sizes))))
-            [(ranked, counted)] = run_plans(blocks(-(-rows // threads)), [plan], np.inf)
-            found |= ranked
-            if not log or (name, False) not in wanted:
-                binned[name] = replace(counted.binned, missing=counted.counts[:, MISSING].copy())
+            found |= run_plans(blocks(-(-rows // threads)), [plan], np.inf)[0]
         return found
 
-    return dict(zip(wanted, pool.run_columns(measure, wanted, rows), strict=True)), binned
+    return dict(zip(wanted, pool.run_columns(measure, wanted, rows), strict=True))
 
 
 def _measure_small(
@@ -109,16 +95,21 @@ def _measure_small(
     rows, size = int(groups.starts[-1]), len(groups.sizes)
     # Fresh memory costs as much as the move into it, so a thread keeps its own for the next column.
     own = threading.local()
-    if len(groups.codes):
-        groups.route  # noqa: B018 (once, before the threads need it)
+    groups.route  # noqa: B018 (once, before the threads need it)
 
     def measure(stack: list[Scale]) -> dict[Scale, Found]:
         if not hasattr(own, "values"):
             own.values = np.empty((height, rows))
-        for (name, _), out in zip(stack, own.values, strict=False):
-            groups.arrange(columns[name], out)
-        starts = groups.starts if len(stack) == 1 else offsets(np.tile(groups.sizes, len(stack)))
-        found = _measure_together(own.values.ravel(), starts, wanted[stack[0]])
+        if len(stack) == 1:
+            fetch, starts = groups.arranging(columns[stack[0][0]], own.values[0]), groups.starts
+        else:
+            for (name, _), out in zip(stack, own.values, strict=False):
+                groups.arrange(columns[name], out)
+            fetch, starts = (
+                own.values.ravel().__getitem__,
+                offsets(np.tile(groups.sizes, len(stack))),
+            )
+        found = _measure_together(fetch, starts, wanted[stack[0]])
         return {
             scale: {key: each[i * size : (i + 1) * size] for key, each in found.items()}
             for i, scale in enumerate(stack)
@@ -137,17 +128,17 @@ def _measure_small(
     return {scale: found for part in parts for scale, found in part.items()}
 
 
-def _measure_together(values: Floats, starts: Ints, wanted: Wanted) -> Found:
+def _measure_together(fetch: Fetch, starts: Ints, wanted: Wanted) -> Found:
     """Measure groups that lie one after another, and any giant among them by its bins."""
     if wanted.medcouple or starts[-1] < _GIANT:
-        return measure_arranged(values, starts, wanted)
+        return measure_arranged(fetch, starts, wanted)
     giants = np.flatnonzero(np.diff(starts) >= _GIANT).tolist()
 
     def measure(first: int, stop: int) -> Found:
         if first not in giants:
-            return measure_arranged(values, starts[first : stop + 1], wanted)
-        giant, scale = values[starts[first] : starts[stop]], ("", wanted.log)
-        return _measure_large({"": giant}, Groups.single(len(giant)), {scale: wanted})[0][scale]
+            return measure_arranged(fetch, starts[first : stop + 1], wanted)
+        giant, scale = fetch(slice(starts[first], starts[stop])), ("", wanted.log)
+        return _measure_large({"": giant}, Groups.single(len(giant)), {scale: wanted})[scale]
 
     cuts = sorted({0, len(starts) - 1, *giants, *(g + 1 for g in giants)})
     return joined([measure(*run) for run in pairwise(cuts)])

@@ -8,7 +8,7 @@ pairs with a zero, whose results are -1, 0 or 1, are only counted.
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Ints, helper, kernel
-from polars_outliers.quantiles.select import select_pair, sort_small
+from polars_outliers.quantiles.select import SORTED, select_pair, sort_small
 
 # A guess by interpolation is off by about this, times the square of the range that is left.
 _CURVATURE = 0.04
@@ -149,5 +149,9 @@ def medcouples(
 def sort_groups(values: Floats, starts: Ints, counts: Ints, largest: int) -> None:
     """Sort each group of up to `largest` values."""
     for g in range(len(counts)):
-        if counts[g] <= largest:
-            sort_small(values[starts[g] : starts[g] + counts[g]])
+        rest = values[starts[g] : starts[g] + counts[g] * (counts[g] <= largest)]
+        while len(rest) > SORTED:
+            select_pair(rest, SORTED - 1)
+            sort_small(rest[:SORTED], rest[:SORTED])
+            rest = rest[SORTED:]
+        sort_small(rest, rest)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers.base.jit import Bytes, Floats, Indices, Mask
-from polars_outliers.quantiles import bins, transforms
+from polars_outliers.quantiles import transforms
 from polars_outliers.quantiles.grid import Counts, Grid
 from polars_outliers.sources import group
-from polars_outliers.sources.blocks import Block, is_floats, pieces, read_only
+from polars_outliers.sources.blocks import Block, pieces, read_only
+from polars_outliers.sources.stored import Stored, stored
 
 
 class Distances(NamedTuple):
@@ -40,12 +41,17 @@ class Population:
         return self.subset.of(block) if self.subset else block
 
     def pieces(self, rows: Block) -> Iterator[tuple[Floats, Indices]]:
-        """Give all values of some `rows` with their codes: in pieces, if they must be converted."""
-        column = rows.columns[self.column]
-        for span in pieces(column, rows.span, whole=is_floats(column) and not self.distances):
+        """Give all values of some `rows` with their codes, a block at a time."""
+        for span in pieces(rows.columns[self.column], rows.span):
             part = rows.part(span)
             values = part.values(self.column)
             yield self.distances.of(values, part.codes) if self.distances else values, part.codes
+
+    def stored(self, rows: Block) -> Iterator[Stored]:
+        """Give those values without a copy, where that can be done."""
+        if self.distances:
+            return (Stored.of(values) for values, _ in self.pieces(rows))
+        return stored(rows.columns[self.column], rows.span)
 
     def take(self, rows: Block, which: Indices) -> Floats:
         """Give a few values of some `rows`."""
@@ -63,27 +69,23 @@ class Picked(NamedTuple):
 
 @dataclass(frozen=True)
 class Binned:
-    """A population on a grid. In memory, `kept` holds each row's bin once it is counted.
-
-    Then `missing` has each group's count of NaN.
-    """
+    """A population on a grid. In memory, `kept` holds each row's bin once it is counted."""
 
     population: Population
     grid: Grid
     kept: Bytes | None = None
-    missing: bins.Table | None = None
 
     def count(self, rows: Block) -> tuple[Bytes, Counts]:
         """Give the bins of some rows of the population, and each slot's count."""
         own = np.empty(rows.size, np.uint8) if self.kept is None else self.kept[rows.span]
-        return own, self.grid.count(self.population.pieces(rows), own)
+        return own, self.grid.count(self.population.stored(rows), rows.codes, own)
 
     def bins_of(self, rows: Block) -> Bytes:
         """Give the bins of some rows that were counted before."""
         if self.kept is not None:
             return self.kept[rows.span]
         own = np.empty(rows.size, np.uint8)
-        self.grid.encode(self.population.pieces(rows), own)
+        self.grid.encode(self.population.stored(rows), rows.codes, own)
         return own
 
     def pick(self, rows: Block, own: Bytes, wanted: Mask, most: int | None = None) -> Picked:

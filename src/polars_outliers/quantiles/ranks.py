@@ -28,22 +28,30 @@ def between(values: Floats, weights: Floats, methods: Ints, log: bool, out: Floa
 
 @kernel
 def select_ranks(
-    values: Floats, starts: Ints, counts: Ints, groups: Indices, ranks: Ints, out: Floats
+    values: Floats,
+    starts: Ints,
+    counts: Ints,
+    groups: Indices,
+    ranks: Ints,
+    ordered: Floats,
+    out: Floats,
 ) -> None:
-    """Answer queries on groups that lie one after another. Rising ranks are the fastest."""
-    group, last = -1, 0
+    """Answer queries on groups that lie one after another. Rising ranks are the fastest.
+
+    `ordered` is room for `SORTED` values.
+    """
+    group, last, own = -1, 0, values
     low = high = np.nan
     for q in range(len(ranks)):
-        if groups[q] != group or ranks[q] < last:
-            if groups[q] != group and counts[groups[q]] <= SORTED:
-                sort_small(values[starts[groups[q]] : starts[groups[q]] + counts[groups[q]]])
+        if groups[q] != group:
             group, last = int(groups[q]), -2
-        if counts[group] <= SORTED:
-            low, last = values[starts[group] + ranks[q]], ranks[q]
-        elif ranks[q] > last + 1:
+            own = values[starts[group] : starts[group] + counts[group]]
+            if len(own) <= SORTED:
+                sort_small(own, ordered)
+        if len(own) <= SORTED:
+            low, last = ordered[np.uintp(ranks[q])], ranks[q]
+        elif not last <= ranks[q] <= last + 1:
             # Nothing up to position `last` exceeds a value behind it.
-            done = max(last + 1, 0)
-            rest = values[starts[group] + done : starts[group] + counts[group]]
-            low, high = select_pair(rest, ranks[q] - done)
-            last = ranks[q]
+            done = last + 1 if 0 <= last < ranks[q] else 0
+            (low, high), last = select_pair(own[done:], ranks[q] - done), ranks[q]
         out[q] = low if ranks[q] == last else high

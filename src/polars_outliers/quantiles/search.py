@@ -186,5 +186,5 @@ def _select_among(pieces: Pieces, sizes: Ints, ask: Ask) -> Ranked:
     select.compact(values, starts, n)
     groups, wanted = ask(n)
     selected = np.empty(len(wanted))
-    ranks.select_ranks(values, starts, n, groups, wanted, selected)
+    ranks.select_ranks(values, starts, n, groups, wanted, np.empty(select.SORTED), selected)
     return Ranked(n, selected, None)

@@ -4,41 +4,60 @@ import math
 
 import numpy as np
 
-from polars_outliers.base.bits import random_bits
+from polars_outliers.base.bits import count_bits, random_bits
 from polars_outliers.base.jit import Floats, Ints, helper, kernel
+from polars_outliers.base.lanes import LANES, pack, permute, read_within, sort, write_within
 
 METHODS = ("linear", "lower", "higher", "nearest", "midpoint", "equiprobable")
 _LINEAR, _LOWER, _HIGHER, _NEAREST, _MIDPOINT, _EQUIPROBABLE = range(len(METHODS))
 
-# Up to here a branch-free insertion sort beats another partition; 8 to 20 time alike.
-_SMALL = 12
-# A group of up to this size is sorted once for all its quantiles.
-SORTED = 24
+# Up to so many values are sorted in vector registers.
+SORTED = 2 * LANES
+# For each pattern of lanes that lie below a pivot, the order that puts those first.
+_HALF = LANES // 2
+_ARE_ABOVE = ~np.arange(1 << _HALF)[:, None] >> np.arange(_HALF) & 1
+_BELOW_FIRST = np.argsort(_ARE_ABOVE, kind="stable").astype(np.uint8).ravel()
 
 
 @helper
-def sort_small(values: Floats) -> None:
-    """Sort by insertion, with no branch to mispredict."""
-    for i in range(1, len(values)):
-        new = values[i]
-        above = new
-        for j in range(i, 0, -1):
-            below = values[np.uintp(j - 1)]
-            values[np.uintp(j)] = below if below > above else above
-            above = below if below < new else new
-        values[0] = above
+def sort_small(values: Floats, out: Floats) -> None:
+    """Sort up to `SORTED` values into `out`, which may be the same array, or a longer one."""
+    if len(values) <= LANES:
+        write_within(sort(read_within(values, 0, np.inf)), out, 0)
+    else:
+        write_within(sort(read_within(values, 0, np.inf, SORTED)), out, 0)
 
 
 @helper
 def _partition(values: Floats, pivot: float) -> int:
-    """Move the values below the pivot to the front, with no branch to mispredict."""
-    size = 0
-    for i in range(len(values)):
-        value = values[i]
-        values[i] = values[np.uintp(size)]
-        values[np.uintp(size)] = value
-        size += value < pivot
-    return size
+    """Move the values below the pivot to the front, and count them. There are over `SORTED`.
+
+    Lanes are put in order and written to both ends, where just that end's share stays (Bramas
+    2017). Holding the first and the last lanes in registers makes the room for that.
+    """
+    n = len(values)
+    first, second = read_within(values, 0, 0, _HALF), read_within(values, _HALF, 0, _HALF)
+    held = read_within(values, n - LANES, 0, _HALF), read_within(values, n - _HALF, 0, _HALF)
+    # Invariant: from `low` to `start`, and from `stop` to `high`, there is room.
+    low, start, stop, high = 0, LANES + n % LANES, n - LANES, n
+    for i in range(LANES, start):
+        values[np.uintp(low)] = values[np.uintp(high - 1)] = value = values[np.uintp(i)]
+        low, high = low + (value < pivot), high - (value >= pivot)
+    for _ in range(n // LANES):
+        following = held
+        if start < stop:
+            taken = LANES * (start - low <= high - stop)
+            start, stop = start + taken, stop - LANES + taken
+            at = start - LANES if taken else stop
+            following = read_within(values, at, 0, _HALF), read_within(values, at + _HALF, 0, _HALF)
+        for lanes in (first, second):
+            below = pack(lanes < pivot)
+            ordered = permute(lanes, read_within(_BELOW_FIRST, _HALF * below, 0, _HALF))
+            write_within(ordered, values, low)
+            write_within(ordered, values, high - _HALF)
+            low, high = low + count_bits(below), high - _HALF + count_bits(below)
+        first, second = following
+    return low
 
 
 @helper
@@ -63,7 +82,7 @@ def select_pair(values: Floats, rank: int) -> tuple[float, float]:
     """
     step = 0
     # Invariant: both ranks lie in `values`, which is what is left of the array.
-    while len(values) > _SMALL:
+    while len(values) > SORTED:
         step += 1
         pivot = _pivot(values, rank, step)
         size = _partition(values, pivot)
@@ -86,7 +105,7 @@ def select_pair(values: Floats, rank: int) -> tuple[float, float]:
         else:
             values = values[size:]
             rank -= size
-    sort_small(values)
+    sort_small(values, values)
     return values[rank], values[min(rank + 1, len(values) - 1)]
 
 
@@ -157,19 +176,23 @@ def quantiles(
     methods: Ints,
     out: Floats,
     log: bool,
+    ordered: Floats,
 ) -> None:
-    """Fill `out[g]` with the quantiles of group g, or its logarithms. Rising `shares` are best."""
+    """Fill `out[g]` with the quantiles of group g, or its logarithms. Rising `shares` are best.
+
+    `ordered` is room for `SORTED` values.
+    """
     for g in range(len(counts)):
         group = values[starts[g] : starts[g] + counts[g]]
         n, done = len(group), 0
         if n <= SORTED:
-            sort_small(group)
+            sort_small(group, ordered)
         for t in range(len(shares)):
             rank, weight = position(n, shares[t], methods[t])
             if n == 0:
                 low = high = np.nan
             elif n <= SORTED:
-                low, high = group[rank], group[min(rank + 1, n - 1)]
+                low, high = ordered[np.uintp(rank)], ordered[np.uintp(rank + (weight > 0))]
             else:
                 done = done if done <= rank else 0
                 low, high = select_pair(group[done:], rank - done)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from polars_outliers.base.bits import lowest_bit, outside_bits, prefetch
-from polars_outliers.base.jit import Bytes, Floats, Indices, Ints, Mask, helper, kernel
+from polars_outliers.base.bits import lowest_bit, prefetch
+from polars_outliers.base.jit import Bytes, Floats, Indices, Ints, helper, kernel
+from polars_outliers.base.lanes import pack, read_within
 from polars_outliers.quantiles.bins import FIRST, Table
 
 # Rows are picked in runs whose codes are still in cache when their slots are listed.
@@ -60,22 +61,20 @@ def pick(
 
 
 @kernel
-def pick_alone(bins: Bytes, gaps: Ints, wanted: Mask, rows: Indices, slots: Indices) -> int:
-    """Do as `pick` for one group, and skip 64 rows at a time what lies in `gaps`.
-
-    A row of `gaps` holds the first and the last of a run of bins that aren't wanted. There is
-    at least one.
-    """
+def pick_alone(bins: Bytes, runs: Ints, rows: Indices, slots: Indices) -> int:
+    """Do as `pick` for one group. A row of `runs` has the start and stop of some wanted bins."""
     size = 0
     for start in range(0, len(bins), 64):
-        whole = start + 64 <= len(bins)
-        bits = -1 if whole else (1 << (len(bins) - start)) - 1
-        for k in range(len(gaps) if whole else 0):
-            bits &= outside_bits(bins, start, gaps[k, 0], gaps[k, 1])
+        prefetch(bins, start + _RUN)
+        own, bits = read_within(bins, start, 0, 64), 0
+        for k in range(len(runs)):
+            bits |= pack((runs[k, 0] <= own) & (own <= runs[k, 1] - 1))
+        if start + 64 > len(bins):
+            bits &= (1 << len(bins) - start) - 1
         while bits:
             row = np.uintp(start + lowest_bit(bits))
             rows[np.uintp(size)], slots[np.uintp(size)] = row, bins[row]
-            size += wanted[bins[row]]
+            size += 1
             bits &= bits - 1
     return size
 

@@ -11,6 +11,7 @@ from polars_outliers.quantiles.grid import Counts, Grid, Sample
 from polars_outliers.quantiles.population import Binned
 from polars_outliers.quantiles.slots import keep, locate
 from polars_outliers.sources.blocks import NO_CODES, Block, chained, read_only
+from polars_outliers.sources.stored import Stored
 
 # Standard errors on each side of a likely rank. One in five million misses, which costs a pass.
 _ERRORS = 5.2
@@ -80,7 +81,7 @@ class Tallier:
         """
         grid, codes = self.binned.grid, sample.groups.codes
         own = np.empty(len(sample.values), np.uint8)
-        counts = self._added([grid.count([(sample.values, codes)], own)])
+        counts = self._added([grid.count([Stored.of(sample.values)], codes, own)])
         likely = self._likely(counts)
         if self.budget.shuffled:
             # Most is kept about halfway: half of a bin or two, and of the errors on both sides.

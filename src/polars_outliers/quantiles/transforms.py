@@ -4,7 +4,17 @@ import sys
 
 import numpy as np
 
+from polars_outliers.base.bits import prefetch
 from polars_outliers.base.jit import Floats, Indices, Ints, kernel
+from polars_outliers.base.lanes import (
+    AHEAD,
+    LANES,
+    look_up,
+    magnitude,
+    read_within,
+    where,
+    write_within,
+)
 
 _LARGEST = sys.float_info.max
 
@@ -35,7 +45,12 @@ def distances(values: Floats, codes: Indices, centres: Floats, out: Floats) -> N
 
     A row of `centres` holds the centre, and a floor up to which distances are left out too.
     """
-    for i in range(len(values)):
-        g = codes[i] if len(codes) else np.uint32(0)
-        distance = min(abs(values[i] - centres[g, 0]), _LARGEST)
-        out[i] = distance if (abs(values[i]) < np.inf) & (distance > centres[g, 1]) else np.nan
+    for row in range(0, len(values), LANES):
+        prefetch(values, row + AHEAD)
+        prefetch(values, row + AHEAD + 8)
+        own, (centre, floor) = read_within(values, row, 0), look_up(centres, codes, row)
+        distance = magnitude(own - centre)
+        distance = where(distance < _LARGEST, distance, _LARGEST)
+        write_within(
+            where((magnitude(own) < np.inf) & (floor < distance), distance, np.nan), out, row
+        )

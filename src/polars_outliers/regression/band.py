@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Ints
+from polars_outliers.base.lanes import LANES
 from polars_outliers.base.tolerance import EPSILON, LARGEST
 from polars_outliers.regression.block_kernels import Gate, Zone
 from polars_outliers.regression.passes import Passes, residuals
@@ -19,7 +20,6 @@ from polars_outliers.regression.sums import Adder, Sums, add_rows
 from polars_outliers.regression.terms import Line, gap, level, with_errors
 from polars_outliers.sources import pool
 from polars_outliers.sources.blocks import spans
-from polars_outliers.trimming.lanes import LANES
 
 # The largest share of rows in a band. Wider ones last more rounds, and make each of them dearer.
 _SHARE = 0.08

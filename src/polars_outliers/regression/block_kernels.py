@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Indices, Ints, Mask, helper, kernel
+from polars_outliers.base.lanes import LANES, prefer_wide_vectors
 from polars_outliers.regression.group_kernels import Judged
 from polars_outliers.regression.rows import Offsets, Rows, find_offsets, flag_tile, take_rows
 from polars_outliers.regression.sums import Adder, add_rows
 from polars_outliers.regression.terms import Line
-from polars_outliers.trimming.lanes import LANES, prefer_wide_vectors
 from polars_outliers.trimming.products import TILE
 
 EVERY_ROW = 2**62

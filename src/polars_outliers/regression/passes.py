@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from polars_outliers.base.columns import PREFIX
 from polars_outliers.base.jit import Floats, Indices
+from polars_outliers.base.lanes import LANES
 from polars_outliers.base.statistics import LineJob
 from polars_outliers.quantiles.bounded import select_rank
 from polars_outliers.quantiles.passes import pick_rows
@@ -30,7 +31,6 @@ from polars_outliers.regression.sums import Adder, Sums, add_rows
 from polars_outliers.regression.terms import Line, Lines, with_errors
 from polars_outliers.sources import pool
 from polars_outliers.sources.blocks import NO_CODES, Block, InMemory, Source, chained, offsets
-from polars_outliers.trimming.lanes import LANES
 from polars_outliers.trimming.products import TILE
 
 T = TypeVar("T")

@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 
 from polars_outliers.base.bits import prefetch
 from polars_outliers.base.jit import Floats, Indices, Mask, helper, kernel
+from polars_outliers.base.lanes import LANES, aligned, fill, magnitude, read, root, write
 from polars_outliers.regression.margins import margin_at
 from polars_outliers.regression.terms import Line
 from polars_outliers.sources.blocks import read_only
-from polars_outliers.trimming.lanes import LANES, aligned, fill, magnitude, read, root, write
 from polars_outliers.trimming.products import TILE, new_tile
 
 # Memory is asked for this many values before they are used, and at least two steps of rows.

@@ -3,6 +3,7 @@
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Ints, Mask
+from polars_outliers.base.lanes import LANES
 from polars_outliers.base.statistics import LineJob
 from polars_outliers.regression import group_kernels as kernels
 from polars_outliers.regression.group_kernels import Census, GroupedRows, Judged, Nearest, Refit
@@ -12,7 +13,6 @@ from polars_outliers.regression.solve import Solver
 from polars_outliers.regression.sums import Adder
 from polars_outliers.regression.terms import Lines, is_exact, new_lines
 from polars_outliers.trimming.batch import Batch
-from polars_outliers.trimming.lanes import LANES
 from polars_outliers.trimming.search import Goal, best_subsets
 from polars_outliers.trimming.steps import Ranking
 

@@ -11,9 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Mask, kernel, summing
-from polars_outliers.regression.rows import Offsets, Rows, find_offsets
-from polars_outliers.regression.terms import Line
-from polars_outliers.trimming.lanes import (
+from polars_outliers.base.lanes import (
     LANES,
     fill,
     magnitude,
@@ -23,6 +21,8 @@ from polars_outliers.trimming.lanes import (
     where,
     write,
 )
+from polars_outliers.regression.rows import Offsets, Rows, find_offsets
+from polars_outliers.regression.terms import Line
 from polars_outliers.trimming.products import BLOCK, TILE, add_products
 
 

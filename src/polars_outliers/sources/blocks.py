@@ -89,7 +89,7 @@ def pieces(column: Column, span: slice, whole: bool = False) -> list[slice]:
     A piece within one chunk needs no copy. Chunks too short to repay a call each are joined.
     """
     edges = [span.start, span.stop]
-    if isinstance(column, pl.Series) and 1 < column.n_chunks() <= len(column) // _FEW_ROWS:
+    if isinstance(column, pl.Series) and column.n_chunks() > 1 and is_chunky(column):
         ends = accumulate(column.chunk_lengths())
         edges[1:1] = [end for end in ends if span.start < end < span.stop]
     step = max(span.stop, 1) if whole else BLOCK_ROWS
@@ -115,8 +115,12 @@ def is_floats(column: Column) -> bool:
     """Tell whether `floats` can give each of a column's `pieces` without a copy."""
     if isinstance(column, np.ndarray):
         return column.dtype == np.float64 and column.flags.c_contiguous and column.flags.aligned
-    in_pieces = column.n_chunks() <= max(len(column) // _FEW_ROWS, 1)
-    return in_pieces and column.dtype == pl.Float64 and not column.has_nulls()
+    return is_chunky(column) and column.dtype == pl.Float64 and not column.has_nulls()
+
+
+def is_chunky(column: pl.Series) -> bool:
+    """Tell whether a column's chunks are long enough to repay a call each."""
+    return column.n_chunks() <= max(len(column) // _FEW_ROWS, 1)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ Shorts = NDArray[np.uint16]
 _AHEAD = 48
 _CACHED_SLOTS = 1 << 16
 UNKNOWN = 2**32 - 1
+# The rows of a tile, which stays in cache. At a power of two, all tiles would share a cache set.
+TILE = 16_000 + 8
 
 
 @kernel
@@ -135,16 +137,37 @@ def deal(values: Floats, codes: Indices, cursors: Ints, out: Floats) -> None:
 
 
 @kernel
-def route(places: Indices, stops: Indices, within: Shorts) -> None:
-    """Note at each row's stop where its place lies within its stretch of 65,536."""
+def invert(places: Indices, first: int, order: Indices) -> None:
+    """Note at each place its row, counted from `first`."""
+    last = len(places) - 1
     for i in range(len(places)):
-        within[stops[i]] = places[i] & 0xFFFF
+        prefetch(order, places[np.uintp(min(i + _AHEAD, last))])
+        order[places[i]] = first + i
 
 
 @kernel
-def reorder(values: Floats, within: Shorts, copy: Floats) -> None:
-    """Move values to their places within a stretch."""
-    for i in range(len(values)):
-        copy[i] = values[i]
-    for i in range(len(values)):
-        values[within[i]] = copy[i]
+def note_rows(order: Indices, stops: Indices, rows: Shorts) -> None:
+    """Note at each row's stop which of its tile's rows it is."""
+    for i in range(len(order)):
+        prefetch(rows, stops[i] + _AHEAD)
+        rows[stops[i]] = order[i] % np.uint32(TILE)
+
+
+@kernel
+def sort_tiles(values: Floats, rows: Shorts, out: Floats) -> None:
+    """Put each tile's values in the order of its `rows`."""
+    for start in range(0, len(values), TILE):
+        tile, own, target = values[start:], rows[start : start + TILE], out[start:]
+        for i in range(len(own)):
+            if i % 8 == 0:
+                prefetch(tile, i + TILE)
+                prefetch(target, i + 8 * _AHEAD)
+            target[i] = tile[own[i]]
+
+
+@kernel
+def merge_tiles(tiles: Floats, stops: Indices, out: Floats) -> None:
+    """Fetch values from sorted tiles, each of which is read from its start to its end."""
+    for i in range(len(stops)):
+        prefetch(tiles, stops[i] + 16)
+        out[i] = tiles[stops[i]]

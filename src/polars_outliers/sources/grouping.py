@@ -1,8 +1,10 @@
 """Rows in groups, found once for all columns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -26,7 +28,16 @@ from polars_outliers.sources.keys import Digits, Hashes, agree
 MOST_ROWS = 2**32 - 1
 # Up to so many groups, or rows, one move beats two.
 _CACHED_GROUPS, _CACHED_ROWS = 1 << 10, 1 << 19
-_STRETCH = 1 << 16
+
+# Gives a span of the arranged values, which the caller may overwrite.
+Fetch = Callable[[slice], Floats]
+
+
+class _Tiles(NamedTuple):
+    """Each tile's own `rows` in the order of their groups, and where each place's row `stops`."""
+
+    rows: group.Shorts
+    stops: Indices
 
 
 @dataclass(frozen=True)
@@ -80,30 +91,40 @@ class Groups:
         if not len(self.codes):
             pool.run(lambda s: np.copyto(out[s], floats(column, s)), parts)
             return
-        stops, within = self.route
-        pool.run(lambda s: group.scatter(floats(column, s), stops[s], out), parts)
+        places = self.places
+        pool.run(lambda s: group.scatter(floats(column, s), places[s], out), parts)
 
-        def reorder(share: slice) -> None:
-            copy = np.empty(_STRETCH)
-            for stretch in stretches[share]:
-                group.reorder(out[stretch], within[stretch], copy)
+    def arranging(self, column: Column, room: Floats) -> Fetch:
+        """Do as `arrange`, but give the result span by span, for use while it is in cache."""
+        route = self.route
+        if not isinstance(route, _Tiles):
+            self.arrange(column, room)
+            return room.__getitem__
 
-        if stretches := spans(len(within), _STRETCH):
-            pool.run(reorder, shares(len(stretches), 1))
+        def fetch(span: slice) -> Floats:
+            out = np.empty(span.stop - span.start)
+            group.merge_tiles(room, route.stops[span], out)
+            return out
+
+        blocks = spans(len(room), BLOCK_ROWS // group.TILE * group.TILE)
+        pool.run(lambda s: group.sort_tiles(floats(column, s), route.rows[s], room[s]), blocks)
+        return fetch
 
     @cached_property
-    def route(self) -> tuple[Indices, group.Shorts]:
-        """Each row's first stop on its way to its place, and where it goes from there, if anywhere.
+    def route(self) -> "Indices | _Tiles":
+        """The way of the rows to their places.
 
-        Writing to very many groups at once misses the cache. So rows then move twice: to the
-        stretch that holds their place, and within that.
+        Writing to very many groups at once misses the cache. So rows then move twice: each tile
+        is sorted by itself, and the tiles are merged.
         """
         if len(self.sizes) <= _CACHED_GROUPS or len(self.codes) <= _CACHED_ROWS:
-            return self.places, np.empty(0, np.uint16)
-        places, within = self._places(), np.empty(len(self.codes), np.uint16)
-        stops = Groups.of_codes(places // np.uint32(_STRETCH), len(places) // _STRETCH + 1).places
-        pool.run(lambda s: group.route(places[s], stops[s], within), shares(len(places)))
-        return stops, within
+            return self.places if len(self.codes) else NO_CODES
+        places, order = self._places(), np.empty_like(self.codes)
+        pool.run(lambda s: group.invert(places[s], s.start, order), shares(len(order)))
+        stops = Groups.of_codes(order // np.uint32(group.TILE), len(order) // group.TILE + 1).places
+        rows = np.empty(len(order), np.uint16)
+        pool.run(lambda s: group.note_rows(order[s], stops[s], rows), shares(len(order)))
+        return _Tiles(rows, stops)
 
 
 def _cuts(codes: Indices, slots: int) -> list[slice]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from polars_outliers.base.bits import random_below
 from polars_outliers.base.jit import Floats, helper
-from polars_outliers.trimming.lanes import (
+from polars_outliers.base.lanes import (
     LANES,
     aligned,
     double,

@@ -1,7 +1,7 @@
 """Cross-products of a tile of rows, which is small enough to stay in the cache."""
 
 from polars_outliers.base.jit import Floats, helper, summing
-from polars_outliers.trimming.lanes import aligned, prefer_wide_vectors
+from polars_outliers.base.lanes import aligned, prefer_wide_vectors
 
 # The rows of a tile. Half as many cost more in loop overhead than they gain in the first cache.
 TILE = 256

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from polars_outliers.base.bits import random_below
 from polars_outliers.base.jit import Floats, Ints, Mask, helper, kernel
+from polars_outliers.base.lanes import LANES
 from polars_outliers.quantiles.select import select_pair
 from polars_outliers.trimming.batch import Batch
 from polars_outliers.trimming.lane_steps import BLOCK, LaneFits, new_fits, start, step
-from polars_outliers.trimming.lanes import LANES
 
 # The papers' sizes: up to five subsamples of 300 rows.
 _PARTS, _PART_ROWS = 5, 300

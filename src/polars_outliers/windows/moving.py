@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from polars_outliers.base.jit import Floats
+from polars_outliers.base.lanes import LANES, aligned
 from polars_outliers.sources import pool
 from polars_outliers.sources.blocks import read_only, spans
-from polars_outliers.trimming.lanes import LANES, aligned
 from polars_outliers.windows import bounds, slide
 from polars_outliers.windows.order import Order
 from polars_outliers.windows.slide import BUCKET, CURSORS, PADDING, Buckets, Moving, Windows

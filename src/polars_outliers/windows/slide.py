@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Indices, Ints, helper, kernel
-from polars_outliers.trimming.lanes import LANES
+from polars_outliers.base.lanes import LANES
 from polars_outliers.windows.stretches import piece_length, regular_rows, slide_pieces
 
 # How many consecutive ranks share a bucket in `slide_wide`.

@@ -6,7 +6,7 @@ In a regular stretch each window lies one row on from the last, and no value is 
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Indices, helper
-from polars_outliers.trimming.lanes import LANES, Lanes, fill, load, read, store, where
+from polars_outliers.base.lanes import LANES, Lanes, fill, load, read, store, where
 
 # The most rows in a piece. It is odd, so that the lanes' rows don't compete for one cache set.
 _LONGEST = 1023

@@ -36,7 +36,7 @@ def measure(
     names = list(dict.fromkeys(name for job in jobs for name in job.inputs))
     if not sizes.any():
         empty = pl.DataFrame(schema=dict.fromkeys(names, pl.Float64))
-        table = _as_table(jobs, answer_jobs(empty, Groups.single(0), jobs)[0]).head(groups.height)
+        table = _as_table(jobs, answer_jobs(empty, Groups.single(0), jobs)).head(groups.height)
         return pl.DataFrame([*groups.drop(SIZE), *table])
     levels = [job for job in jobs if isinstance(job, LevelJob)]
     sorts = any(Medcouple() in job.statistics.values() for job in levels)
@@ -88,5 +88,5 @@ def _measure_split(
 
 def _measure_partition(jobs: Mapping[Job, str], frame: pl.DataFrame) -> pl.DataFrame:
     groups = find_groups([frame[CODE]], frame.height)
-    table = _as_table(jobs, answer_jobs(frame, groups, jobs)[0])
+    table = _as_table(jobs, answer_jobs(frame, groups, jobs))
     return table.with_columns(frame[CODE][groups.examples], pl.Series(SIZE, groups.sizes))

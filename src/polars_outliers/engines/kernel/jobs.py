@@ -16,16 +16,14 @@ from polars_outliers.sources.grouping import Groups
 Answers = dict[Job, Mapping[str, Any]]
 
 
-def answer_jobs(
-    frame: pl.DataFrame, groups: Groups, jobs: Iterable[Job]
-) -> tuple[Answers, Mapping[str, Any]]:
-    """Give each job's answer, and what the quantiles found out about each column on their way."""
+def answer_jobs(frame: pl.DataFrame, groups: Groups, jobs: Iterable[Job]) -> Answers:
+    """Answer for rows in memory."""
     levels, others = _by_kind(jobs)
     found = measure_levels(frame.to_dict(), groups, levels)
-    answers: Answers = {job: found.answers[name] for name, job in levels.items()}
+    answers: Answers = {job: found[name] for name, job in levels.items()}
     for kind, own in others.items():
         answers.update(zip(own, kind.measure(own, frame, groups), strict=True))
-    return answers, found.binned
+    return answers
 
 
 def answer_source(source: Source, sizes: Ints, jobs: Iterable[Job], room: int) -> Answers:

@@ -22,7 +22,7 @@ from polars_outliers.sources.keys import KeyIndex
 
 
 class KernelRows(Rows):
-    """The rows are grouped once, and what measuring leaves behind speeds up the marking."""
+    """The rows are grouped once, for measuring and marking."""
 
     @cached_property
     def groups(self) -> Groups:
@@ -49,17 +49,15 @@ class KernelRows(Rows):
     def measure(self, grouped: bool) -> Measured:
         frame = self.frame.with_columns(**self.task.inputs) if self.task.inputs else self.frame
         if not grouped:
-            answers, _ = answer_jobs(frame, Groups.single(frame.height), self.task.jobs)
+            answers = answer_jobs(frame, Groups.single(frame.height), self.task.jobs)
             return Measured(pl.DataFrame(), answers)
-        answers, binned = answer_jobs(frame, self.groups, self.task.jobs)
+        answers = answer_jobs(frame, self.groups, self.task.jobs)
         self.answers.update(answers)
-        self._binned.update(binned)
         return Measured(self.keys, answers)
 
     def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Marks:
         low, high = (each.to_numpy().reshape(len(columns), -1) for each in (lower, upper))
-        binned = [self._binned.pop(column.name, None) for column in columns]
-        return _Marks(marks.Marks(columns, self.groups.codes, low, high, binned))
+        return _Marks(marks.Marks(columns, self.groups.codes, low, high))
 
     def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
         codes, size = self.groups.codes, self.group_count
@@ -86,10 +84,6 @@ class KernelRows(Rows):
     def _own_keys(self) -> list[pl.Series]:
         return [self.frame.get_column(name).alias(key) for key, name in self.task.keys.items()]
 
-    @cached_property
-    def _binned(self) -> dict[str, Any]:
-        return {}
-
 
 class _Marks(Marks):
     def __init__(self, found: marks.Marks) -> None:
@@ -101,7 +95,7 @@ class _Marks(Marks):
 
     @cached_property
     def rows(self) -> list[pl.Series]:
-        return [pl.Series(each.rows) for each in self._found.outliers()]
+        return pool.run_columns(pl.Series.arg_true, self.flags, len(self.flags[0]) // 8)
 
     @cached_property
     def counts(self) -> pl.DataFrame:

@@ -1,0 +1,85 @@
+"""Columns as they lie in memory, which kernels read as Float64 without a copy."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polars_outliers.base.bits import prefetch
+from polars_outliers.base.jit import Bytes, Floats, Ints, inlined
+from polars_outliers.base.lanes import AHEAD, Lanes, double, read_within, unpack, where
+from polars_outliers.sources.blocks import Column, floats, integers, is_chunky, pieces, read_only
+
+_TYPES = {pl.Float64: np.float64, pl.Float32: np.float32, pl.Int64: np.int64, pl.Int32: np.int32}
+_NO_VALUES = {np.dtype(each): read_only(np.empty(0, each)) for each in _TYPES.values()}
+_NO_NULLS = read_only(np.empty(0, np.uint8))
+
+
+class Stored(NamedTuple):
+    """Some values, in whichever of four arrays has their type.
+
+    If any is null, `valid` has Arrow's bit for each, from `first_bit` on.
+    """
+
+    float64: Floats
+    float32: NDArray[np.float32]
+    int64: Ints
+    int32: NDArray[np.int32]
+    valid: Bytes
+    first_bit: int
+    size: int
+
+    @classmethod
+    def of(cls, values: NDArray[Any], valid: Bytes = _NO_NULLS, first_bit: int = 0) -> "Stored":
+        float64, float32, int64, int32 = (_NO_VALUES | {values.dtype: read_only(values)}).values()
+        return cls(float64, float32, int64, int32, valid, first_bit, len(values))
+
+
+def stored(column: Column, span: slice) -> Iterator[Stored]:
+    """Give some rows of a column, piece after piece. Other types are converted a block at a time."""
+    if isinstance(column, pl.Series) and column.dtype.is_temporal():
+        column = integers(column)
+    if isinstance(column, np.ndarray) or column.dtype not in _TYPES:
+        yield from (Stored.of(floats(column, piece)) for piece in pieces(column, span))
+        return
+    for piece in pieces(column, span, whole=is_chunky(column)):
+        size = piece.stop - piece.start
+        part = column if size == len(column) else column.slice(piece.start, size)
+        if not part.has_nulls():
+            yield Stored.of(part.to_numpy())
+            continue
+        array = part.to_arrow()
+        valid, values = array.buffers()
+        own = np.frombuffer(values, _TYPES[column.dtype.base_type()], array.offset + size)
+        yield Stored.of(
+            own[array.offset :], read_only(np.frombuffer(valid, np.uint8)), array.offset
+        )
+
+
+@inlined
+def read_floats(column: Stored, first: int) -> Lanes:
+    """Read lanes from row `first` on, with NaN for null. Those beyond the end mean nothing."""
+    float64, float32, int64, int32, valid, first_bit, _ = column
+    if len(float64):
+        prefetch(float64, first + AHEAD)
+        prefetch(float64, first + AHEAD + 8)
+        values = read_within(float64, first, 0)
+    elif len(int64):
+        prefetch(int64, first + AHEAD)
+        prefetch(int64, first + AHEAD + 8)
+        values = double(read_within(int64, first, 0))
+    elif len(float32):
+        prefetch(float32, first + AHEAD)
+        values = double(read_within(float32, first, 0))
+    else:
+        prefetch(int32, first + AHEAD)
+        values = double(read_within(int32, first, 0))
+    if len(valid):
+        bit, bits = first_bit + first, 0
+        for i in range(3):
+            byte = (bit >> 3) + i
+            bits |= np.int64(valid[np.uintp(byte)]) << 8 * i if byte < len(valid) else 0
+        values = where(unpack(bits >> (bit & 7)), values, np.nan)
+    return values
