@@ -122,6 +122,11 @@ def unpack(bits: int) -> Lanes:
     return (bits >> np.arange(LANES)) & 1 == 1
 
 
+def lane(value: Lanes, position: int) -> float:
+    """Give one of the lanes."""
+    return float(value[position])
+
+
 def permute(value: Lanes, order: Lanes) -> Lanes:
     """Give `value[order]` for eight Float64 lanes."""
     return value[order]
@@ -172,6 +177,7 @@ define(root, lambda value: value, instructions.unary("sqrt"))
 define(magnitude, lambda value: value, instructions.unary("fabs"))
 define(pack, lambda test: types.int64, instructions.pack)
 define(unpack, lambda bits: _TESTS, instructions.unpack)
+define(lane, lambda value, position: value.dtype, lambda c: c.builder.extract_element(*c.values))
 define(permute, lambda value, order: value, instructions.permute)
 define(sort, lambda value: value, instructions.sort)
 define(tally, lambda counts, test: counts, instructions.tally)

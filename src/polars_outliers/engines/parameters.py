@@ -188,6 +188,9 @@ def _statistics(
 
 
 def _joined(pieces: list[Any]) -> pl.Series:
+    if len(pieces[0]) >= settle.STREAMED_ROWS:
+        # A table that is streamed needn't be in one piece.
+        return pl.concat([pl.Series(piece, nan_to_null=True) for piece in pieces], rechunk=False)
     if isinstance(pieces[0], pl.Series):
         return joined(pieces)
     import numpy as np

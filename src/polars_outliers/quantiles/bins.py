@@ -36,9 +36,9 @@ TILE = 64
 COPIES, COPY_SLOTS = 4, 4096 + 64
 _COPY = np.arange(LANES, dtype=np.uint32) % COPIES * COPY_SLOTS
 # Most bins lie within `_INNER` IQRs of a group's middle, where the usual ranks are, even if a small
-# sample misplaces them. The rest reach to `_OUTER`, past the usual fences, and the two outermost
+# sample misplaces them. The rest reach to `_OUTER`, past the usual percentiles, and the two outermost
 # hold all that lies further.
-_INNER, _OUTER, _INNER_SHARE = 1.15, 3.0, 0.7
+_INNER, _OUTER, _INNER_SHARE = 1.15, 3.0, 0.8
 
 # Each slot's count, in as few bits as hold it.
 Table = NDArray[Any]

@@ -21,7 +21,7 @@ _FEWEST_BITS, _MOST_BITS = 5, 8
 # A sample's quartiles, each with the values an eighth of the sample below and above it.
 _EIGHTHS = np.arange(1, 8)
 # Near the middle, a bin is about this many IQRs wide, over the number of bins.
-_MIDDLE_WIDTH = 2.8
+_MIDDLE_WIDTH = 2.6
 # A zoom reaches this far to each side, in distances to a quartile's nearer neighbour.
 _ZOOM_REACH = 4
 _SMALLEST, _LARGEST = np.finfo(np.float64).smallest_subnormal, np.finfo(np.float64).max
@@ -117,7 +117,7 @@ class Grid:
     ) -> int:
         tile, copied, done, wraps = np.empty(bins.TILE, np.uint32), self._copied, 0, 0
         for piece in pieces:
-            own = slice(done, done := done + piece.size)
+            own = slice(done, done := done + len(piece.values))
             counter = bins.Counter(table, copied, wrapped[wraps:], tile)
             wraps += bins.encode(piece, codes[own], self.layout, out[own], counter)
         return wraps

@@ -33,7 +33,19 @@ def measure_arranged(fetch: Fetch, starts: Ints, wanted: Wanted) -> Found:
         own = starts[run.start : run.stop + 1]
         return _measure_run(fetch(slice(own[0], own[-1])), own - own[0], wanted)
 
-    return joined(pool.run(measure, batches(starts - starts[0], _RUN_ROWS) or [slice(0, 0)]))
+    first, *others = batches(starts - starts[0], _RUN_ROWS) or [slice(0, 0)]
+    if not others:
+        return measure(first)
+    found = {
+        key: np.empty(len(starts) - 1, each.dtype) for key, each in measure(slice(0, 0)).items()
+    }
+
+    def fill(run: slice) -> None:
+        for key, each in measure(run).items():
+            found[key][run] = each
+
+    pool.run(fill, [first, *others])
+    return found
 
 
 def joined(parts: list[Found]) -> Found:
@@ -76,7 +88,7 @@ def _quantiles(
 ) -> Found:
     if not quantiles.members:
         return {}
-    out = np.empty((len(counts), len(quantiles.members)))
+    out = np.empty((len(quantiles.members), len(counts)))
     select.quantiles(
         values,
         starts,
@@ -87,7 +99,7 @@ def _quantiles(
         log,
         np.empty(select.SORTED),
     )
-    return dict(zip(quantiles.members, np.ascontiguousarray(out.T), strict=True))
+    return dict(zip(quantiles.members, out, strict=True))
 
 
 def _strays(strays: Strays, found: Found, values: Floats, starts: Ints, log: bool) -> Floats:

@@ -34,10 +34,12 @@ def mark(
     """
     word, shift = np.uintp(first // LANES), first % LANES
     lows, highs = np.int64(low[word]), np.int64(high[word])
-    for row in range(0, column.size, LANES):
+    for row in range(0, len(column.values), LANES):
         values, (lower, upper) = read_floats(column, row), look_up(limits, codes, row)
         below, missing = pack(values < lower), ~pack(values <= values)
-        present = _WORD if row + LANES <= column.size else (1 << column.size - row) - 1
+        present = (
+            _WORD if row + LANES <= len(column.values) else (1 << len(column.values) - row) - 1
+        )
         lows |= ((below | missing) & present) << shift
         highs |= ((pack(upper < values) & ~below | missing) & present) << shift
         low[word], high[word] = lows & _WORD, highs & _WORD
@@ -69,12 +71,12 @@ def add_up(column: Stored, codes: Indices, tile: Floats, sums: Floats) -> None:
 
     Without codes each lane has a row, so that no sum waits for the last. `tile` is room for lanes.
     """
-    for row in range(0, column.size, LANES):
+    for row in range(0, len(column.values), LANES):
         if len(codes):
             prefetch(codes, row + AHEAD)
         values = read_floats(column, row)
         write_within(where(magnitude(values) < np.inf, values, 0.0), tile, 0)
-        for i in range(LANES if row + LANES <= column.size else column.size - row):
+        for i in range(LANES if row + LANES <= len(column.values) else len(column.values) - row):
             group, value = (
                 codes[np.uintp(row + i)] if len(codes) else np.uint32(i),
                 tile[np.uintp(i)],

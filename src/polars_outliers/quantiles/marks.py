@@ -46,8 +46,8 @@ class Marks:
             def mark_words(words: slice) -> None:
                 row = LANES * words.start
                 for piece in stored(columns[i], slice(row, min(LANES * words.stop, rows))):
-                    mark(piece, codes[row : row + piece.size], limits, row, low, high)
-                    row += piece.size
+                    mark(piece, codes[row : row + len(piece.values)], limits, row, low, high)
+                    row += len(piece.values)
 
             pool.run(mark_words, shares(len(low), BLOCK_ROWS // 2 // LANES))
 
@@ -78,8 +78,8 @@ def totals(column: Column, codes: Indices, groups: int) -> tuple[Floats, Ints]:
     def add(span: slice) -> Floats:
         sums, row = np.zeros((groups if groups > 1 else LANES, 2)), span.start
         for piece in stored(column, span):
-            add_up(piece, codes[row : row + piece.size], np.empty(LANES), sums)
-            row += piece.size
+            add_up(piece, codes[row : row + len(piece.values)], np.empty(LANES), sums)
+            row += len(piece.values)
         return sums
 
     sums = np.zeros((groups, 2))

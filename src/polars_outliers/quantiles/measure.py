@@ -31,10 +31,10 @@ from polars_outliers.sources.blocks import (
 from polars_outliers.sources.grouping import Fetch, Groups
 
 # Bins beat moving the values from this many rows, and from this mean size of a group.
-FEWEST_ROWS = 1 << 17
+FEWEST_ROWS = 1 << 19
 LARGE_GROUP = 192
 # Among small groups, one of this size is measured by bins, which all threads can share.
-_GIANT = 1 << 18
+_GIANT = FEWEST_ROWS
 # Short columns are stacked up to this many values, which stay in cache.
 _STACKED_VALUES = 1 << 16
 

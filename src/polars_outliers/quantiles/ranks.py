@@ -8,22 +8,20 @@ from polars_outliers.quantiles.select import SORTED, interpolate, position, sele
 
 @kernel
 def neighbours(counts: Ints, shares: Floats, methods: Ints, ranks: Ints, weights: Floats) -> None:
-    """Give the two ranks between which each quantile of each group lies, and the second's weight.
-
-    The results come group after group.
-    """
-    for q in range(len(weights)):
-        g, t = q // len(shares), q % len(shares)
-        rank, weights[q] = position(counts[g], shares[t], methods[t])
-        ranks[2 * q], ranks[2 * q + 1] = rank, rank + (weights[q] > 0)
+    """Give the two ranks between which each quantile lies, and the second's weight, by group."""
+    for g in range(len(counts)):
+        for t in range(len(shares)):
+            rank, weights[g, t] = position(counts[g], shares[t], methods[t])
+            ranks[g, 2 * t], ranks[g, 2 * t + 1] = rank, rank + (weights[g, t] > 0)
 
 
 @kernel
 def between(values: Floats, weights: Floats, methods: Ints, log: bool, out: Floats) -> None:
-    """Give each quantile from the values at its `neighbours`."""
-    for q in range(len(out)):
-        low, high = values[2 * q], values[2 * q + 1]
-        out[q] = interpolate(low, high, weights[q], methods[q % len(methods)], log)
+    """Give each quantile from the values at its `neighbours`, which come group after group."""
+    for g in range(len(out)):
+        for t in range(len(methods)):
+            q = 2 * (g * len(methods) + t)
+            out[g, t] = interpolate(values[q], values[q + 1], weights[g, t], methods[t], log)
 
 
 @kernel

@@ -67,20 +67,17 @@ class Search:
     def quantiles(self, wanted: Quantiles, sample: Sample | None) -> Plan[Ranked]:
         """Find a row of values for each quantile. Without a sample, it draws one if need be."""
         each, everyone = len(wanted.shares), np.arange(len(self.sizes), dtype=np.uint32)
-
-        def neighbours(n: Ints) -> tuple[Ints, Floats]:
-            size = np.count_nonzero(n) * each
-            found, weights = np.empty(2 * size, np.int64), np.empty(size)
-            ranks.neighbours(n[n > 0], wanted.shares, wanted.methods, found, weights)
-            return found, weights
+        weights = np.empty((len(everyone), each))
 
         def ask(n: Ints) -> tuple[Indices, Ints]:
-            return np.repeat(everyone[n > 0], 2 * each), neighbours(n)[0]
+            found = np.empty((np.count_nonzero(n), 2 * each), np.int64)
+            ranks.neighbours(n[n > 0], wanted.shares, wanted.methods, found, weights)
+            return np.repeat(everyone[n > 0], 2 * each), found.ravel()
 
         targets = Targets(np.repeat(everyone, each), np.tile(wanted.shares, len(everyone)))
         n, selected, counted = yield from self._select(ask, targets, sample)
         values, out = np.empty((np.count_nonzero(n), each)), np.full((each, len(n)), np.nan)
-        ranks.between(selected, neighbours(n)[1], wanted.methods, self.log, values.ravel())
+        ranks.between(selected, weights, wanted.methods, self.log, values)
         out[:, n > 0] = values.T
         return Ranked(n, out, counted)
 
@@ -119,10 +116,10 @@ class Search:
             return values
         slots, wanted = slots[unknown], wanted[unknown]
         chosen, codes = np.zeros(grid.slots, np.bool_), np.empty(grid.slots, np.uint32)
-        chosen[slots] = True
-        piles = np.flatnonzero(chosen)
-        codes[piles] = np.arange(len(piles))
-        sizes, groups = counts[piles].astype(np.int64), codes[slots]
+        ordered = np.sort(slots)
+        piles = ordered[np.append(True, ordered[1:] != ordered[:-1])].astype(np.intp)
+        chosen[piles], codes[piles] = True, np.arange(len(piles))
+        sizes, groups = counts.take(piles).astype(np.int64), codes.take(slots)
 
         def ask(_: Ints) -> tuple[Indices, Ints]:
             return groups, wanted

@@ -5,8 +5,17 @@ import math
 import numpy as np
 
 from polars_outliers.base.bits import count_bits, random_bits
-from polars_outliers.base.jit import Floats, Ints, helper, kernel
-from polars_outliers.base.lanes import LANES, pack, permute, read_within, sort, write_within
+from polars_outliers.base.jit import Floats, Ints, helper, inlined, kernel
+from polars_outliers.base.lanes import (
+    LANES,
+    lane,
+    pack,
+    permute,
+    read,
+    read_within,
+    sort,
+    write_within,
+)
 
 METHODS = ("linear", "lower", "higher", "nearest", "midpoint", "equiprobable")
 _LINEAR, _LOWER, _HIGHER, _NEAREST, _MIDPOINT, _EQUIPROBABLE = range(len(METHODS))
@@ -19,7 +28,7 @@ _ARE_ABOVE = ~np.arange(1 << _HALF)[:, None] >> np.arange(_HALF) & 1
 _BELOW_FIRST = np.argsort(_ARE_ABOVE, kind="stable").astype(np.uint8).ravel()
 
 
-@helper
+@inlined
 def sort_small(values: Floats, out: Floats) -> None:
     """Sort up to `SORTED` values into `out`, which may be the same array, or a longer one."""
     if len(values) <= LANES:
@@ -61,30 +70,17 @@ def _partition(values: Floats, pivot: float) -> int:
 
 
 @helper
-def _pivot(values: Floats, rank: int, step: int) -> float:
-    """Of three random values, take the one that is likely to lie nearest the rank."""
-    n = len(values)
-    bits = random_bits(step, n)
-    a = values[(bits & 1023) * n >> 10]
-    b = values[(bits >> 10 & 1023) * n >> 10]
-    c = values[(bits >> 20 & 1023) * n >> 10]
-    low, high = min(a, b), max(a, b)
-    pivot = max(low, min(high, c))
-    pivot = min(low, c) if 5 * rank < n else pivot
-    return float(max(high, c) if 5 * rank > 4 * n else pivot)
-
-
-@helper
 def select_pair(values: Floats, rank: int) -> tuple[float, float]:
     """Return the values of this rank and the next, or the largest twice. NaN is not allowed.
 
     Afterwards no value up to position `rank` exceeds one behind it.
     """
-    step = 0
     # Invariant: both ranks lie in `values`, which is what is left of the array.
     while len(values) > SORTED:
-        step += 1
-        pivot = _pivot(values, rank, step)
+        # Of a sample, take a value a little nearer the middle than the rank, which cuts off most.
+        n, step = len(values), len(values) // LANES
+        sample = sort(read(values, random_bits(rank, n) * step >> 32, step, LANES))
+        pivot = lane(sample, rank * LANES // n + (1 if 2 * rank < n else -1))
         size = _partition(values, pivot)
         if size == 0:
             # The pivot is the minimum. Splitting off its ties keeps repeated values linear.
@@ -95,10 +91,10 @@ def select_pair(values: Floats, rank: int) -> tuple[float, float]:
                 return pivot, pivot
         if size == rank + 1:
             low, high = values[0], values[size]
-            for value in values[:size]:
-                low = max(low, value)
-            for value in values[size:]:
-                high = min(high, value)
+            for i in range(size):
+                low = values[i] if values[i] > low else low
+            for i in range(size, n):
+                high = values[i] if values[i] < high else high
             return low, high
         if size > rank:
             values = values[:size]
@@ -106,7 +102,7 @@ def select_pair(values: Floats, rank: int) -> tuple[float, float]:
             values = values[size:]
             rank -= size
     sort_small(values, values)
-    return values[rank], values[min(rank + 1, len(values) - 1)]
+    return values[rank], values[rank + (rank + 1 < len(values))]
 
 
 @helper
@@ -120,7 +116,7 @@ def position(n: int, share: float, method: int) -> tuple[int, float]:
     if method == _MIDPOINT:
         return rank, 0.5 if weight > 0 else 0.0
     if method == _EQUIPROBABLE:
-        return max(math.ceil(n * share) - 1, 0), 0.0
+        return math.ceil(n * share) - (share > 0), 0.0
     up = (method == _HIGHER and weight > 0) or (method == _NEAREST and weight >= 0.5)
     return rank + up, 0.0
 
@@ -178,7 +174,7 @@ def quantiles(
     log: bool,
     ordered: Floats,
 ) -> None:
-    """Fill `out[g]` with the quantiles of group g, or its logarithms. Rising `shares` are best.
+    """Fill `out[:, g]` with the quantiles of group g, or its logarithms. Rising `shares` are best.
 
     `ordered` is room for `SORTED` values.
     """
@@ -188,16 +184,14 @@ def quantiles(
         if n <= SORTED:
             sort_small(group, ordered)
         for t in range(len(shares)):
-            rank, weight = position(n, shares[t], methods[t])
-            if n == 0:
-                low = high = np.nan
-            elif n <= SORTED:
+            rank, weight = position(n + (n == 0), shares[t], methods[t])
+            if n <= SORTED:
                 low, high = ordered[np.uintp(rank)], ordered[np.uintp(rank + (weight > 0))]
             else:
                 done = done if done <= rank else 0
                 low, high = select_pair(group[done:], rank - done)
                 done = rank + 1
-            out[g, t] = interpolate(low, high, weight, methods[t], log)
+            out[t, g] = interpolate(low, high, weight, methods[t], log) if n else np.nan
 
 
 @kernel

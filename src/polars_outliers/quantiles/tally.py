@@ -57,7 +57,7 @@ class Tally:
 def ranked_counts(counts: bins.Table, grid: Grid) -> Ints:
     """Count each group's ranked values."""
     table = counts.reshape(grid.groups, -1)
-    return table[:, bins.FIRST : -1].sum(1, np.int64)  # type: ignore[no-any-return]
+    return np.einsum("gb->g", table[:, bins.FIRST : -1]).astype(np.int64)  # type: ignore[no-any-return]
 
 
 @dataclass

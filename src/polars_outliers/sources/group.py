@@ -111,9 +111,9 @@ def place(codes: Indices, cursors: Indices, places: Indices) -> None:
 @kernel
 def scatter(values: Floats, places: Indices, out: Floats) -> None:
     """Move values to their places."""
-    last = len(values) - 1
     for i in range(len(values)):
-        prefetch(out, places[np.uintp(min(i + _AHEAD, last))])
+        if i + _AHEAD < len(values):
+            prefetch(out, places[i + _AHEAD])
         out[places[i]] = values[i]
 
 
@@ -123,7 +123,8 @@ def gather(values: Floats, first: int, rows: Indices, out: Floats) -> int:
     for i in range(len(rows)):
         if not first <= rows[i] < first + len(values):
             return i
-        prefetch(values, rows[np.uintp(min(i + _AHEAD, len(rows) - 1))] - first)
+        if i + _AHEAD < len(rows):
+            prefetch(values, rows[i + _AHEAD] - first)
         out[i] = values[np.uintp(rows[i] - first)]
     return len(rows)
 
@@ -132,6 +133,8 @@ def gather(values: Floats, first: int, rows: Indices, out: Floats) -> int:
 def deal(values: Floats, codes: Indices, cursors: Ints, out: Floats) -> None:
     """Append each value to its group, whose cursor moves on."""
     for i in range(len(values)):
+        if i + _AHEAD < len(values):
+            prefetch(out, cursors[codes[i + _AHEAD]])
         out[np.uintp(cursors[codes[i]])] = values[i]
         cursors[codes[i]] += 1
 
@@ -139,9 +142,9 @@ def deal(values: Floats, codes: Indices, cursors: Ints, out: Floats) -> None:
 @kernel
 def invert(places: Indices, first: int, order: Indices) -> None:
     """Note at each place its row, counted from `first`."""
-    last = len(places) - 1
     for i in range(len(places)):
-        prefetch(order, places[np.uintp(min(i + _AHEAD, last))])
+        if i + _AHEAD < len(places):
+            prefetch(order, places[i + _AHEAD])
         order[places[i]] = first + i
 
 

@@ -8,33 +8,24 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_outliers.base.bits import prefetch
-from polars_outliers.base.jit import Bytes, Floats, Ints, inlined
-from polars_outliers.base.lanes import AHEAD, Lanes, double, read_within, unpack, where
+from polars_outliers.base.jit import Bytes, inlined
+from polars_outliers.base.lanes import AHEAD, LANES, Lanes, double, read_within, unpack, where
 from polars_outliers.sources.blocks import Column, floats, integers, is_chunky, pieces, read_only
 
 _TYPES = {pl.Float64: np.float64, pl.Float32: np.float32, pl.Int64: np.int64, pl.Int32: np.int32}
-_NO_VALUES = {np.dtype(each): read_only(np.empty(0, each)) for each in _TYPES.values()}
 _NO_NULLS = read_only(np.empty(0, np.uint8))
 
 
 class Stored(NamedTuple):
-    """Some values, in whichever of four arrays has their type.
+    """Some values in one of `_TYPES`. If any is null, `valid` has Arrow's bit for each."""
 
-    If any is null, `valid` has Arrow's bit for each, from `first_bit` on.
-    """
-
-    float64: Floats
-    float32: NDArray[np.float32]
-    int64: Ints
-    int32: NDArray[np.int32]
-    valid: Bytes
-    first_bit: int
-    size: int
+    values: NDArray[Any]
+    valid: Bytes = _NO_NULLS
+    first_bit: int = 0
 
     @classmethod
-    def of(cls, values: NDArray[Any], valid: Bytes = _NO_NULLS, first_bit: int = 0) -> "Stored":
-        float64, float32, int64, int32 = (_NO_VALUES | {values.dtype: read_only(values)}).values()
-        return cls(float64, float32, int64, int32, valid, first_bit, len(values))
+    def of(cls, values: NDArray[Any]) -> "Stored":
+        return cls(read_only(values))
 
 
 def stored(column: Column, span: slice) -> Iterator[Stored]:
@@ -53,29 +44,18 @@ def stored(column: Column, span: slice) -> Iterator[Stored]:
         array = part.to_arrow()
         valid, values = array.buffers()
         own = np.frombuffer(values, _TYPES[column.dtype.base_type()], array.offset + size)
-        yield Stored.of(
-            own[array.offset :], read_only(np.frombuffer(valid, np.uint8)), array.offset
+        yield Stored(
+            read_only(own[array.offset :]), read_only(np.frombuffer(valid, np.uint8)), array.offset
         )
 
 
 @inlined
 def read_floats(column: Stored, first: int) -> Lanes:
     """Read lanes from row `first` on, with NaN for null. Those beyond the end mean nothing."""
-    float64, float32, int64, int32, valid, first_bit, _ = column
-    if len(float64):
-        prefetch(float64, first + AHEAD)
-        prefetch(float64, first + AHEAD + 8)
-        values = read_within(float64, first, 0)
-    elif len(int64):
-        prefetch(int64, first + AHEAD)
-        prefetch(int64, first + AHEAD + 8)
-        values = double(read_within(int64, first, 0))
-    elif len(float32):
-        prefetch(float32, first + AHEAD)
-        values = double(read_within(float32, first, 0))
-    else:
-        prefetch(int32, first + AHEAD)
-        values = double(read_within(int32, first, 0))
+    own, valid, first_bit = column
+    prefetch(own, first + AHEAD)
+    prefetch(own, first + AHEAD + LANES // 2)
+    values = double(read_within(own, first, 0))
     if len(valid):
         bit, bits = first_bit + first, 0
         for i in range(3):
