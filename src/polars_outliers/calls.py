@@ -18,7 +18,7 @@ from polars_outliers.engines.judging import judge
 from polars_outliers.engines.parameters import Parameters
 from polars_outliers.engines.polars.plan import Planned
 from polars_outliers.engines.task import Task
-from polars_outliers.engines.verdicts import POSITION, ROW, Column, Verdicts
+from polars_outliers.engines.verdicts import ROW, Column, Verdicts
 from polars_outliers.frames.host import Host
 from polars_outliers.rules.base import SIDES
 from polars_outliers.views import cleaning, drift, listing, naming, notices, tables
@@ -43,54 +43,42 @@ class Call:
 
     def fences(self) -> Any:
         if (frame := self._host.lazy) is None:
-            return self._table(_fences(self._judge()))
+            return self._host.table(_fences([self._judge()]), self._task.by)
         if self._is_native:
             return tables.fences(Planned(frame, self._task))
         return self._deferred(frame).table(_fences)
 
     def summary(self) -> Any:
         if (frame := self._host.lazy) is None:
-            return self._table(_summary(self._judge(digits=False)))
+            return self._host.table(tables.summarise([self._judge(digits=False)]), self._task.by)
         if self._is_native:
-            return _summary(Planned(frame, self._task, self._model))
-        if not (deferred := self._deferred(frame, digits=False)).streams:
-            return deferred.table(_summary)
-        counts = tables.merge_counts(deferred.table(Judged.counts), self._task)
-        return tables.summary(counts, self._task)
+            return tables.summary(Planned(frame, self._task, self._model).counts(), self._task)
+        return self._deferred(frame, digits=False).table(tables.summarise)
 
     def outliers(self, label: Names | None) -> Any:
         task, labels = self._task, select(label, self._host.schema, "label")
         if (frame := self._host.lazy) is None:
             verdicts = self._judge(also=labels)
             notices.warn_unjudged(verdicts)
-            theirs = listing.theirs(task, labels)
-            table = listing.outliers(verdicts, labels).collect(engine="in-memory")
+            table, theirs = listing.outliers([verdicts], labels), listing.theirs(task, labels)
             return self._host.listing(table, naming.free_names(["row"], theirs)["row"], theirs)
         if self._is_native:
-            return listing.outliers(Planned(frame, task, self._model), labels)
-        if not (deferred := self._deferred(frame)).streams:
-            return deferred.table(listing.outliers, labels, also=labels)
-        numbered = self._deferred(frame.with_row_index(ROW))
-        parts = numbered.table(_listing_parts, labels, also=[*labels, ROW]).cache()
-        # The totals are added up as they come, and only the findings are held.
-        totals = listing.merge_totals(parts.filter(pl.col(ROW).is_null()), task)
-        parts = pl.concat([totals, parts.filter(pl.col(ROW).is_not_null())], how="diagonal")
-        schema = deferred.table(listing.outliers, labels, also=labels).collect_schema()
-        return parts.map_batches(partial(_finish_parts, task, labels), schema=schema)
+            planned = Planned(frame, task, self._model)
+            return listing.finish(listing.found(planned, labels), planned.totals(), task, labels)
+        return self._deferred(frame).table(listing.outliers, labels, also=labels)
 
     def drift(self, memory: int | None) -> Any:
         assert self._model is not None
         gauge, frame = Gauge(self._model, self._backend), self._host.lazy
         if frame is not None:
             if memory is None:
-                return self._deferred(frame, whole=True).table(drift.of_verdicts, gauge)
+                return self._deferred(frame, whole=True).table(_drift, gauge)
             return drift.of_scan(frame, gauge, memory)
         if memory is None:
-            table = drift.of_verdicts(self._judge(), gauge).collect()
+            table = _drift([self._judge()], gauge)
         else:
-            table = drift.of_scan(
-                self._host.take(self._task, (), {}).lazy(), gauge, memory
-            ).collect()
+            rows = self._host.take(self._task, (), {}).lazy()
+            table = drift.of_scan(rows, gauge, memory).collect()
         # A host gives keys its own types by copying them from its rows, which absent groups lack.
         absent = table[naming.free_names(["absent"], self._task.by)["absent"]]
         return self._host.table(table, () if absent.any() else self._task.by)
@@ -98,14 +86,16 @@ class Call:
     def flag(self, suffix: str) -> Any:
         if not isinstance(suffix, str):
             raise OutlierError(f"suffix must be text, not {suffix!r}")
-        names = [name + suffix for name in self._task.columns]
-        self._refuse_overwrite(names, "drop it, or pass another suffix")
-        return self._patched(cleaning.flags, (suffix,), [notices.warn_unjudged], digits=False)
+        owners = {name + suffix: name for name in self._task.columns}
+        self._refuse_overwrite(owners, "drop it, or pass another suffix")
+        return self._patched(
+            cleaning.flags, (suffix,), owners, [notices.warn_unjudged], digits=False
+        )
 
     def bounds(self) -> Any:
-        names = (f"{name}_{side}" for name in self._task.columns for side in SIDES)
-        self._refuse_overwrite(names, "rename it")
-        return self._patched(cleaning.fences, (), [])
+        owners = {f"{name}_{side}": name for name in self._task.columns for side in SIDES}
+        self._refuse_overwrite(owners, "rename it")
+        return self._patched(cleaning.fences, (), owners, [])
 
     def clean(self, action: Action, keep: pl.Expr | None) -> Any:
         arguments.one_of("action", action, get_args(Action))
@@ -119,20 +109,24 @@ class Call:
             new = cleaning.replacements(verdicts, action, spared)
             return self._host.patched({name: (t[ROW], t["new"]) for name, t in new.items()})
         digits, whole = action not in ("drop", "null"), action in cleaning.NEEDS_NEIGHBOURS
-        return self._patched(_cleaned, (action,), warn, digits, whole, extra, action == "drop")
+        owners = None if action == "drop" else {name: name for name in self._task.columns}
+        return self._patched(_cleaned, (action,), owners, warn, digits, whole, extra)
 
     def _patched(
         self,
         view: Callable[..., Mapping[str, Column]],
         options: tuple[object, ...],
+        owners: Mapping[str, str] | None,
         warn: Iterable[Callable[[Judged], None]],
         digits: bool = True,
         whole: bool = False,
         extra: Mapping[str, pl.Expr] | None = None,
-        filters: bool = False,
     ) -> Any:
-        """Give the frame with a view's columns in it, or, if that `filters`, the rows that stay."""
-        host, extra = self._host, extra or {}
+        """Give the frame with a view's columns in it, whose `owners` are judged columns.
+
+        Without owners, the view tells which rows stay.
+        """
+        host, extra, filters = self._host, extra or {}, owners is None
         if (frame := host.lazy) is None:
             verdicts = self._judge(digits, extra=extra)
             for notice in warn:
@@ -140,12 +134,13 @@ class Call:
             patch = verdicts.select(view(verdicts, *options))
             return host.filter(patch.to_series()) if filters else host.with_columns(patch)
         frame = frame.with_columns(**extra) if extra else frame
-        if self._is_native:
-            planned = Planned(frame, self._task, self._model)
-            columns = view(planned, *options)
-            rows = planned.attach(planned.frame, columns.values())
-        else:
-            rows, columns = self._deferred(frame, digits, whole).beside(view, *options, also=extra)
+        if not self._is_native:
+            deferred = self._deferred(frame, digits, whole)
+            rows = deferred.rows(view, *options, also=extra, owners=owners, filters=filters)
+            return rows.drop(extra) if extra else rows
+        planned = Planned(frame, self._task, self._model)
+        columns = view(planned, *options)
+        rows = planned.attach(planned.frame, columns.values())
         own = {name: col(name) for name in host.schema}
         if filters:
             return rows.filter(columns[STAYS]).select(own.values())
@@ -165,9 +160,6 @@ class Call:
             frame, self._by, partial(judge, backend=self._backend, digits=digits), whole
         )
 
-    def _table(self, plan: pl.LazyFrame) -> Any:
-        return self._host.table(plan.collect(engine="in-memory"), self._task.by)
-
     def _refuse_overwrite(self, names: Iterable[str], mend: str) -> None:
         for name in names:
             if name in self._host.schema:
@@ -186,27 +178,16 @@ class Call:
         return keep.fill_null(False)
 
 
-def _fences(verdicts: Judged) -> pl.LazyFrame:
-    return tables.fences(verdicts.parameters)
+def _fences(batches: Iterable[Judged]) -> pl.DataFrame:
+    [verdicts] = batches
+    return tables.fences(verdicts.parameters).collect(engine="in-memory")
 
 
-def _summary(verdicts: Verdicts) -> pl.LazyFrame:
-    return tables.summary(verdicts.counts(), verdicts.task)
+def _drift(batches: Iterable[Judged], gauge: Gauge) -> pl.DataFrame:
+    [verdicts] = batches
+    return drift.of_verdicts(verdicts, gauge).collect()
 
 
 def _cleaned(verdicts: Verdicts, action: Action) -> dict[str, Column]:
     spared = verdicts.column(_SPARED) if _SPARED in verdicts.schema else None
     return cleaning.cleaned(verdicts, action, spared)
-
-
-def _listing_parts(verdicts: Judged, labels: tuple[str, ...]) -> pl.LazyFrame:
-    """Give a batch's findings, with the numbers that their rows came with, and its totals."""
-    found = listing.found(verdicts, labels).collect(engine="in-memory")
-    found = found.with_columns(verdicts.column(ROW)[found[ROW]])
-    return pl.concat([found.lazy(), verdicts.totals()], how="diagonal")
-
-
-def _finish_parts(task: Task, labels: tuple[str, ...], parts: pl.DataFrame) -> pl.DataFrame:
-    count, own = parts[ROW].null_count(), [*task.keys, "sum", "parts"]
-    totals = parts.head(count).select(POSITION, *own)
-    return listing.finish_now(parts.slice(count).drop(own), totals, task, labels)

@@ -27,6 +27,7 @@ def check(column, codes, groups, rng):
         below = values < lower[i, codes]
         above = (values > upper[i, codes]) & ~below
         assert flags[i].equals(pl.Series(below | above))
+        np.testing.assert_array_equal(marks.rows()[i], np.flatnonzero(below | above))
         for found, kind in zip(counts, (below, above, np.isnan(values)), strict=True):
             assert found[i].tolist() == np.bincount(codes, kind, groups).tolist()
 

@@ -30,19 +30,27 @@ def random_below(seed: int, counter: int, bound: int) -> int:
 
 
 def lowest_bit(bits: int) -> int:
-    """Return the position of the lowest bit that is set."""
-    return (int(bits) & -int(bits)).bit_length() - 1
+    """Return the position of the lowest bit that is set, or 64."""
+    return (int(bits) & -int(bits) or 1 << 64).bit_length() - 1
+
+
+def without_lowest(bits: int) -> int:
+    """Clear the lowest bit that is set."""
+    return int(bits) & int(bits) - 1 & (1 << 64) - 1
 
 
 def count_bits(bits: int) -> int:
     """Return how many bits are set."""
-    return int(bits).bit_count()
+    return (int(bits) % 2**64).bit_count()
 
 
 def prefetch(values: NDArray[Any], index: int | np.integer) -> None:
     """Start to bring a value into the cache. An index out of bounds costs only time."""
 
 
-define(lowest_bit, lambda bits: types.int64, lambda c: c.builder.cttz(c.index(0), cgutils.true_bit))
+define(
+    lowest_bit, lambda bits: types.int64, lambda c: c.builder.cttz(c.index(0), cgutils.false_bit)
+)
+define(without_lowest, lambda bits: types.int64, instructions.without_lowest)
 define(count_bits, lambda bits: types.int64, lambda c: c.builder.ctpop(c.index(0)))
 define(prefetch, lambda values, index: types.void, instructions.prefetch)

@@ -224,24 +224,28 @@ def write_within(call: Call) -> None:
     )
 
 
-def look_up(call: Call) -> Any:
-    builder, first, pair = call.builder, call.index(2), ir.VectorType(ir.DoubleType(), 2)
-    table, codes = call.address(0, [first.type(0)] * 2, pair), _positions([0] * LANES)
-    own, (left, is_enough) = call.address(1, [first], codes.type), call.left(1, first, LANES)
+def _codes(call: Call, first: Any) -> list[Any]:
+    """Load codes one by one, with 0 for those beyond the end."""
+    builder, zeros = call.builder, _positions([0] * LANES)
+    own, (left, is_enough) = call.address(1, [first], zeros.type), call.left(1, first, LANES)
+    _prefetch(call, builder.gep(own, [first.type(AHEAD // LANES)]))
 
     def padded() -> Any:
-        return cgutils.alloca_once_value(builder, call.masked("load", codes.type, own, left, codes))
+        return cgutils.alloca_once_value(builder, call.masked("load", zeros.type, own, left, zeros))
+
+    start = builder.bitcast(
+        call.either(is_enough, lambda: own, padded), cgutils.int32_t.as_pointer()
+    )
+    codes = (builder.load(builder.gep(start, [first.type(i)])) for i in range(LANES))
+    return [builder.zext(code, first.type) for code in codes]
+
+
+def look_up(call: Call) -> Any:
+    builder, first, pair = call.builder, call.index(2), ir.VectorType(ir.DoubleType(), 2)
+    table = call.address(0, [first.type(0)] * 2, pair)
 
     def each() -> Any:
-        _prefetch(call, builder.gep(own, [first.type(AHEAD // LANES)]))
-        start = builder.bitcast(
-            call.either(is_enough, lambda: own, padded), codes.type.element.as_pointer()
-        )
-        rows = (builder.load(builder.gep(start, [first.type(i)])) for i in range(LANES))
-        parts = [
-            builder.load(builder.gep(table, [builder.zext(row, first.type)]), align=8)
-            for row in rows
-        ]
+        parts = [builder.load(builder.gep(table, [code]), align=8) for code in _codes(call, first)]
         while len(parts) > 1:
             both = _positions(range(2 * parts[0].type.count))
             parts = [
@@ -253,11 +257,20 @@ def look_up(call: Call) -> Any:
         only = builder.load(table, align=8)
         return builder.shuffle_vector(only, only, _positions([0, 1] * LANES))
 
-    pairs = call.either(builder.icmp_signed(">", left, left.type(0)), each, alike)
+    pairs = call.either(call.left(1, first, 1)[1], each, alike)
     halves = [
         builder.shuffle_vector(pairs, pairs, _positions(range(i, 2 * LANES, 2))) for i in (0, 1)
     ]
     return call.context.make_tuple(builder, call.result, halves)
+
+
+def add_at(call: Call) -> None:
+    builder, first, pair = call.builder, call.index(2), ir.VectorType(ir.DoubleType(), 2)
+    table, codes = call.address(0, [first.type(0)] * 2, pair), _codes(call, first)
+    for i, code in enumerate(codes):
+        address = builder.gep(table, [code])
+        both = builder.shuffle_vector(*call.values[3:], _positions([i, LANES + i]))
+        builder.store(builder.fadd(builder.load(address, align=8), both), address, align=8)
 
 
 def marked(call: Call) -> Any:
@@ -357,6 +370,11 @@ def sort(call: Call) -> Any:
             sides = _positions(i + count * (i > i ^ flip) for i in range(count))
             value = builder.shuffle_vector(low, high, sides)
     return value
+
+
+def without_lowest(call: Call) -> Any:
+    bits = call.index(0)
+    return call.builder.and_(bits, call.builder.sub(bits, bits.type(1)))
 
 
 def prefetch(call: Call) -> None:

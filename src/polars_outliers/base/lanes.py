@@ -62,6 +62,13 @@ def look_up(pairs: NDArray[np.float64], codes: NDArray[np.uint32], first: int) -
     return tuple(pairs[read_within(codes, first, 0)].T)
 
 
+def add_at(
+    pairs: NDArray[np.float64], codes: NDArray[np.uint32], first: int, a: Lanes, b: Lanes
+) -> None:
+    """Add two numbers for each lane to the pairs that `look_up` would give."""
+    np.add.at(pairs, read_within(codes, first, 0), np.column_stack([a, b]))
+
+
 def marked(mask: NDArray[np.bool_], first: int) -> Lanes:
     """Read part of a mask, which must be long enough."""
     return mask[first + np.arange(LANES)]
@@ -166,6 +173,7 @@ define(write, lambda value, values, first: types.void, instructions.store)
 define(read_within, _type_of_read, instructions.read_within)
 define(write_within, lambda value, values, first: types.void, instructions.write_within)
 define(look_up, lambda pairs, codes, first: types.UniTuple(_DOUBLES, 2), instructions.look_up)
+define(add_at, lambda pairs, codes, first, a, b: types.void, instructions.add_at)
 define(marked, lambda mask, first: _TESTS, instructions.marked)
 define(fill, lambda number: LanesType(types.unliteral(number)), instructions.convert)
 define(single, lambda value: LanesType(types.float32), instructions.convert)

@@ -1,102 +1,123 @@
-"""A step in a lazy plan that judges the rows when they arrive, and so can choose its engine."""
+"""A lazy result that judges the rows when it is collected, and so can choose its engine.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache, partial
+It is a source of its own, which runs the user's query inside. So it knows which of its columns are
+wanted, and takes rows in batches that are large enough to hide Python's cost for each.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 
 import polars as pl
 
-from polars_outliers.base.columns import PREFIX, col, frame_of
+from polars_outliers.base import unstable
+from polars_outliers.base.columns import col, frame_of
+from polars_outliers.base.unstable import Request
 from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.judging import judge_nothing
 from polars_outliers.engines.parameters import Parameters
 from polars_outliers.engines.task import Task
 from polars_outliers.engines.verdicts import Column
+from polars_outliers.sources import pool
 
-_RESULT = f"{PREFIX}result"
 Judge = Callable[[pl.DataFrame, Task | Parameters], Judged]
+
+# A batch of a stream has this many bytes for each thread. Half as many take a fifth more time.
+_BATCH_BYTES = 24 << 20
 
 
 class Deferred:
-    """A lazy frame, read once. A model `streams` it, unless its groups must be held `whole`."""
+    """A lazy frame, read once. A model streams it, unless its groups must be held `whole`."""
 
     def __init__(
         self, frame: pl.LazyFrame, by: Task | Parameters, judge: Judge, whole: bool
     ) -> None:
         self._frame, self._by, self._judge = frame, by, judge
-        self._task = by.task if isinstance(by, Parameters) else by
-        self.streams = isinstance(by, Parameters) and not (whole or self._task.needs_neighbours)
+        self._task, self._schema = (
+            by.task if isinstance(by, Parameters) else by,
+            frame.collect_schema(),
+        )
+        self._streams = isinstance(by, Parameters) and not (whole or self._task.needs_neighbours)
 
     def table(
-        self, view: Callable[..., pl.LazyFrame], *options: object, also: Iterable[str] = ()
+        self, view: Callable[..., pl.DataFrame], *options: object, also: Iterable[str] = ()
     ) -> pl.LazyFrame:
-        """Give a view that is a table: of each batch in a stream, or else of all rows."""
+        """Give the table that a view makes of the verdicts on all batches."""
         types = self._types(also)
-        schema = _result_types(self._task, types, _table, view, options)
-        step = partial(_run, self._judge, self._by, _table, view, options)
-        rows = self._frame.select(col(name) for name, _ in types)
-        return rows.map_batches(step, schema=schema, streamable=self.streams)
 
-    def beside(
-        self, view: Callable[..., Mapping[str, Column]], *options: object, also: Iterable[str] = ()
-    ) -> tuple[pl.LazyFrame, dict[str, pl.Expr]]:
-        """Give the frame with a view that has a value for each row, and the way to its columns."""
-        types = self._types(also)
-        schema = _result_types(self._task, types, _columns, view, options)
-        step = partial(_run, self._judge, self._by, _columns, view, options)
-        names = [name for name, _ in types]
-        result = pl.map_batches(
-            list(map(col, names)),
-            partial(_on_columns, step, names),
-            pl.Struct({str(i): dtype for i, dtype in enumerate(schema.values())}),
-            is_elementwise=self.streams,
-        )
-        rows = self._frame.with_columns(result.alias(_RESULT)).unnest(_RESULT, separator=" ")
-        return rows, {name: pl.col(f"{_RESULT} {i}") for i, name in enumerate(schema)}
+        def read(request: Request) -> Iterator[pl.DataFrame]:
+            batches = self._batches(self._frame.select(col(name) for name, _ in types))
+            yield view((self._judge(batch, self._by) for batch in batches), *options)
 
-    def _types(self, also: Iterable[str]) -> tuple[tuple[str, pl.DataType], ...]:
-        schema = self._frame.collect_schema()
-        return tuple({name: schema[name] for name in (*self._task.reads, *also)}.items())
+        return unstable.scan_batches(read, _table_types(self._task, types, view, options))
+
+    def rows(
+        self,
+        view: Callable[..., Mapping[str, Column]],
+        *options: object,
+        also: Iterable[str] = (),
+        owners: Mapping[str, str] | None = None,
+        filters: bool = False,
+    ) -> pl.LazyFrame:
+        """Give the frame with a view's columns in it, or if that `filters`, the rows that it keeps.
+
+        `owners` names the judged column behind each of the view's, which spares those not in use.
+        """
+        made = {} if filters else _column_types(self._task, self._types(also), view, options)
+
+        def read(request: Request) -> Iterator[pl.DataFrame]:
+            frame, by = self._frame, self._by
+            if self._streams:
+                frame = request.ahead_of(frame, made, drops_rows=filters)
+            if owners is not None:
+                used = {owners[name] for name in request.names if name in owners}
+                if not used:
+                    yield from self._batches(frame.select(map(col, request.names)))
+                    return
+                if len(used) < len(self._task.columns):
+                    columns = [name for name in self._task.columns if name in used]
+                    by = by.only(columns) if isinstance(by, Parameters) else by.narrowed(columns)
+            needed = {*request.names, *(by.task if isinstance(by, Parameters) else by).reads, *also}
+            for batch in self._batches(frame.select(col(n) for n in self._schema if n in needed)):
+                verdicts = self._judge(batch, by)
+                patch = verdicts.select(view(verdicts, *options))
+                yield batch.filter(patch.to_series()) if filters else frame_of([*batch, *patch])
+
+        return unstable.scan_batches(read, pl.Schema({**self._schema, **made}))
+
+    def _batches(self, frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+        """Give at least one batch."""
+        if not self._streams:
+            yield frame.collect()
+            return
+        parts, size = [], 0.0
+        for part in unstable.collect_batches(frame):
+            if size >= _BATCH_BYTES * pool.size():
+                yield pl.concat(parts)
+                parts, size = [], 0.0
+            parts.append(part)
+            size += part.estimated_size()
+        yield pl.concat(parts) if parts else pl.DataFrame(schema=frame.collect_schema())
+
+    def _types(self, also: Iterable[str]) -> "_Types":
+        return tuple({name: self._schema[name] for name in (*self._task.reads, *also)}.items())
 
 
-Take = Callable[..., pl.DataFrame]
-
-
-def _table(verdicts: Judged, view: Callable[..., pl.LazyFrame], *options: object) -> pl.DataFrame:
-    return view(verdicts, *options).collect(engine="in-memory")
-
-
-def _columns(
-    verdicts: Judged, view: Callable[..., Mapping[str, Column]], *options: object
-) -> pl.DataFrame:
-    return verdicts.select(view(verdicts, *options))
-
-
-def _run(
-    judge: Judge,
-    by: Task | Parameters,
-    take: Take,
-    view: object,
-    options: tuple[object, ...],
-    frame: pl.DataFrame,
-) -> pl.DataFrame:
-    return take(judge(frame, by), view, *options)
-
-
-def _on_columns(step: Take, names: list[str], columns: Sequence[pl.Series]) -> pl.Series:
-    # Polars hands over a constant column as one value.
-    height = max(map(len, columns)) if all(map(len, columns)) else 0
-    full = (each if len(each) == height else each.new_from_index(0, height) for each in columns)
-    result = step(frame_of(map(pl.Series.alias, full, names)))
-    result.columns = list(map(str, range(result.width)))
-    return result.to_struct()
+_Types = tuple[tuple[str, pl.DataType], ...]
 
 
 @lru_cache(maxsize=16)
-def _result_types(
-    task: Task,
-    types: tuple[tuple[str, pl.DataType], ...],
-    take: Take,
-    view: object,
-    options: tuple[object, ...],
+def _table_types(
+    task: Task, types: _Types, view: Callable[..., pl.DataFrame], options: tuple[object, ...]
 ) -> pl.Schema:
-    return take(judge_nothing(dict(types), task), view, *options).schema
+    return view([judge_nothing(dict(types), task)], *options).schema
+
+
+@lru_cache(maxsize=16)
+def _column_types(
+    task: Task,
+    types: _Types,
+    view: Callable[..., Mapping[str, Column]],
+    options: tuple[object, ...],
+) -> Mapping[str, pl.DataType]:
+    verdicts = judge_nothing(dict(types), task)
+    return verdicts.select(view(verdicts, *options)).schema

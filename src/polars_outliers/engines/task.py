@@ -130,6 +130,12 @@ class Task:
         """Give the task of judging just these columns."""
         return replace(self, chosen=tuple(columns), named=True)
 
+    def narrowed(self, columns: Sequence[str]) -> "Task":
+        """Give a task that learns just these columns too, unless others are judged with them."""
+        if any(rule.is_joint for rule in self.judged_by):
+            return self
+        return replace(self, rules={name: self.rules[name] for name in columns})
+
     def check_frame(self, schema: Schema) -> None:
         """Refuse a frame that what was learned can't be applied to."""
         refuse_working_names(schema)

@@ -70,7 +70,7 @@ def read_typed(path: Place, format: str, known: dict[object, pl.Schema]) -> Shee
     if is_stream or _ODD_OFFSET.search(described):
         in_utc = pa.schema(field.with_type(_in_utc(field.type)) for field in arrow)
         read = partial(_cast, path.absolute(), format, in_utc)
-        cells = unstable.scan_batches(read, pl.Schema(in_utc))
+        cells = unstable.scan_batches(lambda request: read(request.names), pl.Schema(in_utc))
     else:
         cells = _scan(path, format)
         if is_direct := format == "parquet":

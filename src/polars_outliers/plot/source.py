@@ -208,8 +208,7 @@ class Source:
             return frame.with_columns(**_drawn(judge(frame, parameters), pairs))
 
         if isinstance(self._rows, pl.LazyFrame):
-            rows, drawn = Deferred(self._rows, parameters, judge, False).beside(_drawn, pairs)
-            rows = rows.with_columns(**drawn)
+            rows = Deferred(self._rows, parameters, judge, False).rows(_drawn, pairs)
         elif isinstance(self._rows, Shares):
             rows = self._rows.map(judged)
         else:

@@ -7,21 +7,24 @@ its limits, only the high one for a value above, and both are for NaN.
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_outliers.base.bits import lowest_bit, prefetch
+from polars_outliers.base.bits import count_bits, lowest_bit, prefetch, without_lowest
 from polars_outliers.base.jit import Floats, Indices, Ints, kernel
 from polars_outliers.base.lanes import (
     AHEAD,
     LANES,
+    add_at,
+    fill,
     look_up,
     magnitude,
     pack,
     where,
-    write_within,
 )
 from polars_outliers.sources.stored import Stored, read_floats
 
 Words = NDArray[np.uint16]
 _WORD = (1 << LANES) - 1
+_EACH_LANE = np.arange(LANES, dtype=np.uint32)
+SPARE = 4
 
 
 @kernel
@@ -62,23 +65,38 @@ def count_marks(low: Ints, high: Ints, codes: Indices, counts: Ints) -> None:
             counts[
                 np.uintp(kind), codes[np.uintp(64 * word + bit)] if len(codes) else np.uint32(0)
             ] += 1
-            bits = (bits & bits - 1) if bit < 63 else 0
+            bits = without_lowest(bits)
 
 
 @kernel
-def add_up(column: Stored, codes: Indices, tile: Floats, sums: Floats) -> None:
+def list_marks(low: Ints, high: Ints, rows: Indices) -> None:
+    """List the rows that are below or above. `rows` needs room for `SPARE` more."""
+    size = 0
+    for word in range(len(low)):
+        bits = low[word] ^ high[word]
+        count, done = count_bits(bits), 0
+        while True:
+            # Writing a few without asking spares most words a mispredicted branch.
+            for i in range(SPARE):
+                rows[np.uintp(size + done + i)] = 64 * word + lowest_bit(bits)
+                bits = without_lowest(bits)
+            done += SPARE
+            if done >= count:
+                break
+        size += count
+
+
+@kernel
+def add_up(column: Stored, codes: Indices, sums: Floats) -> None:
     """Add to each group's row of `sums` its finite values, and the count of those that aren't 0.
 
-    Without codes each lane has a row, so that no sum waits for the last. `tile` is room for lanes.
+    Without codes each lane has a row, so that no sum waits for the last.
     """
     for row in range(0, len(column.values), LANES):
-        if len(codes):
-            prefetch(codes, row + AHEAD)
         values = read_floats(column, row)
-        write_within(where(magnitude(values) < np.inf, values, 0.0), tile, 0)
-        for i in range(LANES if row + LANES <= len(column.values) else len(column.values) - row):
-            group, value = (
-                codes[np.uintp(row + i)] if len(codes) else np.uint32(i),
-                tile[np.uintp(i)],
-            )
-            sums[group, 0], sums[group, 1] = sums[group, 0] + value, sums[group, 1] + (value != 0)
+        values = where(magnitude(values) < np.inf, values, 0.0)
+        parts = where(0 < magnitude(values), fill(1.0), 0.0)
+        if len(codes):
+            add_at(sums, codes, row, values, parts)
+        else:
+            add_at(sums, _EACH_LANE, 0, values, parts)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from polars_outliers.base.jit import Floats, Indices, Ints
 from polars_outliers.base.lanes import LANES
-from polars_outliers.quantiles.limits import add_up, count_marks, mark
+from polars_outliers.quantiles.limits import SPARE, add_up, count_marks, list_marks, mark
 from polars_outliers.sources import pool
 from polars_outliers.sources.blocks import BLOCK_ROWS, Column, shares, spans
 from polars_outliers.sources.stored import stored
@@ -60,6 +60,17 @@ class Marks:
         flags = pl.Series(pa.Array.from_buffers(pa.bool_(), 8 * bits.size, [None, bits]))
         return [flags.slice(i * 8 * words.nbytes, self._rows) for i, words in enumerate(self._low)]
 
+    def rows(self) -> list[Indices]:
+        """Give each column's outlying rows, in rising order."""
+
+        def listed(i: int) -> Indices:
+            low, high = self._low[i], self._high[i]
+            rows = np.empty(np.bitwise_count((low ^ high).view(np.uint64)).sum() + SPARE, np.uint32)
+            list_marks(low, high, rows)
+            return rows[:-SPARE]
+
+        return pool.run_columns(listed, range(len(self._low)), self._rows // 8)
+
     def counts(self) -> Counts:
         """Count each group's outliers on each side, and its missing values."""
         table = np.zeros((len(self._low), len(Counts._fields), self._groups), np.int64)
@@ -78,7 +89,7 @@ def totals(column: Column, codes: Indices, groups: int) -> tuple[Floats, Ints]:
     def add(span: slice) -> Floats:
         sums, row = np.zeros((groups if groups > 1 else LANES, 2)), span.start
         for piece in stored(column, span):
-            add_up(piece, codes[row : row + len(piece.values)], np.empty(LANES), sums)
+            add_up(piece, codes[row : row + len(piece.values)], sums)
             row += len(piece.values)
         return sums
 

@@ -51,7 +51,7 @@ def stored(column: Column, span: slice) -> Iterator[Stored]:
 
 @inlined
 def read_floats(column: Stored, first: int) -> Lanes:
-    """Read lanes from row `first` on, with NaN for null. Those beyond the end mean nothing."""
+    """Read lanes from row `first` on, with NaN for null. Those beyond the end are 0 or NaN."""
     own, valid, first_bit = column
     prefetch(own, first + AHEAD)
     prefetch(own, first + AHEAD + LANES // 2)

@@ -1,6 +1,6 @@
 """The table with a row for each outlying value."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import polars as pl
 
@@ -23,12 +23,18 @@ def theirs(task: Task, labels: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*task.by, *labels]))
 
 
-def outliers(verdicts: Verdicts, labels: Sequence[str]) -> pl.LazyFrame:
-    """List the outliers, worst first."""
-    if not isinstance(verdicts, Judged):
-        return finish(found(verdicts, labels), verdicts.totals(), verdicts.task, labels)
-    findings, totals = _now(found(verdicts, labels)), _now(verdicts.totals())
-    return finish_now(findings, totals, verdicts.task, labels).lazy()
+def outliers(batches: Iterable[Judged], labels: Sequence[str]) -> pl.DataFrame:
+    """List the outliers of consecutive batches, worst first. Only the findings are held."""
+    parts, totals, first = [], list[pl.LazyFrame](), 0
+    for verdicts in batches:
+        own, task = _now(found(verdicts, labels)), verdicts.task
+        parts.append(own.with_columns(own[ROW].cast(pl.Int64) + first))
+        first += verdicts.frame.height
+        totals.append(verdicts.totals())
+        if len(totals) > 1:
+            totals = [_now(merge_totals(pl.concat(totals), task)).lazy()]
+    findings, own, parts = pl.concat(parts), own.clear(), []
+    return _finish_now(findings, _now(totals[0]), task, labels)
 
 
 def found(verdicts: Verdicts, labels: Sequence[str]) -> pl.LazyFrame:
@@ -56,7 +62,7 @@ def finish(
     return _public(table.with_columns(column=naming.column_name(task)), task, labels)
 
 
-def finish_now(
+def _finish_now(
     found: pl.DataFrame, totals: pl.DataFrame, task: Task, labels: Sequence[str]
 ) -> pl.DataFrame:
     """Do what `finish` does, faster, for findings at hand. It empties `found` to save memory."""

@@ -1,11 +1,12 @@
 """The tables with a row for each group and column: `fences` and `summary`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import polars as pl
 
 from polars_outliers.base.columns import struct
 from polars_outliers.engines.bounds import Bounds
+from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.parameters import Parameters
 from polars_outliers.engines.polars.plan import Planned
 from polars_outliers.engines.task import Task
@@ -18,6 +19,18 @@ from polars_outliers.views import naming
 def summary(counts: pl.LazyFrame, task: Task) -> pl.LazyFrame:
     """Show what became of each group's values."""
     return finish(counts, task, ["status", *COUNTS])
+
+
+def summarise(batches: Iterable[Judged]) -> pl.DataFrame:
+    """Give the `summary` of the batches that one model judged, or of a single one."""
+    counts = None
+    for verdicts in batches:
+        own, task = verdicts.counts(), verdicts.task
+        counts = (
+            own if counts is None else merge_counts(pl.concat([counts, own]), task).collect().lazy()
+        )
+    assert counts is not None
+    return summary(counts, task).collect(engine="in-memory")
 
 
 def merge_counts(counts: pl.LazyFrame, task: Task) -> pl.LazyFrame:

@@ -95,7 +95,7 @@ class _Marks(Marks):
 
     @cached_property
     def rows(self) -> list[pl.Series]:
-        return pool.run_columns(pl.Series.arg_true, self.flags, len(self.flags[0]) // 8)
+        return list(map(pl.Series, self._found.rows()))
 
     @cached_property
     def counts(self) -> pl.DataFrame:
