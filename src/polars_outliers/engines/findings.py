@@ -12,6 +12,7 @@ from polars_outliers.engines.bounds import Bounds, View, parameter
 from polars_outliers.engines.parameters import Bundle
 from polars_outliers.engines.rows import Marks, Rows
 from polars_outliers.engines.series import joined, spread, tally
+from polars_outliers.engines.verdicts import PLACE, ROW
 from polars_outliers.rules import Rule
 from polars_outliers.rules.base import SIDES, Examination
 from polars_outliers.sources import pool
@@ -100,8 +101,11 @@ class Findings:
         missing = values.null_count() + (values.is_nan().sum() if values.dtype.is_float() else 0)
         return most > share * (cast(int, self._rows.sizes.min()) - int(missing))
 
-    def at(self, cells: Cells, view: View, *options: object) -> pl.DataFrame:
-        """Work out a view of some values, one column after the other."""
+    def at(self, cells: Cells, view: View, *options: object, placed: bool = False) -> pl.DataFrame:
+        """Work out a view of some values, one column after the other.
+
+        If `placed`, it also has each one's `ROW`, and its `PLACE` in the tables of groups.
+        """
         results, route = self.bounds.results(view, *options)
         terms = self._bundle.terms(route)
         frame, codes, order_by = self._rows.frame, self._rows.codes, self._rows.task.order_by
@@ -112,21 +116,33 @@ class Findings:
 
         def work_out(cells: Cells) -> pl.DataFrame:
             rows = joined(cells.values())
-            slots = codes[rows] if self._slots is None else self._slots[codes[rows]]
-            slots += spread([i * self._bundle.slots for i in cells], map(len, cells.values()))
+            groups = codes[rows]
+            slots = groups if self._slots is None else self._slots[groups]
+            slots += _firsts(cells, self._bundle.slots)
             values = joined(self._values[i][own] for i, own in cells.items())
             columns = [values.alias(self.bounds.column), *(term[slots] for term in terms)]
             columns += (other[rows] for other in others)
             table = frame_of([*columns, *self._row_terms(cells)])
-            if not route.of_rows:
-                return table.select(**results)
-            # Only a lazy plan works out once what its formulas share.
-            plan = table.lazy().with_columns(**route.of_rows).select(**results)
-            return plan.collect(engine="in-memory")
+            if route.of_rows:
+                # Only a lazy plan works out once what its formulas share.
+                plan = table.lazy().with_columns(**route.of_rows).select(**results)
+                table = plan.collect(engine="in-memory")
+            else:
+                table = table.select(**results)
+            if not placed:
+                return table
+            places = groups + _firsts(cells, self._rows.group_count)
+            return table.hstack([rows.alias(ROW), places.alias(PLACE)])
 
         if sum(map(len, cells.values())) < THREADED_ROWS:
             return work_out(cells)
         return pl.concat(pool.run(work_out, ({i: rows} for i, rows in cells.items())))
+
+    def of_groups(self, table: pl.DataFrame, view: View, *options: object) -> pl.DataFrame:
+        """Add to a table of each column's groups a view that needs only constant terms."""
+        results, route = self.bounds.results(view, *options)
+        terms = list(map(self._local, self._bundle.terms(route)))
+        return table.hstack(terms).select(*table.columns, **results)
 
     def split(self, cells: Cells, values: pl.Series) -> dict[int, pl.Series]:
         """Cut a column of the result of `at` into each column's part."""
@@ -182,9 +198,7 @@ class Findings:
 
     def _places(self, cells: Cells) -> pl.Series:
         """Give the row of the counts that each cell belongs to."""
-        groups = self._rows.group_count
-        firsts = spread([i * groups for i in cells], map(len, cells.values()))
-        return self._rows.codes[joined(cells.values())] + firsts
+        return self._rows.codes[joined(cells.values())] + _firsts(cells, self._rows.group_count)
 
     def _local(self, term: pl.Series) -> pl.Series:
         """Take a term from a model's groups to those of the rows."""
@@ -196,6 +210,12 @@ class Findings:
         count = len(self.columns)
         firsts = spread([i * self._bundle.slots for i in range(count)], [len(self._slots)] * count)
         return joined([self._slots] * count) + firsts
+
+
+def _firsts(cells: Cells, height: int) -> pl.Series | int:
+    """Give where each cell's column starts, in a table that has so many rows for each."""
+    firsts = [i * height for i in cells]
+    return firsts[0] if len(firsts) == 1 else spread(firsts, map(len, cells.values()))
 
 
 def _verdicts(bounds: Bounds) -> dict[str, pl.Expr]:

@@ -1,6 +1,6 @@
 """Verdicts on rows in memory. The findings are sparse, so a view costs what the outliers cost."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,15 @@ from polars_outliers.engines.findings import ORDER, THREADED_ROWS, Findings
 from polars_outliers.engines.parameters import Parameters
 from polars_outliers.engines.rows import Rows
 from polars_outliers.engines.series import joined, spread
-from polars_outliers.engines.verdicts import POSITION, ROW, Column, Verdicts, carried
+from polars_outliers.engines.verdicts import (
+    PLACE,
+    POSITION,
+    ROW,
+    Column,
+    Compact,
+    Verdicts,
+    carried,
+)
 from polars_outliers.rules import Rule
 from polars_outliers.rules.base import Examination
 from polars_outliers.sources import pool
@@ -98,15 +106,31 @@ class Judged(Verdicts):
         return frame_of(ready) if len(ready) == len(named) else self.frame.select(named)
 
     def findings(self, view: View, *options: object, carry: Sequence[str] = ()) -> pl.LazyFrame:
-        tables = []
+        return self.compact(view, None, *options, carry=carry).flat().drop(PLACE).lazy()
+
+    def compact(
+        self, own: View, shared: View | None, *options: object, carry: Sequence[str] = ()
+    ) -> Compact:
+        """Give the `findings` of two views. The one that groups have `shared` needs constant fences."""
+        keys = {name: key for key, name in self.task.keys.items()}
+        theirs = {carried(i): keys[name] for i, name in enumerate(carry) if name in keys}
+        parts = []
         for each in self._findings:
-            rows = list(each.outliers.values())
-            positions = self._positions(each, map(len, rows))
-            table = each.at(each.outliers, view, *options)
-            tables.append(pl.DataFrame([joined(rows).alias(ROW), positions, *table]))
-        found = pl.concat(tables, how="vertical_relaxed")
-        theirs = [self.column(name)[found[ROW]].alias(carried(i)) for i, name in enumerate(carry)]
-        return found.hstack(theirs).lazy()
+            groups = self._of_groups(each, pl.DataFrame())
+            groups = frame_of(
+                [groups[POSITION], *(groups[key].alias(n) for n, key in theirs.items())]
+            )
+            groups = each.of_groups(groups, shared, *options) if shared else groups
+            parts.append(Compact(each.at(each.outliers, own, *options, placed=True), groups))
+        found, groups = Compact.of(parts)
+        labels = {carried(i): name for i, name in enumerate(carry) if name not in keys}
+        found = found.hstack([self.column(name)[found[ROW]].alias(n) for n, name in labels.items()])
+        return Compact(found, groups)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether all rows of a group have the same fences, in every column."""
+        return all(each.bounds.is_constant for each in self._findings)
 
     def counts(self) -> pl.LazyFrame:
         return self.counted.lazy()
@@ -135,11 +159,10 @@ class Judged(Verdicts):
     def _of_groups(self, findings: Findings, table: pl.DataFrame) -> pl.DataFrame:
         count = len(findings.columns)
         keys = [joined([key] * count) for key in self.rows.keys]
-        positions = self._positions(findings, [self.rows.group_count] * count)
-        return pl.DataFrame([*keys, positions, *table])
-
-    def _positions(self, findings: Findings, lengths: Iterable[int]) -> pl.Series:
-        return spread([self.task.positions[n] for n in findings.columns], lengths).alias(POSITION)
+        positions = [self.task.positions[name] for name in findings.columns]
+        return frame_of(
+            [*keys, spread(positions, [self.rows.group_count] * count).alias(POSITION), *table]
+        )
 
 
 def _residuals(bounds: Bounds) -> dict[str, pl.Expr]:

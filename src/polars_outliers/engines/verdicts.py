@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
 import polars as pl
 
@@ -12,10 +14,36 @@ from polars_outliers.engines.task import Task
 
 # In a long table: the number of the frame's row, and the position of the column among the judged.
 ROW, POSITION = f"{PREFIX}row", f"{PREFIX}position"
+# In findings: the row of a table that has one for each group and column.
+PLACE = f"{PREFIX}place"
 COUNTS = ("rows", "missing", "unjudged", "below", "above")
 
 # A value for each row: at hand, or as part of a plan.
 Column = pl.Series | pl.Expr
+
+
+class Compact(NamedTuple):
+    """Findings, each with its `PLACE` in the table of the fields that its group has `shared`."""
+
+    own: pl.DataFrame
+    shared: pl.DataFrame
+
+    @classmethod
+    def of(cls, parts: Sequence["Compact"]) -> "Compact":
+        """Put some together."""
+        if len(parts) == 1:
+            return parts[0]
+        firsts = accumulate((part.shared.height for part in parts), initial=0)
+        own = (
+            part.own.with_columns(part.own[PLACE] + first)
+            for part, first in zip(parts, firsts, strict=False)
+        )
+        shared = pl.concat((part.shared for part in parts), how="vertical_relaxed", rechunk=True)
+        return cls(pl.concat(own, how="vertical_relaxed"), shared)
+
+    def flat(self) -> pl.DataFrame:
+        """Give every finding all its fields."""
+        return self.own.hstack(self.shared[self.own[PLACE]])
 
 
 class Verdicts(ABC):

@@ -63,11 +63,12 @@ class Digits:
 
     def encode(self, keys: list[pl.Series]) -> Indices:
         """Give each row's slot."""
-        codes = np.zeros(len(keys[0]), np.uint32)
+        codes = np.empty(len(keys[0]), np.uint32)
         columns = [numbers for key in keys if (numbers := _whole_numbers(key)) is not None]
 
         def encode(share: slice) -> None:
             for span in pieces(columns[0], share):
+                codes[span] = 0
                 for numbers, digit in zip(columns, self.digits, strict=True):
                     _add_digit(numbers.slice(span.start, len(codes[span])), digit, codes[span])
 

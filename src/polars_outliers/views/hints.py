@@ -6,7 +6,6 @@ from typing import Any
 
 import polars as pl
 
-from polars_outliers.base.columns import as_float
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 
 # 99 is left out, as too common among real values. Weather records add decimals: 999.9, 9999.99.
@@ -16,7 +15,7 @@ _PLACEHOLDERS = [-99.0, *_NINES, *(-nines for nines in _NINES)]
 # Adding up many values costs more than one rounding, in an order that varies.
 _SUM_ERROR = 1e-12
 # Values that agree to Float32's precision share a bucket, or lie in neighbouring ones.
-_IGNORED_BITS, _BUCKETS = 34, 1 << 20
+_IGNORED_BITS, _BUCKETS = 34, 1 << 17
 
 
 # The kinds of column that differ in their evidence. Times have no placeholders.
@@ -40,17 +39,15 @@ def placeholders(dtype: pl.DataType) -> pl.Series:
     return codes.filter(codes % 10 != 0)
 
 
-def evidence(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
-    """Give what `hint` needs to know of a finding."""
-    kind = _KINDS.index(
-        pl.Date() if dtype.is_temporal() else dtype if dtype in _KINDS else _KINDS[0]
-    )
-    return {"number": as_float(values, dtype), "kind": pl.lit(kind, pl.UInt8)}
+def kind(dtype: pl.DataType) -> pl.Expr:
+    """Give what `hint` needs to know of a column's type."""
+    own = pl.Date() if dtype.is_temporal() else dtype if dtype in _KINDS else _KINDS[0]
+    return pl.lit(_KINDS.index(own), pl.UInt8)
 
 
 @cache
 def hint() -> pl.Expr:
-    """Name the `evidence`, beside the `sum` and `parts` of the finding's group, or give null."""
+    """Tell what a `number` of some `kind` is, beside the `sum` and `parts` of its group."""
     value, total, kind = pl.col("number"), pl.col("sum"), pl.col("kind")
     errors = [max(FENCE_EPSILONS * epsilon(dtype), _SUM_ERROR) for dtype in _KINDS]
     is_half = (total - 2 * value).abs() <= kind.replace_strict(
@@ -72,17 +69,17 @@ def hint() -> pl.Expr:
     )
 
 
-def may_have_hint(found: pl.DataFrame, totals: pl.DataFrame) -> pl.Series:
-    """Mark the findings whose leading bits are near those of any value that would get a hint."""
+def may_have_hint(numbers: pl.Series, sums: pl.Series) -> pl.Series:
+    """Mark the numbers that are near half of their group's sum, or any other that gets a hint."""
     import numpy as np
 
     def bucket(values: pl.Series) -> "np.ndarray[Any, Any]":
         return values.to_numpy().view(np.int64) >> _IGNORED_BITS
 
-    telling = pl.concat([totals["sum"] / 2, pl.Series([*_PLACEHOLDERS, math.inf, -math.inf])])
     table = np.zeros(_BUCKETS, np.bool_)
     for neighbour in (-1, 0, 1):
-        table[(bucket(telling) + neighbour) % _BUCKETS] = True
-    # Float16 has too few digits to tell by.
-    is_coarse = found["kind"] == _KINDS.index(pl.Float16())
-    return pl.Series(table[bucket(found["number"]) & (_BUCKETS - 1)]) | is_coarse
+        table[(bucket(pl.Series([*_PLACEHOLDERS, math.inf, -math.inf])) + neighbour) % _BUCKETS] = (
+            True
+        )
+    is_half = (sums / numbers - 2).abs() <= 4 * FENCE_EPSILONS * epsilon(pl.Float16())
+    return is_half | ~sums.is_finite() | pl.Series(table.take(bucket(numbers) & (_BUCKETS - 1)))
