@@ -1,5 +1,5 @@
 """The `polars-outliers` command."""
 
-from polars_outliers.cli.entry import main
+from polars_outliers.cli.entry import main, run
 
-__all__ = ["main"]
+__all__ = ["main", "run"]

@@ -1,4 +1,4 @@
-from polars_outliers.cli import main
+from polars_outliers.cli import run
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    run()

@@ -1,5 +1,6 @@
 """Running a command, and turning each way it can end into an exit status."""
 
+import gc
 import io
 import os
 import signal
@@ -8,6 +9,7 @@ import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NoReturn
 
 import polars as pl
 import typer
@@ -17,6 +19,16 @@ from polars_outliers.cli.commands import GuardError, app
 from polars_outliers.cli.terminal import harmless
 
 GUARD_PASSED, BAD_INPUT, OUR_FAULT = 1, 2, 3
+# Python's own 700 make loading the kernels take a quarter longer.
+_OBJECTS_BETWEEN_WALKS = 100_000
+
+
+def run() -> NoReturn:
+    """Be the whole process, and spare it the garbage collector's walks over the libraries."""
+    gc.set_threshold(_OBJECTS_BETWEEN_WALKS)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -69,7 +69,7 @@ def _blank_lines(path: Path, text: Text) -> list[int]:
         at = np.flatnonzero((firsts != ord("{")) | (openers > limits.MAX_DEPTH))
         for line, typed in zip(
             (at + block.line).tolist(),
-            block.cut(block.starts[at], block.starts[at + 1]),
+            map(bytes, block.cut(block.starts[at], block.starts[at + 1])),
             strict=True,
         ):
             if not typed.strip():

@@ -3,7 +3,9 @@
 import csv
 import re
 from collections.abc import Iterator
+from functools import reduce
 from itertools import chain
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -30,23 +32,35 @@ class Block(NamedTuple):
     unquoted: NDArray[np.bool_] | None  # For each byte, if any cell is quoted.
     is_regular: bool  # No quote is padded or stray, so that any CSV reader splits it alike.
 
-    def find(self, characters: bytes) -> Offsets:
-        """Return where any of these bytes stand, outside quotes."""
-        codes = np.frombuffer(self.data, np.uint8)
-        is_wanted = codes == characters[0]
-        for character in characters[1:]:
-            is_wanted |= codes == character
-        return np.flatnonzero(is_wanted if self.unquoted is None else is_wanted & self.unquoted)
+    def find(self, characters: bytes, spans: Offsets | None = None) -> Offsets:
+        """Return where any of these bytes stand outside quotes.
+
+        To look only here and there, give `spans` that lie apart: rows of a start and a stop.
+        """
+        inside = (
+            slice(None) if spans is None else _alternating(spans.ravel(), len(self.data), False)
+        )
+        codes = np.frombuffer(self.data, np.uint8)[inside]
+        is_wanted = reduce(or_, (codes == character for character in characters))
+        found = np.flatnonzero(
+            is_wanted if self.unquoted is None else is_wanted & self.unquoted[inside]
+        )
+        if spans is None:
+            return found
+        ends = np.cumsum(spans[:, 1] - spans[:, 0])
+        skipped: Offsets = (spans[:, 1] - ends).repeat(np.diff(found.searchsorted(ends), prepend=0))
+        return found + skipped
 
     @property
     def ends_record(self) -> NDArray[np.bool_]:
         """For each line, whether its end lies outside quotes."""
-        ends = self.starts[1:] - 1
-        return np.ones(len(ends), bool) if self.unquoted is None else self.unquoted[ends]
+        if self.unquoted is None:
+            return np.ones(len(self.starts) - 1, bool)
+        return self.unquoted[self.starts[1:] - 1]
 
-    def cut(self, starts: Offsets, stops: Offsets) -> list[bytes]:
-        """Copy out pieces of the data."""
-        data = self.data
+    def cut(self, starts: Offsets, stops: Offsets) -> list[memoryview]:
+        """Give pieces of the data, without copying them."""
+        data = memoryview(self.data)
         return [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
 
 
@@ -65,8 +79,8 @@ def blocks(text: Text, separator: str | None = None, size: int = 0) -> Iterator[
             block = Block(data, line, np.append(0, np.flatnonzero(is_end) + 1), None, True)
             if separator and _QUOTE in data:
                 block = _with_quotes(block, separator)
-            if len(whole := np.flatnonzero(block.ends_record)):
-                starts = block.starts[: whole[-1] + 2]
+            if (ends := block.ends_record).any():
+                starts = block.starts[: len(ends) - ends[::-1].argmax() + 1]
                 unquoted = None if block.unquoted is None else block.unquoted[: starts[-1]]
                 block = block._replace(data=data[: starts[-1]], starts=starts, unquoted=unquoted)
             elif is_last or size > 2 * limits.MAX_LINE_BYTES:
@@ -90,15 +104,20 @@ def _with_quotes(block: Block, separator: str) -> Block:
         cell = rf'(?<![^{re.escape(separator)}\r\n]) *+("[^"]*+(?:""[^"]*+)*+)"?'
         spans = [match.span(1) for match in re.finditer(cell.encode(), block.data)]
         quotes = np.array(spans, np.intp).ravel()
-    runs = np.diff(quotes, prepend=0, append=len(block.data))
-    unquoted = np.tile([True, False], len(runs) // 2 + 1)[: len(runs)].repeat(runs)
-    return block._replace(unquoted=unquoted, is_regular=is_regular)
+    return block._replace(
+        unquoted=_alternating(quotes, len(block.data), True), is_regular=is_regular
+    )
+
+
+def _alternating(turns: Offsets, size: int, first: bool) -> NDArray[np.bool_]:
+    runs = np.diff(turns, prepend=0, append=size)
+    return np.tile([first, not first], len(runs) // 2 + 1)[: len(runs)].repeat(runs)
 
 
 def lines_of(text: Text) -> Iterator[str]:
     """Give each line with its end."""
     pieces = (each.cut(each.starts[:-1], each.starts[1:]) for each in blocks(text, size=2**15))
-    return map(bytes.decode, chain.from_iterable(pieces))
+    return (str(line, "utf-8") for line in chain.from_iterable(pieces))
 
 
 class Record(NamedTuple):

@@ -139,39 +139,52 @@ def _rearranged(part: Part, piece: bytes, names: list[str], separator: str) -> I
 
 def _edited(part: Part, edits: Iterable[Edits], only_rows: bool) -> Iterator[bytes]:
     """Give a file's text in blocks with the edits made, with or without header and footnotes."""
+    return (_spliced(part, *pair, only_rows) for pair in _ahead(_with_edits(part, edits)))
+
+
+def _with_edits(part: Part, edits: Iterable[Edits]) -> Iterator[tuple[Block, _Spelled]]:
     dialect = part.sheet.dialect
     assert part.sheet.text is not None
     batches = (_spelled(part, batch) for batch in edits)
     waiting = np.empty(0, _EDIT)
-    for block in _ahead(blocks(part.sheet.text, dialect.separator if dialect else None)):
-        count = len(block.starts) - 1
-        while not len(waiting) or waiting["line"][-1] < block.line + count:
+    for block in blocks(part.sheet.text, dialect.separator if dialect else None):
+        stop = block.line + len(block.starts) - 1
+        while not len(waiting) or waiting["line"][-1] < stop:
             if (batch := next(batches, None)) is None:
                 break
             waiting = np.concatenate([waiting, batch]) if len(waiting) else batch
-        own, waiting = np.split(waiting, [bisect_left(waiting["line"], block.line + count)])
-        rows = own["line"] - block.line
+        own, waiting = np.split(waiting, [bisect_left(waiting["line"], stop)])
+        yield block, own
+
+
+def _spliced(part: Part, block: Block, edits: _Spelled, only_rows: bool) -> bytes:
+    dialect, count = part.sheet.dialect, len(block.starts) - 1
+    assert part.sheet.text is not None
+    rows = last_rows = edits["line"] - block.line
+    if not block.ends_record.all():
         ends = np.flatnonzero(block.ends_record)
-        last_rows = rows if len(ends) == count else ends[ends.searchsorted(rows)]
-        starts, stops, new = block.starts[rows], block.starts[last_rows + 1], own["new"]
-        if len(at := np.flatnonzero(own["position"] != _DROP)):
-            if dialect:
-                starts[at], stops[at], new[at] = _cells(block, dialect, own[at], starts[at])
-            else:
-                starts[at], new[at] = _objects(block, part, own[at], starts[at], stops[at])
-        first, last = 0, count
-        if only_rows and dialect:
-            bounds = [dialect.first_line, dialect.footer_line or block.line + count]
-            first, last = np.clip(np.array(bounds) - block.line, 0, count)
-        pieces = [b""] * (2 * len(own) + 1)
-        pieces[::2] = block.cut(
-            np.append(block.starts[first], stops), np.append(starts, block.starts[last])
-        )
-        pieces[1::2] = new.tolist()
-        text = b"".join(pieces)
-        if dialect and _BLANK in text:
-            text = _with_blanks(text, dialect.separator, part.sheet.text.has_lone_returns)
-        yield text
+        last_rows = ends[ends.searchsorted(rows)]
+    starts, stops, new = block.starts[rows], block.starts[last_rows + 1], edits["new"]
+    if len(at := np.flatnonzero(edits["position"] != _DROP)):
+        if dialect:
+            starts[at], stops[at], new[at] = _cells(
+                block, dialect, edits[at], starts[at], stops[at]
+            )
+        else:
+            starts[at], new[at] = _objects(block, part, edits[at], starts[at], stops[at])
+    first, last = 0, count
+    if only_rows and dialect:
+        bounds = [dialect.first_line, dialect.footer_line or block.line + count]
+        first, last = np.clip(np.array(bounds) - block.line, 0, count)
+    pieces: list[bytes | memoryview] = [b""] * (2 * len(edits) + 1)
+    pieces[::2] = block.cut(
+        np.append(block.starts[first], stops), np.append(starts, block.starts[last])
+    )
+    pieces[1::2] = new.tolist()
+    text = b"".join(pieces)
+    if dialect and _BLANK in text:
+        return _with_blanks(text, dialect.separator, part.sheet.text.has_lone_returns)
+    return text
 
 
 def _spelled(part: Part, batch: Edits) -> _Spelled:
@@ -199,12 +212,13 @@ def _spelled(part: Part, batch: Edits) -> _Spelled:
 
 
 def _cells(
-    block: Block, dialect: Dialect, edits: _Spelled, starts: Offsets
+    block: Block, dialect: Dialect, edits: _Spelled, starts: Offsets, stops: Offsets
 ) -> tuple[Offsets, Offsets, list[bytes]]:
-    """Find the edited cells in the records that begin at `starts`, and give their new text."""
+    """Find the edited cells in the records from `starts` to `stops`, and give their new text."""
     codes = np.frombuffer(block.data, np.uint8)
     separator = dialect.separator.encode()
-    edges = block.find(separator + b"\n" + b"\r" * (b"\r" in block.data))
+    records = np.column_stack([starts, stops])[np.diff(starts, prepend=-1) > 0]
+    edges = block.find(separator + b"\n" + b"\r" * (b"\r" in block.data), records)
     if separator == b" ":  # A run of spaces separates once, and not at the start of a line.
         follows_gap = np.isin(codes[edges - 1], list(b" \r\n")) | (edges == 0)
         edges = edges[~(follows_gap & (codes[edges] == ord(" ")))]
@@ -216,7 +230,10 @@ def _cells(
     # Quotes and symbols stand at a cell's ends, or just after its sign.
     ends = np.concatenate([lefts, np.minimum(lefts + 1, rights - 1), rights - 1])
     if not _IS_BARE[codes[ends]].all() or separator in b"".join(new):
-        typed = {"old": block.cut(lefts, rights), "new": [None if c == _BLANK else c for c in new]}
+        typed = {
+            "old": list(map(bytes, block.cut(lefts, rights))),
+            "new": [None if c == _BLANK else c for c in new],
+        }
         cell = numbers.with_symbol(pl.col("new"), pl.col("old").str.strip_chars('" '))
         is_quoted = pl.col("old").str.contains('^ *"') | cell.str.contains(
             dialect.separator, literal=True
@@ -224,6 +241,13 @@ def _cells(
         cell = pl.when(is_quoted).then('"' + cell + '"').otherwise(cell).cast(pl.Binary)
         cells = pl.DataFrame(typed, dict.fromkeys(typed, pl.Binary)).cast(pl.String)
         new = cells.select(cell.fill_null(_BLANK)).to_series().to_list()
+    # A record that keeps a first cell with something in it can't become blank.
+    if (
+        separator != b" "
+        and edits["position"].all()
+        and not np.isin(codes[starts], list(separator + b'" \t')).any()
+    ):
+        new = [b"" if cell == _BLANK else cell for cell in new]
     return lefts, rights, new
 
 
@@ -246,7 +270,7 @@ def _objects(
         )
     is_first = np.diff(edits["line"], prepend=0) > 0
     new = [
-        _change_object(part, record.decode(), changed.pop(line)).encode()
+        _change_object(part, str(record, "utf-8"), changed.pop(line)).encode()
         if line in changed
         else b""
         for line, record in zip(edits["line"].tolist(), block.cut(starts, stops), strict=True)

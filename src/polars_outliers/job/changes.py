@@ -7,11 +7,11 @@ from pathlib import Path
 
 import polars as pl
 
+from polars_outliers.base.columns import frame_of
 from polars_outliers.engines.verdicts import ROW
 from polars_outliers.job.spool import Spool, span_of
 
 VALUE = "value"
-_STAYS = "<polars-outliers stays>"
 
 
 @dataclass(frozen=True)
@@ -24,17 +24,18 @@ class Changes:
     dropped: pl.DataFrame
     values: Mapping[str, pl.DataFrame]
 
-    def apply(self, rows: pl.DataFrame, first: int) -> pl.LazyFrame:
+    def apply(self, rows: pl.DataFrame, first: int) -> pl.DataFrame:
         """Clean consecutive rows, the first of which has this number."""
-        cleaned = rows.lazy().with_columns(
+        changed = (
             rows[name].scatter(new[ROW] - first, new[VALUE])
             for name, new in self.values.items()
             if new.height
         )
+        cleaned = frame_of([*rows, *changed])
         if self.dropped.is_empty():
             return cleaned
-        stays = pl.repeat(True, rows.height, eager=True).scatter(self.dropped[ROW] - first, False)
-        return cleaned.with_columns(stays.alias(_STAYS)).filter(_STAYS).drop(_STAYS)
+        stays = pl.Series([True]).new_from_index(0, rows.height)
+        return cleaned.filter(stays.scatter(self.dropped[ROW] - first, False))
 
     def between(self, start: int, stop: int) -> "Changes":
         """Give the changes to the rows numbered from `start` to before `stop`."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from polars_outliers.base.atomic import syncing
 from polars_outliers.buckets import Place
 from polars_outliers.engines import judging
 from polars_outliers.engines.baselines import with_baselines
@@ -86,7 +87,8 @@ def clean(request: Request, cleaning: Cleaning, report: Report | None = None) ->
             if record:
                 writer.write_record(drafts[record], record)
             if cleaning.format:
-                writer.write_merged(drafts[output], output, cleaning.format)
+                with syncing(drafts[output]):
+                    writer.write_merged(drafts[output], output, cleaning.format)
             else:
                 writer.write_each({target: drafts[target] for target in targets})
             return _reported(replace(outcome, written=list(drafts)), rows, report)

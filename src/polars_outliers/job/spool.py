@@ -26,7 +26,7 @@ class _Chunk(NamedTuple):
 
 def span_of(rows: pl.DataFrame, start: int, stop: int) -> pl.DataFrame:
     """Give those of some sorted rows that are numbered from `start` to before `stop`."""
-    return rows[slice(*rows[ROW].search_sorted(pl.Series([start, stop])))]
+    return rows[slice(*rows[ROW].to_numpy().searchsorted([start, stop]))]
 
 
 class Spool:
@@ -46,7 +46,7 @@ class Spool:
         path = scratch_file(self._folder) if self._room < 0 else None
         if path:
             rows.write_parquet(path, compression="lz4", row_group_size=_ROW_GROUP)
-        self._chunks.append(_Chunk(rows[ROW][0], rows[ROW][-1], path or rows))
+        self._chunks.append(_Chunk(rows[ROW][0], rows[ROW][-1], path or rows.rechunk()))
 
     def between(self, start: int, stop: int) -> pl.DataFrame:
         """Give the rows numbered from `start` to before `stop`, in order."""

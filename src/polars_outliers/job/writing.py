@@ -14,7 +14,7 @@ from polars_outliers.base.columns import col
 from polars_outliers.buckets import Place
 from polars_outliers.engines.verdicts import ROW
 from polars_outliers.files.rewrite import Edits, can_rewrite, rewrite
-from polars_outliers.files.sheet import FILE, LINE
+from polars_outliers.files.sheet import LINE
 from polars_outliers.files.table import Part, naming
 from polars_outliers.files.write import output_format, write_table
 from polars_outliers.job.changes import Changes, Ledger
@@ -42,11 +42,9 @@ class Writer:
             assert isinstance(draft, Path)
             rewrite(self._parts, [self._edits(i) for i in range(len(self._parts))], draft, named)
             return
-        if self._held is not None:
-            rows = self._from_memory(self._job.table.schema.names())
-        else:
-            stored = self._job.table.stacked(stored=True).drop(FILE, LINE, strict=False)
-            rows = _cleaned(stored, 0, self._ledger.between)
+        table = self._job.table
+        stored = table.stacked(stored=True) if self._held is None else self._held.lazy()
+        rows = self._cleaned(stored.select(map(col, table.schema)))
         write_table(rows, draft, format, named, like=self._parts)
 
     def write_each(self, drafts: Mapping[Place, Place]) -> None:
@@ -95,7 +93,10 @@ class Writer:
 
     def _slice_writer(self) -> Callable[[int, Place, Place], None]:
         """Clean the rows in memory at once, since a query for each small file would cost more."""
-        cleaned = self._from_memory(self._parts[0].sheet.names).collect()
+        assert self._held is not None
+        cleaned = self._cleaned(
+            self._held.lazy().select(map(col, self._parts[0].sheet.names))
+        ).collect()
         dropped, starts = self._ledger.between(0, self._starts[-1]).dropped, pl.Series(self._starts)
         starts = starts - dropped[ROW].search_sorted(starts)
 
@@ -105,10 +106,8 @@ class Writer:
 
         return write
 
-    def _from_memory(self, names: Sequence[str]) -> pl.LazyFrame:
-        assert self._held is not None
-        changes = self._ledger.between(0, self._starts[-1])
-        return changes.apply(self._held, 0).select(map(col, names))
+    def _cleaned(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        return _cleaned(rows, 0, self._ledger.between)
 
     def _edits(self, index: int) -> Iterator[Edits]:
         for start, stop in self._rows.spans(*self._starts[index : index + 2]):
@@ -131,4 +130,4 @@ def _cleaned(rows: pl.LazyFrame, first: int, changes: Lookup) -> pl.LazyFrame:
 
 def _clean_batch(first: int, changes: Lookup, batch: pl.DataFrame) -> pl.DataFrame:
     start = first + (batch[ROW][0] if batch.height else 0)
-    return changes(start, start + batch.height).apply(batch, start).collect(engine="in-memory")
+    return changes(start, start + batch.height).apply(batch, start)

@@ -1,6 +1,7 @@
 """Finding the values that lie beyond their groups' limits."""
 
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +58,9 @@ class Marks:
         """Give each column's flags. The bits are laid out as Arrow's are, so none is converted."""
         bits = pa.allocate_buffer(self._low.nbytes)
         np.bitwise_xor(self._low.ravel(), self._high.ravel(), np.frombuffer(bits, np.int64))
-        flags = pl.Series(pa.Array.from_buffers(pa.bool_(), 8 * bits.size, [None, bits]))
+        array = pa.Array.from_buffers(pa.bool_(), 8 * bits.size, [None, bits])
+        # Given the array itself, Polars would take the time to load pyarrow.compute.
+        flags = pl.Series(SimpleNamespace(__arrow_c_array__=array.__arrow_c_array__))
         return [flags.slice(i * 8 * words.nbytes, self._rows) for i, words in enumerate(self._low)]
 
     def rows(self) -> list[Indices]:
