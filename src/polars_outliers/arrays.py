@@ -10,15 +10,14 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.jit import Mask
 from polars_outliers.base.statistics import LineJob, Recipe
 from polars_outliers.regression import terms
-from polars_outliers.regression.block_kernels import Copies, finish_block
+from polars_outliers.regression.block_kernels import finish_block
 from polars_outliers.regression.fit import Fit
-from polars_outliers.regression.group_kernels import Judged
 from polars_outliers.regression.large import LargeGroup
 from polars_outliers.regression.lines import KERNEL_ROWS, fit_lines
 from polars_outliers.regression.passes import Passes
 from polars_outliers.regression.recipes import robust_recipe, trim_recipe
 from polars_outliers.regression.result import Line, LineFit, as_matrix, as_vector, epsilon_of
-from polars_outliers.regression.rows import Rows
+from polars_outliers.regression.rows import Judged, Rows, Tile
 from polars_outliers.regression.small import SmallGroups, judge, one_group
 from polars_outliers.trimming.batch import Batch
 
@@ -146,7 +145,7 @@ def _fit_large(x: NDArray[Any], y: NDArray[Any], job: LineJob, out: Judged, kept
 
     def finish(rows: Rows) -> None:
         span = slice(rows.first, rows.first + len(rows.y))
-        own, room = Judged(out.residuals[span], out.flags[span]), Copies.new(len(job.inputs))
+        own, room = Judged(out.residuals[span], out.flags[span]), Tile.new(len(job.inputs))
         finish_block(rows, fit.lines[0], fit.margins[0], group.gate, room, own, kept[span])
 
     passes.fold(finish, lambda _: None)

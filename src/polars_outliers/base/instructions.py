@@ -47,6 +47,8 @@ class Call:
             return self.repeat(self.context.cast(self.builder, value, given, kind.dtype), vector)
         if value.type == vector:
             return value
+        if given.dtype == types.boolean:
+            return self.builder.zext(value, vector)
         widens = kind.dtype.bitwidth > given.dtype.bitwidth
         if isinstance(given.dtype, types.Integer):
             how = "sitofp" if _is_float(kind) else "zext" if widens else "trunc"
@@ -203,6 +205,33 @@ def read(call: Call) -> Any:
     )
 
 
+def transpose(call: Call) -> None:
+    builder, (_, first, step, _, place), row = (
+        call.builder,
+        call.values,
+        ir.VectorType(ir.DoubleType(), 8),
+    )
+    for half in (0, 8):
+        starts = (builder.add(first, builder.mul(step, step.type(half + i))) for i in range(8))
+        rows = [builder.load(call.address(0, [start], row), align=8) for start in starts]
+        # Each round swaps the corners of squares, from those of two lanes to the whole.
+        for size in (1, 2, 4):
+            rows = [
+                builder.shuffle_vector(
+                    rows[i & ~size],
+                    rows[i | size],
+                    _positions((k & ~size | i & size) + 8 * bool(k & size) for k in range(8)),
+                )
+                for i in range(8)
+            ]
+        for j, column in enumerate(rows):
+            builder.store(
+                column,
+                call.address(3, [step.type(j), builder.add(place, step.type(half))], row),
+                align=8,
+            )
+
+
 def read_within(call: Call) -> Any:
     vector, first = call.vector(call.result), call.index(1)
     address, (left, is_enough) = call.address(0, [first], vector), call.left(0, first, vector.count)
@@ -214,7 +243,8 @@ def read_within(call: Call) -> Any:
 
 
 def write_within(call: Call) -> None:
-    value, first = call.lanes(0, LanesType(call.kinds[1].dtype, call.kinds[0].count)), call.index(2)
+    dtype = types.uint8 if call.kinds[1].dtype == types.boolean else call.kinds[1].dtype
+    value, first = call.lanes(0, LanesType(dtype, call.kinds[0].count)), call.index(2)
     address = call.address(1, [first], value.type)
     left, is_enough = call.left(1, first, value.type.count)
     call.either(
@@ -303,6 +333,13 @@ def where(call: Call) -> Any:
 def tally(call: Call) -> Any:
     counts, test = call.values
     return call.builder.add(counts, call.builder.zext(test, counts.type))
+
+
+def total(call: Call) -> Any:
+    zero = ir.DoubleType()(-0.0)
+    added = call.intrinsic(f"llvm.vector.reduce.fadd.v{LANES}f64", zero.type, zero, *call.values)
+    added.fastmath.add("reassoc")
+    return added
 
 
 def pack(call: Call) -> Any:

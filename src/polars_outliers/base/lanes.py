@@ -24,8 +24,13 @@ def aligned(*shape: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """Give zeros that start on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(size + 64, np.uint8)
-    skip = -memory.ctypes.data % 64
+    skip = -memory.__array_interface__["data"][0] % 64
     return memory[skip : skip + size].view(dtype).reshape(shape)
+
+
+# For each pattern of eight bits, the positions of those that are set, and then of the others.
+_ARE_CLEAR = ~np.arange(256)[:, None] >> np.arange(8) & 1
+SET_FIRST = np.argsort(_ARE_CLEAR, kind="stable").astype(np.uint8).ravel()
 
 
 def load(array: NDArray[Any], *index: int) -> Lanes:
@@ -43,6 +48,13 @@ def read(values: NDArray[np.float64], first: int, step: int, count: int) -> Lane
     lanes = np.full(LANES, np.nan)
     lanes[:count] = values[first + step * np.arange(min(count, LANES))]
     return lanes
+
+
+def transpose(
+    values: NDArray[np.float64], first: int, step: int, out: NDArray[np.float64], place: int
+) -> None:
+    """Write to eight rows of `out` what `read` gives from `first` and the seven places after it."""
+    out[:8, place : place + LANES] = values[first + np.arange(8)[:, None] + step * np.arange(LANES)]
 
 
 def read_within(values: NDArray[Any], first: int, filler: float, lanes: int = LANES) -> Lanes:
@@ -134,6 +146,11 @@ def lane(value: Lanes, position: int) -> float:
     return float(value[position])
 
 
+def total(value: Lanes) -> float:
+    """Add up Float64 lanes, in any order."""
+    return float(value.sum())
+
+
 def permute(value: Lanes, order: Lanes) -> Lanes:
     """Give `value[order]` for eight Float64 lanes."""
     return value[order]
@@ -170,6 +187,7 @@ define(load, lambda array, i=None, j=None: LanesType(array.dtype), instructions.
 define(store, lambda value, array, i=None, j=None: types.void, instructions.store)
 define(read, lambda values, first, step, count: _DOUBLES, instructions.read)
 define(write, lambda value, values, first: types.void, instructions.store)
+define(transpose, lambda values, first, step, out, place: types.void, instructions.transpose)
 define(read_within, _type_of_read, instructions.read_within)
 define(write_within, lambda value, values, first: types.void, instructions.write_within)
 define(look_up, lambda pairs, codes, first: types.UniTuple(_DOUBLES, 2), instructions.look_up)
@@ -186,6 +204,7 @@ define(magnitude, lambda value: value, instructions.unary("fabs"))
 define(pack, lambda test: types.int64, instructions.pack)
 define(unpack, lambda bits: _TESTS, instructions.unpack)
 define(lane, lambda value, position: value.dtype, lambda c: c.builder.extract_element(*c.values))
+define(total, lambda value: value.dtype, instructions.total)
 define(permute, lambda value, order: value, instructions.permute)
 define(sort, lambda value: value, instructions.sort)
 define(tally, lambda counts, test: counts, instructions.tally)

@@ -8,6 +8,7 @@ from polars_outliers.base.bits import count_bits, random_bits
 from polars_outliers.base.jit import Floats, Ints, helper, inlined, kernel
 from polars_outliers.base.lanes import (
     LANES,
+    SET_FIRST,
     lane,
     pack,
     permute,
@@ -22,10 +23,7 @@ _LINEAR, _LOWER, _HIGHER, _NEAREST, _MIDPOINT, _EQUIPROBABLE = range(len(METHODS
 
 # Up to so many values are sorted in vector registers.
 SORTED = 2 * LANES
-# For each pattern of lanes that lie below a pivot, the order that puts those first.
 _HALF = LANES // 2
-_ARE_ABOVE = ~np.arange(1 << _HALF)[:, None] >> np.arange(_HALF) & 1
-_BELOW_FIRST = np.argsort(_ARE_ABOVE, kind="stable").astype(np.uint8).ravel()
 
 
 @inlined
@@ -61,7 +59,7 @@ def _partition(values: Floats, pivot: float) -> int:
             following = read_within(values, at, 0, _HALF), read_within(values, at + _HALF, 0, _HALF)
         for lanes in (first, second):
             below = pack(lanes < pivot)
-            ordered = permute(lanes, read_within(_BELOW_FIRST, _HALF * below, 0, _HALF))
+            ordered = permute(lanes, read_within(SET_FIRST, _HALF * below, 0, _HALF))
             write_within(ordered, values, low)
             write_within(ordered, values, high - _HALF)
             low, high = low + count_bits(below), high - _HALF + count_bits(below)

@@ -15,7 +15,7 @@ from polars_outliers.base.lanes import LANES
 from polars_outliers.base.tolerance import EPSILON, LARGEST
 from polars_outliers.regression.block_kernels import Gate, Zone
 from polars_outliers.regression.passes import Passes, residuals
-from polars_outliers.regression.rows import Offsets, Rows, fill_distances
+from polars_outliers.regression.rows import Rows, Tile, fill_distances
 from polars_outliers.regression.sums import Adder, Sums, add_rows
 from polars_outliers.regression.terms import Line, gap, level, with_errors
 from polars_outliers.sources import pool
@@ -96,7 +96,7 @@ class Band:
         distances, parts = np.empty(size), spans(size, _PART_VALUES // len(line))
         pool.run(
             lambda part: fill_distances(
-                self.rows, part.start, line, Offsets.new(), distances[part]
+                self.rows, part.start, line, Tile.new(len(line)), distances[part]
             ),
             parts,
         )

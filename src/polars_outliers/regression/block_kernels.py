@@ -4,11 +4,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polars_outliers.base.jit import Floats, Indices, Ints, Mask, helper, kernel
-from polars_outliers.base.lanes import LANES, prefer_wide_vectors
-from polars_outliers.regression.group_kernels import Judged
-from polars_outliers.regression.rows import Offsets, Rows, find_offsets, flag_tile, take_rows
-from polars_outliers.regression.sums import Adder, add_rows
+from polars_outliers.base.bits import count_bits
+from polars_outliers.base.jit import Bytes, Floats, Ints, Mask, helper, kernel
+from polars_outliers.base.lanes import (
+    LANES,
+    SET_FIRST,
+    magnitude,
+    pack,
+    read,
+    read_within,
+    unpack,
+    write_within,
+)
+from polars_outliers.regression.rows import (
+    Judged,
+    Rows,
+    Tile,
+    find_ball_offsets,
+    find_offsets,
+    flag_tile,
+    load_tile,
+)
+from polars_outliers.regression.sums import Adder, add_tile
 from polars_outliers.regression.terms import Line
 from polars_outliers.trimming.products import TILE
 
@@ -45,78 +62,79 @@ class Gathered(NamedTuple):
     numbers: Ints
 
 
-class Copies(NamedTuple):
-    """Room whose tile gets a copy of some rows, a view of that copy, and room for its own use."""
-
-    first: Offsets
-    rows: Rows
-    second: Offsets
-
-    @classmethod
-    def new(cls, variables: int) -> "Copies":
-        first = Offsets.new(copied=variables)
-        return cls(first, Rows.of_columns(first.tile[:variables]), Offsets.new())
-
-
 class Sieve(NamedTuple):
-    """Room for sorting a tile of rows, and for those that wait to be summed."""
+    """Room for sorting a tile of rows, and a mark for each that is always set."""
 
-    offsets: Offsets
-    marks: Mask
-    picked: Indices
-    waiting: Floats
-    waiting_rows: Rows
+    tile: Tile
+    picked: Bytes
     everyone: Mask
 
     @classmethod
     def new(cls, variables: int) -> "Sieve":
-        waiting, size = np.empty((variables, 2 * TILE + 8)), 2 * TILE + LANES
-        lists = np.empty(TILE, np.bool_), np.empty(TILE, np.uint32)
-        return cls(
-            Offsets.new(), *lists, waiting, Rows.of_columns(waiting), np.ones(size, np.bool_)
+        return cls(Tile.new(variables), np.empty(TILE, np.uint8), np.ones(TILE, np.bool_))
+
+
+@helper
+def _pass_gate(tile: Tile, gate: Gate, first: int, keep: Mask) -> None:
+    """Mark the rows that pass, given their offsets from the gate's line and the first's number."""
+    for i in range(0, len(keep), LANES):
+        distance = magnitude(read(tile.residuals, i, 1, LANES)) - read(tile.reaches, i, 1, LANES)
+        early = _first_lanes(gate.last - first - i + 1)
+        write_within(
+            unpack(pack(distance < gate.high) | pack(distance <= gate.high) & early), keep, i
         )
 
 
 @helper
-def _pass_gate(found: Offsets, gate: Gate, first: int, keep: Mask) -> None:
-    """Mark the rows that pass, given their offsets from the gate's line and the first's number."""
-    residuals, reaches, high, ties = found.residuals, found.reaches, gate.high, gate.last - first
-    for i in range(len(keep)):
-        distance = abs(residuals[i]) - reaches[i]
-        keep[i] = (distance < high) | ((distance == high) & (i <= ties))
+def _first_lanes(count: int) -> int:
+    return (1 << (LANES if count > LANES else count if count > 0 else 0)) - 1
 
 
 @kernel
-def add_block(rows: Rows, gate: Gate, origin: Line, adder: Adder, room: Copies, keep: Mask) -> None:
+def add_block(rows: Rows, gate: Gate, origin: Line, adder: Adder, keep: Mask) -> None:
     """Add the rows that pass a gate to the sums. `keep` is room for a tile's mask."""
     for start in range(0, len(rows.y), TILE):
         count = min(len(rows.y) - start, TILE)
-        find_offsets(rows, start, count, gate.line, False, room.first)
-        _pass_gate(room.first, gate, rows.first + start, keep[:count])
-        add_rows(room.rows, 0, count, keep, origin, adder)
+        load_tile(rows, start, count, len(origin) - 1, adder.tile.data)
+        find_offsets(rows, start, count, gate.line, adder.tile)
+        _pass_gate(adder.tile, gate, rows.first + start, keep[:count])
+        find_offsets(rows, start, count, origin, adder.tile)
+        add_tile(count, keep, origin, adder)
 
 
 @kernel
 def finish_block(
-    rows: Rows, line: Line, margin: Any, gate: Gate, room: Copies, out: Judged, kept: Mask
+    rows: Rows, line: Line, margin: Any, gate: Gate, tile: Tile, out: Judged, kept: Mask
 ) -> None:
     """Give each row's residual, its flag, and whether it passes the gate."""
     for start in range(0, len(rows.y), TILE):
-        flags, residuals = out.flags[start : start + TILE], out.residuals[start:]
-        flag_tile(rows, start, line, margin, room.first, flags)
-        for i in range(len(flags)):
-            residuals[i] = room.first.residuals[i]
-        find_offsets(room.rows, 0, len(flags), gate.line, False, room.second)
-        _pass_gate(room.second, gate, rows.first + start, kept[start : start + TILE])
+        own = Judged(out.residuals[start : start + TILE], out.flags[start : start + TILE])
+        flag_tile(rows, start, line, margin, tile, own)
+        find_offsets(rows, start, len(own.flags), gate.line, tile)
+        _pass_gate(tile, gate, rows.first + start, kept[start : start + TILE])
 
 
 @helper
-def _list(marks: Mask, count: int, out: Indices) -> int:
+def _list(tile: Tile, count: int, low: float, safe: bool, out: Bytes) -> int:
+    """List the rows that stay nearer than `low` whatever their reach, or else all the others."""
     size = 0
-    for i in range(count):
-        out[np.uintp(size)] = i
-        size += marks[i]
+    for i in range(0, count, LANES):
+        room = low - magnitude(read(tile.residuals, i, 1, LANES))
+        bits = pack((0 < room) & (read(tile.reaches, i, 1, LANES) < room * room))
+        bits = (bits if safe else ~bits) & _first_lanes(count - i)
+        for half in range(2):
+            byte = bits >> 8 * half & 255
+            write_within(read_within(SET_FIRST, 8 * byte, 0, 8) + (i + 8 * half), out, size)
+            size += count_bits(byte)
     return size
+
+
+@helper
+def _take(data: Floats, picked: Bytes, variables: int, out: Floats, place: int) -> None:
+    for j in range(variables):
+        source, target = data[j], out[j, place:]
+        for k in range(len(picked)):
+            target[k] = source[picked[k]]
 
 
 @kernel
@@ -127,31 +145,28 @@ def sift_block(
 
     Returns the row that was reached, and the number gathered.
     """
-    prefer_wide_vectors()
-    (residuals, reaches, _), marks, picked = sieve.offsets, sieve.marks, sieve.picked
-    start, found, waiting, low, high = begin, 0, 0, zone.low, zone.high
-    while start < len(rows.y) and found + TILE <= len(near.numbers):
-        count = min(len(rows.y) - start, TILE)
-        find_offsets(rows, start, count, zone.line, True, sieve.offsets)
-        for i in range(count):
-            marks[i] = (abs(residuals[i]) + reaches[i] < low) == zone.sums_safe
-        size = _list(marks, count, picked)
-        take_rows(rows, start, picked[:size], sieve.waiting, waiting)
-        waiting += size
-        if zone.sums_safe:
-            for i in range(count):
-                marks[i] = not marks[i]
-            size = _list(marks, count, picked)
-        close = 0
-        for k in range(size):
-            row = picked[k]
-            picked[np.uintp(close)] = row
-            near.numbers[found + close] = rows.first + start + int(row)
-            close += abs(residuals[row]) - reaches[row] <= high
-        take_rows(rows, start, picked[:close], near.data, found)
-        found, start = found + close, start + count
-        if waiting >= TILE - 2 * LANES:
-            add_rows(sieve.waiting_rows, 0, waiting, sieve.everyone, origin, adder)
+    tile, picked, everyone = sieve
+    start, found, waiting, variables = begin, 0, 0, len(origin)
+    while True:
+        count = min(len(rows.y) - start, TILE) if found + TILE <= len(near.numbers) else 0
+        load_tile(rows, start, count, variables - 1, tile.data)
+        find_ball_offsets(rows, start, count, zone.line, tile)
+        size = _list(tile, count, zone.low, zone.sums_safe, picked)
+        # Rows wait in the adder's tile until it is full.
+        if waiting + size > TILE or count == 0:
+            find_offsets(rows, start, waiting, origin, adder.tile)
+            add_tile(waiting, everyone, origin, adder)
             waiting = 0
-    add_rows(sieve.waiting_rows, 0, waiting, sieve.everyone, origin, adder)
-    return start, found
+        if count == 0:
+            return start, found
+        _take(tile.data, picked[:size], variables, adder.tile.data, waiting)
+        waiting, close = waiting + size, 0
+        if zone.sums_safe:
+            size = _list(tile, count, zone.low, False, picked)
+        for k in range(size):
+            picked[np.uintp(close)] = row = picked[k]
+            near.numbers[np.uintp(found + close)] = rows.first + start + np.int64(row)
+            beyond = abs(tile.residuals[row]) - zone.high
+            close += (beyond <= 0) | ((beyond * beyond <= tile.reaches[row]) & (beyond < np.inf))
+        _take(tile.data, picked[:close], variables, near.data, found)
+        found, start = found + close, start + count

@@ -9,7 +9,7 @@ import numpy as np
 
 from polars_outliers.base.jit import Floats, Ints, Mask, kernel, summing
 from polars_outliers.regression.margins import Margins
-from polars_outliers.regression.rows import Offsets, Rows, find_offsets, flag_tile
+from polars_outliers.regression.rows import Judged, Rows, Tile, fill_distances, flag_tile
 from polars_outliers.regression.solve import AGAIN, PASSES, SOLVED, Solver, solve
 from polars_outliers.regression.sums import Adder, add_rows
 from polars_outliers.regression.terms import Lines
@@ -53,13 +53,6 @@ class Census(NamedTuple):
     flagged: Ints
     lowest: Floats
     highest: Floats
-
-
-class Judged(NamedTuple):
-    """Each row's residual and flag."""
-
-    residuals: Floats
-    flags: Mask
 
 
 @kernel
@@ -106,36 +99,38 @@ def _adopt(keep: Mask, distances: Floats, chosen: Mask) -> tuple[float, int]:
 
 @kernel
 def rank_groups(
-    groups: GroupedRows, lines: Lines, h: Ints, room: Offsets, keep: Mask, out: Nearest
+    groups: GroupedRows, lines: Lines, h: Ints, tile: Tile, room: Floats, keep: Mask, out: Nearest
 ) -> None:
-    """Choose the h rows nearest each line. `room` and `keep` are as long as any group."""
-    distances = room.residuals
+    """Choose the h rows nearest each line. `keep` and both rows of `room` are as long as any group."""
+    distances, scratch = room[0], room[1]
     for g in groups.wanted:
         start, count = groups.starts[g], groups.counts[g]
-        find_offsets(groups.rows, start, count, lines[g], False, room)
+        fill_distances(groups.rows, start, lines[g], tile, distances[:count])
         for i in range(count):
-            distance = abs(distances[i])
-            distances[i] = distance if distance < np.inf else np.inf
-        out.cuts[g] = keep_nearest(distances, h[g], _TIE, room.reaches, keep[:count])
+            distances[i] = distances[i] if distances[i] < np.inf else np.inf
+        out.cuts[g] = keep_nearest(distances, h[g], _TIE, scratch, keep[:count])
         out.squares[g], changes = _adopt(keep[:count], distances, out.chosen[start:])
         out.changed[g] = changes > 0
 
 
 @kernel
 def judge_groups(
-    groups: GroupedRows, lines: Lines, margins: Margins, room: Offsets, out: Judged, census: Census
+    groups: GroupedRows, lines: Lines, margins: Margins, tile: Tile, out: Judged, census: Census
 ) -> None:
     """Judge each group's rows by its line and margin."""
     for g in groups.wanted:
         flagged, lowest, highest = 0, np.inf, -np.inf
         stop = groups.starts[g] + groups.counts[g]
         for start in range(groups.starts[g], stop, TILE):
-            flags = out.flags[start : min(start + TILE, stop)]
-            flag_tile(groups.rows, start, lines[g], margins[g], room, flags)
-            y, residuals = groups.rows.y[start:], out.residuals[start:]
+            end = min(start + TILE, stop)
+            y, residuals, flags = (
+                groups.rows.y[start:],
+                out.residuals[start:end],
+                out.flags[start:end],
+            )
+            flag_tile(groups.rows, start, lines[g], margins[g], tile, Judged(residuals, flags))
             for i in range(len(flags)):
-                residuals[i] = room.residuals[i]
-                usable = abs(room.residuals[i]) < np.inf
+                usable = abs(residuals[i]) < np.inf
                 flagged += flags[i] & usable
                 value = y[i] if usable & ~flags[i] else np.nan
                 lowest = value if value < lowest else lowest

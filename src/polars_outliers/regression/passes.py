@@ -15,7 +15,6 @@ from polars_outliers.base.statistics import LineJob
 from polars_outliers.quantiles.bounded import select_rank
 from polars_outliers.quantiles.passes import pick_rows
 from polars_outliers.regression.block_kernels import (
-    Copies,
     Gate,
     Gathered,
     Sieve,
@@ -25,7 +24,7 @@ from polars_outliers.regression.block_kernels import (
 )
 from polars_outliers.regression.group_kernels import Census, Refit
 from polars_outliers.regression.margins import Margins, new_margins
-from polars_outliers.regression.rows import Offsets, Rows, fill_distances, take_rows
+from polars_outliers.regression.rows import Rows, Tile, fill_distances, take_rows
 from polars_outliers.regression.small import find_lone_rows, judge, one_group
 from polars_outliers.regression.sums import Adder, Sums, add_rows
 from polars_outliers.regression.terms import Line, Lines, with_errors
@@ -58,7 +57,8 @@ class Passes:
     def of_arrays(cls, x: NDArray[Any], y: NDArray[Any], job: LineJob) -> "Passes":
         rows = max(_BLOCK_VALUES // (x.shape[1] + 3) // TILE, 1) * TILE
         source = InMemory({_MATRIX: x, job.column: y}, len(y), NO_CODES, block_rows=rows)
-        return cls(source, job, len(y), max(2 * len(y), 1 << 20))
+        # Beside a wide matrix, an eighth of its size is little, and spares a pass.
+        return cls(source, job, len(y), max(2 * len(y), x.size // 8, 1 << 20))
 
     def fold(self, step: Callable[[Rows], T], merge: Callable[[list[T]], T]) -> T:
         return self.source.fold(self.job.inputs, partial(_on_rows, self.job, step), merge)
@@ -151,7 +151,7 @@ def _joined(pieces: list[Floats]) -> Floats:
 
 def _take_usable(rows: Rows, picked: Indices, variables: int) -> Floats:
     data = np.empty((variables, len(picked)))
-    take_rows(rows, 0, picked, data, 0)
+    take_rows(rows, picked, data)
     finite = np.isfinite(data)
     return data if finite.all() else data.compress(finite.all(axis=0), axis=1)
 
@@ -173,9 +173,7 @@ def _sums(gate: Gate | None, origin: Line, basis: Floats, rows: Rows) -> Sums:
     if gate is None:
         add_rows(rows, 0, len(rows.y), np.ones(len(rows.y) + LANES, np.bool_), origin, adder)
     else:
-        add_block(
-            rows, gate, origin, adder, Copies.new(len(basis)), np.zeros(TILE + LANES, np.bool_)
-        )
+        add_block(rows, gate, origin, adder, np.zeros(TILE, np.bool_))
     return adder.sums
 
 
@@ -211,7 +209,7 @@ def _has_lone_row(refit: Refit, margins: Margins, intercept: bool, rows: Rows) -
 
 def _distances(line: Line, rows: Rows) -> Floats:
     distances = np.empty(len(rows.y))
-    fill_distances(rows, 0, line, Offsets.new(), distances)
+    fill_distances(rows, 0, line, Tile.new(len(line)), distances)
     return distances
 
 

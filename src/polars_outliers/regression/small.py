@@ -6,9 +6,9 @@ from polars_outliers.base.jit import Floats, Ints, Mask
 from polars_outliers.base.lanes import LANES
 from polars_outliers.base.statistics import LineJob
 from polars_outliers.regression import group_kernels as kernels
-from polars_outliers.regression.group_kernels import Census, GroupedRows, Judged, Nearest, Refit
+from polars_outliers.regression.group_kernels import Census, GroupedRows, Nearest, Refit
 from polars_outliers.regression.margins import Margins
-from polars_outliers.regression.rows import Offsets, Rows
+from polars_outliers.regression.rows import Judged, Rows, Tile
 from polars_outliers.regression.solve import Solver
 from polars_outliers.regression.sums import Adder
 from polars_outliers.regression.terms import Lines, is_exact, new_lines
@@ -35,7 +35,7 @@ def judge(
     size, count = len(groups.rows.y), len(lines)
     out = out or Judged(np.empty(size), np.zeros(size + LANES, np.bool_))
     census = Census(np.zeros(count, np.int64), *np.full((2, count), np.nan))
-    kernels.judge_groups(groups, lines, margins, Offsets.new(), out, census)
+    kernels.judge_groups(groups, lines, margins, Tile.new(lines.shape[1]), out, census)
     return out, census
 
 
@@ -56,7 +56,7 @@ class SmallGroups:
         self._adder = Adder.new(np.zeros((self._variables, self._variables)))
         self._chosen = np.ones(batch.data.shape[1] + LANES, np.bool_)
         most = int(batch.counts.max(initial=0))
-        self._room = Offsets.new(most), np.empty(most, np.bool_)
+        self._room = self._adder.tile, np.empty((2, most)), np.empty(most, np.bool_)
         # The marks from before the last ranking, until a refit takes up the new ones.
         self._unfitted: Mask | None = None
 

@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers.base.jit import Floats, Mask, kernel, summing
+from polars_outliers.base.jit import Floats, Mask, helper, kernel
 from polars_outliers.base.lanes import (
     LANES,
     fill,
     magnitude,
     marked,
-    prefer_wide_vectors,
     read,
+    total,
     where,
     write,
 )
-from polars_outliers.regression.rows import Offsets, Rows, find_offsets
+from polars_outliers.regression.rows import Rows, Tile, find_offsets, load_tile
 from polars_outliers.regression.terms import Line
 from polars_outliers.trimming.products import BLOCK, TILE, add_products
 
@@ -54,50 +54,53 @@ class Adder(NamedTuple):
 
     sums: Sums
     basis: Floats
-    offsets: Offsets
+    tile: Tile
 
     @classmethod
     def new(cls, basis: Floats) -> "Adder":
-        return cls(Sums.zero(len(basis)), basis.copy(), Offsets.new(copied=len(basis)))
+        return cls(Sums.zero(len(basis)), basis.copy(), Tile.new(len(basis)))
 
 
-@summing
-def _total_and_squares(values: Floats, count: int) -> tuple[float, float]:
-    prefer_wide_vectors()
-    total = squares = 0.0
-    for i in range(count):
-        total += values[i]
-        squares += values[i] * values[i]
-    return total, squares
+@helper
+def add_tile(count: int, keep: Mask, origin: Line, adder: Adder) -> None:
+    """Add the kept, finite rows of a tile that has its offsets from the origin. It is used up."""
+    sums, basis, (data, residuals, weights) = adder
+    p, size = len(origin) - 1, count + -count % LANES
+    rows, squares = fill(0.0), fill(0.0)
+    for i in range(0, size, LANES):
+        residual = read(residuals, i, 1, count - i)
+        wanted = marked(keep, i) & (magnitude(residual) < np.inf)
+        response, weight = (
+            where(wanted, read(data[p], i, 1, LANES), 0.0),
+            where(wanted, fill(1.0), 0.0),
+        )
+        rows, squares = rows + weight, squares + response * response
+        write(weight, weights, i)
+        write(residual, data[p], i)
+    sums.rows[0] += total(rows)
+    sums.squares[p] += total(squares)
+    for j in range(p + 1):
+        own, centre = data[j], origin[j]["centre"] if j < p else 0.0
+        totals, squares = fill(0.0), fill(0.0)
+        for i in range(0, size, LANES):
+            offset = where(0 < read(weights, i, 1, LANES), read(own, i, 1, LANES) - centre, 0.0)
+            totals, squares = totals + offset, squares + offset * offset
+            write(offset, own, i)
+        sums.totals[j] += total(totals)
+        sums.squares[j] += total(squares) if j < p else 0.0
+    for j in range(p - 1, 0, -1):
+        for k in range(j):
+            for i in range(0, size if basis[j, k] else 0, LANES):
+                shear = read(data[k], i, 1, LANES) * basis[j, k]
+                write(read(data[j], i, 1, LANES) + shear, data[j], i)
+    add_products(data, size, sums.products)
 
 
 @kernel
 def add_rows(rows: Rows, start: int, count: int, keep: Mask, origin: Line, adder: Adder) -> None:
     """Add those of `count` rows that are kept and finite. `keep` has `LANES` marks to spare."""
-    sums, basis, (residuals, weights, tile) = adder
-    p = len(origin) - 1
     for done in range(0, count, TILE):
         size = min(count - done, TILE)
-        find_offsets(rows, start + done, size, origin, False, adder.offsets)
-        size += -size % LANES
-        for i in range(0, size, LANES):
-            residual = read(residuals, i, 1, LANES)
-            wanted = marked(keep, done + i) & (magnitude(residual) < np.inf)
-            for j in range(p):
-                offset = read(tile[j], i, 1, LANES) - origin[j]["centre"]
-                write(where(wanted, offset, 0.0), tile[j], i)
-            # The response and its residual change places.
-            write(where(wanted, read(tile[p], i, 1, LANES), 0.0), residuals, i)
-            write(where(wanted, residual, 0.0), tile[p], i)
-            write(where(wanted, fill(1.0), 0.0), weights, i)
-        for j in range(p + 1):
-            total, squares = _total_and_squares(tile[j], size)
-            sums.totals[j] += total
-            sums.squares[j] += squares if j < p else _total_and_squares(residuals, size)[1]
-        sums.rows[0] += _total_and_squares(weights, size)[0]
-        for j in range(p - 1, 0, -1):
-            for k in range(j):
-                for i in range(0, size if basis[j, k] else 0, LANES):
-                    shear = read(tile[k], i, 1, LANES) * basis[j, k]
-                    write(read(tile[j], i, 1, LANES) + shear, tile[j], i)
-        add_products(tile, size, sums.products)
+        load_tile(rows, start + done, size, len(origin) - 1, adder.tile.data)
+        find_offsets(rows, start + done, size, origin, adder.tile)
+        add_tile(size, keep[done:], origin, adder)

@@ -4,6 +4,7 @@ from polars_outliers.base.jit import Floats, helper, summing
 from polars_outliers.base.lanes import aligned, prefer_wide_vectors
 
 # The rows of a tile. Half as many cost more in loop overhead than they gain in the first cache.
+# A row's place in it fits in a byte.
 TILE = 256
 # Products are taken for 3 x 3 variables at a time: nine sums and six loads fill 16 registers.
 BLOCK = 3
