@@ -31,7 +31,7 @@ _LOSS = 200.0
 _WANDER = 0.8
 _SAMPLE_ROWS = 4096
 # The values of a band that one thread sums at a time.
-_PART_VALUES = 1 << 18
+_PART_VALUES = 1 << 19
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Indices, kernel
+from polars_outliers.base.lanes import prefer_wide_vectors
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
@@ -11,6 +12,7 @@ _HALF = np.uint64(32)
 @kernel
 def digest(values: Floats, codes: Indices) -> int:
     """Sum a hash of each value and its group, so that neither order nor blocks matter."""
+    prefer_wide_vectors()
     bits, total = values.view(np.uint64), np.uint64(0)
     for i in range(len(bits)):
         mixed = (bits[i] ^ (bits[i] >> _HALF)) * _ODD
