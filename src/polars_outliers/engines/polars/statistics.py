@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import polars as pl
@@ -61,28 +61,34 @@ def _aggregating(*statistics: Statistic) -> tuple[pl.Expr, pl.Expr]:
     result = {name: get(name) for name in found}
     for each in strays:
         # Only groups without a spread keep their list, so the others pay nothing for this.
-        result[str(each)] = pl.when(_is_flat(each, get)).then(lists).list.agg(_strays(each, own))
+        result[str(each)] = _strays(each, pl.when(_is_flat(each, get)).then(lists))
     return lists.list.agg(struct(found)), struct(result)
 
 
-def _aggregate_whole(statistics: Iterable[Statistic], name: str) -> tuple[list[pl.Expr], pl.Expr]:
-    """`aggregate` a whole column, in two steps: constants to add to it, and the struct."""
+def _aggregate_whole(statistics: Iterable[Statistic], name: str, stages: "Measuring") -> None:
+    """Add what `aggregate` does for a whole column, with a column for each field."""
     simple, strays = _split(statistics)
-    values, constants, found = pl.col(name), {}, {}
-    plain = [each for each in simple if isinstance(each, Quantile) and each.around is None]
+    values, get = pl.col(name), partial(_field, name)
+    stages.aggregates.append(values.count().alias(answer(name, "n")))
+    plain = defaultdict(list)
     for each in simple:
-        alike = [q for q in plain if each in plain and q.interpolation == each.interpolation]
-        if len(alike) > 1:
-            # Several quantiles cost little more than one, but Polars offers that only ungrouped.
-            how = alike[0].interpolation
-            constants[f"{name} {how}"] = values.quantile([q.share for q in alike], how)
-            listed = pl.col(f"{name} {how}").first()
-            found[str(each)] = listed.list.get(alike.index(each), null_on_oob=True)  # type: ignore[arg-type]
+        if isinstance(each, Quantile) and each.around is None:
+            plain[each.interpolation].append(each)
         else:
-            constants[f"{name} {each}"] = _reduce(each, values)
-            found[str(each)] = pl.col(f"{name} {each}").first()
-    found |= {str(each): _strays_if_flat(each, values, found.__getitem__) for each in strays}
-    return [each.alias(n) for n, each in constants.items()], struct({"n": values.count(), **found})
+            stages.aggregates.append(_reduce(each, values).alias(answer(name, str(each))))
+    for how, alike in plain.items():
+        # Several quantiles cost little more than one, but Polars offers that only ungrouped.
+        stages.aggregates.append(
+            values.quantile([q.share for q in alike], how).alias(answer(name, how))
+        )
+        for i, each in enumerate(alike):
+            stages.fields.append(
+                get(how).list.get(i, null_on_oob=True).alias(answer(name, str(each)))
+            )
+    for each in strays:
+        stages.flat.append(flat := _is_flat(each, get))
+        lists = pl.when(flat).then(values).implode()
+        stages.strays.append(_strays(each, lists).alias(answer(name, str(each))))
 
 
 def _split(statistics: Iterable[Statistic]) -> tuple[list[Statistic], list[Strays]]:
@@ -111,17 +117,12 @@ def _is_flat(strays: Strays, get: Callable[[str], pl.Expr]) -> pl.Expr:
     return (edge if strays.edge.around else edge - common) <= strays.tolerance * common.abs()
 
 
-def _strays_if_flat(strays: Strays, values: pl.Expr, get: Callable[[str], pl.Expr]) -> pl.Expr:
-    # Taking no rows of a column that has a spread makes this cost it nothing.
-    rows = pl.when(_is_flat(strays, get)).then(values.len()).otherwise(0).first()
-    return _strays(strays, values.head(rows))
-
-
-def _strays(strays: Strays, values: pl.Expr) -> pl.Expr:
-    common = _reduce(strays.common, values)
-    distances = (values - common).abs()
+def _strays(strays: Strays, lists: pl.Expr) -> pl.Expr:
+    common = _reduce(strays.common, pl.element())
+    distances = (pl.element() - common).abs()
     differing = distances.filter(distances > strays.tolerance * common.abs())
-    return pl.when(differing.len() >= strays.fewest).then(differing.quantile(0.5, "linear"))
+    median = differing.quantile(0.5, "linear")
+    return lists.list.agg(pl.when(differing.len() >= strays.fewest).then(median))
 
 
 def _medcouple(values: pl.Series) -> float:
@@ -131,26 +132,40 @@ def _medcouple(values: pl.Series) -> float:
 
 
 class Measuring(NamedTuple):
-    """The stages that answer some jobs. The last gives a column for each, named by `answer`."""
+    """The stages that answer some jobs. The last gives a column for each, named by `answer`.
+
+    `fields` take the aggregates apart. Without groups, the rows are read again for their `strays`
+    if any column is `flat`.
+    """
 
     samples: list[pl.Expr]
-    constants: list[pl.Expr]
     aggregates: list[pl.Expr]
+    fields: list[pl.Expr]
+    flat: list[pl.Expr]
+    strays: list[pl.Expr]
     answers: list[pl.Expr]
 
     def of_groups(self, frame: pl.LazyFrame, keys: Sequence[pl.Expr]) -> pl.LazyFrame:
         """Give a row for each group."""
         names = [key.meta.output_name() for key in keys]
-        frame = frame.select(*keys, *self.samples).with_columns(self.constants)
-        table = (
-            frame.group_by(names).agg(self.aggregates) if keys else frame.select(self.aggregates)
-        )
-        return table.select(*names, *self.answers)
+        frame = frame.select(*keys, *self.samples)
+        if keys:
+            return frame.group_by(names).agg(self.aggregates).select(*names, *self.answers)
+        frame = frame.cache() if self.strays else frame
+        table = frame.select(self.aggregates).with_columns(self.fields).cache()
+        if self.strays:
+            rows = frame.join(table.filter(pl.any_horizontal(self.flat)), how="cross")
+            table = table.join(rows.select(self.strays), how="cross")
+        return table.select(self.answers)
 
 
 def answer(job: str, field: str) -> str:
     """Name a field of a job's answer."""
     return f"{job} {field}"
+
+
+def _field(name: str, field: str) -> pl.Expr:
+    return pl.col(answer(name, field))
 
 
 def measuring(jobs: Mapping[Job, str], dtypes: Schema, grouped: bool) -> Measuring:
@@ -171,18 +186,17 @@ def _measuring(jobs: _Typed, grouped: bool) -> Measuring:
     shared = defaultdict(list)
     for job, name, dtype in jobs:
         shared[job.column, dtype, job.log].append((job, name))
-    stages = Measuring([], [], [], [])
+    stages = Measuring([], [], [], [], [], [])
     for i, ((column, dtype, log), own) in enumerate(shared.items()):
         name, wanted = f"{PREFIX}sample{i}", [s for job, _ in own for s in job.statistics.values()]
         stages.samples.append(sample(col(column), dtype, log).alias(name))
+        get: Callable[[str], pl.Expr] = partial(_field, name)
         if grouped:
             # The lists stay in the aggregation: the streaming engine copies those that leave it.
-            found = aggregate(wanted, pl.col(name).implode())
+            stages.aggregates.append(aggregate(wanted, pl.col(name).implode()).alias(name))
+            get = pl.col(name).struct.field
         else:
-            constants, found = _aggregate_whole(wanted, name)
-            stages.constants.extend(constants)
-        stages.aggregates.append(found.alias(f"{name} found"))
-        get = pl.col(f"{name} found").struct.field
+            _aggregate_whole(wanted, name, stages)
         counts = {"n": get("n")}
         if log:
             stages.samples.append(col(column).alias(f"{name} own"))
