@@ -1,6 +1,9 @@
 """Lazy plans: nothing is read early, native ones hold no Python, and later steps change nothing."""
 
 import io
+import os
+import subprocess
+import sys
 from functools import partial
 
 import polars as pl
@@ -9,6 +12,7 @@ from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
+from polars_outliers.engines import deferred
 from tests.core.support import LEVEL_RULES, RULES, B, column, each, messy
 
 VERBS = [po.fences, po.flag, po.outliers, po.summary, partial(po.clean, action="cap")]
@@ -25,6 +29,20 @@ def watched(frame):
         yield rows.select(columns or frame.columns)
 
     return register_io_source(source, schema=frame.schema), reads
+
+
+def in_slices(frame):
+    def source(columns, predicate, n_rows, batch_size):
+        rows = frame.head(n_rows) if n_rows is not None else frame
+        rows = rows if predicate is None else rows.filter(predicate)
+        return rows.select(columns or frame.columns).iter_slices(170)
+
+    return register_io_source(source, schema=frame.schema)
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(deferred, "_BATCH_BYTES", 3000)
 
 
 def assert_native(plan):
@@ -53,6 +71,93 @@ def test_only_the_columns_in_use_are_read(backend, verb):
     plan = verb(scan, "x", by="g", backend=backend)
     plan.select(pl.exclude("id", "t", "y")).collect()
     assert set.union(*reads) == {"g", "x"}
+
+
+@each("backend", ["auto", "polars", "numba"])
+@each("learns", [True, False])
+def test_a_checked_column_whose_result_is_unused_is_not_read(backend, learns):
+    model, options = po.fit(messy(), ["x", "y"], by="g"), {"columns": ["x", "y"], "by": "g"}
+    flag, clean = (model.flag, model.clean)
+    if learns:
+        flag, clean = partial(po.flag, **options), partial(po.clean, **options)
+    for call, used in [(flag, "y_outlier"), (partial(clean, action="cap"), "y")]:
+        scan, reads = watched(messy())
+        result = call(scan, backend=backend).select("id", used).collect()
+        assert reads == [{"id", "g", "y"}]
+        assert_frame_equal(result, call(messy().lazy()).collect().select("id", used))
+
+
+def test_columns_that_are_judged_together_stay_together():
+    plan = po.flag(messy().lazy(), ["x", "y"], rule=po.MCD())
+    assert_frame_equal(plan.select("y_outlier").collect(), plan.collect().select("y_outlier"))
+
+
+@each("action", ["drop", "cap"])
+def test_a_filter_on_a_models_result_reaches_the_source(action):
+    frame, tests = messy(), []
+
+    def source(columns, predicate, n_rows, batch_size):
+        tests.append(predicate.meta.root_names())
+        yield frame.filter(predicate).select(columns or frame.columns)
+
+    clean = partial(po.fit(frame, "x", by="g").clean, action=action)
+    wanted = (pl.col("id") % 2 == 0) & (pl.col("x") > frame["x"].median())
+    found = clean(register_io_source(source, schema=frame.schema)).filter(wanted).collect()
+    assert_frame_equal(found, clean(frame.lazy()).collect().filter(wanted))
+    assert [set(names) for names in tests] == [{"id", "x"} if action == "drop" else {"id"}]
+
+
+@each("action", ["drop", "cap", "previous"])
+def test_a_query_on_a_models_result_equals_that_query_on_its_rows(action, small_batches):
+    frame = messy(1, 3000)
+    model = po.fit(messy(), "x", by="g")
+    plan = model.clean(in_slices(frame), action=action, keep=pl.col("id") < pl.col("id").median())
+    whole, even = plan.collect(), pl.col("id") % 2 == 0
+    for query in (
+        lambda rows: rows.head(2000),
+        lambda rows: rows.head(2000).filter(even),
+        lambda rows: rows.filter(even).head(1000),
+        lambda rows: rows.filter(even | pl.col("x").is_null()),
+        lambda rows: rows.filter(pl.col("id") < 0),
+        lambda rows: rows.select("t").tail(5),
+        lambda rows: rows.select(pl.len()),
+    ):
+        assert_frame_equal(query(plan).collect(), query(whole))
+
+
+@each("learns", [True, False])
+def test_more_plans_at_once_than_polars_has_threads_for(learns, tmp_path):
+    messy().write_parquet(tmp_path / "rows.parquet")
+    code = f"""
+import threading, polars as pl, polars_outliers as po
+po.engines.deferred._STREAMS = threading.Semaphore(4)
+po.base.streams._CROWD = 4
+scan = lambda: pl.scan_parquet("rows.parquet")
+flag = (lambda rows: po.flag(rows, "x")) if {learns} else po.fit(scan(), "x").flag
+results = pl.collect_all([flag(scan()) for _ in range(60)])
+assert all(each.equals(flag(scan().collect())) for each in results)
+"""
+    environment = os.environ | {"POLARS_MAX_BLOCKING_THREAD_COUNT": "16"}
+    command = [sys.executable, "-c", code]
+    assert (
+        subprocess.run(command, cwd=tmp_path, env=environment, timeout=120, check=False).returncode
+        == 0
+    )
+
+
+def test_a_process_ends_well_while_a_batch_is_left_behind():
+    code = """
+import time, polars as pl, polars_outliers as po
+from polars_outliers.base.streams import scan_batches
+rows = pl.DataFrame({"x": [1, 2, 3]})
+def read(request):
+    yield rows
+    for _ in range(500):
+        time.sleep(0.001)
+    yield rows
+scan_batches(read, rows.schema).filter(pl.col("x") > 1).head(1).collect()
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=120, check=False).returncode == 0
 
 
 @each("rule", LEVEL_RULES)
@@ -135,13 +240,10 @@ def test_the_source_is_read_once(backend):
 
 
 @each("rule", [po.IQR(), po.RobustFit(on="t")])
-def test_a_model_gives_the_same_in_any_batches(rule):
+def test_a_model_gives_the_same_in_any_batches(rule, small_batches):
     model, frame = po.fit(messy(), "x", by="g", rule=rule), messy(1, 3000)
     frame = frame.with_columns(pl.col("g").replace("b", "new"))
-    scan = register_io_source(
-        lambda columns, *_: frame.select(columns or frame.columns).iter_slices(170),
-        schema=frame.schema,
-    )
+    scan = in_slices(frame)
     for method in [model.flag, model.summary, model.bounds, partial(model.outliers, label="id")]:
         twin = method(frame.lazy(), backend="polars").collect()
         assert_frame_equal(method(scan).collect(engine="streaming"), twin, check_exact=True)

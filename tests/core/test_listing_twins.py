@@ -6,6 +6,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
+from polars_outliers.engines.judging import judge
+from polars_outliers.views import listing
 from tests.core.support import INF, each
 
 
@@ -31,3 +33,19 @@ def test_many_findings(dtype, seed):
         model.outliers(frame.lazy()).collect(),
     ):
         assert_frame_equal(ours, twin, check_exact=True)
+    batches = (judge(rows, model.parameters) for rows in frame.iter_slices(7001))
+    assert_frame_equal(listing.outliers(batches, ()), twin, check_exact=True)
+
+
+@each("rule", [po.IQR(), [po.IQR(), po.TrimFit("t", 0.1)]])
+@each("groups", [3, 30_000])
+def test_many_findings_with_labels_and_mixed_types(rule, groups):
+    rng, n = np.random.default_rng(0), 150_000
+    x, y = (rng.standard_t(1, (2, n)) * 1000).astype(np.int64)
+    frame = pl.DataFrame({"g": rng.integers(0, groups, n), "t": rng.random(n), "x": x, "y": y})
+    frame = frame.cast({"g": pl.String, "y": pl.Duration("ms")})
+    model = po.fit(frame, ["x", "y"], by="g", rule=rule)
+    twin = model.outliers(frame.lazy(), label="t", backend="polars").collect()
+    assert twin.height > 20_000
+    batches = (judge(rows, model.parameters) for rows in frame.iter_slices(70_000))
+    assert_frame_equal(listing.outliers(batches, ("t",)), twin)

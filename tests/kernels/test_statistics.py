@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from polars_outliers.base.statistics import Deviation, LevelJob, Mean, Medcouple, Quantile, Strays
-from polars_outliers.quantiles import bounded, measure, ranks, search
+from polars_outliers.quantiles import bounded, brackets, measure, ranks, search
 from polars_outliers.quantiles.select import METHODS, SORTED
 from polars_outliers.sources.blocks import NO_CODES, InMemory
 from polars_outliers.sources.disk import LocalStore
@@ -141,6 +141,17 @@ def test_selection_in_place(pattern, seed):
 def test_bins_in_memory(pattern, groups, seed, always_bins):
     values, codes = draw(pattern, seed, ROWS, groups)
     in_memory(job_of(ALL, log=seed % 2 == 1), values, codes, groups)
+
+
+@seeds
+@pytest.mark.parametrize("errors", [4, 0.3], ids=["hit", "missed"])
+@patterns
+def test_brackets(pattern, errors, seed, always_bins, monkeypatch):
+    monkeypatch.setattr(brackets, "_ERRORS", errors)
+    monkeypatch.setattr(brackets, "_MOST_INSIDE", np.inf)
+    if errors == 4:
+        monkeypatch.delattr(search, "Tallier")
+    in_memory(job_of(ALL), *draw(pattern, seed, ROWS + seed, 1), 1)
 
 
 @pytest.mark.parametrize("statistics", [[], [Mean()]], ids=["none", "mean"])

@@ -29,6 +29,12 @@ def random_below(seed: int, counter: int, bound: int) -> int:
     return int(random_bits(seed, counter) * 2.0**-32 * bound)
 
 
+@helper
+def first_bits(count: int, most: int) -> int:
+    """Return a number whose first `count` bits are set, but no more than `most`."""
+    return (1 << (most if count > most else count if count > 0 else 0)) - 1
+
+
 def lowest_bit(bits: int) -> int:
     """Return the position of the lowest bit that is set, or 64."""
     return (int(bits) & -int(bits) or 1 << 64).bit_length() - 1

@@ -4,9 +4,9 @@ None has a stable form that is as fast. They are why pyproject.toml admits one m
 Polars at a time: run the tests on the next one, mend this file, and then widen the range.
 """
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import polars as pl
 from polars.io.plugins import register_io_source
@@ -54,46 +54,8 @@ def scan_parquet_as(paths: list[str], schema: pl.Schema | None, **options: Any) 
     return pl.scan_parquet(paths, glob=False, hive_partitioning=False, schema=schema, **options)
 
 
-class Request(NamedTuple):
-    """What a query wants of a source: some columns of its first `limit` rows that pass a test."""
-
-    names: list[str]
-    predicate: pl.Expr | None
-    limit: int | None
-
-    def ahead_of(self, rows: pl.LazyFrame, made: Container[str], drops_rows: bool) -> pl.LazyFrame:
-        """Narrow the input of a step that has `made` some columns, each row by itself."""
-        if self.limit is not None:
-            return rows if drops_rows else rows.head(self.limit)
-        tests = [] if self.predicate is None else _conditions(self.predicate)
-        early = [test for test in tests if not any(name in made for name in test.meta.root_names())]
-        return rows.filter(early) if early else rows
-
-
-def _conditions(test: pl.Expr) -> list[pl.Expr]:
-    parts = test.meta.pop()
-    is_both = len(parts) == 2 and test.meta.eq(parts[1] & parts[0])
-    return [each for part in parts for each in _conditions(part)] if is_both else [test]
-
-
-def scan_batches(
-    read: Callable[[Request], Iterator[pl.DataFrame]], schema: pl.Schema
-) -> pl.LazyFrame:
-    """Make a query of a function that streams at least the columns and rows that it is asked for."""
-
-    def source(
-        names: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
-    ) -> Iterator[pl.DataFrame]:
-        # A batch without columns would have no rows to count.
-        names = schema.names() if names is None else names or schema.names()[:1]
-        for batch in read(Request(names, predicate, limit)):
-            batch = batch if batch.columns == names else batch[names]
-            if limit is not None:
-                batch, limit = batch.head(limit), limit - batch.height
-            yield batch if predicate is None else batch.filter(predicate)
-            if limit is not None and limit <= 0:
-                return
-
+def python_source(source: Callable[..., Iterator[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
+    """Make a query of a function that is told the columns, the predicate and the limit."""
     return register_io_source(source, schema=schema, is_pure=True, explain_name="polars-outliers")
 
 

@@ -4,6 +4,7 @@ It is a source of its own, which runs the user's query inside. So it knows which
 wanted, and takes rows in batches that are large enough to hide Python's cost for each.
 """
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 
@@ -11,7 +12,7 @@ import polars as pl
 
 from polars_outliers.base import unstable
 from polars_outliers.base.columns import col, frame_of
-from polars_outliers.base.unstable import Request
+from polars_outliers.base.streams import Request, scan_batches
 from polars_outliers.engines.judged import Judged
 from polars_outliers.engines.judging import judge_nothing
 from polars_outliers.engines.parameters import Parameters
@@ -23,6 +24,8 @@ Judge = Callable[[pl.DataFrame, Task | Parameters], Judged]
 
 # A batch of a stream has this many bytes for each thread. Half as many take a fifth more time.
 _BATCH_BYTES = 24 << 20
+# An open stream holds one of the 512 threads that Polars also needs to read files.
+_STREAMS = threading.Semaphore(256)
 
 
 class Deferred:
@@ -48,7 +51,7 @@ class Deferred:
             batches = self._batches(self._frame.select(col(name) for name, _ in types))
             yield view((self._judge(batch, self._by) for batch in batches), *options)
 
-        return unstable.scan_batches(read, _table_types(self._task, types, view, options))
+        return scan_batches(read, _table_types(self._task, types, view, options))
 
     def rows(
         self,
@@ -82,7 +85,7 @@ class Deferred:
                 patch = verdicts.select(view(verdicts, *options))
                 yield batch.filter(patch.to_series()) if filters else frame_of([*batch, *patch])
 
-        return unstable.scan_batches(read, pl.Schema({**self._schema, **made}))
+        return scan_batches(read, pl.Schema({**self._schema, **made}))
 
     def _batches(self, frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         """Give at least one batch."""
@@ -90,12 +93,13 @@ class Deferred:
             yield frame.collect()
             return
         parts, size = [], 0.0
-        for part in unstable.collect_batches(frame):
-            if size >= _BATCH_BYTES * pool.size():
-                yield pl.concat(parts)
-                parts, size = [], 0.0
-            parts.append(part)
-            size += part.estimated_size()
+        with _STREAMS:
+            for part in unstable.collect_batches(frame):
+                if size >= _BATCH_BYTES * pool.size():
+                    yield pl.concat(parts)
+                    parts, size = [], 0.0
+                parts.append(part)
+                size += part.estimated_size()
         yield pl.concat(parts) if parts else pl.DataFrame(schema=frame.collect_schema())
 
     def _types(self, also: Iterable[str]) -> "_Types":

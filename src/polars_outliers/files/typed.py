@@ -14,6 +14,7 @@ import polars as pl
 from polars_outliers.base import unstable
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.streams import scan_batches
 from polars_outliers.buckets import Address, Place, connect
 from polars_outliers.files.sheet import FILE, Sheet
 
@@ -70,7 +71,7 @@ def read_typed(path: Place, format: str, known: dict[object, pl.Schema]) -> Shee
     if is_stream or _ODD_OFFSET.search(described):
         in_utc = pa.schema(field.with_type(_in_utc(field.type)) for field in arrow)
         read = partial(_cast, path.absolute(), format, in_utc)
-        cells = unstable.scan_batches(lambda request: read(request.names), pl.Schema(in_utc))
+        cells = scan_batches(lambda request: read(request.names), pl.Schema(in_utc))
     else:
         cells = _scan(path, format)
         if is_direct := format == "parquet":

@@ -20,9 +20,9 @@ from polars_outliers.sources.blocks import Block, read_only
 def plan_quantiles(search: Search, wanted: Wanted, sample: Sample) -> Plan[Found]:
     """Find a column's counts, its quantiles, and all that rests on those."""
     n, values, counted = yield from search.quantiles(wanted.plain, sample)
-    assert counted
     found: Found = {"n": n, **dict(zip(wanted.plain.members, values, strict=True))}
     if wanted.log:
+        assert counted
         found["zeros"] = counted.counts[:, bins.ZERO].astype(np.int64)
         found["negatives"] = counted.counts[:, bins.NEGATIVE].astype(np.int64)
     for centre, quantiles in wanted.around.items():
@@ -39,11 +39,17 @@ def plan_quantiles(search: Search, wanted: Wanted, sample: Sample) -> Plan[Found
     return found
 
 
-def _plan_strays(search: Search, strays: Strays, found: Found, counted: Counted) -> Plan[Floats]:
+def _plan_strays(
+    search: Search, strays: Strays, found: Found, counted: Counted | None
+) -> Plan[Floats]:
     """Read again only the groups without spread, and of those not the common value's own bin."""
-    grid, none = counted.binned.grid, np.full(len(search.sizes), np.nan)
+    none = np.full(len(search.sizes), np.nan)
     if (centres := stray_centres(strays, found)) is None:
         return none
+    if counted is None:
+        population = replace(search.population, distances=Distances(centres, search.log))
+        return (yield from _plan_median(replace(search, population=population), strays))
+    grid = counted.binned.grid
     distances, everyone = Distances(centres, search.log), np.arange(grid.groups, dtype=np.uint32)
     chosen: Mask = np.zeros((grid.groups, 1 << grid.shift), np.bool_)
     chosen[~np.isnan(centres[:, 1]), bins.FIRST : -1] = True
@@ -57,6 +63,10 @@ def _plan_strays(search: Search, strays: Strays, found: Found, counted: Counted)
         counted.binned, chosen.ravel(), np.repeat(everyone, 1 << grid.shift), int(sizes.sum())
     )
     others = Search(Population(search.population.column, subset, distances), sizes, search.budget)
+    return (yield from _plan_median(others, strays))
+
+
+def _plan_median(others: Search, strays: Strays) -> Plan[Floats]:
     n, [medians], _ = yield from others.quantiles(MEDIAN, None)
     return np.where(n >= strays.fewest, medians, np.nan)
 

@@ -36,9 +36,10 @@ def measure_arranged(fetch: Fetch, starts: Ints, wanted: Wanted) -> Found:
     first, *others = batches(starts - starts[0], _RUN_ROWS) or [slice(0, 0)]
     if not others:
         return measure(first)
-    found = {
-        key: np.empty(len(starts) - 1, each.dtype) for key, each in measure(slice(0, 0)).items()
-    }
+    # All in one array, which is large enough for huge pages. Counts take eight bytes too.
+    kinds = measure(slice(0, 0))
+    rows = np.empty((len(kinds), len(starts) - 1))
+    found = {key: row.view(kinds[key].dtype) for key, row in zip(kinds, rows, strict=True)}
 
     def fill(run: slice) -> None:
         for key, each in measure(run).items():

@@ -7,7 +7,7 @@ its limits, only the high one for a value above, and both are for NaN.
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_outliers.base.bits import count_bits, lowest_bit, prefetch, without_lowest
+from polars_outliers.base.bits import count_bits, first_bits, lowest_bit, prefetch, without_lowest
 from polars_outliers.base.jit import Floats, Indices, Ints, kernel
 from polars_outliers.base.lanes import (
     AHEAD,
@@ -40,9 +40,7 @@ def mark(
     for row in range(0, len(column.values), LANES):
         values, (lower, upper) = read_floats(column, row), look_up(limits, codes, row)
         below, missing = pack(values < lower), ~pack(values <= values)
-        present = (
-            _WORD if row + LANES <= len(column.values) else (1 << len(column.values) - row) - 1
-        )
+        present = first_bits(len(column.values) - row, LANES)
         lows |= ((below | missing) & present) << shift
         highs |= ((pack(upper < values) & ~below | missing) & present) << shift
         low[word], high[word] = lows & _WORD, highs & _WORD

@@ -66,7 +66,8 @@ def _measure_large(
         return pick_by_chance(block, chances) + np.uint32(block.first)
 
     if any(own.needs_bins for own in wanted.values()):
-        chances = sample_chances(sizes)
+        # Brackets need a closer guess than bins: of n rows, n ** (2 / 3) cost least in all.
+        chances = sample_chances(sizes) if len(sizes) > 1 else sizes ** (-1 / 3)
         sampled = np.concatenate(blocks(-(-rows // len(shares(rows)))).each(draw))
         theirs = groups_of(codes[sampled] if len(codes) else codes, len(sampled), len(sizes))
         theirs.places  # noqa: B018 (once, before the threads need it)
@@ -93,6 +94,7 @@ def _measure_small(
     columns: Mapping[str, Column], groups: Groups, wanted: Mapping[Scale, Wanted]
 ) -> dict[Scale, Found]:
     rows, size = int(groups.starts[-1]), len(groups.sizes)
+    giants = np.flatnonzero(groups.sizes >= _GIANT).tolist()
     # Fresh memory costs as much as the move into it, so a thread keeps its own for the next column.
     own = threading.local()
     groups.route  # noqa: B018 (once, before the threads need it)
@@ -109,7 +111,7 @@ def _measure_small(
                 own.values.ravel().__getitem__,
                 offsets(np.tile(groups.sizes, len(stack))),
             )
-        found = _measure_together(fetch, starts, wanted[stack[0]])
+        found = _measure_together(fetch, starts, giants, wanted[stack[0]])
         return {
             scale: {key: each[i * size : (i + 1) * size] for key, each in found.items()}
             for i, scale in enumerate(stack)
@@ -128,11 +130,10 @@ def _measure_small(
     return {scale: found for part in parts for scale, found in part.items()}
 
 
-def _measure_together(fetch: Fetch, starts: Ints, wanted: Wanted) -> Found:
+def _measure_together(fetch: Fetch, starts: Ints, giants: list[int], wanted: Wanted) -> Found:
     """Measure groups that lie one after another, and any giant among them by its bins."""
-    if wanted.medcouple or starts[-1] < _GIANT:
+    if wanted.medcouple or not giants:
         return measure_arranged(fetch, starts, wanted)
-    giants = np.flatnonzero(np.diff(starts) >= _GIANT).tolist()
 
     def measure(first: int, stop: int) -> Found:
         if first not in giants:

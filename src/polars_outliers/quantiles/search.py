@@ -17,6 +17,7 @@ import numpy as np
 
 from polars_outliers.base.jit import Floats, Indices, Ints
 from polars_outliers.quantiles import bins, ranks, select
+from polars_outliers.quantiles.brackets import Narrowed, narrow
 from polars_outliers.quantiles.grid import Grid, Sample, Zooming
 from polars_outliers.quantiles.passes import Pass, Plan, pick_by_chance
 from polars_outliers.quantiles.population import Binned, Population, Subset
@@ -89,6 +90,10 @@ class Search:
             sample = yield from self._sample()
             budget = replace(budget, shuffled=False)
         shares = targets.shares[targets.groups == 0]
+        if len(self.sizes) == 1 and budget.in_memory and not (self.log or self.depth):
+            left = yield from narrow(self.population, sample.values, shares)
+            if left and (found := _select_narrowed(left, ask)):
+                return found
         # Below the first level, pins on every quartile make sure that each pile shrinks.
         zooming = None if self.depth else Zooming(shares, min(rows / 4, budget.gathered))
         grid = Grid.of(sample, self.sizes, zooming, log=self.log, slots=budget.slots)
@@ -170,6 +175,18 @@ def _gather(population: Population, chances: Floats | None, seed: int, block: Bl
         return list(population.pieces(rows))
     which = pick_by_chance(rows, chances, seed)
     return [(population.take(rows, which), rows.codes_at(which))]
+
+
+def _select_narrowed(left: Narrowed, ask: Ask) -> Ranked | None:
+    n = np.array([left.n])
+    groups, wanted = ask(n)
+    if (within := left.ranks(wanted)) is None:
+        return None
+    starts, selected = np.array([0, len(left.values)]), np.empty(len(wanted))
+    ranks.select_ranks(
+        left.values, starts, starts[1:], groups, within, np.empty(select.SORTED), selected
+    )
+    return Ranked(n, selected, None)
 
 
 def _select_among(pieces: Pieces, sizes: Ints, ask: Ask) -> Ranked:

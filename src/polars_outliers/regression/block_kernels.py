@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polars_outliers.base.bits import count_bits
+from polars_outliers.base.bits import count_bits, first_bits
 from polars_outliers.base.jit import Bytes, Floats, Ints, Mask, helper, kernel
 from polars_outliers.base.lanes import (
     LANES,
@@ -79,15 +79,10 @@ def _pass_gate(tile: Tile, gate: Gate, first: int, keep: Mask) -> None:
     """Mark the rows that pass, given their offsets from the gate's line and the first's number."""
     for i in range(0, len(keep), LANES):
         distance = magnitude(read(tile.residuals, i, 1, LANES)) - read(tile.reaches, i, 1, LANES)
-        early = _first_lanes(gate.last - first - i + 1)
+        early = first_bits(gate.last - first - i + 1, LANES)
         write_within(
             unpack(pack(distance < gate.high) | pack(distance <= gate.high) & early), keep, i
         )
-
-
-@helper
-def _first_lanes(count: int) -> int:
-    return (1 << (LANES if count > LANES else count if count > 0 else 0)) - 1
 
 
 @kernel
@@ -121,7 +116,7 @@ def _list(tile: Tile, count: int, low: float, safe: bool, out: Bytes) -> int:
     for i in range(0, count, LANES):
         room = low - magnitude(read(tile.residuals, i, 1, LANES))
         bits = pack((0 < room) & (read(tile.reaches, i, 1, LANES) < room * room))
-        bits = (bits if safe else ~bits) & _first_lanes(count - i)
+        bits = (bits if safe else ~bits) & first_bits(count - i, LANES)
         for half in range(2):
             byte = bits >> 8 * half & 255
             write_within(read_within(SET_FIRST, 8 * byte, 0, 8) + (i + 8 * half), out, size)
