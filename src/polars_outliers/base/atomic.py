@@ -21,7 +21,7 @@ def staging(folder: Path | None) -> tempfile.TemporaryDirectory[str]:
 
 @contextmanager
 def syncing(draft: Place) -> Iterator[None]:
-    """Send a draft to the disk while it is being written, which leaves `publish` little to wait for."""
+    """Send a draft to the disk as it is written, which leaves `publish` little to wait for."""
     done = threading.Event()
 
     def keep_syncing() -> None:

@@ -1,8 +1,8 @@
 """Sixteen numbers as one value, which kernels hold in vector registers.
 
-Lanes have `+`, `-`, `*`, `/`, `<`, `<=` and `&`, with lanes of their own type or with a number.
-The functions here say in NumPy what they mean, and run so when compiling is turned off. The last
-axis of an array that lanes are loaded from or stored in has the length `LANES`.
+Lanes have `+`, `-`, `*`, `/`, `<`, `<=`, `>`, `>=` and `&`, with lanes of their own type or with a
+number. The functions here say in NumPy what they mean, and run so when compiling is turned off.
+The last axis of an array that lanes are loaded from or stored in has the length `LANES`.
 """
 
 import math
@@ -70,7 +70,7 @@ def write_within(value: Lanes, values: NDArray[Any], first: int) -> None:
 
 
 def look_up(pairs: NDArray[np.float64], codes: NDArray[np.uint32], first: int) -> Lanes:
-    """Give the two numbers `pairs[code]` for codes from `first` on. Beyond their end, codes are 0."""
+    """Give the two numbers `pairs[code]` for codes from `first` on, which are 0 past their end."""
     return tuple(pairs[read_within(codes, first, 0)].T)
 
 
@@ -183,6 +183,8 @@ define_operator(operator.isub, "sub")
 define_operator(operator.truediv, "div")
 define_operator(operator.lt, "<")
 define_operator(operator.le, "<=")
+define_operator(operator.gt, ">")
+define_operator(operator.ge, ">=")
 define(load, lambda array, i=None, j=None: LanesType(array.dtype), instructions.load)
 define(store, lambda value, array, i=None, j=None: types.void, instructions.store)
 define(read, lambda values, first, step, count: _DOUBLES, instructions.read)

@@ -3,7 +3,7 @@
 import atexit
 import threading
 import time
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import NamedTuple
 
@@ -19,46 +19,47 @@ _busy: set[int] = set()
 
 
 class Request(NamedTuple):
-    """What a query wants of a source: some columns of its first `limit` rows that pass a test."""
+    """What a query wants of a source: some columns, of the rows that meet some conditions.
+
+    No more than the first `limit` rows are of use.
+    """
 
     names: list[str]
-    predicate: pl.Expr | None
+    conditions: list[pl.Expr]
     limit: int | None
-
-    def ahead_of(self, rows: pl.LazyFrame, made: Container[str], drops_rows: bool) -> pl.LazyFrame:
-        """Narrow the input of a step that has `made` some columns, each row by itself."""
-        if self.limit is not None:
-            return rows if drops_rows else rows.head(self.limit)
-        tests = [] if self.predicate is None else _conditions(self.predicate)
-        early = [test for test in tests if not any(name in made for name in test.meta.root_names())]
-        return rows.filter(early) if early else rows
-
-
-def _conditions(test: pl.Expr) -> list[pl.Expr]:
-    parts = test.meta.pop()
-    is_both = len(parts) == 2 and test.meta.eq(parts[1] & parts[0])
-    return [each for part in parts for each in _conditions(part)] if is_both else [test]
 
 
 def scan_batches(
-    read: Callable[[Request], Iterator[pl.DataFrame]], schema: pl.Schema
+    read: Callable[[Request], Iterator[pl.DataFrame]],
+    schema: pl.Schema,
+    testable: Collection[str] = (),
 ) -> pl.LazyFrame:
-    """Make a query of a function that streams at least the columns and rows that it is asked for."""
+    """Make a query of a function that streams rows. It applies conditions on what is `testable`."""
 
     def source(
         names: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
     ) -> Iterator[pl.DataFrame]:
         # A batch without columns would have no rows to count.
         names = schema.names() if names is None else names or schema.names()[:1]
-        for batch in _politely(read(Request(names, predicate, limit)), schema):
+        early, late = list[pl.Expr](), list[pl.Expr]()
+        for test in [] if predicate is None else _conditions(predicate):
+            reads = set(test.meta.root_names())
+            (early if limit is None and reads and reads.issubset(testable) else late).append(test)
+        for batch in _politely(read(Request(names, early, limit)), schema):
             batch = batch if batch.columns == names else batch[names]
             if limit is not None:
                 batch, limit = batch.head(limit), limit - batch.height
-            yield batch if predicate is None else batch.filter(predicate)
+            yield batch.filter(late) if late else batch
             if limit is not None and limit <= 0:
                 return
 
     return python_source(source, schema)
+
+
+def _conditions(test: pl.Expr) -> list[pl.Expr]:
+    parts = test.meta.pop()
+    is_both = len(parts) == 2 and test.meta.eq(parts[1] & parts[0])
+    return [each for part in parts for each in _conditions(part)] if is_both else [test]
 
 
 def _politely(batches: Iterator[pl.DataFrame], schema: pl.Schema) -> Iterator[pl.DataFrame]:

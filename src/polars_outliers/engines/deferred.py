@@ -21,9 +21,10 @@ from polars_outliers.engines.verdicts import Column
 from polars_outliers.sources import pool
 
 Judge = Callable[[pl.DataFrame, Task | Parameters], Judged]
+_Types = tuple[tuple[str, pl.DataType], ...]
 
-# A batch of a stream has this many bytes for each thread. Half as many take a fifth more time.
-_BATCH_BYTES = 24 << 20
+# A batch of a stream has this many bytes for each thread, up to so many threads.
+_BATCH_BYTES, _MOST_THREADS = 16 << 20, 8
 # An open stream holds one of the 512 threads that Polars also needs to read files.
 _STREAMS = threading.Semaphore(256)
 
@@ -35,10 +36,8 @@ class Deferred:
         self, frame: pl.LazyFrame, by: Task | Parameters, judge: Judge, whole: bool
     ) -> None:
         self._frame, self._by, self._judge = frame, by, judge
-        self._task, self._schema = (
-            by.task if isinstance(by, Parameters) else by,
-            frame.collect_schema(),
-        )
+        self._task = by.task if isinstance(by, Parameters) else by
+        self._schema = frame.collect_schema()
         self._streams = isinstance(by, Parameters) and not (whole or self._task.needs_neighbours)
 
     def table(
@@ -68,45 +67,53 @@ class Deferred:
         made = {} if filters else _column_types(self._task, self._types(also), view, options)
 
         def read(request: Request) -> Iterator[pl.DataFrame]:
-            frame, by = self._frame, self._by
-            if self._streams:
-                frame = request.ahead_of(frame, made, drops_rows=filters)
-            if owners is not None:
-                used = {owners[name] for name in request.names if name in owners}
-                if not used:
-                    yield from self._batches(frame.select(map(col, request.names)))
-                    return
-                if len(used) < len(self._task.columns):
-                    columns = [name for name in self._task.columns if name in used]
-                    by = by.only(columns) if isinstance(by, Parameters) else by.narrowed(columns)
-            needed = {*request.names, *(by.task if isinstance(by, Parameters) else by).reads, *also}
+            frame = self._frame.filter(request.conditions) if request.conditions else self._frame
+            if request.limit is not None and self._streams and not filters:
+                frame = frame.head(request.limit)
+            used = (
+                {owners[n] for n in request.names if n in owners}
+                if owners
+                else set(self._task.columns)
+            )
+            if not used:
+                yield from self._batches(frame.select(map(col, request.names)))
+                return
+            by, task = self._narrowed(used)
+            needed = {*request.names, *task.reads, *also}
             for batch in self._batches(frame.select(col(n) for n in self._schema if n in needed)):
                 verdicts = self._judge(batch, by)
                 patch = verdicts.select(view(verdicts, *options))
                 yield batch.filter(patch.to_series()) if filters else frame_of([*batch, *patch])
 
-        return scan_batches(read, pl.Schema({**self._schema, **made}))
+        # A model judges each row by itself, so a filter may come first.
+        unchanged = {name for name in self._schema if self._streams and name not in made}
+        return scan_batches(read, pl.Schema({**self._schema, **made}), unchanged)
+
+    def _narrowed(self, used: set[str]) -> tuple[Task | Parameters, Task]:
+        columns = [name for name in self._task.columns if name in used]
+        if len(columns) == len(self._task.columns):
+            return self._by, self._task
+        if isinstance(self._by, Parameters):
+            return (model := self._by.only(columns)), model.task
+        return (task := self._by.narrowed(columns)), task
 
     def _batches(self, frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
         """Give at least one batch."""
         if not self._streams:
             yield frame.collect()
             return
-        parts, size = [], 0.0
+        parts, size = list[pl.DataFrame](), 0.0
         with _STREAMS:
             for part in unstable.collect_batches(frame):
-                if size >= _BATCH_BYTES * pool.size():
+                if size >= _BATCH_BYTES * min(pool.size(), _MOST_THREADS):
                     yield pl.concat(parts)
                     parts, size = [], 0.0
                 parts.append(part)
                 size += part.estimated_size()
         yield pl.concat(parts) if parts else pl.DataFrame(schema=frame.collect_schema())
 
-    def _types(self, also: Iterable[str]) -> "_Types":
+    def _types(self, also: Iterable[str]) -> _Types:
         return tuple({name: self._schema[name] for name in (*self._task.reads, *also)}.items())
-
-
-_Types = tuple[tuple[str, pl.DataType], ...]
 
 
 @lru_cache(maxsize=16)

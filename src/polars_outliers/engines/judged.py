@@ -111,7 +111,7 @@ class Judged(Verdicts):
     def compact(
         self, own: View, shared: View | None, *options: object, carry: Sequence[str] = ()
     ) -> Compact:
-        """Give the `findings` of two views. The one that groups have `shared` needs constant fences."""
+        """Give the `findings` of two views. One that groups have `shared` needs constant fences."""
         keys = {name: key for key, name in self.task.keys.items()}
         theirs = {carried(i): keys[name] for i, name in enumerate(carry) if name in keys}
         parts = []

@@ -12,6 +12,7 @@ from polars_outliers.engines.task import Task
 from polars_outliers.engines.verdicts import COUNTS, POSITION, ROW
 from polars_outliers.job.batch import Batch
 from polars_outliers.views import cleaning, hints, listing, naming, tables
+from polars_outliers.views.ranking import worst_first
 
 OUTLIERS = pl.col("below") + pl.col("above")
 PRESENT = pl.col("rows") - pl.col("missing")
@@ -43,14 +44,14 @@ class Details:
     @classmethod
     def of(cls, verdicts: Judged, batch: Batch, top: int, labels: Sequence[str]) -> "Details":
         """Look at a batch."""
-        worst = listing.worst_first(listing.found(verdicts, labels)).head(top).collect()
+        worst = worst_first(listing.found(verdicts, labels)).head(top).collect()
         worst = worst.with_columns(batch.numbers(worst[ROW]))
         codes = pl.concat(_codes(verdicts, name) for name in verdicts.task.columns)
         return cls(top, labels, worst, verdicts.totals().collect(), codes.collect())
 
     def merge(self, other: "Details", task: Task) -> "Details":
         """Add those of other rows."""
-        worst = listing.worst_first(pl.concat([self.worst, other.worst]).lazy()).head(self.top)
+        worst = worst_first(pl.concat([self.worst, other.worst]).lazy()).head(self.top)
         totals = listing.merge_totals(pl.concat([self.totals, other.totals]).lazy(), task)
         codes = pl.concat([self.codes, other.codes]).group_by("column", "value").sum()
         return replace(self, worst=worst.collect(), totals=totals.collect(), codes=codes)

@@ -36,8 +36,8 @@ TILE = 64
 COPIES, COPY_SLOTS = 4, 4096 + 64
 _COPY = np.arange(LANES, dtype=np.uint32) % COPIES * COPY_SLOTS
 # Most bins lie within `_INNER` IQRs of a group's middle, where the usual ranks are, even if a small
-# sample misplaces them. The rest reach to `_OUTER`, past the usual percentiles, and the two outermost
-# hold all that lies further.
+# sample misplaces them. The rest reach to `_OUTER`, past the usual percentiles, and the two
+# outermost hold all that lies further.
 _INNER, _OUTER, _INNER_SHARE = 1.15, 3.0, 0.8
 
 # Each slot's count, in as few bits as hold it.
@@ -102,7 +102,7 @@ def _count(slot: np.uint32, counts: Bytes, wrapped: Indices, wraps: int) -> int:
 def encode(column: Stored, codes: Indices, layout: Layout, bins: Bytes, counter: Counter) -> int:
     """Give each value its bin, count it, and return how many counts wrapped.
 
-    No product here meets a sum, so all processors give the same bins, whether they fuse those or not.
+    No product here meets a sum, so processors that fuse the two give the same bins as others.
     """
     shift, log, lines, zooms, zoom_bins = layout
     counts, copied, wrapped, slots = counter
@@ -119,20 +119,20 @@ def encode(column: Stored, codes: Indices, layout: Layout, bins: Bytes, counter:
             # Rounding keeps the order, which is all that bins need, and halves the work.
             offsets = single(((double(bits_of(values)) if log else values) - origin) * scale)
             near, far = offsets * (inner / _INNER), offsets * (outer / _OUTER)
-            near, far = where(-inner < near, near, -inner), where(-outer < far, far, -outer)
+            near, far = where(near > -inner, near, -inner), where(far > -outer, far, -outer)
             near, far = where(near < inner, near, inner), where(far < outer, far, outer)
             own = whole(near + far + middle)
             for z in range(len(zooms)):
                 # A zoom makes room for its bins by moving up all that lies from its pin on.
                 pin, scale = look_up(zooms[z], codes, row)
                 place = single((values - pin) * scale)
-                place = where(0 < place, place, 0)
+                place = where(place > 0, place, 0)
                 place = where(place < zoom_bins - 2, place, zoom_bins - 2)
-                own = tally(tally(own + whole(place), pin <= values), pin < values)
-            if log or pack(np.inf <= magnitude(offsets)):
-                own = where(floor < values, own, ZERO)
-                own = where(floor <= values, own, NEGATIVE)
-                own = where(-np.inf < values, own, MINUS_INFINITY)
+                own = tally(tally(own + whole(place), values >= pin), values > pin)
+            if log or pack(magnitude(offsets) >= np.inf):
+                own = where(values > floor, own, ZERO)
+                own = where(values >= floor, own, NEGATIVE)
+                own = where(values > -np.inf, own, MINUS_INFINITY)
                 own = where(values < np.inf, own, last)
             own = where(values <= values, own, MISSING)
             write_within(own, bins, row)

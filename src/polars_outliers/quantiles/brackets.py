@@ -89,7 +89,10 @@ def _merge(parts: list[Sifted]) -> Sifted:
 
 @kernel
 def sift(column: Stored, brackets: Floats, counts: Ints, room: Floats, out: Floats) -> int:
-    """Add to the counts of `Sifted`, copy out the values inside, and count those. `room` is for lanes."""
+    """Add to the counts of `Sifted`, copy out the values inside, and count those.
+
+    `room` holds one set of lanes.
+    """
     size, n = 0, 0
     for row in range(0, len(column.values), LANES):
         values, inside = read_floats(column, row), 0

@@ -42,7 +42,7 @@ def mark(
         below, missing = pack(values < lower), ~pack(values <= values)
         present = first_bits(len(column.values) - row, LANES)
         lows |= ((below | missing) & present) << shift
-        highs |= ((pack(upper < values) & ~below | missing) & present) << shift
+        highs |= ((pack(values > upper) & ~below | missing) & present) << shift
         low[word], high[word] = lows & _WORD, highs & _WORD
         word, lows, highs = word + np.uintp(1), lows >> LANES, highs >> LANES
     if lows | highs:
@@ -93,7 +93,7 @@ def add_up(column: Stored, codes: Indices, sums: Floats) -> None:
     for row in range(0, len(column.values), LANES):
         values = read_floats(column, row)
         values = where(magnitude(values) < np.inf, values, 0.0)
-        parts = where(0 < magnitude(values), fill(1.0), 0.0)
+        parts = where(magnitude(values) > 0, fill(1.0), 0.0)
         if len(codes):
             add_at(sums, codes, row, values, parts)
         else:

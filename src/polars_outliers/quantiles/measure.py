@@ -67,7 +67,7 @@ def _measure_large(
 
     if any(own.needs_bins for own in wanted.values()):
         # Brackets need a closer guess than bins: of n rows, n ** (2 / 3) cost least in all.
-        chances = sample_chances(sizes) if len(sizes) > 1 else sizes ** (-1 / 3)
+        chances = sample_chances(sizes) if len(sizes) > 1 else np.array([rows ** (-1 / 3)])
         sampled = np.concatenate(blocks(-(-rows // len(shares(rows)))).each(draw))
         theirs = groups_of(codes[sampled] if len(codes) else codes, len(sampled), len(sizes))
         theirs.places  # noqa: B018 (once, before the threads need it)

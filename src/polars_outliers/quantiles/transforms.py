@@ -52,5 +52,5 @@ def distances(values: Floats, codes: Indices, centres: Floats, out: Floats) -> N
         distance = magnitude(own - centre)
         distance = where(distance < _LARGEST, distance, _LARGEST)
         write_within(
-            where((magnitude(own) < np.inf) & (floor < distance), distance, np.nan), out, row
+            where((magnitude(own) < np.inf) & (distance > floor), distance, np.nan), out, row
         )

@@ -115,7 +115,7 @@ def _list(tile: Tile, count: int, low: float, safe: bool, out: Bytes) -> int:
     size = 0
     for i in range(0, count, LANES):
         room = low - magnitude(read(tile.residuals, i, 1, LANES))
-        bits = pack((0 < room) & (read(tile.reaches, i, 1, LANES) < room * room))
+        bits = pack((room > 0) & (read(tile.reaches, i, 1, LANES) < room * room))
         bits = (bits if safe else ~bits) & first_bits(count - i, LANES)
         for half in range(2):
             byte = bits >> 8 * half & 255

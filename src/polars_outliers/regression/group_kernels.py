@@ -101,7 +101,7 @@ def _adopt(keep: Mask, distances: Floats, chosen: Mask) -> tuple[float, int]:
 def rank_groups(
     groups: GroupedRows, lines: Lines, h: Ints, tile: Tile, room: Floats, keep: Mask, out: Nearest
 ) -> None:
-    """Choose the h rows nearest each line. `keep` and both rows of `room` are as long as any group."""
+    """Choose the h rows nearest each line. `keep` and two rows of `room` hold any group."""
     distances, scratch = room[0], room[1]
     for g in groups.wanted:
         start, count = groups.starts[g], groups.counts[g]

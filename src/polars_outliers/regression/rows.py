@@ -157,8 +157,8 @@ def flag_tile(rows: Rows, start: int, line: Line, margin: Any, tile: Tile, out: 
             reaches[i] += margin_at(margin, y[i] - residuals[i] - response["centre"])
     for i in range(0, count, LANES):
         residual = read(residuals, i, 1, LANES)
-        beyond = pack(read(reaches, i, 1, LANES) + limit < magnitude(residual))
-        write_within(unpack(beyond | pack(np.inf <= magnitude(read(y, i, 1, LANES)))), out.flags, i)
+        beyond = pack(magnitude(residual) > read(reaches, i, 1, LANES) + limit)
+        write_within(unpack(beyond | pack(magnitude(read(y, i, 1, LANES)) >= np.inf)), out.flags, i)
         write_within(residual, out.residuals, i)
 
 

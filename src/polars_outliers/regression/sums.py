@@ -83,7 +83,7 @@ def add_tile(count: int, keep: Mask, origin: Line, adder: Adder) -> None:
         own, centre = data[j], origin[j]["centre"] if j < p else 0.0
         totals, squares = fill(0.0), fill(0.0)
         for i in range(0, size, LANES):
-            offset = where(0 < read(weights, i, 1, LANES), read(own, i, 1, LANES) - centre, 0.0)
+            offset = where(read(weights, i, 1, LANES) > 0, read(own, i, 1, LANES) - centre, 0.0)
             totals, squares = totals + offset, squares + offset * offset
             write(offset, own, i)
         sums.totals[j] += total(totals)

@@ -12,7 +12,12 @@ from polars_outliers.base.jit import Bytes, inlined
 from polars_outliers.base.lanes import AHEAD, LANES, Lanes, double, read_within, unpack, where
 from polars_outliers.sources.blocks import Column, floats, integers, is_chunky, pieces, read_only
 
-_TYPES = {pl.Float64: np.float64, pl.Float32: np.float32, pl.Int64: np.int64, pl.Int32: np.int32}
+_TYPES: dict[Any, Any] = {
+    pl.Float64: np.float64,
+    pl.Float32: np.float32,
+    pl.Int64: np.int64,
+    pl.Int32: np.int32,
+}
 _NO_NULLS = read_only(np.empty(0, np.uint8))
 
 
@@ -29,7 +34,7 @@ class Stored(NamedTuple):
 
 
 def stored(column: Column, span: slice) -> Iterator[Stored]:
-    """Give some rows of a column, piece after piece. Other types are converted a block at a time."""
+    """Give some rows of a column, piece after piece. Other types are converted by blocks."""
     if isinstance(column, pl.Series) and column.dtype.is_temporal():
         column = integers(column)
     if isinstance(column, np.ndarray) or column.dtype not in _TYPES:
@@ -57,9 +62,9 @@ def read_floats(column: Stored, first: int) -> Lanes:
     prefetch(own, first + AHEAD + LANES // 2)
     values = double(read_within(own, first, 0))
     if len(valid):
-        bit, bits = first_bit + first, 0
+        bit, bits = first_bit + first, np.int64(0)
         for i in range(3):
             byte = (bit >> 3) + i
             bits |= np.int64(valid[np.uintp(byte)]) << 8 * i if byte < len(valid) else 0
-        values = where(unpack(bits >> (bit & 7)), values, np.nan)
+        values = where(unpack(int(bits) >> (bit & 7)), values, np.nan)
     return values

@@ -1,8 +1,6 @@
 """The table with a row for each outlying value."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
-from operator import call
+from collections.abc import Callable, Iterable, Sequence
 
 import polars as pl
 
@@ -14,11 +12,12 @@ from polars_outliers.engines.verdicts import PLACE, POSITION, ROW, Compact, Verd
 from polars_outliers.rules.base import SIDES
 from polars_outliers.sources import pool
 from polars_outliers.views import hints, naming
+from polars_outliers.views.ranking import order_of, worst_first
 
 SHOWN = ("value", *SIDES, "score")
 # From this many findings, sorting them and seeking their hints repays loading NumPy.
 _MANY = 20_000
-_UNLISTED = ("kind", "sum", "parts", POSITION)
+_UNLISTED = ("number", "kind", "sum", "parts", POSITION)
 
 
 def theirs(task: Task, labels: Sequence[str]) -> list[str]:
@@ -30,25 +29,26 @@ def outliers(batches: Iterable[Judged], labels: Sequence[str]) -> pl.DataFrame:
     """List the outliers of consecutive batches, worst first. Only the findings are held."""
     parts, totals, first = [], list[pl.LazyFrame](), 0
     for verdicts in batches:
-        task = verdicts.task
-        views = (_of_value, _of_group) if verdicts.is_constant else (_listed, None)
-        own, shared = verdicts.compact(*views, _is_mixed(verdicts), carry=theirs(task, labels))
-        if shared.height > max(own.height, _MANY):
-            own, shared = (
-                own.drop(PLACE).with_row_index(PLACE).select(own.columns),
-                shared[own[PLACE]],
-            )
-        parts.append(
-            Compact(own.with_columns(own[ROW].cast(pl.Int64) + first) if first else own, shared)
-        )
-        first += verdicts.frame.height
+        parts.append(_compact(verdicts, labels, first))
+        task, first = verdicts.task, first + verdicts.frame.height
         totals.append(verdicts.totals())
         if len(totals) > 1:
             totals = [_now(merge_totals(pl.concat(totals), task)).lazy()]
-    findings, own, parts = Compact.of(parts), own.clear(), []
+    findings, parts = Compact.of(parts), []
     if findings.own.height < _MANY:
         return _now(finish(findings.flat().lazy(), totals[0], task, labels))
     return _finish_many(findings, totals[0], task, labels)
+
+
+def _compact(verdicts: Judged, labels: Sequence[str], first: int) -> Compact:
+    """Give the findings of a batch whose rows count from `first`."""
+    views = (_of_value, _of_group) if verdicts.is_constant else (_listed, None)
+    own, shared = verdicts.compact(*views, _is_mixed(verdicts), carry=theirs(verdicts.task, labels))
+    if shared.height > max(own.height, _MANY):
+        # Groups without findings would pile up over the batches.
+        shared = shared[own[PLACE]]
+        own = own.with_columns(pl.int_range(own.height, dtype=pl.UInt32).alias(PLACE))
+    return Compact(own.with_columns(own[ROW].cast(pl.Int64) + first) if first else own, shared)
 
 
 def found(verdicts: Verdicts, labels: Sequence[str]) -> pl.LazyFrame:
@@ -59,11 +59,6 @@ def found(verdicts: Verdicts, labels: Sequence[str]) -> pl.LazyFrame:
 def merge_totals(totals: pl.LazyFrame, task: Task) -> pl.LazyFrame:
     """Add up the totals of several batches."""
     return totals.group_by(*task.keys, POSITION).agg(pl.col("sum", "parts").sum())
-
-
-def worst_first(found: pl.LazyFrame) -> pl.LazyFrame:
-    """Sort findings by the size of their scores."""
-    return found.sort(pl.col("score").abs(), ROW, POSITION, descending=[True, False, False])
 
 
 def finish(
@@ -80,56 +75,35 @@ def finish(
 def _finish_many(
     findings: Compact, totals: pl.LazyFrame, task: Task, labels: Sequence[str]
 ) -> pl.DataFrame:
-    """Do what `finish` does, faster. Fetching a finding's own field misses the cache, so they are few."""
-    shared = _now(
-        _with_totals(findings.shared.lazy(), totals, task).with_columns(
-            column=naming.column_name(task)
-        )
-    ).rechunk()
-    own = findings.own
+    """Do what `finish` does, but move few fields, since each move misses the cache.
+
+    It empties the `findings` on its way, to save memory.
+    """
+    named = findings.shared.lazy().with_columns(column=naming.column_name(task))
+    shared, own = _now(_with_totals(named, totals, task)).rechunk(), findings.own
     own = frame_of(pool.run(lambda name: own.drop_in_place(name).rechunk(), own.columns))
-    steps = (
-        partial(_order, Compact(own, shared)),
+    steps: list[Callable[[], pl.Series]] = [
+        lambda: order_of(Compact(own, shared)),
         lambda: hints.may_have_hint(own["number"], shared["sum"][own[PLACE]]),
-    )
-    order, may_have_hint = pool.run(call, steps)
+    ]
+    order, may_have_hint = pool.run(lambda step: step(), steps)
     telling = may_have_hint[order].arg_true()
-    hinted = Compact(own[order[telling]], shared).flat().select(hints.hint()).to_series()
-    own.drop_in_place("number")
-
-    def fetched(table: pl.DataFrame, rows: pl.Series) -> list[pl.Series]:
-        columns = [table.drop_in_place(name) for name in table.columns if name not in _UNLISTED]
-        return pool.run(lambda _: columns.pop()[rows], range(len(columns)))
-
-    table = frame_of(fetched(own, order))
-    hint = (
-        pl.Series("hint", [None], pl.String).new_from_index(0, len(order)).scatter(telling, hinted)
+    hint = pl.Series("hint", [None], pl.String).new_from_index(0, len(order))
+    hint.scatter(
+        telling, Compact(own[order[telling]], shared).flat().select(hints.hint()).to_series()
     )
-    return _now(_public(table.hstack([hint, *fetched(shared, table[PLACE])]).lazy(), task, labels))
+    table = frame_of(_fetched(own, order))
+    return _now(_public(table.hstack([hint, *_fetched(shared, table[PLACE])]).lazy(), task, labels))
+
+
+def _fetched(table: pl.DataFrame, rows: pl.Series) -> list[pl.Series]:
+    columns = [table.drop_in_place(name) for name in table.columns]
+    columns = [column for column in columns if column.name not in _UNLISTED]
+    return pool.run(lambda _: columns.pop()[rows], range(len(columns)))
 
 
 def _now(plan: pl.LazyFrame) -> pl.DataFrame:
     return plan.collect(engine="in-memory")
-
-
-def _order(findings: Compact) -> pl.Series:
-    """Give the order of `worst_first`. Sorting plain integers is several times faster than that."""
-    import numpy as np
-
-    # Each holds a score's leading bits without its sign, inverted, and then its number.
-    own, shared = findings
-    numbers = np.uint64((1 << own.height.bit_length()) - 1)
-    packed = own["score"].to_numpy().view(np.uint64) | (numbers | np.uint64(1 << 63))
-    packed ^= np.arange(own.height, dtype=np.uint32)
-    np.invert(packed, out=packed)
-    packed.sort()
-    order = packed.astype(np.uint32) & np.uint32(numbers)
-    packed |= numbers
-    is_tied = np.append(packed[1:] == packed[:-1], False)
-    is_tied[1:] |= is_tied[:-1].copy()
-    tied = Compact(own["score", ROW, PLACE][order[is_tied]], shared[[POSITION]]).flat()
-    order[is_tied] = _now(worst_first(tied.lazy().with_columns(number=order[is_tied])))["number"]
-    return pl.Series(order)
 
 
 def _with_totals(found: pl.LazyFrame, totals: pl.LazyFrame, task: Task) -> pl.LazyFrame:
