@@ -8,8 +8,8 @@ import polars as pl
 import polars_outliers as po
 from polars_outliers.rules import Rule
 
-# Enough for groups to be measured as large ones: by their bins, and for lines and ellipsoids.
-_ROWS, _LINE_ROWS = 530_000, 80_000
+# Enough for groups to be measured as large ones: in memory, by passes, and for lines.
+_ROWS, _PASSED_ROWS, _LINE_ROWS = 530_000, 140_000, 80_000
 
 
 def compile_kernels() -> None:
@@ -46,10 +46,11 @@ def _levels(frame: pl.DataFrame) -> None:
             for rows in (frame.head(2000), frame):
                 po.outliers(rows, ["noisy", "zeros"], by=by, rule=rule, backend="numba")
     for by in (None, "few", "many"):
-        model = po.fit(frame, "noisy", by=by, rule=rules[:4], memory="1MiB")
+        model = po.fit(frame.head(_PASSED_ROWS), "noisy", by=by, rule=rules[:4], memory="1MiB")
         model.summary(frame, backend="numba")
     for dtype in (pl.Float32, pl.Int64, pl.Int32):
-        po.outliers(frame.select(pl.col("x").cast(dtype)), backend="numba")
+        for by in (None, "few"):
+            po.outliers(frame.cast({"time": dtype}), "time", by=by, backend="numba")
     # Only long columns among very many groups move in two steps.
     wide = pl.select(key=pl.int_range(600_000) % 20_000, x=pl.int_range(600_000))
     po.flag(wide, "x", by="key", backend="numba")

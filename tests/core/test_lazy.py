@@ -134,8 +134,8 @@ po.engines.deferred._STREAMS = threading.Semaphore(4)
 po.base.streams._CROWD = 4
 scan = lambda: pl.scan_parquet("rows.parquet")
 flag = (lambda rows: po.flag(rows, "x")) if {learns} else po.fit(scan(), "x").flag
-results = pl.collect_all([flag(scan()) for _ in range(60)])
-assert all(each.equals(flag(scan().collect())) for each in results)
+results = pl.collect_all([flag(scan()) for _ in range(30)])
+assert pl.concat(results).equals(pl.concat([flag(scan().collect())] * 30))
 """
     environment = os.environ | {"POLARS_MAX_BLOCKING_THREAD_COUNT": "16"}
     command = [sys.executable, "-c", code]

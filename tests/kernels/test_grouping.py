@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from polars_outliers.sources import blocks, text
 from polars_outliers.sources.blocks import take
 from polars_outliers.sources.grouping import find_groups
 from polars_outliers.sources.keys import KeyIndex
@@ -42,6 +43,26 @@ def test_rows_share_a_code_if_they_share_a_key(first, second):
     if second:
         keys["b"] = KEYS[second](rng.integers(0, 3, ROWS))
     check(pl.DataFrame(keys))
+
+
+@pytest.mark.parametrize("distinct", [1, 40, 3000])
+@pytest.mark.parametrize("length", [0, 11, 30])
+@pytest.mark.parametrize("shared", [True, False], ids=["gathered", "parsed"])
+def test_text_in_chunks_whose_views_look_alike(distinct, length, shared, monkeypatch):
+    monkeypatch.setattr(text, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(blocks, "_FEW_ROWS", 1)
+    rng = np.random.default_rng(distinct)
+
+    def chunk(first):
+        words = pl.Series(["", *(f"{'a' * length}{i}" for i in range(first, first + distinct))])
+        rows = words[rng.integers(0, len(words), ROWS)]
+        return (rows if shared else pl.Series(rows.to_list()))[7:]
+
+    frame = pl.DataFrame({"a": pl.concat(map(chunk, [0, 5, 2]), rechunk=False)})
+    assert frame["a"].n_chunks() == 3
+    check(frame)
+    check(frame.with_columns(b=pl.int_range(pl.len()) % 3))
+    check_index(frame.head(50).unique(), frame)
 
 
 def test_keys_with_one_hash_stay_apart(monkeypatch):

@@ -1,8 +1,10 @@
 """How kernels are compiled and cached."""
 
+import gc
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -33,6 +35,7 @@ def kernel(function: F) -> F:
     compiled: Any = _compile(function, fastmath=False)
     if compiled is not function:
         compiled._cache = _Cache(function)
+        compiled.compile = _without_collecting()(compiled.compile)
     return cast(F, compiled)
 
 
@@ -59,6 +62,18 @@ def _compile(function: F, **options: object) -> F:
             tuple(map(numba.types.unliteral, args)), named
         )
     return cast(F, compiled)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Pause the garbage collector, whose walks take a twelfth of a compiler's time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class _Cache(caching.NullCache):  # type: ignore[misc]

@@ -39,6 +39,11 @@ def collect_batches(rows: pl.LazyFrame, chunk_size: int | None = None) -> Iterat
     return iter(rows.collect_batches(chunk_size=chunk_size, engine="streaming"))
 
 
+def arrow_views(text: pl.Series) -> Any:
+    """Give a chunk of text as pyarrow's array of the views that Polars holds."""
+    return text.to_arrow(compat_level=pl.CompatLevel.newest())
+
+
 def read_parquet_metadata(content: bytes) -> dict[str, str]:
     """Give the keys and values in a Parquet file's footer."""
     return pl.read_parquet_metadata(content)

@@ -111,7 +111,7 @@ def _offsets(rows: Rows, start: int, count: int, line: Line, ball: bool, tile: T
         k, ahead = i + LANES, start + TILE + TILE // 2 + i // 2
         first, second = read(data[p], i, 1, LANES), read(data[p], k, 1, LANES)
         first, second = first - line[p]["centre"], second - line[p]["centre"]
-        first_reach = second_reach = fill(0.0)
+        first_reach, second_reach = fill(0.0), fill(0.0)
         for j in range(p):
             _ask(rows, ahead, j)
             _ask(rows, ahead + _LINE, j)

@@ -23,6 +23,7 @@ from polars_outliers.sources.blocks import (
     spans,
 )
 from polars_outliers.sources.keys import Digits, Hashes, agree
+from polars_outliers.sources.text import number_text
 
 # Rows in memory are numbered in 32 bits.
 MOST_ROWS = 2**32 - 1
@@ -150,6 +151,10 @@ def find_groups(keys: list[pl.Series], rows: int) -> Groups:
         )
     if not keys:
         return Groups.single(rows)
+    numbered = [number_text(key, lambda few: _hashed([few]).codes) for key in keys]
+    if len(keys) == 1 and (codes := numbered[0]) is not None:
+        return Groups.of_codes(codes, int(codes.max()) + 1)
+    keys = [key if own is None else pl.Series(own) for key, own in zip(keys, numbered, strict=True)]
     if not (digits := Digits.of(keys)):
         return _hashed(keys)
     found = Groups.of_codes(digits.encode(keys), digits.slots)

@@ -10,6 +10,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.jit import Indices, Ints
 from polars_outliers.sources import group, pool
 from polars_outliers.sources.blocks import integers, pieces, read_only, shares, spans
+from polars_outliers.sources.text import number_text
 
 # Keys index a table directly if it has no more slots than this, or than there are rows.
 _DIRECT_SLOTS = 1 << 16
@@ -195,6 +196,9 @@ class KeyIndex:
             codes = self._digits.encode(keys)
             pool.run(lambda span: group.renumber(codes[span], self._codes), shares(len(codes)))
             return codes
+        found = number_text(keys[0], lambda few: self._hashed([few])) if len(keys) == 1 else None
+        if found is not None:
+            return found
         if len(keys[0]) <= 2 * _PIECE_ROWS:
             return self._hashed(keys)
         parts = [[key[span] for key in keys] for span in spans(len(keys[0]), _PIECE_ROWS)]
