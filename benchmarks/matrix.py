@@ -61,7 +61,11 @@ CASES = {
         Shape(rows=3_000_000, width=3, groups=700, keys="text", nulls=0.05, noise="wild"),
         _both(None, Model=None),
     ),
-    "small": Case("2,000 rows", Shape(rows=2000, groups=20, **_HEAVY), _both(0.3, Model=0.3)),
+    "small": Case(
+        "2,000 rows",
+        Shape(rows=2000, groups=20, **_HEAVY),
+        _both(0.3) | dict.fromkeys(["pandas", "expressions", *_MODEL], 0.3),
+    ),
     "small_cold": Case(
         "2,000 rows, kernels not loaded",
         Shape(rows=2000, groups=20, **_HEAVY),

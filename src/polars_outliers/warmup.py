@@ -51,9 +51,6 @@ def _levels(frame: pl.DataFrame) -> None:
     for dtype in (pl.Float32, pl.Int64, pl.Int32):
         for by in (None, "few"):
             po.outliers(frame.cast({"time": dtype}), "time", by=by, backend="numba")
-    # Only long columns among very many groups move in two steps.
-    wide = pl.select(key=pl.int_range(600_000) % 20_000, x=pl.int_range(600_000))
-    po.flag(wide, "x", by="key", backend="numba")
 
 
 def _others(frame: pl.DataFrame) -> None:

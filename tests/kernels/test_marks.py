@@ -82,9 +82,8 @@ def test_more_groups_than_the_cache_holds():
     rng, groups = np.random.default_rng(0), 40_000
     codes, values = rng.integers(0, groups, 600_003, np.uint32), rng.normal(size=600_003)
     found, out = Groups.of_codes(codes, groups), np.empty(len(values))
-    fetch = found.arranging(pl.Series(values), out)
-    arranged = np.concatenate([fetch(slice(0, 1234)), fetch(slice(1234, len(values)))])
-    np.testing.assert_array_equal(arranged, values[np.argsort(codes, kind="stable")])
+    found.arrange(pl.Series(values), out)
+    np.testing.assert_array_equal(out, values[np.argsort(codes, kind="stable")])
     upper = rng.random((1, groups))
     [flags] = Marks([values], codes, -upper, upper).flags()
     np.testing.assert_array_equal(flags, abs(values) > upper[0, codes])

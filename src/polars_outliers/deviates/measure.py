@@ -29,20 +29,21 @@ def measure(
     largest = 1 << (int(sizes.max(initial=0)) + 1).bit_length()
     # Fresh memory costs as much as the move into it, so a thread keeps its own for the next column.
     own = threading.local()
-    groups.route  # noqa: B018 (once, before the threads need it)
+    if len(groups.codes):
+        groups.places  # noqa: B018 (once, before the threads need it)
 
     def answer(position: int) -> Mapping[str, Any]:
         job = jobs[position]
         if not hasattr(own, "values"):
             own.values = np.empty(starts[-1])
-        fetch = groups.arranging(columns[position], own.values)
+        groups.arrange(columns[position], values := own.values)
         critical = _critical_values(job.alpha / (2 if job.tail == "both" else 1), largest)
         test = Test(critical, job.tail != "upper", job.tail != "lower", job.fewest_strays)
         counts, outcome = np.empty_like(sizes), Outcome(*np.full((5, len(sizes)), np.nan))
 
         def run(span: slice) -> None:
             ends = starts[span.start : span.stop + 1] - starts[span.start]
-            part, n = fetch(slice(starts[span.start], starts[span.stop])), counts[span]
+            part, n = values[starts[span.start] : starts[span.stop]], counts[span]
             if job.logged:
                 with np.errstate(divide="ignore", invalid="ignore"):
                     np.log(part, out=part)

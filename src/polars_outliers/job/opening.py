@@ -17,16 +17,12 @@ from polars_outliers.files.assembly import assemble, names_in
 from polars_outliers.files.names import resolve, resolve_all
 from polars_outliers.files.opening import open_sheets
 from polars_outliers.files.options import ReadOptions
-from polars_outliers.files.paths import check_unchanged, format_of
+from polars_outliers.files.paths import check_unchanged
 from polars_outliers.files.readings import Needs
 from polars_outliers.files.sheet import Sheet, doubting_encoding
 from polars_outliers.files.table import Table
 from polars_outliers.job import budget
 from polars_outliers.job.request import FITTING, Cleaning, Request
-from polars_outliers.job.warming import warming
-
-# Text is parsed as it is opened, before its rows are counted. This much holds some 15M values.
-_WARMING_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -63,9 +59,7 @@ def open_job(request: Request, cleaning: Cleaning | None = None) -> Iterator[Job
     with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
         try:
             options = _options(request)
-            text = (s.size for s in request.sources if format_of(s.path) not in ("parquet", "ipc"))
-            with warming(lambda: sum(text) > _WARMING_BYTES):
-                sheets = _open_sheets(request, options, Path(scratch))
+            sheets = _open_sheets(request, options, Path(scratch))
             with doubting_encoding(sheets):
                 job = _plan(request, cleaning, Path(scratch), sheets, options)
             with job.table.naming_unreadable():

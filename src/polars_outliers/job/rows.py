@@ -14,7 +14,6 @@ import polars as pl
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.unstable import collect_batches, is_row_separable
-from polars_outliers.engines.choice import Work, uses_kernels
 from polars_outliers.files.names import resolve
 from polars_outliers.files.rewrite import can_rewrite
 from polars_outliers.files.sheet import FILE, LINE
@@ -32,8 +31,6 @@ Step = Callable[[Batch], T]
 
 # Judging a batch has a fixed cost of some milliseconds, and beyond the upper size gains nothing.
 _FEWEST_ROWS, _MOST_ROWS = 2**14, 2**21
-# Beside a read, loading the kernels costs so little that a table this many times smaller repays it.
-_WARMING_GAIN = 3
 
 
 class Rows:
@@ -64,14 +61,10 @@ class Rows:
         for is_whole in dict.fromkeys([self.is_whole or self.feed_the_writer, self.is_whole]):
             self.is_whole = is_whole
             if self.height * self._row_bytes() < budget.available():
-                with warming(self._repays_warming):
+                with warming(self._job, self.height):
                     self.held = self._marked(self._scan().collect(), 0).rows
                 return
         self.memory = budget.automatic()
-
-    def _repays_warming(self) -> bool:
-        work = Work(learning=self._job.saved is None, judging=True)
-        return uses_kernels(self._job.task, _WARMING_GAIN * self.height, "auto", work)
 
     @cached_property
     def feed_the_writer(self) -> bool:

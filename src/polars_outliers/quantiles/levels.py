@@ -18,7 +18,6 @@ from polars_outliers.quantiles.wanted import (
 )
 from polars_outliers.sources import pool
 from polars_outliers.sources.blocks import batches, floats, offsets, read_only
-from polars_outliers.sources.grouping import Fetch
 
 # Groups are taken in runs of about this many rows, which stay in cache from kernel to kernel.
 _RUN_ROWS = 1 << 17
@@ -26,12 +25,12 @@ _RUN_ROWS = 1 << 17
 _NUMPY_SORT = 128
 
 
-def measure_arranged(fetch: Fetch, starts: Ints, wanted: Wanted) -> Found:
-    """Measure groups that lie one after another, from `starts[0]` on."""
+def measure_arranged(values: Floats, starts: Ints, wanted: Wanted) -> Found:
+    """Measure groups that lie one after another, from `starts[0]` on. It overwrites the values."""
 
     def measure(run: slice) -> Found:
         own = starts[run.start : run.stop + 1]
-        return _measure_run(fetch(slice(own[0], own[-1])), own - own[0], wanted)
+        return _measure_run(values[own[0] : own[-1]], own - own[0], wanted)
 
     first, *others = batches(starts - starts[0], _RUN_ROWS) or [slice(0, 0)]
     if not others:

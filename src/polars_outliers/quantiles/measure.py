@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from polars_outliers.base.jit import Indices, Ints
+from polars_outliers.base.jit import Floats, Indices, Ints
 from polars_outliers.base.statistics import LevelJob
 from polars_outliers.quantiles.grid import Sample
 from polars_outliers.quantiles.large import plan_moments, plan_quantiles
@@ -28,12 +28,12 @@ from polars_outliers.sources.blocks import (
     spans,
     take,
 )
-from polars_outliers.sources.grouping import Fetch, Groups
+from polars_outliers.sources.grouping import Groups
 
 # Bins beat moving the values from this many rows, and from this mean size of a group.
 FEWEST_ROWS = 1 << 19
 LARGE_GROUP = 192
-# Among small groups, one of this size is measured by bins, which all threads can share.
+# Among small groups, one of this size is measured as a large one, which all threads can share.
 _GIANT = FEWEST_ROWS
 # Short columns are stacked up to this many values, which stay in cache.
 _STACKED_VALUES = 1 << 16
@@ -97,21 +97,16 @@ def _measure_small(
     giants = np.flatnonzero(groups.sizes >= _GIANT).tolist()
     # Fresh memory costs as much as the move into it, so a thread keeps its own for the next column.
     own = threading.local()
-    groups.route  # noqa: B018 (once, before the threads need it)
+    if len(groups.codes):
+        groups.places  # noqa: B018 (once, before the threads need it)
 
     def measure(stack: list[Scale]) -> dict[Scale, Found]:
         if not hasattr(own, "values"):
             own.values = np.empty((height, rows))
-        if len(stack) == 1:
-            fetch, starts = groups.arranging(columns[stack[0][0]], own.values[0]), groups.starts
-        else:
-            for (name, _), out in zip(stack, own.values, strict=False):
-                groups.arrange(columns[name], out)
-            fetch, starts = (
-                own.values.ravel().__getitem__,
-                offsets(np.tile(groups.sizes, len(stack))),
-            )
-        found = _measure_together(fetch, starts, giants, wanted[stack[0]])
+        for (name, _), out in zip(stack, own.values, strict=False):
+            groups.arrange(columns[name], out)
+        starts = groups.starts if len(stack) == 1 else offsets(np.tile(groups.sizes, len(stack)))
+        found = _measure_together(own.values.ravel(), starts, giants, wanted[stack[0]])
         return {
             scale: {key: each[i * size : (i + 1) * size] for key, each in found.items()}
             for i, scale in enumerate(stack)
@@ -130,15 +125,15 @@ def _measure_small(
     return {scale: found for part in parts for scale, found in part.items()}
 
 
-def _measure_together(fetch: Fetch, starts: Ints, giants: list[int], wanted: Wanted) -> Found:
-    """Measure groups that lie one after another, and any giant among them by its bins."""
+def _measure_together(values: Floats, starts: Ints, giants: list[int], wanted: Wanted) -> Found:
+    """Measure groups that lie one after another, and any giant among them as a large one."""
     if wanted.medcouple or not giants:
-        return measure_arranged(fetch, starts, wanted)
+        return measure_arranged(values, starts, wanted)
 
     def measure(first: int, stop: int) -> Found:
         if first not in giants:
-            return measure_arranged(fetch, starts[first : stop + 1], wanted)
-        giant, scale = fetch(slice(starts[first], starts[stop])), ("", wanted.log)
+            return measure_arranged(values, starts[first : stop + 1], wanted)
+        giant, scale = values[starts[first] : starts[stop]], ("", wanted.log)
         return _measure_large({"": giant}, Groups.single(len(giant)), {scale: wanted})[scale]
 
     cuts = sorted({0, len(starts) - 1, *giants, *(g + 1 for g in giants)})

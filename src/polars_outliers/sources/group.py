@@ -1,19 +1,14 @@
 """Numbering groups, and moving each group's values together."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from polars_outliers.base.bits import prefetch
 from polars_outliers.base.jit import Floats, Indices, Ints, helper, kernel
-
-Shorts = NDArray[np.uint16]
 
 # How many rows ahead a scatter asks for its target: enough to cover a trip to memory.
 _AHEAD = 48
 _CACHED_SLOTS = 1 << 16
 UNKNOWN = 2**32 - 1
-# The rows of a tile, which stays in cache. At a power of two, all tiles would share a cache set.
-TILE = 16_000 + 8
 
 
 @kernel
@@ -137,40 +132,3 @@ def deal(values: Floats, codes: Indices, cursors: Ints, out: Floats) -> None:
             prefetch(out, cursors[codes[i + _AHEAD]])
         out[np.uintp(cursors[codes[i]])] = values[i]
         cursors[codes[i]] += 1
-
-
-@kernel
-def invert(places: Indices, first: int, order: Indices) -> None:
-    """Note at each place its row, counted from `first`."""
-    for i in range(len(places)):
-        if i + _AHEAD < len(places):
-            prefetch(order, places[i + _AHEAD])
-        order[places[i]] = first + i
-
-
-@kernel
-def note_rows(order: Indices, stops: Indices, rows: Shorts) -> None:
-    """Note at each row's stop which of its tile's rows it is."""
-    for i in range(len(order)):
-        prefetch(rows, stops[i] + _AHEAD)
-        rows[stops[i]] = order[i] % np.uint32(TILE)
-
-
-@kernel
-def sort_tiles(values: Floats, rows: Shorts, out: Floats) -> None:
-    """Put each tile's values in the order of its `rows`."""
-    for start in range(0, len(values), TILE):
-        tile, own, target = values[start:], rows[start : start + TILE], out[start:]
-        for i in range(len(own)):
-            if i % 8 == 0:
-                prefetch(tile, i + TILE)
-                prefetch(target, i + 8 * _AHEAD)
-            target[i] = tile[own[i]]
-
-
-@kernel
-def merge_tiles(tiles: Floats, stops: Indices, out: Floats) -> None:
-    """Fetch values from sorted tiles, each of which is read from its start to its end."""
-    for i in range(len(stops)):
-        prefetch(tiles, stops[i] + 16)
-        out[i] = tiles[stops[i]]

@@ -1,10 +1,8 @@
 """Rows in groups, found once for all columns."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,25 +18,12 @@ from polars_outliers.sources.blocks import (
     offsets,
     pieces,
     shares,
-    spans,
 )
 from polars_outliers.sources.keys import Digits, Hashes, agree
 from polars_outliers.sources.text import number_text
 
 # Rows in memory are numbered in 32 bits.
 MOST_ROWS = 2**32 - 1
-# Up to so many groups, or rows, one move beats two.
-_CACHED_GROUPS, _CACHED_ROWS = 1 << 10, 1 << 19
-
-# Gives a span of the arranged values, which the caller may overwrite.
-Fetch = Callable[[slice], Floats]
-
-
-class _Tiles(NamedTuple):
-    """Each tile's own `rows` in the order of their groups, and where each place's row `stops`."""
-
-    rows: group.Shorts
-    stops: Indices
 
 
 @dataclass(frozen=True)
@@ -70,9 +55,6 @@ class Groups:
     @cached_property
     def places(self) -> Indices:
         """Where each row goes when the groups lie one after another."""
-        return self._places()
-
-    def _places(self) -> Indices:
         if not len(self.codes):
             return np.arange(self.starts[-1], dtype=np.uint32)
         places = np.empty_like(self.codes)
@@ -94,38 +76,6 @@ class Groups:
             return
         places = self.places
         pool.run(lambda s: group.scatter(floats(column, s), places[s], out), parts)
-
-    def arranging(self, column: Column, room: Floats) -> Fetch:
-        """Do as `arrange`, but give the result span by span, for use while it is in cache."""
-        route = self.route
-        if not isinstance(route, _Tiles):
-            self.arrange(column, room)
-            return room.__getitem__
-
-        def fetch(span: slice) -> Floats:
-            out = np.empty(span.stop - span.start)
-            group.merge_tiles(room, route.stops[span], out)
-            return out
-
-        blocks = spans(len(room), BLOCK_ROWS // group.TILE * group.TILE)
-        pool.run(lambda s: group.sort_tiles(floats(column, s), route.rows[s], room[s]), blocks)
-        return fetch
-
-    @cached_property
-    def route(self) -> "Indices | _Tiles":
-        """The way of the rows to their places.
-
-        Writing to very many groups at once misses the cache. So rows then move twice: each tile
-        is sorted by itself, and the tiles are merged.
-        """
-        if len(self.sizes) <= _CACHED_GROUPS or len(self.codes) <= _CACHED_ROWS:
-            return self.places if len(self.codes) else NO_CODES
-        places, order = self._places(), np.empty_like(self.codes)
-        pool.run(lambda s: group.invert(places[s], s.start, order), shares(len(order)))
-        stops = Groups.of_codes(order // np.uint32(group.TILE), len(order) // group.TILE + 1).places
-        rows = np.empty(len(order), np.uint16)
-        pool.run(lambda s: group.note_rows(order[s], stops[s], rows), shares(len(order)))
-        return _Tiles(rows, stops)
 
 
 def _cuts(codes: Indices, slots: int) -> list[slice]:
