@@ -1,6 +1,7 @@
 """Numbering groups, and moving each group's values together."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polars_outliers.base.bits import prefetch
 from polars_outliers.base.jit import Floats, Indices, Ints, helper, kernel
@@ -9,6 +10,8 @@ from polars_outliers.base.jit import Floats, Indices, Ints, helper, kernel
 _AHEAD = 48
 _CACHED_SLOTS = 1 << 16
 UNKNOWN = 2**32 - 1
+VIEW_TABLE_BITS = 13
+_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @kernel
@@ -20,6 +23,32 @@ def add_digit(keys: Ints, lowest: int, count: int, base: int, codes: Indices) ->
     for i in range(len(keys)):
         known = (keys[i] >= lowest) & (keys[i] < lowest + count)
         codes[i] = int(codes[i]) * base + (keys[i] - lowest if known else base - 1)
+
+
+@kernel
+def number_views(
+    views: NDArray[np.uint64], table: NDArray[np.uint64], codes: Indices, examples: Indices
+) -> int:
+    """Number the views in order of appearance and count them, or give -1 if they are too many.
+
+    A row of `table` holds the two halves of a view and its code plus one, or zeros.
+    """
+    count, last = 0, np.uint64(len(table) - 1)
+    for i in range(len(codes)):
+        prefetch(views, 2 * i + 512)
+        low, high = views[2 * i], views[2 * i + 1]
+        mixed = (low ^ (low >> np.uint64(29))) * _ODD + high
+        slot = (mixed ^ (mixed >> np.uint64(32))) * _ODD >> np.uint64(64 - VIEW_TABLE_BITS)
+        while table[slot, 0] != low or table[slot, 1] != high or not table[slot, 2]:
+            if not table[slot, 2]:
+                if count == len(examples):
+                    return -1
+                examples[count], count = i, count + 1
+                table[slot, 0], table[slot, 1], table[slot, 2] = low, high, count
+            else:
+                slot = (slot + np.uint64(1)) & last
+        codes[i] = table[slot, 2] - np.uint64(1)
+    return count
 
 
 @helper

@@ -8,18 +8,14 @@ from collections.abc import Callable
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from polars_outliers.base.bits import prefetch
-from polars_outliers.base.jit import Indices, kernel
+from polars_outliers.base.jit import Indices
 from polars_outliers.base.unstable import arrow_views
 from polars_outliers.sources import group, pool
 from polars_outliers.sources.blocks import is_chunky, offsets, pieces, read_only
 
 # Fewer rows don't repay a table, and more views than this would make it leave the cache.
 _FEWEST_ROWS, _MOST_VIEWS = 1 << 15, 1 << 11
-_TABLE_BITS = 13
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 def number_text(key: pl.Series, number_few: Callable[[pl.Series], Indices]) -> Indices | None:
@@ -36,11 +32,9 @@ def number_text(key: pl.Series, number_few: Callable[[pl.Series], Indices]) -> I
             return examples
         array = arrow_views(key.slice(span.start, span.stop - span.start))
         views = np.frombuffer(array.buffers()[1], np.uint64, 2 * (array.offset + len(array)))
-        views, table = (
-            read_only(views[2 * array.offset :]),
-            np.zeros((1 << _TABLE_BITS, 3), np.uint64),
-        )
-        if (count := _number(views, table, codes[span], examples)) < 0:
+        views = read_only(views[2 * array.offset :])
+        table = np.zeros((1 << group.VIEW_TABLE_BITS, 3), np.uint64)
+        if (count := group.number_views(views, table, codes[span], examples)) < 0:
             repeats = False
         return examples[:count] + np.uint32(span.start)
 
@@ -52,29 +46,3 @@ def number_text(key: pl.Series, number_few: Callable[[pl.Series], Indices]) -> I
     )
     pool.run(lambda i: group.renumber(codes[spans[i]], own[i]), range(len(spans)))
     return codes
-
-
-@kernel
-def _number(
-    views: NDArray[np.uint64], table: NDArray[np.uint64], codes: Indices, examples: Indices
-) -> int:
-    """Number the views in order of appearance and count them, or give -1 if they are too many.
-
-    A row of `table` holds the two halves of a view and its code plus one, or zeros.
-    """
-    count, last = 0, np.uint64(len(table) - 1)
-    for i in range(len(codes)):
-        prefetch(views, 2 * i + 512)
-        low, high = views[2 * i], views[2 * i + 1]
-        mixed = (low ^ (low >> np.uint64(29))) * _ODD + high
-        slot = (mixed ^ (mixed >> np.uint64(32))) * _ODD >> np.uint64(64 - _TABLE_BITS)
-        while table[slot, 0] != low or table[slot, 1] != high or not table[slot, 2]:
-            if not table[slot, 2]:
-                if count == len(examples):
-                    return -1
-                examples[count], count = i, count + 1
-                table[slot, 0], table[slot, 1], table[slot, 2] = low, high, count
-            else:
-                slot = (slot + np.uint64(1)) & last
-        codes[i] = table[slot, 2] - np.uint64(1)
-    return count
