@@ -1,4 +1,5 @@
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import polars as pl
@@ -8,7 +9,7 @@ from polars_outliers.sources import blocks, text
 from polars_outliers.sources.blocks import take
 from polars_outliers.sources.grouping import find_groups
 from polars_outliers.sources.keys import KeyIndex
-from tests.kernels.patterns import COMPILED
+from tests.kernels.patterns import COMPILED, SEEDS
 
 ROWS = 5000 if COMPILED else 400
 KEYS = {
@@ -121,3 +122,18 @@ def test_an_unseen_key_with_a_known_hash(monkeypatch):
 def test_rows_are_taken_from_chunks_in_any_order(rows):
     column = pl.concat(map(pl.Series, np.arange(60_000.0).reshape(3, -1)), rechunk=False)
     assert take(column, np.array(rows, np.uint32)).tolist() == rows
+
+
+@pytest.mark.parametrize("seed", SEEDS[:2])
+@pytest.mark.parametrize("places", [0, 2, 22, 23])
+@pytest.mark.parametrize("largest", [2**53, -(2**53), 2**53 + 1, 2**63, 2**64 + 5, -(2**64)])
+def test_decimals_become_the_floats_of_polars(largest, places, seed, monkeypatch):
+    monkeypatch.setattr(blocks, "_FEW_ROWS", 1)
+    rng = np.random.default_rng(seed)
+    units = [*(rng.integers(-(2**53), 2**53, 200) >> rng.integers(0, 54, 200)).tolist(), largest]
+    values = [Decimal(each).scaleb(-places) if rng.random() < 0.9 else None for each in units]
+    column = pl.Series([*values, Decimal(largest).scaleb(-places)], dtype=pl.Decimal(38, places))
+    column = pl.concat([column[:50], column[50:]], rechunk=False)
+    for span in (slice(3, 45), slice(9, 199), slice(0, 202)):
+        expected = column[span].cast(pl.Float64).to_numpy()
+        np.testing.assert_array_equal(blocks.floats(column, span), expected)

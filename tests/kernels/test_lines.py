@@ -11,6 +11,7 @@ from polars_outliers.regression import large, lines
 from polars_outliers.regression.passes import Passes
 from polars_outliers.regression.recipes import robust_recipe, trim_recipe
 from polars_outliers.regression.small import SmallGroups
+from polars_outliers.regression.terms import new_lines
 from polars_outliers.sources.grouping import Groups
 from polars_outliers.trimming.batch import Batch
 from tests.kernels.patterns import COMPILED, SEEDS
@@ -85,6 +86,19 @@ def test_trimming(way, kind, p, order, seed, monkeypatch):
     values, objective = slowly(x, y, 0.125, ROUNDS)
     np.testing.assert_allclose(fitted(fit, x), values, rtol=1e-7, atol=1e-7)
     assert fit.objective[0] == pytest.approx(objective, rel=1e-8)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:2])
+@pytest.mark.parametrize("block_rows", [1, 7, 40])
+def test_a_gate_keeps_the_first_of_tied_rows_in_any_block(block_rows, seed):
+    x, y = np.zeros((24, 1)), np.random.default_rng(seed).choice([-2, 0, 1, 2, np.nan], 24)
+    passes = Passes.of_arrays(x, y, job_for(x, trim_recipe(2, 0.125, 1, None)))
+    passes = replace(passes, source=replace(passes.source, block_rows=block_rows))
+    line, usable = np.zeros_like(new_lines(1, 2)[0]), int(np.isfinite(y).sum())
+    for h in range(1, usable + 1, 1 if COMPILED else 8):
+        gate = passes.exact_gate(line, h, usable)
+        kept = (abs(y) < gate.high) | (abs(y) == gate.high) & (np.arange(24) <= gate.last)
+        assert set(np.flatnonzero(kept)) == set(np.argsort(abs(y), kind="stable")[:h])
 
 
 @pytest.mark.skipif(not COMPILED, reason="takes many rows")

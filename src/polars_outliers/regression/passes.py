@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_outliers.base.columns import PREFIX
-from polars_outliers.base.jit import Floats, Indices
+from polars_outliers.base.jit import Floats, Indices, Ints
 from polars_outliers.base.lanes import LANES
 from polars_outliers.base.statistics import LineJob
 from polars_outliers.quantiles.bounded import select_rank
@@ -95,15 +95,17 @@ class Passes:
     def exact_gate(self, line: Line, h: int, n: int) -> Gate:
         """Find the gate that just the h nearest of n rows pass, however many are tied."""
         line = with_errors(line, 0.0)
-        cut = self._select(partial(_distances, line), h, n)
-        below, ties = self.fold(partial(_count_to, line, cut), partial(np.sum, axis=0))
-        if below + ties == h:
+        cut = select_rank(_Derived(self, partial(_distances, line)), self.size, h, n, self.room)
+        blocks = np.array(self.fold(partial(_count_to, line, cut), chained))
+        starts, stops, below, ties = blocks.T
+        wanted, tied_before = h - below.sum(), offsets(ties)
+        if wanted == tied_before[-1]:
             return Gate(line, cut)
-        return Gate(line, cut, int(self._select(partial(_tied_rows, line, cut), h - below, ties)))
-
-    def _select(self, derive: Callable[[Rows], Floats], rank: int, n: int) -> float:
-        """Give the rank-th smallest, from 1, of n values that rows give."""
-        return select_rank(_Derived(self, derive), self.size, rank, n, self.room)
+        # The first of the tied rows pass. Only the block that has the last of those is looked at.
+        last = int(tied_before.searchsorted(wanted)) - 1
+        tied = self.fold(partial(_tied_rows, line, cut, starts[last], stops[last]), np.concatenate)
+        # A scan that gives its rows in another order each time may have fewer there by now.
+        return Gate(line, cut, int(tied[: wanted - tied_before[last]].max(initial=starts[last])))
 
 
 @dataclass(frozen=True)
@@ -213,10 +215,16 @@ def _distances(line: Line, rows: Rows) -> Floats:
     return distances
 
 
-def _count_to(line: Line, cut: float, rows: Rows) -> NDArray[Any]:
+def _count_to(line: Line, cut: float, rows: Rows) -> list[tuple[int, ...]]:
+    """Give where the rows' numbers start and stop, and count those below the cut and on it."""
     distances = _distances(line, rows)
-    return np.array([np.count_nonzero(distances < cut), np.count_nonzero(distances == cut)])
+    below, ties = np.count_nonzero(distances < cut), np.count_nonzero(distances == cut)
+    return [(rows.first, rows.first + len(distances), int(below), int(ties))]
 
 
-def _tied_rows(line: Line, cut: float, rows: Rows) -> Floats:
-    return np.where(_distances(line, rows) == cut, rows.first + np.arange(len(rows.y)), np.nan)
+def _tied_rows(line: Line, cut: float, start: int, stop: int, rows: Rows) -> Ints:
+    """List the rows on the cut whose numbers lie from `start` to before `stop`."""
+    if rows.first >= stop or rows.first + len(rows.y) <= start:
+        return np.empty(0, np.int64)
+    tied = rows.first + np.flatnonzero(_distances(line, rows) == cut)
+    return tied[(start <= tied) & (tied < stop)]

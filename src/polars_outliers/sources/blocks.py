@@ -14,7 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_outliers.base.jit import Floats, Indices, Ints
-from polars_outliers.sources import group, pool
+from polars_outliers.sources import decimals, group, pool
 
 T = TypeVar("T")
 
@@ -71,6 +71,9 @@ def floats(column: Column, span: slice) -> Floats:
         return read_only(np.require(column[span], np.float64, ["C", "A"]))
     size = span.stop - span.start
     part = column if size == len(column) else column.slice(span.start, size)
+    if size > _FEW_ROWS and part.dtype == pl.Decimal:
+        if (converted := decimals.as_floats(part.rechunk().to_arrow())) is not None:
+            return read_only(converted)
     if part.dtype != pl.Float64:
         part = (integers(part) if part.dtype.is_temporal() else part).cast(pl.Float64)
     # Left to `to_numpy`, many nulls take four times as long, and hold the GIL.
