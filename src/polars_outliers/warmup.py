@@ -50,7 +50,7 @@ def _levels(frame: pl.DataFrame) -> None:
         model.summary(frame, backend="numba")
     for dtype in (pl.Float32(), pl.Int64(), pl.Int32(), pl.Decimal(18, 2)):
         for by in (None, "few"):
-            po.outliers(frame.cast({"time": dtype}), "time", by=by, backend="numba")
+            po.outliers(frame.cast({"x": dtype}), "x", by=by, backend="numba")
 
 
 def _others(frame: pl.DataFrame) -> None:

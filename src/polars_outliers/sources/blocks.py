@@ -72,7 +72,8 @@ def floats(column: Column, span: slice) -> Floats:
     size = span.stop - span.start
     part = column if size == len(column) else column.slice(span.start, size)
     if size > _FEW_ROWS and part.dtype == pl.Decimal:
-        if (converted := decimals.as_floats(part.rechunk().to_arrow())) is not None:
+        converted = decimals.as_floats(part.rechunk().to_arrow())
+        if converted is not None:
             return read_only(converted)
     if part.dtype != pl.Float64:
         part = (integers(part) if part.dtype.is_temporal() else part).cast(pl.Float64)
