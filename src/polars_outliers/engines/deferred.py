@@ -24,7 +24,7 @@ Judge = Callable[[pl.DataFrame, Task | Parameters], Judged]
 _Types = tuple[tuple[str, pl.DataType], ...]
 
 # A batch of a stream has this many bytes for each thread, up to so many threads.
-_BATCH_BYTES, _MOST_THREADS = 12 << 20, 8
+_BATCH_BYTES, _MOST_THREADS = 4 << 20, 8
 # An open stream holds one of the 512 threads that Polars also needs to read files.
 _STREAMS = threading.Semaphore(256)
 
