@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from polars_outliers.base.jit import Floats, Ints, kernel
+from polars_outliers.sources.buffers import values_of
 
 _MOST_UNITS, _MOST_PLACES = 2**53, 22
 
@@ -17,8 +18,7 @@ def as_floats(array: Any) -> Floats | None:
     """Convert an Arrow array of decimals, with NaN for null, or give None if it isn't exact."""
     if array.type.scale > _MOST_PLACES:
         return None
-    words = np.frombuffer(array.buffers()[1], np.int64, 2 * len(array), 16 * array.offset)
-    words.flags.writeable, out = False, np.empty(len(array))
+    words, out = values_of(array, np.int64, words=2), np.empty(len(array))
     if not divide(words, float(10**array.type.scale), out):
         return None
     if array.null_count:

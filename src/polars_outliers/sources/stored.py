@@ -11,6 +11,7 @@ from polars_outliers.base.bits import prefetch
 from polars_outliers.base.jit import Bytes, inlined
 from polars_outliers.base.lanes import AHEAD, LANES, Lanes, double, read_within, unpack, where
 from polars_outliers.sources.blocks import Column, floats, integers, is_chunky, pieces, read_only
+from polars_outliers.sources.buffers import values_of
 
 _TYPES: dict[Any, Any] = {
     pl.Float64: np.float64,
@@ -47,11 +48,8 @@ def stored(column: Column, span: slice) -> Iterator[Stored]:
             yield Stored.of(part.to_numpy())
             continue
         array = part.to_arrow()
-        valid, values = array.buffers()
-        own = np.frombuffer(values, _TYPES[column.dtype.base_type()], array.offset + size)
-        yield Stored(
-            read_only(own[array.offset :]), read_only(np.frombuffer(valid, np.uint8)), array.offset
-        )
+        valid = read_only(np.frombuffer(array.buffers()[0], np.uint8))
+        yield Stored(values_of(array, _TYPES[column.dtype.base_type()]), valid, array.offset)
 
 
 @inlined

@@ -12,7 +12,8 @@ import polars as pl
 from polars_outliers.base.jit import Indices
 from polars_outliers.base.unstable import arrow_views
 from polars_outliers.sources import group, pool
-from polars_outliers.sources.blocks import is_chunky, offsets, pieces, read_only
+from polars_outliers.sources.blocks import is_chunky, offsets, pieces
+from polars_outliers.sources.buffers import values_of
 
 # Fewer rows don't repay a table, and more views than this would make it leave the cache.
 _FEWEST_ROWS, _MOST_VIEWS = 1 << 15, 1 << 11
@@ -31,8 +32,7 @@ def number_text(key: pl.Series, number_few: Callable[[pl.Series], Indices]) -> I
         if not repeats:
             return examples
         array = arrow_views(key.slice(span.start, span.stop - span.start))
-        views = np.frombuffer(array.buffers()[1], np.uint64, 2 * (array.offset + len(array)))
-        views = read_only(views[2 * array.offset :])
+        views = values_of(array, np.uint64, words=2)
         table = np.zeros((1 << group.VIEW_TABLE_BITS, 3), np.uint64)
         if (count := group.number_views(views, table, codes[span], examples)) < 0:
             repeats = False
