@@ -95,7 +95,7 @@ class Passes:
     def exact_gate(self, line: Line, h: int, n: int) -> Gate:
         """Find the gate that just the h nearest of n rows pass, however many are tied."""
         line = with_errors(line, 0.0)
-        cut = select_rank(_Derived(self, partial(_distances, line)), self.size, h, n, self.room)
+        cut = select_rank(_Distances(self, line), self.size, h, n, self.room)
         blocks = np.array(self.fold(partial(_count_to, line, cut), chained))
         starts, stops, below, ties = blocks.T
         wanted, tied_before = h - below.sum(), offsets(ties)
@@ -109,16 +109,16 @@ class Passes:
 
 
 @dataclass(frozen=True)
-class _Derived:
-    """A source with one column, computed from a group's rows."""
+class _Distances:
+    """A source with one column: the distances of a group's rows from a line."""
 
     passes: Passes
-    derive: Callable[[Rows], Floats]
+    line: Line
 
     def fold(
         self, names: Sequence[str], step: Callable[[Block], T], merge: Callable[[list[T]], T]
     ) -> T:
-        return self.passes.fold(partial(_on_derived, self.derive, step), merge)
+        return self.passes.fold(partial(_on_distances, self.line, step), merge)
 
 
 def residuals(rows: Rows, line: Line) -> Floats:
@@ -139,8 +139,8 @@ def _on_rows(job: LineJob, step: Callable[[Rows], T], block: Block) -> T:
     return step(_rows_of(block, job))
 
 
-def _on_derived(derive: Callable[[Rows], Floats], step: Callable[[Block], T], rows: Rows) -> T:
-    return step(Block({"": derive(rows)}, slice(0, len(rows.y)), NO_CODES, rows.first))
+def _on_distances(line: Line, step: Callable[[Block], T], rows: Rows) -> T:
+    return step(Block({"": _distances(line, rows)}, slice(0, len(rows.y)), NO_CODES, rows.first))
 
 
 def _joined(pieces: list[Floats]) -> Floats:
