@@ -12,9 +12,9 @@ import polars as pl
 
 import polars_outliers as po
 from benchmarks.pages import put_table
-from polars_outliers.engines.gauge import Gauge
-from polars_outliers.engines.judging import judge
-from polars_outliers.views import chance, drift
+from polars_outliers.engine.gauge import Gauge
+from polars_outliers.engine.judging import judge
+from polars_outliers.engine.views import chance, drift
 
 NOISE = {
     "normal": lambda rng, size: rng.standard_normal(size),

@@ -15,19 +15,13 @@ from tests.core.support import ROOT, python
 PACKAGE = Path(po.__file__).parent
 # From the top. A module that isn't listed is a leaf, and may import only other leaves.
 LAYERS = [
-    {"__init__", "__main__", "cli", "dask", "plot", "sklearn", "warmup"},
+    {"__init__", "__main__", "cli", "dask", "plot", "sklearn"},
     {"job"},
-    {"verbs", "expressions", "model", "arrays"},
-    {"calls", "storage"},
-    {"files", "frames"},
-    {"views"},
-    {"engines"},
+    {"verbs", "expressions", "model", "arrays", "calls"},
+    {"io"},
+    {"engine"},
     {"rules"},
-    {"windows", "covariance", "deviates"},
-    {"regression"},
-    {"trimming"},
-    {"quantiles"},
-    {"sources"},
+    {"kernels"},
 ]
 HEAVY = {"numba", "llvmlite", "pandas", "pyarrow", "scipy", "sklearn", "altair", "vl_convert"}
 HEAVY |= {"dask", "distributed", "openpyxl", "xlsxwriter", "typer", "rich"}

@@ -24,18 +24,18 @@ from polars_outliers.verbs import clean, fences, fit, flag, outliers, summary
 if TYPE_CHECKING:
     __version__: str
     from polars_outliers.arrays import robust_fit, trim_fit
-    from polars_outliers.covariance.cov_fit import CovFit, robust_cov
-    from polars_outliers.files import read_table
-    from polars_outliers.regression.result import LineFit
+    from polars_outliers.io.read import read_table
+    from polars_outliers.kernels.covariance.cov_fit import CovFit, robust_cov
+    from polars_outliers.kernels.regression.result import LineFit
 
 # These load NumPy, numba or an extra, so they wait until they are used.
 _DEFERRED = {
-    "read_table": "files",
-    "robust_cov": "covariance.cov_fit",
-    "CovFit": "covariance.cov_fit",
+    "read_table": "io.read",
+    "robust_cov": "kernels.covariance.cov_fit",
+    "CovFit": "kernels.covariance.cov_fit",
     "robust_fit": "arrays",
     "trim_fit": "arrays",
-    "LineFit": "regression.result",
+    "LineFit": "kernels.regression.result",
 }
 
 __all__ = [

@@ -7,19 +7,25 @@ from numpy.typing import ArrayLike, NDArray
 
 from polars_outliers.base import status
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.jit import Mask
 from polars_outliers.base.statistics import LineJob, Recipe
-from polars_outliers.regression import terms
-from polars_outliers.regression.block_kernels import finish_block
-from polars_outliers.regression.fit import Fit
-from polars_outliers.regression.large import LargeGroup
-from polars_outliers.regression.lines import KERNEL_ROWS, fit_lines
-from polars_outliers.regression.passes import Passes
-from polars_outliers.regression.recipes import robust_recipe, trim_recipe
-from polars_outliers.regression.result import Line, LineFit, as_matrix, as_vector, epsilon_of
-from polars_outliers.regression.rows import Judged, Rows, Tile
-from polars_outliers.regression.small import SmallGroups, judge, one_group
-from polars_outliers.trimming.batch import Batch
+from polars_outliers.kernels.jit import Mask
+from polars_outliers.kernels.regression import terms
+from polars_outliers.kernels.regression.block_kernels import finish_block
+from polars_outliers.kernels.regression.fit import Fit
+from polars_outliers.kernels.regression.large import LargeGroup
+from polars_outliers.kernels.regression.lines import KERNEL_ROWS, fit_lines
+from polars_outliers.kernels.regression.passes import Passes
+from polars_outliers.kernels.regression.recipes import robust_recipe, trim_recipe
+from polars_outliers.kernels.regression.result import (
+    Line,
+    LineFit,
+    as_matrix,
+    as_vector,
+    epsilon_of,
+)
+from polars_outliers.kernels.regression.rows import Judged, Rows, Tile
+from polars_outliers.kernels.regression.small import SmallGroups, judge, one_group
+from polars_outliers.kernels.trimming.batch import Batch
 
 
 def trim_fit(

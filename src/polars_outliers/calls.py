@@ -10,19 +10,19 @@ from polars_outliers.base import arguments
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.names import Names, select
-from polars_outliers.engines.choice import Backend, Work, check_backend, needs_kernels
-from polars_outliers.engines.deferred import Deferred
-from polars_outliers.engines.gauge import Gauge
-from polars_outliers.engines.judged import Judged
-from polars_outliers.engines.judging import judge
-from polars_outliers.engines.parameters import Parameters
-from polars_outliers.engines.polars.plan import Planned
-from polars_outliers.engines.task import Task
-from polars_outliers.engines.verdicts import ROW, Column, Verdicts
-from polars_outliers.frames.host import Host
+from polars_outliers.engine.choice import Backend, Work, check_backend, needs_kernels
+from polars_outliers.engine.deferred import Deferred
+from polars_outliers.engine.gauge import Gauge
+from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.judging import judge
+from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.polars.plan import Planned
+from polars_outliers.engine.task import Task
+from polars_outliers.engine.verdicts import ROW, Column, Verdicts
+from polars_outliers.engine.views import cleaning, drift, listing, naming, notices, tables
+from polars_outliers.engine.views.cleaning import STAYS, Action
+from polars_outliers.io.frames.host import Host
 from polars_outliers.rules.base import SIDES
-from polars_outliers.views import cleaning, drift, listing, naming, notices, tables
-from polars_outliers.views.cleaning import STAYS, Action
 
 _SPARED = f"{PREFIX}spared"
 

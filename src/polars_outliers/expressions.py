@@ -9,14 +9,14 @@ from polars_outliers.base import unstable
 from polars_outliers.base.columns import col, struct
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import LevelJob
-from polars_outliers.engines import settle
-from polars_outliers.engines.bounds import Bounds, parameter, root_names
-from polars_outliers.engines.polars.statistics import aggregate, sample, signs
-from polars_outliers.engines.resolve import as_rules, check_task
-from polars_outliers.engines.task import Task
+from polars_outliers.engine import settle
+from polars_outliers.engine.bounds import Bounds, parameter, root_names
+from polars_outliers.engine.polars.statistics import aggregate, sample, signs
+from polars_outliers.engine.resolve import as_rules, check_task
+from polars_outliers.engine.task import Task
+from polars_outliers.engine.views.cleaning import capped
 from polars_outliers.rules import IQR, Rule
 from polars_outliers.rules.check import Check
-from polars_outliers.views.cleaning import capped
 
 Rules = Rule | Sequence[Rule]
 _DEFAULT = IQR()

@@ -6,17 +6,17 @@ from typing import TypeVar, cast
 
 import polars as pl
 
-from polars_outliers import storage
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.names import Names, select
 from polars_outliers.base.sizes import parse_size
 from polars_outliers.calls import Call
-from polars_outliers.engines.choice import Backend
-from polars_outliers.engines.parameters import Parameters
-from polars_outliers.frames.hosting import host
+from polars_outliers.engine.choice import Backend
+from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.views import tables
+from polars_outliers.engine.views.cleaning import Action
+from polars_outliers.io import models
+from polars_outliers.io.frames.hosting import host
 from polars_outliers.rules import Rule
-from polars_outliers.views import tables
-from polars_outliers.views.cleaning import Action
 
 # A Polars DataFrame or LazyFrame, a pandas DataFrame or an Arrow Table: results keep the kind.
 Frame = TypeVar("Frame")
@@ -151,7 +151,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one Parquet file, which appears whole or not at all."""
-        storage.write(self.parameters, path)
+        models.write(self.parameters, path)
 
     def _call(self, frame: object, backend: Backend) -> Call:
         hosted = host(frame)
@@ -169,4 +169,4 @@ def load(path: str | os.PathLike[str]) -> Model:
     >>> po.load(path).fences["upper"].item()
     16.0
     """
-    return Model(storage.read(path))
+    return Model(models.read(path))

@@ -9,13 +9,13 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.names import Names
 from polars_outliers.base.sizes import parse_size
 from polars_outliers.calls import Call
-from polars_outliers.engines.baselines import fit_model
-from polars_outliers.engines.choice import Backend, check_backend
-from polars_outliers.engines.resolve import Fallback, Rules, resolve
-from polars_outliers.frames.hosting import host
+from polars_outliers.engine.baselines import fit_model
+from polars_outliers.engine.choice import Backend, check_backend
+from polars_outliers.engine.resolve import Fallback, Rules, resolve
+from polars_outliers.engine.views.cleaning import Action
+from polars_outliers.io.frames.hosting import host
 from polars_outliers.model import Frame, Model
 from polars_outliers.rules import IQR
-from polars_outliers.views.cleaning import Action
 
 _DEFAULT = IQR()
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from polars_outliers import OutlierError
-from polars_outliers.buckets import place
+from polars_outliers.io.buckets import place
 
 
 @pytest.mark.parametrize("scheme", ["s3", "gs", "az"])

@@ -12,9 +12,9 @@ import pytest
 from distributed import Client
 
 import polars_outliers as po
-from polars_outliers.files.opening import open_sheets
-from polars_outliers.files.options import ReadOptions
-from polars_outliers.files.paths import find_sources
+from polars_outliers.io.opening import open_sheets
+from polars_outliers.io.options import ReadOptions
+from polars_outliers.io.paths import find_sources
 from tests.buckets.conftest import SECRETS
 
 BATCH = pl.DataFrame({"id": range(8), "x": [10, 11, 12, 13, 14, 15, 16, 999]})

@@ -12,7 +12,7 @@ from polars.io.plugins import register_io_source
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
-from polars_outliers.engines import deferred
+from polars_outliers.engine import deferred
 from tests.core.support import LEVEL_RULES, RULES, B, column, each, messy
 
 VERBS = [po.fences, po.flag, po.outliers, po.summary, partial(po.clean, action="cap")]

@@ -6,8 +6,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
-from polars_outliers.engines.judging import judge
-from polars_outliers.views import listing
+from polars_outliers.engine.judging import judge
+from polars_outliers.engine.views import listing
 from tests.core.support import INF, each
 
 

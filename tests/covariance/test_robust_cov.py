@@ -5,11 +5,11 @@ import polars as pl
 import pytest
 
 import polars_outliers as po
-from polars_outliers.covariance.ellipsoid import new_fits
-from polars_outliers.covariance.factors import subset_sizes
-from polars_outliers.covariance.small import SmallGroups
-from polars_outliers.trimming.batch import Batch
-from polars_outliers.trimming.steps import concentrate
+from polars_outliers.kernels.covariance.ellipsoid import new_fits
+from polars_outliers.kernels.covariance.factors import subset_sizes
+from polars_outliers.kernels.covariance.small import SmallGroups
+from polars_outliers.kernels.trimming.batch import Batch
+from polars_outliers.kernels.trimming.steps import concentrate
 from tests.covariance import naive
 
 

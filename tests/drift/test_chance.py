@@ -7,9 +7,9 @@ from scipy import stats
 
 import polars_outliers as po
 from benchmarks.false_alarms import NOISE, RULES, simulate
-from polars_outliers.engines.gauge import Gauge
-from polars_outliers.engines.judging import judge
-from polars_outliers.views.chance import surprise
+from polars_outliers.engine.gauge import Gauge
+from polars_outliers.engine.judging import judge
+from polars_outliers.engine.views.chance import surprise
 
 
 def test_surprise_bounds_the_tail_closely():

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from polars_outliers.files import read_table
+from polars_outliers.io.read import read_table
 from tests.cli.conftest import run  # noqa: F401
 
 

@@ -7,12 +7,12 @@ import polars as pl
 import pytest
 
 from polars_outliers import OutlierError
-from polars_outliers.files import read_table
-from polars_outliers.files.assembly import assemble
-from polars_outliers.files.opening import open_sheets
-from polars_outliers.files.options import ReadOptions
-from polars_outliers.files.paths import find_sources
-from polars_outliers.files.readings import Needs
+from polars_outliers.io.assembly import assemble
+from polars_outliers.io.opening import open_sheets
+from polars_outliers.io.options import ReadOptions
+from polars_outliers.io.paths import find_sources
+from polars_outliers.io.read import read_table
+from polars_outliers.io.text.readings import Needs
 
 S = pl.Series
 BIG = 2**60 + 1

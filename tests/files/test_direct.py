@@ -8,7 +8,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from polars_outliers import OutlierError
-from polars_outliers.files import direct, footer, layout, read_table
+from polars_outliers.io.read import read_table
+from polars_outliers.io.text import direct, footnotes, layout
 
 STRAYS = [
     *("", " ", "NA", "NaN", "-", ".", "7", " 7", "7 ", "007", "-0", "-07", "+7", "+491234567890"),
@@ -68,9 +69,11 @@ def test_agrees_with_reading_text(tmp_path, monkeypatch, seed):
 )
 def test_plain_files_need_no_second_reading(read, monkeypatch, content):
     schemas = []
-    trim = footer.trim
+    trim = footnotes.trim
     monkeypatch.setattr(
-        footer, "trim", lambda cells, *a: schemas.append(cells.collect_schema()) or trim(cells, *a)
+        footnotes,
+        "trim",
+        lambda cells, *a: schemas.append(cells.collect_schema()) or trim(cells, *a),
     )
     assert read(content).drop("k").rows() == [(1, 2.5), (2, None)]
     assert [schema.dtypes()[:3] for schema in schemas] == [[pl.String, pl.Int64, pl.Float64]]

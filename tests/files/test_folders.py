@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from polars_outliers import OutlierError
-from polars_outliers.files import read_table
-from polars_outliers.files.paths import find_sources
+from polars_outliers.io.paths import find_sources
+from polars_outliers.io.read import read_table
 
 
 @pytest.fixture(autouse=True)

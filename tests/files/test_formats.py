@@ -9,8 +9,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from polars_outliers import OutlierError
-from polars_outliers.files import limits, read_table
-from polars_outliers.files.write import output_format, write_table
+from polars_outliers.io import limits
+from polars_outliers.io.read import read_table
+from polars_outliers.io.write import output_format, write_table
 
 FRAME = pl.DataFrame(
     {

@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from polars_outliers import read_table
-from polars_outliers.views.cleaning import Action
+from polars_outliers.engine.views.cleaning import Action
 
 FORMATS = ["csv", "tsv", "csv.gz", "jsonl", "parquet", "parquet", "arrow", "xlsx"]
 NESTING = {"jsonl", "parquet", "arrow"}

@@ -3,7 +3,7 @@
 import pytest
 
 from polars_outliers import OutlierError
-from polars_outliers.files import read_table
+from polars_outliers.io.read import read_table
 
 BODY = "a,1,2\nb,3,4\nc,5,6\nd,7,8\n"
 

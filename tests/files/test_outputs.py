@@ -16,8 +16,8 @@ import pytest
 
 from polars_outliers import OutlierError, read_table
 from polars_outliers.cli import main
-from polars_outliers.files.outputs import Outputs
-from polars_outliers.files.write import write_table
+from polars_outliers.io.outputs import Outputs
+from polars_outliers.io.write import write_table
 from tests.files.test_typed import ODD, PLAIN
 
 X = [10, 11, 12, 13, 14, 15, 16, 999]

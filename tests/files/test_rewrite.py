@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from polars_outliers import read_table
-from polars_outliers.files import numbers, records
+from polars_outliers.io.text import numbers, records
 
 X = [10, 11, 12, 13, 14, 15, 16, 999]
 CLEAN = "--columns x,y --rule range --upper 100"

@@ -12,13 +12,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from polars_outliers import OutlierError
-from polars_outliers.files import read_table
-from polars_outliers.files.assembly import assemble
-from polars_outliers.files.opening import open_sheets
-from polars_outliers.files.options import ReadOptions
-from polars_outliers.files.paths import find_sources
-from polars_outliers.files.readings import Needs
-from polars_outliers.files.write import output_format, write_table
+from polars_outliers.io.assembly import assemble
+from polars_outliers.io.opening import open_sheets
+from polars_outliers.io.options import ReadOptions
+from polars_outliers.io.paths import find_sources
+from polars_outliers.io.read import read_table
+from polars_outliers.io.text.readings import Needs
+from polars_outliers.io.write import output_format, write_table
 
 FAR = [datetime(9999, 12, 31), datetime(1, 1, 1), None]
 INDIA = pa.timestamp("us", "+05:30")

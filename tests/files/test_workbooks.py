@@ -9,7 +9,7 @@ import pytest
 import xlsxwriter
 
 from polars_outliers import OutlierError, read_table
-from polars_outliers.files.excel import write_workbook
+from polars_outliers.io.excel import write_workbook
 from tests.files.test_formats import workbook
 
 X = [10, 11, 12, 13, 14, 15, 16, 999]

@@ -45,11 +45,11 @@ def test_narrower_processors_agree(name, features):
 
 
 PICK = (
-    "import numpy as np; from polars_outliers.quantiles.bins import sample_rows as pick;"
+    "import numpy as np; from polars_outliers.kernels.quantiles.bins import sample_rows as pick;"
     "rows = np.zeros(1, np.uint32); pick(1000, rows[:0], np.ones(1), 1000, 1, rows);"
     "print(rows[0] > 0, len(pick.stats.cache_hits))"
 )
-STATE = "from polars_outliers.base.cache import kernel_state; print(kernel_state());"
+STATE = "from polars_outliers.base.kernel_cache import kernel_state; print(kernel_state());"
 COMPILED, LOADED = ["True", "0"], ["True", "1"]
 
 
@@ -63,7 +63,7 @@ def test_editing_a_helper_leaves_no_stale_cache(tmp_path):
     shutil.copytree(source, package, ignore=shutil.ignore_patterns("__pycache__"))
     assert run("-c", PICK, cwd=tmp_path).split() == COMPILED
     assert run("-c", PICK, cwd=tmp_path).split() == LOADED
-    helper = package / "base" / "bits.py"
+    helper = package / "kernels" / "bits.py"
     helper.write_text(helper.read_text().replace("2.0**-32 * bound", "0"))
     assert run("-c", PICK, cwd=tmp_path).split() == ["False", "0"]
 
@@ -117,8 +117,8 @@ def test_only_a_terminal_is_told_of_compiling(tmp_path):
 def test_compiling_ahead_reaches_every_kernel():
     code = """
 import importlib, pathlib, polars_outliers
-from polars_outliers.base.jit import _Cache
-from polars_outliers.warmup import compile_kernels
+from polars_outliers.kernels.jit import _Cache
+from polars_outliers.cli.warmup import compile_kernels
 compile_kernels()
 root = pathlib.Path(polars_outliers.__file__).parents[1]
 for path in root.glob("polars_outliers/**/*.py"):

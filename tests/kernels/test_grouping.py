@@ -5,10 +5,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from polars_outliers.sources import blocks, text
-from polars_outliers.sources.blocks import take
-from polars_outliers.sources.grouping import find_groups
-from polars_outliers.sources.keys import KeyIndex
+from polars_outliers.kernels.sources import blocks, text
+from polars_outliers.kernels.sources.blocks import take
+from polars_outliers.kernels.sources.grouping import find_groups
+from polars_outliers.kernels.sources.keys import KeyIndex
 from tests.kernels.patterns import COMPILED, SEEDS
 
 ROWS = 5000 if COMPILED else 400

@@ -7,13 +7,13 @@ import pytest
 
 from polars_outliers.base.statistics import LineJob
 from polars_outliers.base.tolerance import EPSILON
-from polars_outliers.regression import large, lines
-from polars_outliers.regression.passes import Passes
-from polars_outliers.regression.recipes import robust_recipe, trim_recipe
-from polars_outliers.regression.small import SmallGroups
-from polars_outliers.regression.terms import new_lines
-from polars_outliers.sources.grouping import Groups
-from polars_outliers.trimming.batch import Batch
+from polars_outliers.kernels.regression import large, lines
+from polars_outliers.kernels.regression.passes import Passes
+from polars_outliers.kernels.regression.recipes import robust_recipe, trim_recipe
+from polars_outliers.kernels.regression.small import SmallGroups
+from polars_outliers.kernels.regression.terms import new_lines
+from polars_outliers.kernels.sources.grouping import Groups
+from polars_outliers.kernels.trimming.batch import Batch
 from tests.kernels.patterns import COMPILED, SEEDS
 
 ROWS = 20_000 if COMPILED else 300

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from polars_outliers.quantiles.marks import Marks, totals
-from polars_outliers.sources.grouping import Groups
+from polars_outliers.kernels.quantiles.marks import Marks, totals
+from polars_outliers.kernels.sources.grouping import Groups
 from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS, draw
 
 LARGEST = sys.float_info.max

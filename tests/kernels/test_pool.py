@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from polars_outliers.sources import pool
+from polars_outliers.kernels.sources import pool
 
 
 def test_results_keep_their_order_when_tasks_nest():

@@ -5,12 +5,12 @@ import polars as pl
 import pytest
 
 from polars_outliers.base.statistics import Deviation, LevelJob, Mean, Medcouple, Quantile, Strays
-from polars_outliers.quantiles import bounded, brackets, measure, ranks, search
-from polars_outliers.quantiles.select import METHODS, SORTED
-from polars_outliers.sources.blocks import NO_CODES, InMemory
-from polars_outliers.sources.disk import LocalStore
-from polars_outliers.sources.grouping import Groups
-from polars_outliers.sources.scan import SIZE, Reader, Scan, count_groups
+from polars_outliers.kernels.quantiles import bounded, brackets, measure, ranks, search
+from polars_outliers.kernels.quantiles.select import METHODS, SORTED
+from polars_outliers.kernels.sources.blocks import NO_CODES, InMemory
+from polars_outliers.kernels.sources.disk import LocalStore
+from polars_outliers.kernels.sources.grouping import Groups
+from polars_outliers.kernels.sources.scan import SIZE, Reader, Scan, count_groups
 from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS, draw
 
 MEDIAN = Quantile(0.5)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from polars_outliers.trimming import factors
-from polars_outliers.trimming.batch import Batch
-from polars_outliers.trimming.search import Goal, best_subsets
+from polars_outliers.kernels.trimming import factors
+from polars_outliers.kernels.trimming.batch import Batch
+from polars_outliers.kernels.trimming.search import Goal, best_subsets
 from tests.kernels.patterns import SEEDS
 
 ONLY = np.zeros(1, np.int64)

@@ -6,11 +6,11 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from polars_outliers.windows import moving
-from polars_outliers.windows.band import Band
-from polars_outliers.windows.moving import Reach
-from polars_outliers.windows.order import find_order
-from polars_outliers.windows.track import Noise, Track
+from polars_outliers.kernels.windows import moving
+from polars_outliers.kernels.windows.band import Band
+from polars_outliers.kernels.windows.moving import Reach
+from polars_outliers.kernels.windows.order import find_order
+from polars_outliers.kernels.windows.track import Noise, Track
 from tests.windows import naive
 
 NO_CODES = np.empty(0, np.uint32)

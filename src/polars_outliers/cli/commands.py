@@ -5,9 +5,8 @@ from typing import Annotated, get_args
 
 import typer
 
-from polars_outliers.base.cache import cache_folder
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.buckets import place
+from polars_outliers.base.kernel_cache import cache_folder
 from polars_outliers.cli.display import show
 from polars_outliers.cli.document import as_json
 from polars_outliers.cli.options import (
@@ -25,12 +24,13 @@ from polars_outliers.cli.options import (
 from polars_outliers.cli.request import parse_keep, report_for, request_for, running
 from polars_outliers.cli.signature import with_groups
 from polars_outliers.cli.terminal import say
-from polars_outliers.files.outputs import names_folder
-from polars_outliers.files.write import output_format
+from polars_outliers.engine.views.cleaning import Action
+from polars_outliers.io.buckets import place
+from polars_outliers.io.outputs import names_folder
+from polars_outliers.io.write import output_format
 from polars_outliers.job import run
 from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.request import Cleaning
-from polars_outliers.views.cleaning import Action
 
 app = typer.Typer(
     add_completion=False,
@@ -188,7 +188,7 @@ def compile_ahead() -> None:
     """Compile the kernels now, so that no later run waits for that."""
     if (folder := cache_folder()) is None:
         raise OutlierError("no folder for kernels can be written: name one in NUMBA_CACHE_DIR")
-    from polars_outliers.warmup import compile_kernels
+    from polars_outliers.cli.warmup import compile_kernels
 
     compile_kernels()
     say(f"The kernels are compiled, and new ones go to {folder}")

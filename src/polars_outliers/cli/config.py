@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.buckets import place
 from polars_outliers.cli.options import Choice, RuleOptions, flag
 from polars_outliers.cli.rules import lesson
-from polars_outliers.engines.resolve import resolve
+from polars_outliers.engine.resolve import resolve
+from polars_outliers.io.buckets import place
 from polars_outliers.model import load
 
 _PATHS = ("model", "output", "changes", "report")

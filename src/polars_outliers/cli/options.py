@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.files.options import ReadOptions
+from polars_outliers.io.options import ReadOptions
 from polars_outliers.job.guards import Guards
 
 

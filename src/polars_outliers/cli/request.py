@@ -8,11 +8,11 @@ import polars as pl
 
 from polars_outliers.base.errors import OutlierError, needs_extra
 from polars_outliers.base.sizes import parse_size
-from polars_outliers.buckets import place
 from polars_outliers.cli.options import Choice, FileOptions, Resources, RuleOptions, flag
 from polars_outliers.cli.rules import lesson
 from polars_outliers.cli.terminal import progress_bar
-from polars_outliers.files.paths import find_sources
+from polars_outliers.io.buckets import place
+from polars_outliers.io.paths import find_sources
 from polars_outliers.job.request import Request
 from polars_outliers.job.run import Report
 from polars_outliers.model import load

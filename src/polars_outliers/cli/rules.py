@@ -7,7 +7,7 @@ from functools import partial
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.cli.options import Choice, RuleOptions, flag
-from polars_outliers.files.names import resolve, resolve_all
+from polars_outliers.io.names import resolve, resolve_all
 from polars_outliers.job.request import Lesson
 from polars_outliers.rules import RULES, Rule
 from polars_outliers.rules.codec import options_of, parse, parse_value, spelled

@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 from distributed import Client, Future, WorkerPlugin
 
-from polars_outliers.base.jit import Floats
-from polars_outliers.files.table import naming
+from polars_outliers.io.table import naming
 from polars_outliers.job.request import Piece
-from polars_outliers.sources import pool
-from polars_outliers.sources.partitions import Splitter
-from polars_outliers.sources.scan import Scan
+from polars_outliers.kernels.jit import Floats
+from polars_outliers.kernels.sources import pool
+from polars_outliers.kernels.sources.partitions import Splitter
+from polars_outliers.kernels.sources.scan import Scan
 
 T = TypeVar("T")
 

@@ -13,18 +13,18 @@ from distributed import Client, worker_client
 from polars_outliers.base import arguments
 from polars_outliers.base.names import Names
 from polars_outliers.base.sizes import parse_size
-from polars_outliers.buckets import place
 from polars_outliers.dask.cluster import DaskCluster
 from polars_outliers.dask.store import limit_threads, run_one
-from polars_outliers.engines.resolve import Fallback, Rules, resolve
-from polars_outliers.files.paths import find_sources
+from polars_outliers.engine.resolve import Fallback, Rules, resolve
+from polars_outliers.engine.views.cleaning import Action
+from polars_outliers.io.buckets import place
+from polars_outliers.io.paths import find_sources
 from polars_outliers.job import run
 from polars_outliers.job.opening import schema_of
 from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.request import Cleaning, Lesson, Request
 from polars_outliers.model import Model
 from polars_outliers.rules import IQR
-from polars_outliers.views.cleaning import Action
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]

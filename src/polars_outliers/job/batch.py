@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_outliers.engines.verdicts import ROW
-from polars_outliers.files.sheet import FILE
+from polars_outliers.engine.verdicts import ROW
+from polars_outliers.io.sheet import FILE
 
 # True for the rows that are to be left alone.
 KEPT = "<polars-outliers kept>"

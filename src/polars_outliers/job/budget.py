@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 import psutil
 
-from polars_outliers.files.paths import Source, is_gzipped
+from polars_outliers.io.paths import Source, is_gzipped
 
 # Peak memory for each byte of input. A short cell of text takes 16 bytes, and then its number 8.
 _PER_TEXT_BYTE = 8

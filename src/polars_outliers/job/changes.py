@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from polars_outliers.base.columns import frame_of
-from polars_outliers.engines.verdicts import ROW
+from polars_outliers.engine.verdicts import ROW
 from polars_outliers.job.spool import Spool, span_of
 
 VALUE = "value"

@@ -9,17 +9,17 @@ import polars as pl
 
 from polars_outliers.base.columns import col, frame_of, struct
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.engines.gauge import Gauge
-from polars_outliers.engines.judged import Judged
-from polars_outliers.engines.judging import judge
-from polars_outliers.engines.task import Task
-from polars_outliers.engines.verdicts import POSITION
+from polars_outliers.engine.gauge import Gauge
+from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.judging import judge
+from polars_outliers.engine.task import Task
+from polars_outliers.engine.verdicts import POSITION
+from polars_outliers.engine.views import chance, drift, naming
 from polars_outliers.job.batch import Batch, judged_name
 from polars_outliers.job.findings import SMALL_GROUP, Findings
 from polars_outliers.job.opening import Job
 from polars_outliers.job.rows import Rows
 from polars_outliers.job.wording import first_few, group_name
-from polars_outliers.views import chance, drift, naming
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def measure(job: Job, rows: Rows, gauge: Gauge) -> pl.DataFrame:
     assert rows.memory is not None
     if (cluster := job.request.cluster) is None:
         return gauge.measure_scan(rows.judged_columns(), rows.memory)
-    from polars_outliers.engines.kernel.stores import fit_store
+    from polars_outliers.engine.kernel.stores import fit_store
 
     task = gauge.task(gauge.values(rows.judged_columns()).collect_schema())
     pieces = rows.pieces(rows.judged_columns)

@@ -6,11 +6,11 @@ from functools import partial
 
 import polars as pl
 
-from polars_outliers.engines.parameters import Parameters
-from polars_outliers.engines.slots import find_slots
+from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.slots import find_slots
+from polars_outliers.engine.views.notices import MOVED_SHARE, moved
 from polars_outliers.job.findings import OUTLIERS, PRESENT, Findings
 from polars_outliers.job.wording import count, first_few, group_name, percent
-from polars_outliers.views.notices import MOVED_SHARE, moved
 
 _BORROWING = pl.when(status="fallback").then(PRESENT).otherwise(0)
 

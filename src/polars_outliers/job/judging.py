@@ -7,18 +7,18 @@ from typing import NamedTuple
 import polars as pl
 
 from polars_outliers.base.columns import frame_of
-from polars_outliers.engines.judged import Judged
-from polars_outliers.engines.judging import judge
-from polars_outliers.engines.parameters import Parameters
-from polars_outliers.engines.task import Task
-from polars_outliers.engines.verdicts import ROW
-from polars_outliers.files.numbers import without_noise
-from polars_outliers.files.sheet import FILE, LINE
+from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.judging import judge
+from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.task import Task
+from polars_outliers.engine.verdicts import ROW
+from polars_outliers.engine.views import cleaning, naming
+from polars_outliers.engine.views.cleaning import Action
+from polars_outliers.io.sheet import FILE, LINE
+from polars_outliers.io.text.numbers import without_noise
 from polars_outliers.job.batch import KEPT, Batch, judged_name
 from polars_outliers.job.changes import VALUE, Changes
 from polars_outliers.job.findings import Findings
-from polars_outliers.views import cleaning, naming
-from polars_outliers.views.cleaning import Action
 
 
 class Result(NamedTuple):

@@ -10,17 +10,17 @@ import polars as pl
 
 from polars_outliers.base.columns import family, is_measurable
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.engines.parameters import Parameters
-from polars_outliers.engines.resolve import resolve as resolve_task
-from polars_outliers.engines.task import Task
-from polars_outliers.files.assembly import assemble, names_in
-from polars_outliers.files.names import resolve, resolve_all
-from polars_outliers.files.opening import open_sheets
-from polars_outliers.files.options import ReadOptions
-from polars_outliers.files.paths import check_unchanged
-from polars_outliers.files.readings import Needs
-from polars_outliers.files.sheet import Sheet, doubting_encoding
-from polars_outliers.files.table import Table
+from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.resolve import resolve as resolve_task
+from polars_outliers.engine.task import Task
+from polars_outliers.io.assembly import assemble, names_in
+from polars_outliers.io.names import resolve, resolve_all
+from polars_outliers.io.opening import open_sheets
+from polars_outliers.io.options import ReadOptions
+from polars_outliers.io.paths import check_unchanged
+from polars_outliers.io.sheet import Sheet, doubting_encoding
+from polars_outliers.io.table import Table
+from polars_outliers.io.text.readings import Needs
 from polars_outliers.job import budget
 from polars_outliers.job.request import FITTING, Cleaning, Request
 

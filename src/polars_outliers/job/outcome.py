@@ -7,14 +7,14 @@ from functools import cached_property
 
 import polars as pl
 
-from polars_outliers.buckets import Place
+from polars_outliers.engine.views.naming import free_names
+from polars_outliers.io.buckets import Place
 from polars_outliers.job.drift import Drift
 from polars_outliers.job.findings import PRESENT, SMALL_GROUP, Findings
 from polars_outliers.job.opening import Job
 from polars_outliers.job.wording import count
 from polars_outliers.model import Model
 from polars_outliers.rules.codec import describe
-from polars_outliers.views.naming import free_names
 
 
 @dataclass(frozen=True)

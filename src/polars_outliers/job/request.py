@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import polars as pl
 
-from polars_outliers.buckets import Place
-from polars_outliers.engines.resolve import Fallback
-from polars_outliers.files.options import ReadOptions
-from polars_outliers.files.paths import Source
+from polars_outliers.engine.resolve import Fallback
+from polars_outliers.engine.views.cleaning import Action
+from polars_outliers.io.buckets import Place
+from polars_outliers.io.options import ReadOptions
+from polars_outliers.io.paths import Source
 from polars_outliers.job.guards import Guards
 from polars_outliers.model import Model
 from polars_outliers.rules import Rule
-from polars_outliers.views.cleaning import Action
 
 if TYPE_CHECKING:
-    from polars_outliers.sources.partitions import Store
+    from polars_outliers.kernels.sources.partitions import Store
 
 T = TypeVar("T")
 Item = TypeVar("Item")

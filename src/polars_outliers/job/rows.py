@@ -14,10 +14,10 @@ import polars as pl
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.unstable import collect_batches, is_row_separable
-from polars_outliers.files.names import resolve
-from polars_outliers.files.rewrite import can_rewrite
-from polars_outliers.files.sheet import FILE, LINE
-from polars_outliers.files.table import naming
+from polars_outliers.io.names import resolve
+from polars_outliers.io.sheet import FILE, LINE
+from polars_outliers.io.table import naming
+from polars_outliers.io.text.rewrite import can_rewrite
 from polars_outliers.job import budget
 from polars_outliers.job.batch import KEPT, Batch, judged_name
 from polars_outliers.job.opening import Job

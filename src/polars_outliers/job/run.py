@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_outliers.base.atomic import syncing
-from polars_outliers.buckets import Place
-from polars_outliers.engines import judging
-from polars_outliers.engines.baselines import with_baselines
-from polars_outliers.engines.gauge import Gauge
-from polars_outliers.files.outputs import Outputs
-from polars_outliers.files.paths import check_unchanged
+from polars_outliers.engine import judging
+from polars_outliers.engine.baselines import with_baselines
+from polars_outliers.engine.gauge import Gauge
+from polars_outliers.engine.views.cleaning import NEEDS_NEIGHBOURS
+from polars_outliers.io.atomic import syncing
+from polars_outliers.io.buckets import Place
+from polars_outliers.io.outputs import Outputs
+from polars_outliers.io.paths import check_unchanged
 from polars_outliers.job import drift
 from polars_outliers.job.changes import Ledger
 from polars_outliers.job.judging import Judge
@@ -25,7 +26,6 @@ from polars_outliers.job.request import FITTING, JUDGING, WRITING, Cleaning, Req
 from polars_outliers.job.rows import Rows
 from polars_outliers.job.writing import Writer
 from polars_outliers.model import Model
-from polars_outliers.views.cleaning import NEEDS_NEIGHBOURS
 
 
 class Report(NamedTuple):
@@ -99,7 +99,7 @@ def _learn(job: Job, rows: Rows) -> Model:
     task, cluster = job.task, job.request.cluster
     if rows.memory is None:
         return Model(judging.fit(rows.judged_columns(), task))
-    from polars_outliers.engines.kernel.stores import fit_scan, fit_store
+    from polars_outliers.engine.kernel.stores import fit_scan, fit_store
 
     if cluster is None:
         return Model(fit_scan(rows.judged_columns(), task, rows.memory))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_outliers.engines.verdicts import ROW
-from polars_outliers.files.text import scratch_file
+from polars_outliers.engine.verdicts import ROW
+from polars_outliers.io.text.decoding import scratch_file
 
 # Small, since a look-up decodes whole groups from every chunk that it overlaps.
 _ROW_GROUP = 2**13

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 import polars as pl
 
-from polars_outliers.base.cache import kernel_state
-from polars_outliers.engines.choice import Work, uses_kernels
-from polars_outliers.engines.judging import judge
-from polars_outliers.engines.resolve import resolve
+from polars_outliers.base.kernel_cache import kernel_state
+from polars_outliers.engine.choice import Work, uses_kernels
+from polars_outliers.engine.judging import judge
+from polars_outliers.engine.resolve import resolve
 from polars_outliers.job.opening import Job
 from polars_outliers.rules import IQR
 

@@ -11,17 +11,17 @@ from pathlib import Path
 import polars as pl
 
 from polars_outliers.base.columns import col
-from polars_outliers.buckets import Place
-from polars_outliers.engines.verdicts import ROW
-from polars_outliers.files.rewrite import Edits, can_rewrite, rewrite
-from polars_outliers.files.sheet import LINE
-from polars_outliers.files.table import Part, naming
-from polars_outliers.files.write import output_format, write_table
+from polars_outliers.engine.verdicts import ROW
+from polars_outliers.engine.views.naming import free_names
+from polars_outliers.io.buckets import Place
+from polars_outliers.io.sheet import LINE
+from polars_outliers.io.table import Part, naming
+from polars_outliers.io.text.rewrite import Edits, can_rewrite, rewrite
+from polars_outliers.io.write import output_format, write_table
 from polars_outliers.job.changes import Changes, Ledger
 from polars_outliers.job.opening import Job
 from polars_outliers.job.request import WRITING
 from polars_outliers.job.rows import Rows
-from polars_outliers.views.naming import free_names
 
 # Gives the changes to the rows numbered from a start to before a stop.
 Lookup = Callable[[int, int], Changes]

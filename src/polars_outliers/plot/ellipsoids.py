@@ -7,8 +7,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_outliers.base.statistics import EllipsoidJob
-from polars_outliers.engines.bounds import parameter
-from polars_outliers.engines.slots import find_slots
+from polars_outliers.engine.bounds import parameter
+from polars_outliers.engine.slots import find_slots
 from polars_outliers.plot.source import Source
 
 _CORNERS = 120
@@ -42,7 +42,7 @@ class Ellipsoids:
     """Those that a column's first joint rule has learned for the columns `names`."""
 
     def __init__(self, source: Source, column: str) -> None:
-        from polars_outliers.covariance.factors import limits
+        from polars_outliers.kernels.covariance.factors import limits
 
         self._parameters = source.model.parameters
         check = next(each for each in self._parameters.task.checks[column] if each.rule.is_joint)

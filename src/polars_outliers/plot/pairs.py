@@ -3,7 +3,7 @@
 import altair as alt
 import polars as pl
 
-from polars_outliers.engines.bounds import Bounds
+from polars_outliers.engine.bounds import Bounds
 from polars_outliers.plot import text
 from polars_outliers.plot.ellipsoids import Ellipsoids
 from polars_outliers.plot.panel import POINTS, Panel, heading, styled

@@ -14,8 +14,9 @@ from polars_outliers.base.columns import col
 from polars_outliers.base.errors import needs_extra
 from polars_outliers.base.names import Names, select
 from polars_outliers.base.unstable import collect_batches
-from polars_outliers.engines.judging import judge
-from polars_outliers.frames.hosting import host
+from polars_outliers.engine.judging import judge
+from polars_outliers.engine.views.listing import SHOWN
+from polars_outliers.io.frames.hosting import host
 from polars_outliers.job.batch import Batch
 from polars_outliers.job.drift import Drift
 from polars_outliers.job.findings import OUTLIERS, Findings
@@ -26,7 +27,6 @@ from polars_outliers.plot import text
 from polars_outliers.plot.boxes import MOST_COLUMNS
 from polars_outliers.plot.choice import chart_for
 from polars_outliers.plot.source import Source
-from polars_outliers.views.listing import SHOWN
 
 with needs_extra("plot"):
     import jinja2

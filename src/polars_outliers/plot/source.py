@@ -13,11 +13,11 @@ import polars as pl
 from polars_outliers.base import status
 from polars_outliers.base.columns import PREFIX, as_float, col, is_measurable, tick
 from polars_outliers.base.unstable import join_small
-from polars_outliers.engines.bounds import Bounds
-from polars_outliers.engines.deferred import Deferred
-from polars_outliers.engines.judged import Judged
-from polars_outliers.engines.judging import judge
-from polars_outliers.engines.verdicts import ROW, Column
+from polars_outliers.engine.bounds import Bounds
+from polars_outliers.engine.deferred import Deferred
+from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.judging import judge
+from polars_outliers.engine.verdicts import ROW, Column
 from polars_outliers.model import Model
 from polars_outliers.plot import text
 from polars_outliers.plot.scale import Scale

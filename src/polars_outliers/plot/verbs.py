@@ -7,11 +7,11 @@ import altair as alt
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.names import Names, select
-from polars_outliers.engines import judging
-from polars_outliers.engines.resolve import Rules, as_rules, resolve
-from polars_outliers.engines.task import Task
-from polars_outliers.frames.host import Host
-from polars_outliers.frames.hosting import host
+from polars_outliers.engine import judging
+from polars_outliers.engine.resolve import Rules, as_rules, resolve
+from polars_outliers.engine.task import Task
+from polars_outliers.io.frames.host import Host
+from polars_outliers.io.frames.hosting import host
 from polars_outliers.model import Model
 from polars_outliers.plot.boxes import box_chart
 from polars_outliers.plot.distances import distance_chart

@@ -17,8 +17,8 @@ from polars_outliers.base.statistics import Job
 from polars_outliers.rules.subject import Subject
 
 if TYPE_CHECKING:
-    from polars_outliers.base.jit import Floats, Indices, Ints
-    from polars_outliers.sources.grouping import Groups
+    from polars_outliers.kernels.jit import Floats, Indices, Ints
+    from polars_outliers.kernels.sources.grouping import Groups
 
 Side = Literal["lower", "upper"]
 SIDES: tuple[Side, Side] = ("lower", "upper")

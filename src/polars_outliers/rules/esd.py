@@ -16,8 +16,8 @@ from polars_outliers.rules.spread import Tail
 from polars_outliers.rules.subject import Subject
 
 if TYPE_CHECKING:
-    from polars_outliers.sources.blocks import Source
-    from polars_outliers.sources.grouping import Groups
+    from polars_outliers.kernels.sources.blocks import Source
+    from polars_outliers.kernels.sources.grouping import Groups
 
 
 class _Deviates(DeviateJob):
@@ -27,7 +27,7 @@ class _Deviates(DeviateJob):
     def measure(
         jobs: Sequence[DeviateJob], frame: pl.DataFrame, groups: "Groups"
     ) -> list[Mapping[str, Any]]:
-        from polars_outliers.deviates.measure import measure
+        from polars_outliers.kernels.esd.measure import measure
 
         return measure([frame.get_column(job.column) for job in jobs], groups, jobs)
 

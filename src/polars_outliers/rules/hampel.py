@@ -12,6 +12,7 @@ import polars as pl
 from polars_outliers.base import arguments, status
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
+from polars_outliers.kernels.windows.job import TRACK, Clock, WindowJob
 from polars_outliers.rules.base import (
     SIDES,
     Batch,
@@ -30,7 +31,6 @@ from polars_outliers.rules.base import (
 from polars_outliers.rules.mad import NORMAL_CONSISTENCY
 from polars_outliers.rules.spread import Tail
 from polars_outliers.rules.subject import Subject
-from polars_outliers.windows.job import TRACK, Clock, WindowJob
 
 # The nanoseconds in each unit of a span.
 _UNITS = {"w": 604_800 * 10**9, "d": 86_400 * 10**9, "h": 3_600 * 10**9, "m": 60 * 10**9}
@@ -170,10 +170,10 @@ class Hampel(LearnedRule):
     def examine(
         self, batch: Batch, subjects: Sequence[Subject], parameters: ParametersOf
     ) -> list[Examination]:
-        from polars_outliers.sources import pool
-        from polars_outliers.windows.band import Band
-        from polars_outliers.windows.residuals import residuals
-        from polars_outliers.windows.track import Noise
+        from polars_outliers.kernels.sources import pool
+        from polars_outliers.kernels.windows.band import Band
+        from polars_outliers.kernels.windows.residuals import residuals
+        from polars_outliers.kernels.windows.track import Noise
 
         jobs = {subject: self._job(subject) for subject in subjects}
         known = {job: batch.answers[job][TRACK] for job in jobs.values() if job in batch.answers}

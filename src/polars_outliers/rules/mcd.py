@@ -10,7 +10,7 @@ import polars as pl
 from polars_outliers.base import arguments
 from polars_outliers.base.statistics import EllipsoidJob
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
-from polars_outliers.covariance.options import check_columns, check_options
+from polars_outliers.kernels.covariance.options import check_columns, check_options
 from polars_outliers.rules.base import (
     Batch,
     Examination,
@@ -27,8 +27,8 @@ from polars_outliers.rules.base import (
 from polars_outliers.rules.subject import Subject
 
 if TYPE_CHECKING:
-    from polars_outliers.sources.blocks import Source
-    from polars_outliers.sources.grouping import Groups
+    from polars_outliers.kernels.sources.blocks import Source
+    from polars_outliers.kernels.sources.grouping import Groups
 
 # With this many rows for each column, about 1% of clean normal rows are flagged.
 ROWS_PER_COLUMN = 20
@@ -43,8 +43,8 @@ class _Ellipsoids(EllipsoidJob):
     def measure(
         jobs: Sequence[EllipsoidJob], frame: pl.DataFrame, groups: "Groups"
     ) -> list[Mapping[str, Any]]:
-        from polars_outliers.covariance.columns import Columns
-        from polars_outliers.covariance.measure import measure
+        from polars_outliers.kernels.covariance.columns import Columns
+        from polars_outliers.kernels.covariance.measure import measure
 
         def columns(job: EllipsoidJob) -> Columns:
             return Columns.of([frame.get_column(name) for name in job.inputs], job.logged)
@@ -147,9 +147,9 @@ class MCD(LearnedRule):
     def examine(
         self, batch: Batch, subjects: Sequence[Subject], parameters: ParametersOf
     ) -> list[Examination]:
-        from polars_outliers.covariance.columns import Columns
-        from polars_outliers.covariance.examine import Examiner
-        from polars_outliers.sources.blocks import NO_CODES
+        from polars_outliers.kernels.covariance.columns import Columns
+        from polars_outliers.kernels.covariance.examine import Examiner
+        from polars_outliers.kernels.sources.blocks import NO_CODES
 
         subject, names = subjects[0], subjects[0].partners
         values = [

@@ -12,7 +12,7 @@ import polars as pl
 from polars_outliers.base import arguments
 from polars_outliers.base.statistics import LineJob, Recipe
 from polars_outliers.base.tolerance import ONE_STEP, epsilon
-from polars_outliers.regression.recipes import robust_recipe, trim_recipe
+from polars_outliers.kernels.regression.recipes import robust_recipe, trim_recipe
 from polars_outliers.rules.base import (
     Batch,
     Examination,
@@ -27,8 +27,8 @@ from polars_outliers.rules.base import (
 from polars_outliers.rules.subject import Subject
 
 if TYPE_CHECKING:
-    from polars_outliers.sources.blocks import Source
-    from polars_outliers.sources.grouping import Groups
+    from polars_outliers.kernels.sources.blocks import Source
+    from polars_outliers.kernels.sources.grouping import Groups
 
 
 class _Lines(LineJob):
@@ -38,12 +38,12 @@ class _Lines(LineJob):
     def measure(
         jobs: Sequence[LineJob], frame: pl.DataFrame, groups: "Groups"
     ) -> list[Mapping[str, Any]]:
-        from polars_outliers.regression import lines
+        from polars_outliers.kernels.regression import lines
 
         return [lines.measure([frame[name] for name in job.inputs], groups, job) for job in jobs]
 
     def measure_source(self, source: "Source", size: int, room: int) -> Mapping[str, Any]:
-        from polars_outliers.regression import lines
+        from polars_outliers.kernels.regression import lines
 
         return lines.measure_source(source, size, self, room)
 
@@ -121,7 +121,7 @@ class LineRule(LearnedRule):
     def examine(
         self, batch: Batch, subjects: Sequence[Subject], parameters: ParametersOf
     ) -> list[Examination]:
-        from polars_outliers.regression import lines
+        from polars_outliers.kernels.regression import lines
 
         def examine(subject: Subject) -> Examination:
             names = [*self.predictors, subject.column]

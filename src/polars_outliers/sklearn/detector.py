@@ -10,11 +10,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from polars_outliers.base import arguments
 from polars_outliers.base.errors import UnjudgedWarning
-from polars_outliers.covariance.columns import Columns
-from polars_outliers.covariance.cov_fit import robust_cov
-from polars_outliers.covariance.ellipsoid import CENTRE, WHITENING, measure, new_fits, whiten
-from polars_outliers.covariance.factors import limits
-from polars_outliers.covariance.options import check_columns, check_options
+from polars_outliers.kernels.covariance.columns import Columns
+from polars_outliers.kernels.covariance.cov_fit import robust_cov
+from polars_outliers.kernels.covariance.ellipsoid import (
+    CENTRE,
+    WHITENING,
+    measure,
+    new_fits,
+    whiten,
+)
+from polars_outliers.kernels.covariance.factors import limits
+from polars_outliers.kernels.covariance.options import check_columns, check_options
 from polars_outliers.sklearn.inputs import FLOATS, RandomState, seed_of
 
 

@@ -1,0 +1,228 @@
+"""The outliers of some columns that share their formulas, among rows in memory."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import cast
+
+import polars as pl
+
+from polars_outliers.base import status
+from polars_outliers.base.columns import PREFIX, frame_of
+from polars_outliers.engine.bounds import Bounds, View, parameter
+from polars_outliers.engine.parameters import Bundle
+from polars_outliers.engine.rows import Marks, Rows
+from polars_outliers.engine.series import joined, spread, tally
+from polars_outliers.engine.verdicts import PLACE, ROW
+from polars_outliers.kernels.sources import pool
+from polars_outliers.rules import Rule
+from polars_outliers.rules.base import SIDES, Examination
+
+# From this many rows, a column's share of the work repays a thread.
+THREADED_ROWS = 50_000
+# What `order_by` is called beside the values, since it may be checked as well.
+ORDER = f"{PREFIX}order"
+
+# Some rows of each of some columns, which go by their position in the bundle.
+Cells = Mapping[int, pl.Series]
+
+
+class Findings:
+    """A bundle against some rows.
+
+    The engine marks the values beyond the fences that are constant in a group, and the other
+    rules name their suspects. From then on only those few values are touched. The
+    `timeless` rows have no place in the order, and so are suspects too.
+    """
+
+    def __init__(
+        self,
+        bundle: Bundle,
+        rows: Rows,
+        slots: pl.Series | None,
+        examined: Callable[[Rule], Mapping[str, Examination] | None],
+        timeless: pl.Series,
+    ) -> None:
+        self._timeless = timeless
+        self.columns, self.bounds = bundle.columns, bundle.bounds
+        self._bundle, self._rows, self._slots, self._examined = bundle, rows, slots, examined
+        self._values = [rows.frame.get_column(name) for name in self.columns]
+
+    @cached_property
+    def flags(self) -> list[pl.Series]:
+        """For each column, whether each row's value is an outlier."""
+        if self.bounds.is_constant:
+            return self._marks.flags
+        none = pl.Series([False]).new_from_index(0, self._rows.frame.height)
+        return [none.clone().scatter(rows, True) for rows in self.outliers.values()]
+
+    @cached_property
+    def outliers(self) -> Cells:
+        """The rows of each column's outliers, in rising order."""
+        if self.bounds.is_constant:
+            return dict(enumerate(self._marks.rows))
+        flags = self.split(self._suspects, self._verdicts["below"] | self._verdicts["above"])
+        return {i: rows.filter(flags[i]) for i, rows in self._suspects.items()}
+
+    @property
+    def statuses(self) -> pl.Series:
+        """The status of each group of each column."""
+        return self._of_groups[2]
+
+    @property
+    def all_judged(self) -> bool:
+        """Whether every group has fences, and every value too, which is known without counting."""
+        if (self.statuses > status.FALLBACK).any():
+            return False
+        return self.bounds.is_constant or not self._verdicts["unjudged"].any()
+
+    @cached_property
+    def counts(self) -> pl.DataFrame:
+        """The counts of each group of each column. `learned` are the outliers by learned fences."""
+        missing, below, above = self._marks.counts["missing", "below", "above"]
+        lacking: pl.Series | int = 0
+        if not self.bounds.is_constant:
+            below, above, lacking = (self._count(self._suspects, each) for each in self._verdicts)
+        learned = below + above
+        if not all(check.rule.learns for check in self.bounds.checks):
+            learned = self._count(self.outliers, self.at(self.outliers, _learned).to_series())
+        rows = pl.concat([self._rows.sizes] * len(self.columns))
+        rest = (rows - missing - below - above) * (self.statuses > status.FALLBACK)
+        unjudged = rest + lacking * (self.statuses <= status.FALLBACK).cast(pl.Int64)
+        counts = {"rows": rows, "missing": missing, "unjudged": unjudged, "below": below}
+        return pl.DataFrame({"status": self.statuses, **counts, "above": above, "learned": learned})
+
+    def may_flag_over(self, share: float, fewest: int) -> bool:
+        """Tell whether outliers may be over a share of any group of at least so many values."""
+        places = self._places(self.outliers)
+        most = cast(int, places.unique_counts().max()) if len(places) else 0
+        if most <= share * fewest:
+            return False
+        values = joined(self._values)
+        missing = values.null_count() + (values.is_nan().sum() if values.dtype.is_float() else 0)
+        return most > share * (cast(int, self._rows.sizes.min()) - int(missing))
+
+    def at(self, cells: Cells, view: View, *options: object, placed: bool = False) -> pl.DataFrame:
+        """Work out a view of some values, one column after the other.
+
+        If `placed`, it also has each one's `ROW`, and its `PLACE` in the tables of groups.
+        """
+        results, route = self.bounds.results(view, *options)
+        terms = self._bundle.terms(route)
+        frame, codes, order_by = self._rows.frame, self._rows.codes, self._rows.task.order_by
+        names = {name for check in self.bounds.checks for name in check.rule.predictors}
+        others = [frame.get_column(name) for name in names]
+        if self.bounds.order is not None and order_by is not None:
+            others.append(frame.get_column(order_by).alias(ORDER))
+
+        def work_out(cells: Cells) -> pl.DataFrame:
+            rows = joined(cells.values())
+            groups = codes[rows]
+            slots = groups if self._slots is None else self._slots[groups]
+            slots += _firsts(cells, self._bundle.slots)
+            values = joined(self._values[i][own] for i, own in cells.items())
+            columns = [values.alias(self.bounds.column), *(term[slots] for term in terms)]
+            columns += (other[rows] for other in others)
+            table = frame_of([*columns, *self._row_terms(cells)])
+            if route.of_rows:
+                # Only a lazy plan works out once what its formulas share.
+                plan = table.lazy().with_columns(**route.of_rows).select(**results)
+                table = plan.collect(engine="in-memory")
+            else:
+                table = table.select(**results)
+            if not placed:
+                return table
+            places = groups + _firsts(cells, self._rows.group_count)
+            return table.hstack([rows.alias(ROW), places.alias(PLACE)])
+
+        if sum(map(len, cells.values())) < THREADED_ROWS:
+            return work_out(cells)
+        return pl.concat(pool.run(work_out, ({i: rows} for i, rows in cells.items())))
+
+    def of_groups(self, table: pl.DataFrame, view: View, *options: object) -> pl.DataFrame:
+        """Add to a table of each column's groups a view that needs only constant terms."""
+        results, route = self.bounds.results(view, *options)
+        terms = list(map(self._local, self._bundle.terms(route)))
+        return table.hstack(terms).select(*table.columns, **results)
+
+    def split(self, cells: Cells, values: pl.Series) -> dict[int, pl.Series]:
+        """Cut a column of the result of `at` into each column's part."""
+        parts, start = {}, 0
+        for position, rows in cells.items():
+            parts[position], start = values.slice(start, len(rows)), start + len(rows)
+        return parts
+
+    @cached_property
+    def _of_groups(self) -> list[pl.Series]:
+        return [self._local(term) for term in self._bundle.evaluate(self.bounds.of_groups)]
+
+    @cached_property
+    def _marks(self) -> Marks:
+        values = self._values
+        if self.bounds.grid.step != 1:
+            values = [pl.select(self.bounds.number(pl.lit(each))).to_series() for each in values]
+        lower, upper, _ = self._of_groups
+        return self._rows.mark(values, lower, upper)
+
+    @cached_property
+    def _suspects(self) -> Cells:
+        varying = [check.rule for check in self.bounds.checks if not check.rule.is_constant]
+        found = [examined for rule in varying if (examined := self._examined(rule)) is not None]
+        if len(found) < len(varying):
+            everyone = pl.int_range(self._rows.frame.height, dtype=pl.UInt32, eager=True)
+            return dict.fromkeys(range(len(self.columns)), everyone)
+
+        def gather(name: str, marked: pl.Series) -> pl.Series:
+            named = [pl.Series(rows, dtype=pl.UInt32) for each in found for rows in each[name][:2]]
+            return pl.concat([marked, self._timeless, *named]).sort().unique(maintain_order=True)
+
+        return dict(enumerate(map(gather, self.columns, self._marks.rows)))
+
+    @cached_property
+    def _verdicts(self) -> pl.DataFrame:
+        return self.at(self._suspects, _verdicts)
+
+    def _row_terms(self, cells: Cells) -> Iterator[pl.Series]:
+        for i, check in enumerate(self.bounds.checks):
+            if names := check.rule.row_terms:
+                examined = self._examined(check.rule) or {}
+                asked = {self.columns[n]: rows for n, rows in cells.items() if len(rows)}
+                found = [examined[name].terms(rows.to_numpy()) for name, rows in asked.items()]
+                for name in names:
+                    own = [
+                        pl.Series(each[name], dtype=pl.Float64, nan_to_null=True) for each in found
+                    ]
+                    yield joined(own or [pl.Series(dtype=pl.Float64)]).alias(parameter("", i, name))
+
+    def _count(self, cells: Cells, chosen: pl.Series) -> pl.Series:
+        return tally(self._places(cells).filter(chosen), len(self.columns) * self._rows.group_count)
+
+    def _places(self, cells: Cells) -> pl.Series:
+        """Give the row of the counts that each cell belongs to."""
+        return self._rows.codes[joined(cells.values())] + _firsts(cells, self._rows.group_count)
+
+    def _local(self, term: pl.Series) -> pl.Series:
+        """Take a term from a model's groups to those of the rows."""
+        return term if self._slots is None else term[self._index]
+
+    @cached_property
+    def _index(self) -> pl.Series:
+        assert self._slots is not None
+        count = len(self.columns)
+        firsts = spread([i * self._bundle.slots for i in range(count)], [len(self._slots)] * count)
+        return joined([self._slots] * count) + firsts
+
+
+def _firsts(cells: Cells, height: int) -> pl.Series | int:
+    """Give where each cell's column starts, in a table that has so many rows for each."""
+    firsts = [i * height for i in cells]
+    return firsts[0] if len(firsts) == 1 else spread(firsts, map(len, cells.values()))
+
+
+def _verdicts(bounds: Bounds) -> dict[str, pl.Expr]:
+    below, above = map(bounds.beyond, SIDES)
+    return {"below": below, "above": above, "unjudged": bounds.unjudged()}
+
+
+def _learned(bounds: Bounds) -> dict[str, pl.Expr]:
+    below, above = (bounds.beyond(side, "learned_limit") for side in SIDES)
+    return {"learned": below | above}

@@ -1,0 +1,207 @@
+"""Verdicts as one lazy plan with no Python in it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+import polars as pl
+
+from polars_outliers.base.columns import PREFIX, col
+from polars_outliers.base.unstable import join_small
+from polars_outliers.engine import settle
+from polars_outliers.engine.bounds import Bounds, View, bounds_of, meeting, parameter, root_names
+from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.polars.rows import addends_of
+from polars_outliers.engine.polars.stack import stack
+from polars_outliers.engine.polars.statistics import answer, measuring
+from polars_outliers.engine.slots import SLOT, matching
+from polars_outliers.engine.task import Task
+from polars_outliers.engine.verdicts import COUNTS, POSITION, ROW, Column, Verdicts, carried
+from polars_outliers.rules.base import SIDES
+
+
+class Planned(Verdicts):
+    """A lazy frame, judged by a model or else by what it learns from its own rows.
+
+    The parameters of all columns lie side by side in one table, and reach the rows by one join.
+    """
+
+    def __init__(self, frame: pl.LazyFrame, task: Task, model: Parameters | None = None) -> None:
+        self.task, self.schema, self._model = task, frame.collect_schema(), model
+        # Both learning and judging read the rows, and a random source would give each its own.
+        self.frame = frame if model else frame.cache()
+        order = None if task.order_by is None else (task.order_by, self.schema[task.order_by])
+        self._bounds = {
+            name: bounds_of(meeting(task.checks[name], self.schema), str(i), order=order)
+            for i, name in enumerate(task.columns)
+        }
+
+    def column(self, name: str) -> pl.Expr:
+        return col(name)
+
+    def flag(self, column: str) -> pl.Expr:
+        return self._bounds[column].results(_flag)[0]["flag"]
+
+    def new_values(self, view: View) -> dict[str, Column]:
+        return {name: fields["new"] for name, fields in self.every_row(view).items()}
+
+    def put(self, new: Mapping[str, Column], spared: Column | None) -> dict[str, Column]:
+        changed = {n: self.flag(n) if spared is None else self.flag(n) & ~spared for n in new}
+        return {name: pl.when(changed[name]).then(new[name]).otherwise(col(name)) for name in new}
+
+    def every_row(self, view: View) -> dict[str, Mapping[str, Column]]:
+        return {name: bounds.results(view)[0] for name, bounds in self._bounds.items()}
+
+    def findings(self, view: View, *options: object, carry: Sequence[str] = ()) -> pl.LazyFrame:
+        flags = {f"{_FLAG}{i}": self.flag(name) for i, name in enumerate(self._bounds)}
+        theirs = {carried(i): col(name) for i, name in enumerate(carry)}
+        rows = self.attach(self._shared.with_row_index(ROW), flags.values())
+        rows = rows.select(ROW, *map(col, self.task.reads), **flags, **theirs)
+        rows = rows.filter(pl.any_horizontal(*flags)).cache()
+
+        def of_column(position: int, flag: str, bounds: Bounds) -> pl.LazyFrame:
+            # All terms but the limits are brought to the outliers alone.
+            results = bounds.results(view, *options)[0]
+            found = self.attach(rows.filter(flag), results.values())
+            return found.select(
+                ROW, pl.lit(position, pl.UInt32).alias(POSITION), *theirs, **results
+            )
+
+        return pl.concat(map(of_column, range(len(flags)), flags, self._bounds.values()))
+
+    def counts(self) -> pl.LazyFrame:
+        marks: dict[str, pl.Expr] = {}
+        columns, size = [], f"{PREFIX}rows"
+        for i, bounds in enumerate(self._bounds.values()):
+            own = {f"{PREFIX}{name}{i}": mark for name, mark in bounds.results(_marks)[0].items()}
+            marks |= own
+            fields = dict(zip(bounds.results(_marks)[0], map(pl.col, own), strict=True))
+            if bounds.is_constant:
+                rest = pl.col(size) - fields["missing"] - fields["below"] - fields["above"]
+                fields["unjudged"] = pl.when(bounds.term("judged")).then(0).otherwise(rest)
+            counts = {name: fields[name].cast(pl.Int64) for name in COUNTS if name != "rows"}
+            columns.append({"status": bounds.term("status"), **counts})
+        keys = [col(name) for name in self.task.by]
+        marked = self.attach(self.frame, marks.values()).select(*keys, **marks)
+        sums = [pl.len().alias(size), pl.col(list(marks)).sum()]
+        counted = marked.group_by(keys).agg(sums) if keys else marked.select(sums)
+        own_keys = [f"{key} own" for key in self.task.keys]
+        counted = counted.with_columns(**dict(zip(own_keys, keys, strict=True)))
+        counted = self.attach(counted, (each for own in columns for each in own.values()))
+        long = stack(counted, [*own_keys, size], columns).rename(
+            dict(zip(own_keys, self.task.keys, strict=True))
+        )
+        return long.with_columns(rows=pl.col(size).cast(pl.Int64))
+
+    def totals(self) -> pl.LazyFrame:
+        addends: dict[str, pl.Expr] = {}
+        columns = []
+        for i, name in enumerate(self.task.columns):
+            own = addends_of(col(name), self.schema[name])
+            addends |= {f"{PREFIX}{field}{i}": each for field, each in own.items()}
+            columns.append({field: pl.col(f"{PREFIX}{field}{i}") for field in own})
+        keys, sums = list(self.task.keys), pl.col(list(addends)).sum()
+        rows = self._shared.select(*self.task.key_columns, **addends)
+        table = rows.group_by(keys).agg(sums) if keys else rows.select(sums)
+        return stack(table, keys, columns).cast({"parts": pl.Int64})
+
+    def show(self, view: View, *options: object) -> list[pl.LazyFrame]:
+        """Give what `Parameters.show` does."""
+        stages = ([settle.disclosing(b.checks, b.tag)] for b in self._bounds.values())
+        table = settle.run(self._table, settle.side_by_side(stages)).cache()
+        of_groups = (bounds_of(b.checks, b.tag) for b in self._bounds.values())
+        return [
+            table.select(*self.task.keys, pl.lit(i, pl.UInt32).alias(POSITION), **view(b, *options))
+            for i, b in enumerate(of_groups)
+        ]
+
+    def attach(self, rows: pl.LazyFrame, results: Iterable[Column]) -> pl.LazyFrame:
+        """Add the terms that some expressions use."""
+        of_groups: dict[str, pl.Expr] = {}
+        of_rows: dict[str, pl.Expr] = {}
+        tagged: dict[str, list[str]] = {}
+        for name in root_names(each for each in results if isinstance(each, pl.Expr)):
+            tagged.setdefault(name.partition(":")[0], []).append(name)
+        for bounds in self._bounds.values():
+            route = bounds.route(tagged.get(PREFIX + bounds.tag, ()))
+            of_groups |= route.of_groups
+            of_rows |= route.of_rows
+        return self._carry(rows, of_groups).with_columns(**of_rows) if of_groups else rows
+
+    def _carry(self, rows: pl.LazyFrame, terms: Mapping[str, pl.Expr]) -> pl.LazyFrame:
+        task, model = self.task, self._model
+        if not task.by:
+            if model is None:
+                return rows.join(self._table.select(**terms), how="cross", maintain_order="left")
+            return rows.with_columns(_constants(self._table.select(**terms).collect()))
+        rows = rows.with_columns(task.key_columns)
+        if model is None:
+            return join_small(rows, self._table.select(*task.keys, **terms), list(task.keys))
+        own = pl.Schema({key: self.schema[name] for key, name in task.keys.items()})
+        casts, known = matching(own, model)
+        table = self._table.with_columns(**terms).select(list(terms)).collect()
+        known = known.hstack(table[known[SLOT]])
+        rows = join_small(rows.with_columns(casts), known.lazy(), list(task.keys))
+
+        def or_unseen(term: pl.Series, unseen: pl.Expr) -> pl.Expr:
+            if term.tail(1).has_nulls():
+                return pl.col(term.name)
+            if term.has_nulls():
+                return pl.when(pl.col(SLOT).is_not_null()).then(term.name).otherwise(unseen)
+            return pl.col(term.name).fill_null(unseen)
+
+        return rows.with_columns(map(or_unseen, table, _constants(table.tail(1))))
+
+    @cached_property
+    def _shared(self) -> pl.LazyFrame:
+        return self.frame.cache() if self._model else self.frame
+
+    @cached_property
+    def _table(self) -> pl.LazyFrame:
+        """A row for each group, with the parameters of every column."""
+        if self._model is None:
+            table = self._learned(grouped=True)
+            if not self.task.fallback:
+                return table.cache()
+            overall = self._learned(grouped=False).select(pl.all().name.suffix(settle.OVERALL))
+            stages = ([settle.falling_back(b.checks, b.tag)] for b in self._bounds.values())
+            table = table.join(overall, how="cross")
+            return settle.run(table, settle.side_by_side(stages)).cache()
+        return pl.LazyFrame(
+            series.alias(series.name.replace(PREFIX, PREFIX + bounds.tag, 1))
+            for name, bounds in self._bounds.items()
+            for series in self._model.tables[name]
+        )
+
+    def _learned(self, grouped: bool) -> pl.LazyFrame:
+        task, keys = self.task, self.task.key_columns if grouped else []
+        table = measuring(task.jobs, task.dtypes, bool(keys)).of_groups(self.frame, keys)
+        statistics = [
+            pl.col(answer(task.jobs[job], field)).alias(parameter(bounds.tag, position, name))
+            for bounds in self._bounds.values()
+            for position, check in enumerate(bounds.checks)
+            for job, fields in check.requests
+            for name, field in fields.items()
+        ]
+        stages = (settle.settling(bounds.checks, bounds.tag) for bounds in self._bounds.values())
+        table = table.select(*(task.keys if grouped else ()), *statistics)
+        return settle.run(table, settle.side_by_side(stages))
+
+
+_FLAG = f"{PREFIX}flag"
+
+
+def _constants(row: pl.DataFrame) -> list[pl.Expr]:
+    # By way of the number underneath, since Python's times end at microseconds.
+    plain = (each.to_physical() if each.dtype.is_temporal() else each for each in row)
+    pairs = zip(plain, row, strict=True)
+    return [pl.lit(value.item()).cast(each.dtype).alias(each.name) for value, each in pairs]
+
+
+def _flag(bounds: Bounds) -> dict[str, pl.Expr]:
+    return {"flag": bounds.flag()}
+
+
+def _marks(bounds: Bounds) -> dict[str, pl.Expr]:
+    below, above = map(bounds.beyond, SIDES)
+    marks = {"missing": bounds.missing(), "below": below, "above": above}
+    return marks if bounds.is_constant else marks | {"unjudged": bounds.unjudged()}

@@ -1,0 +1,186 @@
+"""Rows in memory, on Polars alone."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise
+
+import polars as pl
+
+from polars_outliers.base.columns import PREFIX, as_float, frame_of, usable
+from polars_outliers.base.statistics import Job
+from polars_outliers.engine.parameters import Measured
+from polars_outliers.engine.polars.statistics import Stacked, answer, measuring, stacked
+from polars_outliers.engine.rows import Marks, Rows
+from polars_outliers.engine.series import joined, spread, tally
+from polars_outliers.engine.task import Task
+from polars_outliers.rules import Rule
+from polars_outliers.rules.base import ParametersOf
+from polars_outliers.rules.subject import Subject
+
+_CODE = f"{PREFIX}code"
+# Below this many values, an expression for each column costs more than stacking the columns.
+_FEW_VALUES = 100_000
+
+
+def measure(frame: pl.LazyFrame, task: Task, grouped: bool) -> Measured:
+    """Answer a task's jobs, which must all be native."""
+    keys = task.key_columns if grouped else []
+    plan = measuring(task.jobs, task.dtypes, bool(keys)).of_groups(frame, keys)
+    # The input must be held whole anyway, and this engine is the faster at that.
+    table = plan.collect(engine="in-memory").to_dict()
+    answers = {
+        job: {field: table[answer(name, field)] for field in job.fields}
+        for job, name in task.jobs.items()
+    }
+    return Measured(pl.DataFrame([table[key] for key in task.keys if grouped]), answers)
+
+
+def _measure_stacked(frame: pl.DataFrame, task: Task, grouped: bool, way: Stacked) -> Measured:
+    keys = task.key_columns if grouped else []
+    table = frame.group_by(keys).agg(way.lists) if keys else frame.select(way.lists)
+    answers: dict[Job, dict[str, pl.Series]] = {}
+    for jobs, statistics in way.kinds:
+        lists = joined(table.get_column(task.jobs[job]) for job in jobs).to_frame("lists")
+        found = lists.select(found=statistics).unnest("found").to_dict()
+        found["n"] = found["n"].cast(pl.Int64)
+        for i, job in enumerate(jobs):
+            own = {field: found[str(job.statistics.get(field, field))] for field in job.fields}
+            answers[job] = {
+                n: each.slice(i * table.height, table.height) for n, each in own.items()
+            }
+    return Measured(pl.DataFrame([table[key] for key in task.keys if grouped]), answers)
+
+
+def addends_of(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
+    """Give what the fields of `Rows.totals` are the sums of."""
+    numbers = usable(values, dtype)
+    return {"sum": numbers, "parts": numbers != 0}
+
+
+class PolarsRows(Rows):
+    """The groups are numbered by whichever needs them first: measuring finds them on its way."""
+
+    _keys: pl.DataFrame | None = None
+
+    @property
+    def keys(self) -> pl.DataFrame:
+        if self._keys is None:
+            self._keys = self._own_keys.unique() if self.frame.height > 1 else self._own_keys
+        return self._keys
+
+    @cached_property
+    def codes(self) -> pl.Series:
+        if self.group_count <= 1:
+            return spread([0], [self.frame.height])
+        numbered, names = self.keys.with_row_index(_CODE), self.keys.columns
+        joined = self._own_keys.join(
+            numbered, names, "left", nulls_equal=True, maintain_order="left"
+        )
+        return joined.get_column(_CODE)
+
+    @cached_property
+    def sizes(self) -> pl.Series:
+        return tally(self.codes, self.group_count)
+
+    def measure(self, grouped: bool) -> Measured:
+        frame, task = self.frame, self.task
+        if frame.height * len(task.jobs) < _FEW_VALUES and (way := stacked(task.jobs, task.dtypes)):
+            measured = _measure_stacked(frame, task, grouped, way)
+        else:
+            measured = measure(frame.lazy(), task, grouped)
+        if grouped:
+            self._keys = measured.keys
+        return measured
+
+    def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Marks:
+        return _Marks(self, columns, lower, upper)
+
+    def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
+        frame = pl.DataFrame(
+            {_CODE: self.codes, **{str(i): each for i, each in enumerate(columns)}}
+        )
+        addends = addends_of(pl.exclude(_CODE), columns[0].dtype)
+        rows = frame.lazy().select(_CODE, *(each.name.prefix(n) for n, each in addends.items()))
+        sums = rows.group_by(_CODE).sum().sort(_CODE) if self.task.by else rows.sum()
+        table = sums.collect(engine="streaming" if frame.height > _FEW_VALUES else "in-memory")
+        fields = {n: joined(table[f"{n}{i}"] for i in range(len(columns))) for n in addends}
+        return pl.DataFrame(fields).cast({"parts": pl.Int64})
+
+    def examine(self, rule: Rule, subjects: Sequence[Subject], parameters: ParametersOf) -> None:
+        return None
+
+    @cached_property
+    def _own_keys(self) -> pl.DataFrame:
+        return frame_of(self.frame[name].alias(key) for key, name in self.task.keys.items())
+
+
+class _Marks(Marks):
+    def __init__(
+        self, rows: Rows, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series
+    ) -> None:
+        self._rows, self._lower, self._upper = rows, lower, upper
+        self._columns = [column.alias("value") for column in columns]
+
+    @cached_property
+    def flags(self) -> list[pl.Series]:
+        codes, groups, count = self._rows.codes, self._rows.group_count, len(self._columns)
+        if self._stacked is not None:
+            return [self._stacked.slice(i * len(codes), len(codes)) for i in range(count)]
+
+        def flag(position: int, column: pl.Series) -> pl.Expr:
+            limits = (each.slice(position * groups, groups) for each in (self._lower, self._upper))
+            own = (
+                pl.lit(each[0]) if groups == 1 else pl.lit(each).gather(codes) for each in limits
+            )
+            return _beyond(column.dtype, pl.lit(column), *own).alias(str(position))
+
+        return pl.select(map(flag, range(count), self._columns)).get_columns()
+
+    @cached_property
+    def rows(self) -> list[pl.Series]:
+        if self._stacked is None:
+            return [flags.arg_true() for flags in self.flags]
+        rows = self._stacked.arg_true() % len(self._rows.codes)
+        ends = accumulate((int(flags.sum()) for flags in self.flags), initial=0)
+        return [rows.slice(start, stop - start) for start, stop in pairwise(ends)]
+
+    @cached_property
+    def counts(self) -> pl.DataFrame:
+        codes, dtype = self._rows.codes, self._columns[0].dtype
+        firsts = range(0, len(self._lower) or len(self._columns), self._rows.group_count or 1)
+        index = codes[joined(self.rows)] + spread(firsts, map(len, self.rows))
+        values = joined(column[rows] for column, rows in zip(self._columns, self.rows, strict=True))
+        values = (values.to_physical() if dtype.is_temporal() else values).cast(pl.Float64)
+        is_below = values < self._lower[index]
+        missing = [index.clear()]
+        for first, column in zip(firsts, self._columns, strict=True):
+            if dtype.is_float() and (gaps := column.is_nan()).any():
+                missing.append(codes.filter(gaps) + first)
+            if column.has_nulls():
+                missing.append(codes.filter(column.is_null()) + first)
+        found = {"missing": joined(missing), "below": index.filter(is_below)}
+        found["above"] = index.filter(~is_below)
+        return pl.DataFrame({name: tally(each, len(self._lower)) for name, each in found.items()})
+
+    @cached_property
+    def _stacked(self) -> pl.Series | None:
+        """The flags of all columns in one piece, if they are few."""
+        codes, count = self._rows.codes, len(self._columns)
+        if not 0 < len(codes) * count < _FEW_VALUES:
+            return None
+        firsts = [position * self._rows.group_count for position in range(count)]
+        index = joined([codes] * count) + spread(firsts, [len(codes)] * count)
+        lower, upper = self._lower[index].alias("lower"), self._upper[index].alias("upper")
+        values = joined(self._columns)
+        return frame_of([values, lower, upper]).select(_beyond_in_table(values.dtype)).to_series()
+
+
+def _beyond(dtype: pl.DataType, values: pl.Expr, lower: pl.Expr, upper: pl.Expr) -> pl.Expr:
+    number = as_float(values, dtype)
+    # Polars puts NaN above every number.
+    return (((number < lower) | (number > upper)) & number.is_not_nan()).fill_null(False)
+
+
+@lru_cache(maxsize=64)
+def _beyond_in_table(dtype: pl.DataType) -> pl.Expr:
+    return _beyond(dtype, pl.col("value"), pl.col("lower"), pl.col("upper"))

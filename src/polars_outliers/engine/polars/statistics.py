@@ -1,0 +1,237 @@
+"""Statistics as native Polars expressions: the definition that the kernels are held to."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import polars as pl
+
+from polars_outliers.base.columns import PREFIX, col, struct, usable
+from polars_outliers.base.names import Schema
+from polars_outliers.base.statistics import (
+    Deviation,
+    Job,
+    LevelJob,
+    Mean,
+    Quantile,
+    Statistic,
+    Strays,
+)
+
+
+def is_native(job: Job) -> bool:
+    """Tell whether a job can be answered with no Python in the plan."""
+    kinds = Quantile | Strays | Mean | Deviation
+    return isinstance(job, LevelJob) and all(isinstance(s, kinds) for s in job.statistics.values())
+
+
+def has_sums(job: Job) -> bool:
+    """Tell whether the last digits of a native job's answer depend on the engine."""
+    statistics = job.statistics.values() if isinstance(job, LevelJob) else ()
+    return any(isinstance(statistic, Mean | Deviation) for statistic in statistics)
+
+
+def sample(values: pl.Expr, dtype: pl.DataType, log: bool) -> pl.Expr:
+    """Give the Float64 values that statistics are taken of, with null for the others."""
+    numbers = usable(values, dtype)
+    return pl.when(numbers > 0).then(numbers.log()) if log else numbers
+
+
+def signs(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
+    """Count the values that have no logarithm."""
+    numbers = usable(values, dtype)
+    return {"zeros": (numbers == 0).sum(), "negatives": (numbers < 0).sum()}
+
+
+def aggregate(statistics: Iterable[Statistic], lists: pl.Expr) -> pl.Expr:
+    """Reduce each list of a `sample` to a struct: `n`, and each statistic under its `str`."""
+    found, result = _aggregating(*statistics)
+    beside = pl.struct(lists=lists).struct.with_fields(found=found)
+    return beside.struct.with_fields(result=result).struct.field("result")
+
+
+@lru_cache(maxsize=256)
+def _aggregating(*statistics: Statistic) -> tuple[pl.Expr, pl.Expr]:
+    """Give `aggregate` as two steps over the fields of a struct."""
+    simple, strays = _split(statistics)
+    lists, own, get = pl.field("lists"), pl.element(), pl.field("found").struct.field
+    # A quantile of each group's list takes half the time of a grouped quantile.
+    found = {"n": own.count()} | {str(each): _reduce(each, own) for each in simple}
+    result = {name: get(name) for name in found}
+    for each in strays:
+        # Only groups without a spread keep their list, so the others pay nothing for this.
+        result[str(each)] = _strays(each, pl.when(_is_flat(each, get)).then(lists))
+    return lists.list.agg(struct(found)), struct(result)
+
+
+def _aggregate_whole(statistics: Iterable[Statistic], name: str, stages: "Measuring") -> None:
+    """Add what `aggregate` does for a whole column, with a column for each field."""
+    simple, strays = _split(statistics)
+    values, get = pl.col(name), partial(_field, name)
+    stages.aggregates.append(values.count().alias(answer(name, "n")))
+    plain = defaultdict(list)
+    for each in simple:
+        if isinstance(each, Quantile) and each.around is None:
+            plain[each.interpolation].append(each)
+        else:
+            stages.aggregates.append(_reduce(each, values).alias(answer(name, str(each))))
+    for how, alike in plain.items():
+        # Several quantiles cost little more than one, but Polars offers that only ungrouped.
+        stages.aggregates.append(
+            values.quantile([q.share for q in alike], how).alias(answer(name, how))
+        )
+        for i, each in enumerate(alike):
+            stages.fields.append(
+                get(how).list.get(i, null_on_oob=True).alias(answer(name, str(each)))
+            )
+    for each in strays:
+        stages.flat.append(flat := _is_flat(each, get))
+        lists = pl.when(flat).then(values).implode()
+        stages.strays.append(_strays(each, lists).alias(answer(name, str(each))))
+
+
+def _split(statistics: Iterable[Statistic]) -> tuple[list[Statistic], list[Strays]]:
+    wanted = list(dict.fromkeys(statistics))
+    strays = [each for each in wanted if isinstance(each, Strays)]
+    return [each for each in wanted if not isinstance(each, Strays)], strays
+
+
+def _reduce(statistic: Statistic, values: pl.Expr) -> pl.Expr:
+    match statistic:
+        case Quantile(share, interpolation, around):
+            if around is not None:
+                values = (values - _reduce(around, values)).abs()
+            return values.quantile(share, interpolation)
+        # A grouped mean or std sums in an order that varies between runs, and a list's doesn't.
+        case Mean():
+            return values.drop_nulls().implode().list.mean()
+        case Deviation():
+            return values.drop_nulls().implode().list.std()
+        case _:
+            return values.map_batches(_medcouple, pl.Float64, returns_scalar=True)
+
+
+def _is_flat(strays: Strays, get: Callable[[str], pl.Expr]) -> pl.Expr:
+    common, edge = get(str(strays.common)), get(str(strays.edge))
+    return (edge if strays.edge.around else edge - common) <= strays.tolerance * common.abs()
+
+
+def _strays(strays: Strays, lists: pl.Expr) -> pl.Expr:
+    common = _reduce(strays.common, pl.element())
+    distances = (pl.element() - common).abs()
+    differing = distances.filter(distances > strays.tolerance * common.abs())
+    median = differing.quantile(0.5, "linear")
+    return lists.list.agg(pl.when(differing.len() >= strays.fewest).then(median))
+
+
+def _medcouple(values: pl.Series) -> float:
+    from polars_outliers.kernels.quantiles.levels import medcouple_of
+
+    return medcouple_of(values)
+
+
+class Measuring(NamedTuple):
+    """The stages that answer some jobs. The last gives a column for each, named by `answer`.
+
+    `fields` take the aggregates apart. Without groups, the rows are read again for their `strays`
+    if any column is `flat`.
+    """
+
+    samples: list[pl.Expr]
+    aggregates: list[pl.Expr]
+    fields: list[pl.Expr]
+    flat: list[pl.Expr]
+    strays: list[pl.Expr]
+    answers: list[pl.Expr]
+
+    def of_groups(self, frame: pl.LazyFrame, keys: Sequence[pl.Expr]) -> pl.LazyFrame:
+        """Give a row for each group."""
+        names = [key.meta.output_name() for key in keys]
+        frame = frame.select(*keys, *self.samples)
+        if keys:
+            return frame.group_by(names).agg(self.aggregates).select(*names, *self.answers)
+        frame = frame.cache() if self.strays else frame
+        table = frame.select(self.aggregates).with_columns(self.fields).cache()
+        if self.strays:
+            rows = frame.join(table.filter(pl.any_horizontal(self.flat)), how="cross")
+            table = table.join(rows.select(self.strays), how="cross")
+        return table.select(self.answers)
+
+
+def answer(job: str, field: str) -> str:
+    """Name a field of a job's answer."""
+    return f"{job} {field}"
+
+
+def _field(name: str, field: str) -> pl.Expr:
+    return pl.col(answer(name, field))
+
+
+def measuring(jobs: Mapping[Job, str], dtypes: Schema, grouped: bool) -> Measuring:
+    """Give the way to answer native jobs, which is kept for the next frame."""
+    return _measuring(_typed(jobs, dtypes), grouped)
+
+
+_Typed = tuple[tuple[LevelJob, str, pl.DataType], ...]
+
+
+def _typed(jobs: Mapping[Job, str], dtypes: Schema) -> _Typed:
+    levels = ((job, name) for job, name in jobs.items() if isinstance(job, LevelJob))
+    return tuple((job, name, dtypes[job.column]) for job, name in levels)
+
+
+@lru_cache(maxsize=64)
+def _measuring(jobs: _Typed, grouped: bool) -> Measuring:
+    shared = defaultdict(list)
+    for job, name, dtype in jobs:
+        shared[job.column, dtype, job.log].append((job, name))
+    stages = Measuring([], [], [], [], [], [])
+    for i, ((column, dtype, log), own) in enumerate(shared.items()):
+        name, wanted = f"{PREFIX}sample{i}", [s for job, _ in own for s in job.statistics.values()]
+        stages.samples.append(sample(col(column), dtype, log).alias(name))
+        get: Callable[[str], pl.Expr] = partial(_field, name)
+        if grouped:
+            # The lists stay in the aggregation: the streaming engine copies those that leave it.
+            stages.aggregates.append(aggregate(wanted, pl.col(name).implode()).alias(name))
+            get = pl.col(name).struct.field
+        else:
+            _aggregate_whole(wanted, name, stages)
+        counts = {"n": get("n")}
+        if log:
+            stages.samples.append(col(column).alias(f"{name} own"))
+            for sign, count in signs(pl.col(f"{name} own"), dtype).items():
+                stages.aggregates.append(count.alias(f"{name} {sign}"))
+                counts[sign] = pl.col(f"{name} {sign}")
+        for job, job_name in own:
+            fields = {field: count.cast(pl.Int64) for field, count in counts.items()}
+            fields |= {field: get(str(statistic)) for field, statistic in job.statistics.items()}
+            stages.answers.extend(each.alias(answer(job_name, n)) for n, each in fields.items())
+    return stages
+
+
+class Stacked(NamedTuple):
+    """A way to answer jobs with one expression for all the columns that are asked alike.
+
+    `lists` gathers each job's sample. The expression of a kind of job turns a column `lists` of
+    those into the job's fields.
+    """
+
+    lists: list[pl.Expr]
+    kinds: list[tuple[list[LevelJob], pl.Expr]]
+
+
+def stacked(jobs: Mapping[Job, str], dtypes: Schema) -> Stacked | None:
+    """Give that way, unless logarithms are asked for."""
+    return _stacked(_typed(jobs, dtypes))
+
+
+@lru_cache(maxsize=64)
+def _stacked(jobs: _Typed) -> Stacked | None:
+    alike = defaultdict(list)
+    for job, _, _ in jobs:
+        if job.log:
+            return None
+        alike[tuple(job.statistics.values())].append(job)
+    lists = [usable(col(job.column), dtype).implode().alias(name) for job, name, dtype in jobs]
+    return Stacked(lists, [(own, aggregate(each, pl.col("lists"))) for each, own in alike.items()])

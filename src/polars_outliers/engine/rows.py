@@ -1,0 +1,84 @@
+"""What an engine must do with rows that are in memory: group them, measure, and mark."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+
+import polars as pl
+
+from polars_outliers.engine.parameters import Measured, Parameters
+from polars_outliers.engine.slots import find_slots
+from polars_outliers.engine.task import Task
+from polars_outliers.rules import Rule
+from polars_outliers.rules.base import Examination, ParametersOf
+from polars_outliers.rules.subject import Subject
+
+
+class Marks(ABC):
+    """The values of some columns that lie strictly beyond their group's limits. NaN never does.
+
+    Each form is worked out when it is first asked for.
+    """
+
+    @property
+    @abstractmethod
+    def flags(self) -> list[pl.Series]:
+        """For each column, a Boolean for each row."""
+
+    @property
+    @abstractmethod
+    def rows(self) -> list[pl.Series]:
+        """For each column, the marked rows in rising order."""
+
+    @property
+    @abstractmethod
+    def counts(self) -> pl.DataFrame:
+        """The `missing`, `below` and `above` of each column's groups. Below comes first."""
+
+
+class Rows(ABC):
+    """A frame in the groups of a task. Without keys there is one group, even of no rows."""
+
+    def __init__(self, frame: pl.DataFrame, task: Task) -> None:
+        self.frame, self.task = frame, task
+
+    @property
+    @abstractmethod
+    def keys(self) -> pl.DataFrame:
+        """The keys of each group, under our names."""
+
+    @property
+    @abstractmethod
+    def codes(self) -> pl.Series:
+        """The group of each row, as its position in `keys`."""
+
+    @property
+    @abstractmethod
+    def sizes(self) -> pl.Series:
+        """The rows in each group."""
+
+    @cached_property
+    def group_count(self) -> int:
+        return self.keys.height if self.task.by else 1
+
+    @abstractmethod
+    def measure(self, grouped: bool) -> Measured:
+        """Answer the task's jobs for each group, or for all rows together."""
+
+    @abstractmethod
+    def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Marks:
+        """Compare columns with limits, of which each column in turn has one for each group."""
+
+    @abstractmethod
+    def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
+        """Give the `sum` of each column's usable values in each group, and the `parts` not 0."""
+
+    @abstractmethod
+    def examine(
+        self, rule: Rule, subjects: Sequence[Subject], parameters: ParametersOf
+    ) -> list[Examination] | None:
+        """Run a rule's kernels. None makes every row a suspect."""
+
+    def slots(self, parameters: Parameters) -> pl.Series:
+        """Give each group's row in the tables of a model."""
+        return find_slots(self.keys, parameters)

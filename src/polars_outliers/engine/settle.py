@@ -1,0 +1,72 @@
+"""From measured statistics to parameters, as stages of expressions that any table can run."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import zip_longest
+from typing import TypeVar
+
+import polars as pl
+
+from polars_outliers.base import status
+from polars_outliers.engine.bounds import lookup, parameter
+from polars_outliers.rules.base import code, is_judged
+from polars_outliers.rules.check import Check
+
+Stage = list[pl.Expr]
+Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
+# Ends the names of the parameters of all rows together.
+OVERALL = " overall"
+# From this height a table repays planning, and is twice as fast in pieces that stay in cache.
+STREAMED_ROWS = 100_000
+
+
+@lru_cache(maxsize=2048)
+def settling(
+    checks: tuple[Check, ...], tag: str = "", refer: Callable[[str], pl.Expr] = pl.col
+) -> list[Stage]:
+    """Give the stages that add one column's parameters to its statistics."""
+    return side_by_side(
+        [_named(step, tag, i) for step in check.settle(lookup(tag, i, refer))]
+        for i, check in enumerate(checks)
+    )
+
+
+@lru_cache(maxsize=2048)
+def falling_back(checks: tuple[Check, ...], tag: str = "") -> Stage:
+    """Give groups that are too small the parameters of all rows together, which lie beside them."""
+    stage = []
+    for i, check in enumerate(checks):
+        own, overall = lookup(tag, i), lookup(tag, i, lambda name: pl.col(name + OVERALL))
+        lent = {name: overall(name) for name in check.parameters if name != "n"}
+        lent["status"] = code(status.FALLBACK)
+        lends = pl.when(own("status") == status.TOO_SMALL, is_judged(overall))
+        stage += _named({n: lends.then(each).otherwise(own(n)) for n, each in lent.items()}, tag, i)
+    return stage
+
+
+@lru_cache(maxsize=2048)
+def disclosing(checks: tuple[Check, ...], tag: str = "") -> Stage:
+    """Leave only the parameters that may be shown and stored."""
+    steps = (
+        {n: c.disclosed(lookup(tag, i), n) for n in c.parameters} for i, c in enumerate(checks)
+    )
+    return [each for i, step in enumerate(steps) for each in _named(step, tag, i)]
+
+
+def side_by_side(stages: Iterable[Sequence[Stage]]) -> list[Stage]:
+    """Join the stages of several columns or rules, so that each runs as one step."""
+    steps = zip_longest(*stages, fillvalue=[])
+    return [[each for stage in step for each in stage] for step in steps]
+
+
+def run(table: Table, stages: Iterable[Stage]) -> Table:
+    """Add each stage's columns in turn."""
+    if isinstance(table, pl.DataFrame) and table.height >= STREAMED_ROWS:
+        return run(table.lazy(), stages).collect(engine="streaming")
+    for stage in stages:
+        table = table.with_columns(stage)
+    return table
+
+
+def _named(step: Mapping[str, pl.Expr], tag: str, position: int) -> Stage:
+    return [each.alias(parameter(tag, position, name)) for name, each in step.items()]

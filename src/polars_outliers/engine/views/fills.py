@@ -1,0 +1,124 @@
+"""New values for outliers from their good neighbours: the last one, or the line between two.
+
+A good value is a finite one that is no outlier, in a row that has a place in the order.
+"""
+
+from typing import Literal, NamedTuple
+
+import polars as pl
+
+from polars_outliers.base.columns import as_float, col, is_present
+from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.rounding import Grid
+from polars_outliers.engine.verdicts import Column, Verdicts
+
+Fill = Literal["previous", "interpolate"]
+
+
+class _Point(NamedTuple):
+    """A good neighbour: its value, and where it lies along the line."""
+
+    value: pl.Expr
+    clock: pl.Expr
+
+
+def new_values(verdicts: Verdicts, fill: Fill) -> dict[str, Column]:
+    """Give what takes the place of each column's outliers, in the form that `put` takes."""
+    if isinstance(verdicts, Judged):
+        rows = _in_order(verdicts)
+        return {name: _at_outliers(verdicts, name, fill, rows) for name in verdicts.task.columns}
+    return {name: _in_plan(verdicts, name, fill) for name in verdicts.task.columns}
+
+
+def _in_plan(verdicts: Verdicts, name: str, fill: Fill) -> pl.Expr:
+    """Define the fills, as a window over each group."""
+    task, dtype, own = verdicts.task, verdicts.schema[name], col(name)
+    placed, clock = pl.lit(True), pl.int_range(pl.len())
+    if task.order_by is not None:
+        order, order_type = col(task.order_by), verdicts.schema[task.order_by]
+        placed = is_present(order, order_type)
+        clock = _clock(order, order_type) if _measures(order_type) else clock
+    good = pl.when(_usable(own, dtype), ~verdicts.flag(name), placed)
+    values, clocks = good.then(own), good.then(clock)
+    new = values.forward_fill()
+    if fill == "interpolate":
+        after = _Point(values.backward_fill(), clocks.backward_fill())
+        new = _between(_Point(new, clocks.forward_fill()), clock, after, Grid(dtype))
+    if task.by or task.order_by is not None:
+        order_by = None if task.order_by is None else col(task.order_by)
+        new = new.over(list(map(col, task.by)) or pl.lit(0), order_by=order_by)
+    return pl.when(placed).then(new)
+
+
+def _at_outliers(verdicts: Judged, name: str, fill: Fill, rows: pl.Series) -> pl.Series:
+    """Do the same from the `rows` in order, touching only the values that aren't good."""
+    own, codes, order_by = verdicts.column(name), verdicts.rows.codes, verdicts.task.order_by
+    bad = verdicts.flag(name) | pl.select(~_usable(pl.lit(own), own.dtype)).to_series()
+    # The neighbours of a run of bad places lie just outside it.
+    place = pl.col("place")
+    runs = pl.DataFrame({"place": bad[rows].arg_true().cast(pl.Int64)}).with_columns(
+        before=pl.when(place.diff().ne_missing(1)).then(place - 1).forward_fill(),
+        after=pl.when(place.diff(-1).ne_missing(-1)).then(place + 1).backward_fill(),
+    )
+    outliers = verdicts.outlier_rows(name).to_frame("row")
+    runs = runs.with_columns(row=rows[runs["place"]])
+    places = outliers.join(runs, "row", "left", maintain_order="left")
+    times = None if order_by is None else verdicts.column(order_by)
+    times = times if times is not None and _measures(times.dtype) else None
+    table = {}
+    for side in ("before", "place", "after"):
+        inside = pl.when(pl.col(side).is_between(0, len(rows) - 1)).then(side)
+        at = places.select(inside.cast(pl.UInt32)).to_series()
+        their_rows = rows[at]
+        elsewhere = codes[their_rows].ne_missing(codes[outliers["row"]])
+        table[side] = own[their_rows.set(elsewhere, None)]
+        table[f"{side} clock"] = at if times is None else times[their_rows]
+    if fill == "previous":
+        return table["before"]
+    before, here, after = (
+        _Point(pl.col(side), _clock(pl.col(f"{side} clock"), table[f"{side} clock"].dtype))
+        for side in ("before", "place", "after")
+    )
+    grid = verdicts.bounds(name).grid._replace(step=1.0)
+    return pl.DataFrame(table).select(_between(before, here.clock, after, grid)).to_series()
+
+
+def _between(before: _Point, clock: pl.Expr, after: _Point, grid: Grid) -> pl.Expr:
+    if grid.dtype == pl.Null:
+        return before.value
+    gone, whole = ((end - before.clock).cast(pl.Float64) for end in (clock, after.clock))
+    # Neighbours that share one time count equally.
+    share = (gone / whole).fill_nan(0.5)
+    low, high = (as_float(point.value, grid.dtype) for point in (before, after))
+    return grid.nearest(low + share * (high - low))
+
+
+def _in_order(verdicts: Judged) -> pl.Series:
+    """List the rows that have a place, group after group."""
+    order_by, size = verdicts.task.order_by, verdicts.frame.height
+    times = None if order_by is None else verdicts.column(order_by)
+    # Only the kernel engine has such groups, and so has paid for loading kernels.
+    if (groups := getattr(verdicts.rows, "groups", None)) is not None:
+        from polars_outliers.kernels.windows.order import find_order
+
+        return pl.Series(find_order(size, groups.codes, len(groups.sizes), times).placed_rows())
+    table = pl.DataFrame({"code": verdicts.rows.codes}).with_row_index("row")
+    if times is not None:
+        table = table.with_columns(time=times).filter(is_present(pl.col("time"), times.dtype))
+        table = table.sort("time", maintain_order=True)
+    if verdicts.rows.group_count <= 1:
+        return table["row"]
+    return table.group_by("code").agg("row")["row"].explode(empty_as_null=False)
+
+
+def _usable(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    return values.is_finite().fill_null(False) if dtype.is_float() else values.is_not_null()
+
+
+def _measures(dtype: pl.DataType) -> bool:
+    return dtype.is_numeric() or dtype.is_temporal()
+
+
+def _clock(times: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Read times so that their differences are exact, and don't overflow."""
+    return times.cast(pl.Float64) if dtype.is_float() else times.to_physical().cast(pl.Int128)

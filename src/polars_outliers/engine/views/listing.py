@@ -1,0 +1,156 @@
+"""The table with a row for each outlying value."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import polars as pl
+
+from polars_outliers.base.columns import as_float, frame_of
+from polars_outliers.engine.bounds import Bounds
+from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.task import Task
+from polars_outliers.engine.verdicts import PLACE, POSITION, ROW, Compact, Verdicts, carried
+from polars_outliers.engine.views import hints, naming
+from polars_outliers.engine.views.ranking import order_of, worst_first
+from polars_outliers.kernels.sources import pool
+from polars_outliers.rules.base import SIDES
+
+SHOWN = ("value", *SIDES, "score")
+# From this many findings, sorting them and seeking their hints repays loading NumPy.
+_MANY = 20_000
+_UNLISTED = ("number", "kind", "sum", "parts", POSITION)
+
+
+def theirs(task: Task, labels: Sequence[str]) -> list[str]:
+    """Name the user's columns that a listing has."""
+    return list(dict.fromkeys([*task.by, *labels]))
+
+
+def outliers(batches: Iterable[Judged], labels: Sequence[str]) -> pl.DataFrame:
+    """List the outliers of consecutive batches, worst first. Only the findings are held."""
+    parts, totals, first = [], list[pl.LazyFrame](), 0
+    for verdicts in batches:
+        parts.append(_compact(verdicts, labels, first))
+        task, first = verdicts.task, first + verdicts.frame.height
+        totals.append(verdicts.totals())
+        if len(totals) > 1:
+            totals = [_now(merge_totals(pl.concat(totals), task)).lazy()]
+    findings, parts = Compact.of(parts), []
+    if findings.own.height < _MANY:
+        return _now(finish(findings.flat().lazy(), totals[0], task, labels))
+    return _finish_many(findings, totals[0], task, labels)
+
+
+def _compact(verdicts: Judged, labels: Sequence[str], first: int) -> Compact:
+    """Give the findings of a batch whose rows count from `first`."""
+    views = (_of_value, _of_group) if verdicts.is_constant else (_listed, None)
+    own, shared = verdicts.compact(*views, _is_mixed(verdicts), carry=theirs(verdicts.task, labels))
+    if shared.height > max(own.height, _MANY):
+        # Groups without findings would pile up over the batches.
+        shared = shared[own[PLACE]]
+        own = own.with_columns(pl.int_range(own.height, dtype=pl.UInt32).alias(PLACE))
+    return Compact(own.with_columns(own[ROW].cast(pl.Int64) + first) if first else own, shared)
+
+
+def found(verdicts: Verdicts, labels: Sequence[str]) -> pl.LazyFrame:
+    """Give the findings that `finish` lists. Those of several batches may be stacked."""
+    return verdicts.findings(_listed, _is_mixed(verdicts), carry=theirs(verdicts.task, labels))
+
+
+def merge_totals(totals: pl.LazyFrame, task: Task) -> pl.LazyFrame:
+    """Add up the totals of several batches."""
+    return totals.group_by(*task.keys, POSITION).agg(pl.col("sum", "parts").sum())
+
+
+def finish(
+    found: pl.LazyFrame, totals: pl.LazyFrame, task: Task, labels: Sequence[str]
+) -> pl.LazyFrame:
+    """Sort the findings, add their hints, and give every column its public name."""
+    # After the sort, so that one reading of a scan can feed both sides with neither one waiting.
+    table = _with_totals(worst_first(found), totals, task)
+    return _public(
+        table.with_columns(hint=hints.hint(), column=naming.column_name(task)), task, labels
+    )
+
+
+def _finish_many(
+    findings: Compact, totals: pl.LazyFrame, task: Task, labels: Sequence[str]
+) -> pl.DataFrame:
+    """Do what `finish` does, but move few fields, since each move misses the cache.
+
+    It empties the `findings` on its way, to save memory.
+    """
+    named = findings.shared.lazy().with_columns(column=naming.column_name(task))
+    shared, own = _now(_with_totals(named, totals, task)).rechunk(), findings.own
+    own = frame_of(pool.run(lambda name: own.drop_in_place(name).rechunk(), own.columns))
+    steps: list[Callable[[], pl.Series]] = [
+        lambda: order_of(Compact(own, shared)),
+        lambda: hints.may_have_hint(own["number"], shared["sum"][own[PLACE]]),
+    ]
+    order, may_have_hint = pool.run(lambda step: step(), steps)
+    telling = may_have_hint[order].arg_true()
+    hint = pl.Series("hint", [None], pl.String).new_from_index(0, len(order))
+    hint.scatter(
+        telling, Compact(own[order[telling]], shared).flat().select(hints.hint()).to_series()
+    )
+    table = frame_of(_fetched(own, order))
+    return _now(_public(table.hstack([hint, *_fetched(shared, table[PLACE])]).lazy(), task, labels))
+
+
+def _fetched(table: pl.DataFrame, rows: pl.Series) -> list[pl.Series]:
+    columns = [table.drop_in_place(name) for name in table.columns]
+    columns = [column for column in columns if column.name not in _UNLISTED]
+    return pool.run(lambda _: columns.pop()[rows], range(len(columns)))
+
+
+def _now(plan: pl.LazyFrame) -> pl.DataFrame:
+    return plan.collect(engine="in-memory")
+
+
+def _with_totals(found: pl.LazyFrame, totals: pl.LazyFrame, task: Task) -> pl.LazyFrame:
+    return found.join(
+        totals,
+        left_on=[*map(carried, range(len(task.by))), POSITION],
+        right_on=[*task.keys, POSITION],
+        how="left",
+        nulls_equal=True,
+        maintain_order="left",
+    )
+
+
+def _public(table: pl.LazyFrame, task: Task, labels: Sequence[str]) -> pl.LazyFrame:
+    names = theirs(task, labels)
+    ours = {"row": pl.col(ROW).cast(pl.Int64), **{n: pl.col(n) for n in ("column", *SHOWN, "hint")}}
+    row, *rest = naming.named(ours, names)
+    return table.select(row, *(pl.col(carried(i)).alias(n) for i, n in enumerate(names)), *rest)
+
+
+def spelled(bounds: Bounds, values: pl.Expr, mixed: bool) -> pl.Expr:
+    """Show values of a column's type as a listing does."""
+    shown = values if bounds.dtype.is_temporal() else as_float(values, bounds.dtype)
+    return naming.as_text(shown, bounds.dtype) if mixed else shown
+
+
+def described(bounds: Bounds, mixed: bool) -> dict[str, pl.Expr]:
+    """Give the fields that are `SHOWN`."""
+    fields = _listed(bounds, mixed)
+    return {name: fields[name] for name in SHOWN}
+
+
+def _is_mixed(verdicts: Verdicts) -> bool:
+    return naming.is_mixed(verdicts.schema[name] for name in verdicts.task.columns)
+
+
+def _listed(bounds: Bounds, mixed: bool) -> dict[str, pl.Expr]:
+    return _of_value(bounds, mixed) | _of_group(bounds, mixed)
+
+
+def _of_value(bounds: Bounds, mixed: bool) -> dict[str, pl.Expr]:
+    number = as_float(bounds.own, bounds.dtype)
+    return {"value": spelled(bounds, bounds.own, mixed), "score": bounds.score(), "number": number}
+
+
+def _of_group(bounds: Bounds, mixed: bool) -> dict[str, pl.Expr]:
+    kind = "shown" if bounds.dtype.is_temporal() else "fence"
+    fences = {str(side): bounds.term(kind, side) for side in SIDES}
+    fences = {n: naming.as_text(e, bounds.dtype) if mixed else e for n, e in fences.items()}
+    return fences | {"kind": hints.kind(bounds.dtype)}

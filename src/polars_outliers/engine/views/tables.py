@@ -1,0 +1,96 @@
+"""The tables with a row for each group and column: `fences` and `summary`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import polars as pl
+
+from polars_outliers.base.columns import struct
+from polars_outliers.engine.bounds import Bounds
+from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.polars.plan import Planned
+from polars_outliers.engine.task import Task
+from polars_outliers.engine.terms import Terms
+from polars_outliers.engine.verdicts import COUNTS, POSITION
+from polars_outliers.engine.views import naming
+from polars_outliers.rules.base import SIDES, Fields
+
+
+def summary(counts: pl.LazyFrame, task: Task) -> pl.LazyFrame:
+    """Show what became of each group's values."""
+    return finish(counts, task, ["status", *COUNTS])
+
+
+def summarise(batches: Iterable[Judged]) -> pl.DataFrame:
+    """Give the `summary` of the batches that one model judged, or of a single one."""
+    counts = None
+    for verdicts in batches:
+        own, task = verdicts.counts(), verdicts.task
+        counts = (
+            own if counts is None else merge_counts(pl.concat([counts, own]), task).collect().lazy()
+        )
+    assert counts is not None
+    return summary(counts, task).collect(engine="in-memory")
+
+
+def merge_counts(counts: pl.LazyFrame, task: Task) -> pl.LazyFrame:
+    """Add up the counts of several batches that one model judged."""
+    others = pl.exclude(*task.keys, POSITION, "status")
+    return counts.group_by(*task.keys, POSITION).agg(pl.col("status").min(), others.sum())
+
+
+def fences(learned: Parameters | Planned) -> pl.LazyFrame:
+    """Show what was learned."""
+    task = learned.task
+    tables = learned.show(_numbers, naming.is_mixed(task.dtypes[name] for name in task.columns))
+    table = pl.concat(tables, how="diagonal_relaxed")
+    names = [name for name in table.collect_schema() if name not in (*task.keys, POSITION)]
+    # Rules of several kinds each bring their own numbers, and the fences close the row.
+    return finish(table, task, sorted(names, key=lambda name: name in SIDES))
+
+
+def _numbers(bounds: Bounds, mixed: bool) -> Mapping[str, pl.Expr]:
+    terms = bounds.terms
+    if len(terms.checks) == 1:
+        return _flattened(_of_rule(terms, mixed))
+    fields = {"n": pl.max_horizontal(get("n") for get in terms.lookups), "status": terms.status()}
+    for position, check in enumerate(terms.checks):
+        name = kind = type(check.rule).__name__.lower()
+        repeat = 1
+        while name in fields:
+            repeat += 1
+            name = f"{kind}_{repeat}"
+        own = _flattened(_of_rule(terms.only([position]), mixed))
+        fields[name] = struct(own | {"status": naming.status_name(own["status"])})
+    return fields | _constant_fences(terms, mixed)
+
+
+def _of_rule(terms: Terms, mixed: bool) -> Fields:
+    [check], [get], dtype = terms.checks, terms.lookups, terms.grid.dtype
+
+    def place(number: pl.Expr) -> pl.Expr:
+        number = number.exp() if check.subject.is_logged else number
+        number = terms.grid.nearest(number) if dtype.is_temporal() else number
+        return naming.as_text(number, dtype) if mixed else number
+
+    numbers = check.rule.numbers(get, check.subject, place)
+    return {"n": get("n"), "status": get("status"), **numbers, **_constant_fences(terms, mixed)}
+
+
+def _constant_fences(terms: Terms, mixed: bool) -> dict[str, pl.Expr]:
+    constant = terms.only([i for i, check in enumerate(terms.checks) if check.rule.is_constant])
+    shown = {str(side): constant.shown(side) for side in SIDES if constant.checks}
+    return {n: naming.as_text(e, terms.grid.dtype) if mixed else e for n, e in shown.items()}
+
+
+def _flattened(fields: Fields) -> dict[str, pl.Expr]:
+    return {n: e if isinstance(e, pl.Expr) else struct(_flattened(e)) for n, e in fields.items()}
+
+
+def finish(table: pl.LazyFrame, task: Task, names: Sequence[str]) -> pl.LazyFrame:
+    """Sort a table of groups and columns, and give it the user's names."""
+    ours = {"column": naming.column_name(task), **{name: pl.col(name) for name in names}}
+    ours["status"] = naming.status_name(ours["status"])
+    keys = [pl.col(key).alias(name) for key, name in task.keys.items()]
+    ordered = table.sort(*task.keys, POSITION, nulls_last=True)
+    return ordered.select(*keys, *naming.named(ours, task.by))

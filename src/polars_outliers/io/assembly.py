@@ -1,0 +1,149 @@
+"""Making a table of open files: their readings, their partitions and their agreed types."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Sequence
+
+import polars as pl
+
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.io import agreement
+from polars_outliers.io.names import resolve
+from polars_outliers.io.options import ReadOptions
+from polars_outliers.io.paths import Source
+from polars_outliers.io.sheet import FILE, Sheet
+from polars_outliers.io.table import Part, Table, naming
+from polars_outliers.io.text.readings import Needs, Reading, settle
+from polars_outliers.io.typed import TypedSheet, scan_together
+
+
+def names_in(sheets: Sequence[Sheet], sources: Sequence[Source]) -> list[str]:
+    """Return the columns of the table that these files make."""
+    own = [name for sheet in sheets for name in sheet.names]
+    return list(dict.fromkeys(own + [key for source in sources for key in source.partition]))
+
+
+def assemble(
+    sheets: Sequence[Sheet], sources: Sequence[Source], options: ReadOptions, needs: Needs
+) -> Table:
+    """Type the files' columns. Those that the job `needs` get one type in all files."""
+    names = names_in(sheets, sources)
+    as_text = {resolve(name, names) for name in options.text}
+    needs = dataclasses.replace(needs, text=as_text)
+    needed = list(dict.fromkeys([*needs.values, *needs.spared]))
+    partitions = [
+        {key: value for key, value in source.partition.items() if key not in sheet.names}
+        for sheet, source in zip(sheets, sources, strict=True)
+    ]
+    keys = _typed_partitions(partitions, as_text)
+    # Files of one kind are read alike, so what one shows of a column settles it for all.
+    kinds: dict[object, list[int]] = defaultdict(list)
+    for index, sheet in enumerate(sheets):
+        for name in needed:
+            if name not in sheet.names and name not in partitions[index]:
+                raise OutlierError(f"{sheet.path} has no column {name!r}, as other files do")
+        for name, fault in sheet.faults.items():
+            if name in needed or needs.to_workbook or not needs.only_named:
+                raise OutlierError(fault)
+        detail = _layout(sheet) if sheet.is_typed else sheet.dialect and sheet.dialect.separator
+        kinds[sheet.format, detail, getattr(sheet.path, "bucket", None)].append(index)
+
+    parts: dict[int, Part] = {}
+    sheets = list(sheets)
+    for members in kinds.values():
+        for index, sheet in zip(members, _agreeing([sheets[i] for i in members]), strict=True):
+            sheets[index] = sheet
+        with naming(sheets[members[0]].path):
+            cells, readings = _settled(members, sheets, options, needs)
+            schemas: dict[object, pl.Schema] = {}
+            for index, rows in zip(members, cells, strict=True):
+                sheet, partition = sheets[index], partitions[index]
+                if partition:
+                    rows = rows.with_columns(
+                        pl.lit(keys[key][index], keys[key].dtype).alias(key) for key in partition
+                    )
+                shape = (sheet.is_typed or _layout(sheet), *partition)
+                if shape not in schemas:
+                    draft = Part(sheet, readings, partition, rows, rows.collect_schema())
+                    schemas[shape] = draft.rows.collect_schema()
+                parts[index] = Part(sheet, readings, partition, rows, schemas[shape])
+    return _with_agreed(Table([parts[index] for index in range(len(sheets))], keys), needed)
+
+
+def _layout(sheet: Sheet) -> tuple[tuple[str, pl.DataType], ...]:
+    schema = sheet.schema if isinstance(sheet, TypedSheet) else sheet.cells.collect_schema()
+    return tuple(schema.items())
+
+
+def _settled(
+    members: list[int], sheets: list[Sheet], options: ReadOptions, needs: Needs
+) -> tuple[list[pl.LazyFrame], dict[str, Reading]]:
+    """Give the cells of files of one kind, with `FILE`, and the readings of their columns."""
+    kin = sheets[members[0]]
+    cells = [sheets[i].cells.with_columns(pl.lit(i, pl.UInt32).alias(FILE)) for i in members]
+    text = set(needs.text)
+    if kin.is_typed:
+        text = {name for name, dtype in _layout(kin) if dtype == pl.String}
+        if not (options.missing or (text and needs.every_number) or text & {*needs.values}):
+            return cells, {}
+        direct = [
+            one for i in members if isinstance(one := sheets[i], TypedSheet) and one.is_direct
+        ]
+        joint = pl.concat(cells)
+        if len(direct) == len(members) > 1:
+            joint = scan_together(direct, {FILE: pl.Series(members, dtype=pl.UInt32)})
+        return cells, settle(joint, sheets, kin, options, needs, {})
+    # A column that is text in one file, as in JSON it may be, is read from text in all.
+    layouts = [_layout(sheets[index]) for index in members]
+    text.update(name for layout in layouts for name, dtype in layout if dtype == pl.String)
+    flat = []
+    for position, layout in enumerate(layouts):
+        nested = [name for name, dtype in layout if dtype.is_nested()]
+        unlike = [name for name, dtype in layout if name in text and dtype != pl.String]
+        if unlike := [name for name in unlike if name not in nested]:
+            cells[position] = cells[position].cast(dict.fromkeys(unlike, pl.String))
+        flat.append(cells[position].drop(pl.selectors.nested()) if nested else cells[position])
+    marks = {name: mark for index in members for name, mark in sheets[index].marks.items()}
+    joint = pl.concat(flat, how="diagonal_relaxed")
+    return cells, settle(joint, sheets, kin, options, needs, marks)
+
+
+def _with_agreed(table: Table, names: Sequence[str]) -> Table:
+    """Give some columns their agreed types in every part, so that all are judged alike."""
+    agreed = {name: table.agreed(name) for name in names}
+    changes: dict[int, tuple[pl.Schema, list[pl.Expr]]] = {}
+    parts = []
+    for part in table.parts:
+        if (own := id(part.schema)) not in changes:
+            unlike = [name for name in agreed if part.schema[name] != agreed[name]]
+            casts = [agreement.conform(name, part.schema[name], agreed[name]) for name in unlike]
+            changes[own] = pl.Schema(dict(part.schema) | agreed), casts
+        schema, casts = changes[own]
+        parts.append(dataclasses.replace(part, schema=schema, casts=casts) if casts else part)
+    return Table(parts, table.keys, agreed)
+
+
+def _agreeing(kin: list[Sheet]) -> list[Sheet]:
+    """Take all files as text, if a column is text in only some, or has two decimal marks."""
+    schemas = [sheet.cells.collect_schema() for sheet in kin if sheet.dialect]
+    kinds = {(name, dtype == pl.String) for schema in schemas for name, dtype in schema.items()}
+    marks = {item for sheet in kin for item in sheet.marks.items()}
+    agree = len(dict(kinds)) == len(kinds) and len(dict(marks)) == len(marks)
+    return kin if agree else [sheet.as_text() for sheet in kin]
+
+
+def _typed_partitions(
+    partitions: list[dict[str, str | None]], as_text: set[str]
+) -> dict[str, pl.Series]:
+    """Give each file's value of each key, in the type that all have: integer, date or text."""
+    keys = {}
+    for key in {key for partition in partitions for key in partition}:
+        values = text = pl.Series([one.get(key) for one in partitions], dtype=pl.String)
+        for typed in text.cast(pl.Int64, strict=False), text.str.to_date("%F", strict=False):
+            # month=01 is a number, where zip=00501 is not, nor is code=07 beside code=7.
+            is_faithful = (typed.cast(pl.String) == text) | (text.str.len_bytes() == 2)
+            is_whole = (typed.count(), typed.n_unique()) == (text.count(), text.n_unique())
+            if key not in as_text and is_whole and is_faithful.all():
+                values = typed
+        keys[key] = values
+    return keys

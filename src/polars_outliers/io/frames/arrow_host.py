@@ -1,0 +1,68 @@
+"""Arrow tables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from polars_outliers.io.frames.twin import UNCONVERTIBLE, ForeignHost, from_arrow, to_arrow
+
+
+class ArrowHost(ForeignHost):
+    """An Arrow Table."""
+
+    def __init__(self, table: Any) -> None:
+        super().__init__(table, table.column_names)
+
+    def with_columns(self, columns: pl.DataFrame) -> Any:
+        result = self.original
+        for series in columns:
+            result = result.append_column(series.name, series.to_arrow())
+        return result
+
+    def patched(self, patches: Mapping[str, tuple[pl.Series, pl.Series]]) -> Any:
+        result = self.original
+        for name, (rows, new) in patches.items():
+            if not len(rows):
+                continue
+            position, series = self._positions[name], self._twin(name).clone().scatter(rows, new)
+            field = result.field(position)
+            values = to_arrow(series, field.type)
+            field = field.with_nullable(field.nullable or series.has_nulls())
+            result = result.set_column(position, field, values)
+        return result
+
+    def filter(self, mask: pl.Series) -> Any:
+        rows = mask.arg_true().to_numpy()
+        columns = [_take(column, rows) for column in self.original.columns]
+        return pa.Table.from_arrays(columns, schema=self.original.schema)
+
+    def _read(self, position: int) -> pl.Series:
+        column = self.original.column(position)
+        self._types[position] = column.type
+        try:
+            return from_arrow(column)
+        except UNCONVERTIBLE:
+            return pl.Series(column.to_pylist(), dtype=pl.Object)
+
+    def _assemble(self, table: pl.DataFrame, sources: dict[str, Any]) -> Any:
+        ours = pl.DataFrame([series for series in table if series.name not in sources])
+        result = ours.to_arrow()
+        for name, rows in sources.items():
+            values = _take(self.original.column(name), rows)
+            result = result.add_column(table.columns.index(name), self.original.field(name), values)
+        return result
+
+
+def _take(column: Any, rows: Any) -> Any:
+    try:
+        return column.take(rows)
+    except pa.ArrowNotImplementedError:
+        # Arrow can't take from string views, which Polars and DuckDB export, but it can slice them.
+        runs = np.split(rows, np.flatnonzero(np.diff(rows.astype(np.int64)) != 1) + 1)
+        chunks = [
+            chunk for run in runs if run.size for chunk in column[run[0] : run[-1] + 1].chunks
+        ]
+        return pa.chunked_array(chunks, column.type).combine_chunks()

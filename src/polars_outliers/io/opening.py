@@ -1,0 +1,78 @@
+"""Opening each file with the reader for its format."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.io import limits, paths
+from polars_outliers.io.buckets import Address, each
+from polars_outliers.io.excel import read_workbook
+from polars_outliers.io.names import fold
+from polars_outliers.io.options import ReadOptions
+from polars_outliers.io.paths import Source
+from polars_outliers.io.sheet import Sheet
+from polars_outliers.io.table import naming
+from polars_outliers.io.text.delimited import read_delimited
+from polars_outliers.io.text.jsonl import read_jsonl
+from polars_outliers.io.typed import TypedSheet, read_typed
+
+
+def open_sheets(
+    sources: Sequence[Source], options: ReadOptions, scratch: Path, *, hold: bool
+) -> Iterator[Sheet]:
+    """Open each file, spelling a column that they share as the first of them does."""
+
+    def opened(source: Source) -> Sheet:
+        with naming(source.path):
+            sheet = _open(source, options, scratch, hold, known)
+            limits.check_width(source.path, len(sheet.names))
+        return sheet
+
+    known: dict[object, pl.Schema] = {}
+    spelled: dict[str, str] = {}
+    spellings: dict[tuple[str, ...], dict[str, str]] = {}
+    is_far = any(isinstance(source.path, Address) for source in sources)
+    for sheet in each(opened, sources, waits=is_far):
+        if (names := tuple(sheet.names)) not in spellings:
+            own = set(names)
+            renames = {name: spelled.get(fold(name), name) for name in names}
+            spellings[names] = {old: new for old, new in renames.items() if new not in own}
+            spelled = {fold(name): name for name in names} | spelled
+        renames = spellings[names]
+        if not renames or len(set(renames.values())) < len(renames):
+            yield sheet
+        elif isinstance(sheet, TypedSheet):
+            yield sheet.renamed(renames)
+        else:
+            dialect = sheet.dialect and dataclasses.replace(
+                sheet.dialect, headings=[renames.get(name, name) for name in sheet.dialect.headings]
+            )
+            yield dataclasses.replace(sheet, cells=sheet.cells.rename(renames), dialect=dialect)
+
+
+def _open(
+    source: Source, options: ReadOptions, scratch: Path, hold: bool, known: dict[object, pl.Schema]
+) -> Sheet:
+    path = source.path
+    by_suffix = {".json": "jsonl", ".xls": "xls", ".ods": "ods"}.get(path.suffix.lower(), "csv")
+    format = options.format or paths.format_of(path) or by_suffix
+    if not source.size:
+        raise OutlierError(f"{path} is empty")
+    if format == "parquet":
+        return read_typed(path, format, known)
+    if isinstance(path, Address):
+        raise OutlierError(f"{path}: only Parquet is read from a bucket: copy the file here first")
+    match format:
+        case "ipc":
+            return read_typed(path, format, known)
+        case "csv" | "tsv":
+            return read_delimited(path, format, options, scratch, hold=hold)
+        case "jsonl":
+            return read_jsonl(path, options, scratch, hold=hold)
+        case "xlsx":
+            return read_workbook(path, options)
+    formats = ", ".join(dict.fromkeys(paths.FORMATS.values()))
+    raise OutlierError(f"{path}: the format {format!r} is not one of {formats}")

@@ -1,0 +1,128 @@
+"""Output files: never an input, another existing file only on request, and all or nothing."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.io.atomic import publish, staging
+from polars_outliers.io.buckets import Address, Place, each, place
+from polars_outliers.io.paths import Source, check_unchanged, real_paths
+
+
+def names_folder(text: str, base: Path | None = None) -> bool:
+    """Tell whether an output's name asks for a folder, with a file for each input."""
+    named = place(text, base)
+    is_one = isinstance(named, Path) and os.path.isdir(named)
+    return is_one or text.endswith(("/", os.sep)) or not named.suffix
+
+
+class Outputs:
+    """The files that a job will write, checked before it does any work."""
+
+    def __init__(
+        self,
+        targets: Iterable[Place | None],
+        inputs: Iterable[Place | None],
+        force: bool,
+        advice: str = "pass --force",
+    ) -> None:
+        self.targets = [target for target in targets if target is not None]
+        given = [path for path in inputs if path is not None]
+        self._files = [path.stat() for path in given if isinstance(path, Path) and path.exists()]
+        # Files are told apart as the system does it, through links and letter case.
+        self._inputs = {*given, *((file.st_dev, file.st_ino) for file in self._files)}
+        self._force, self._advice = force, advice
+        self._real: dict[Place, Place] = {}
+        for target, real in zip(self.targets, real_paths(self.targets), strict=True):
+            if real in self._real:
+                raise OutlierError(f"{target} is named as two outputs: give each its own file")
+            self._real[real] = target
+        list(each(self._check, self.targets))
+
+    def _check(self, target: Place) -> None:
+        """Refuse to write over what should be kept."""
+        identity: object = target
+        if isinstance(target, Path):
+            try:
+                status = target.stat()
+            except FileNotFoundError:
+                return
+            except NotADirectoryError:
+                file = next(filter(Path.exists, target.parents))
+                raise OutlierError(f"can't write {target}: {file} is not a folder") from None
+            except OSError as error:
+                raise OutlierError(f"can't write {target}: {error.strerror}") from None
+            if not stat.S_ISREG(status.st_mode):
+                raise OutlierError(f"{target} is not a regular file: name another")
+            identity = status.st_dev, status.st_ino
+        if identity in self._inputs:
+            raise OutlierError(f"{target} is an input, which is never overwritten: name another")
+        if not self._force and target.exists():
+            raise OutlierError(f"{target} exists: {self._advice} to replace it")
+
+    def _allowed(self, group: int) -> int:
+        """Give permissions to a group, or to others, only if they may read every input."""
+        allowed = stat.S_IRWXU | stat.S_IRWXG | stat.S_IRWXO
+        for mode, own in {(file.st_mode, file.st_gid) for file in self._files}:
+            if not mode & stat.S_IROTH:
+                allowed &= ~stat.S_IRWXO
+            if not mode & (stat.S_IRGRP if own == group else stat.S_IROTH):
+                allowed &= ~stat.S_IRWXG
+        return allowed
+
+    @contextmanager
+    def writing(
+        self, sources: Sequence[Source], *, shared: bool = False
+    ) -> Iterator[dict[Place, Place]]:
+        """Give a draft for each target. They take their places last to first, on success.
+
+        `shared` drafts can be written from other machines, so an address is its own draft.
+        """
+        drafts: dict[Place, Place] = {}
+        allowed = cache(self._allowed)
+
+        @cache
+        def stage(folder: Path | None) -> Path:
+            if folder and not folder.exists():
+                return stage(folder.parent)
+            made = Path(stack.enter_context(staging(folder))).absolute()
+            if folder and shared:  # Workers may run under another account.
+                made.chmod(folder.stat().st_mode & (stat.S_ISGID | allowed(made.stat().st_gid)))
+            return made
+
+        def land(real: Place) -> None:
+            if isinstance(draft := drafts[self._real[real]], Path):
+                if isinstance(real, Path) and not real.parent.exists():
+                    real.parent.mkdir(parents=True, exist_ok=True)
+                publish(draft, real, allowed(draft.stat().st_gid))
+
+        with ExitStack() as stack:
+            for real, target in self._real.items():
+                try:
+                    if isinstance(real, Address) and shared:
+                        drafts[target] = real
+                    else:
+                        folder = stage(real.parent if isinstance(real, Path) else None)
+                        drafts[target] = folder / f"{len(drafts)}.partial"
+                except OSError as error:
+                    raise OutlierError(f"can't write {target}: {error.strerror}") from None
+            try:
+                yield drafts
+                check_unchanged(sources)
+                waiting = [target for target, draft in drafts.items() if isinstance(draft, Path)]
+                list(each(self._check, waiting))
+                order = list(reversed(self._real))
+                # The last has landed before any other sets out: it is the record of changes.
+                for wave in order[:1], order[1:]:
+                    list(each(land, wave, waits=True))
+            except OSError as error:
+                named = [path for path, draft in drafts.items() if str(draft) in str(error)]
+                if not named and error.errno not in (errno.ENOSPC, errno.EFBIG):
+                    raise
+                cause = error.strerror or str(error).partition(" (os error")[0]
+                raise OutlierError(f"can't write {(named or self.targets)[0]}: {cause}") from error

@@ -1,0 +1,191 @@
+"""Many files as one table."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import groupby
+
+import polars as pl
+
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.io import agreement
+from polars_outliers.io.buckets import Place, cause_of
+from polars_outliers.io.sheet import FILE, LINE, Sheet
+from polars_outliers.io.text.readings import Reading
+from polars_outliers.io.typed import TypedSheet, scan_together
+
+_UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file's share of a table."""
+
+    sheet: Sheet
+    readings: dict[str, Reading]
+    partition: dict[str, str | None]
+    cells: pl.LazyFrame  # Ready for the readings, with the partition's columns and `FILE`.
+    schema: pl.Schema  # Of `rows`.
+    casts: Sequence[pl.Expr] = ()  # To the types that all files agree on.
+
+    @cached_property
+    def rows(self) -> pl.LazyFrame:
+        """The values to judge, with the partition's columns, `FILE` and any `LINE`."""
+        return self._read({name: one.values for name, one in self.readings.items()})
+
+    @cached_property
+    def stored(self) -> pl.LazyFrame:
+        """The values to write: `rows`, with those that stand for missing ones."""
+        own = self.readings.items()
+        return self._read({n: one.values if one.stored is None else one.stored for n, one in own})
+
+    def _read(self, values: Mapping[str, pl.Expr]) -> pl.LazyFrame:
+        rows = self.cells
+        read = [each.alias(name) for name, each in values.items() if name in self.schema]
+        for columns in filter(None, (read, self.casts)):
+            rows = rows.with_columns(columns)
+        return rows
+
+
+@dataclass(frozen=True)
+class Table:
+    """The typed rows of some files, in order, and how they were read."""
+
+    parts: list[Part]
+    keys: dict[str, pl.Series]  # For each partition key, every file's value.
+    _agreed: dict[str, pl.DataType] = field(default_factory=dict)
+
+    @cached_property
+    def schema(self) -> pl.Schema:
+        """The user's columns. Where files differ, their values may yet call for another type."""
+        names = (name for name in self._holders if name not in (FILE, LINE))
+        return pl.Schema({name: agreement.candidates([*self._holders[name]])[0] for name in names})
+
+    @property
+    def frame(self) -> pl.LazyFrame:
+        """The user's columns alone."""
+        return self.stacked().drop(FILE, LINE, strict=False)
+
+    def stacked(
+        self,
+        names: Iterable[str] | None = None,
+        *,
+        files: Iterable[int] | None = None,
+        stored: bool = False,
+        or_text: bool = False,
+    ) -> pl.LazyFrame:
+        """Give columns, then `FILE` and any `LINE`, each in a type that holds all files' values.
+
+        A column with no such type is an error, or with `or_text` becomes text.
+        """
+        wanted: dict[str, pl.DataType | None] = {}
+        for name in [*(self.schema if names is None else names), FILE, *{LINE} & {*self._holders}]:
+            try:
+                wanted[name] = self.agreed(name)
+            except OutlierError:
+                if not or_text:
+                    raise
+                wanted[name] = None
+        selections: dict[int, list[pl.Expr]] = {}
+        frames = []
+        for part in self._runs if files is None else (self.parts[index] for index in files):
+            # Like files share one schema, which spares a thousand of them most of the work.
+            if (own := id(part.schema)) not in selections:
+                selections[own] = [
+                    agreement.conform(name, part.schema.get(name), dtype)
+                    for name, dtype in wanted.items()
+                ]
+            frames.append((part.stored if stored else part.rows).select(selections[own]))
+        return pl.concat(frames)
+
+    @cached_property
+    def _runs(self) -> list[Part]:
+        """The parts, with like Parquet files as one: Polars is slow to stream many scans."""
+        runs: list[Part] = []
+        for _, alike in groupby(enumerate(self.parts), lambda pair: _run_key(*pair)):
+            indices, parts = zip(*alike, strict=True)
+            if len(parts) > 1:
+                added = {key: self.keys[key].gather(list(indices)) for key in parts[0].partition}
+                added[FILE] = pl.Series(indices, dtype=pl.UInt32)
+                cells = scan_together([part.sheet for part in parts], added)
+                runs.append(dataclasses.replace(parts[0], cells=cells))
+            else:
+                runs += parts
+        return runs
+
+    def agreed(self, name: str) -> pl.DataType:
+        """Give the type that holds every file's values of a column."""
+        if name not in self._agreed:
+            holders = self._holders[name]
+            if len(holders) == 1:
+                return next(iter(holders))
+            files = {t: {p.sheet.path: p.stored for p in parts} for t, parts in holders.items()}
+            with self.naming_unreadable():
+                self._agreed[name] = agreement.agree(name, files)
+        return self._agreed[name]
+
+    @cached_property
+    def _holders(self) -> dict[str, dict[pl.DataType, list[Part]]]:
+        """For each column, the parts that give it each type."""
+        alike: dict[int, list[Part]] = defaultdict(list)
+        for part in self.parts:
+            alike[id(part.schema)].append(part)
+        holders: dict[str, dict[pl.DataType, list[Part]]] = {}
+        for parts in alike.values():
+            for name, dtype in parts[0].schema.items():
+                holders.setdefault(name, {}).setdefault(dtype, []).extend(parts)
+        return holders
+
+    @property
+    def hides(self) -> bool:
+        """Whether any part's `stored` values differ from its `rows`."""
+        return any(one.stored is not None for part in self.parts for one in part.readings.values())
+
+    @property
+    def notes(self) -> list[str]:
+        """How the files were read, each fact once."""
+        notes: list[str | None] = []
+        for part in self.parts:
+            notes += part.sheet.format, *part.sheet.notes
+            notes += (reading.note for reading in part.readings.values())
+        return [note for note in dict.fromkeys(notes) if note]
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """The columns that look like numbers but stay text, each with the reason."""
+        readings = (item for part in self.parts for item in part.readings.items())
+        return {name: reading.left_out for name, reading in readings if reading.left_out}
+
+    @contextmanager
+    def naming_unreadable(self) -> Iterator[None]:
+        """If a query over the table fails, find the file that is at fault."""
+        try:
+            yield
+        except _UNREADABLE as error:
+            if isinstance(error, OSError) and error.errno:
+                raise  # Not Polars', so it names its own file.
+            for part in self.parts:
+                with naming(part.sheet.path):
+                    part.rows.select(pl.all().hash().max()).collect()
+            if "://" in str(error):
+                raise OutlierError(cause_of(error)) from None
+            raise
+
+
+def _run_key(index: int, part: Part) -> object:
+    is_direct = isinstance(part.sheet, TypedSheet) and part.sheet.is_direct
+    return id(part.schema), is_direct or str(index)
+
+
+@contextmanager
+def naming(path: Place) -> Iterator[None]:
+    """Say which file Polars failed on, and leave out its advice on arguments of its own."""
+    try:
+        yield
+    except _UNREADABLE as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise OutlierError(f"{path} can't be read: {cause_of(error)}") from None

@@ -1,0 +1,386 @@
+"""Deciding what each text column holds. Every cell has a say, and doubt is never guessed away."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import takewhile
+
+import polars as pl
+
+from polars_outliers.base.columns import col
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.io.buckets import Place
+from polars_outliers.io.options import ReadOptions
+from polars_outliers.io.sheet import FILE, LINE, Sheet
+from polars_outliers.io.text import dates, layout, numbers
+from polars_outliers.io.text.numbers import Census
+
+_SAMPLE_ROWS = 1000
+_SAMPLE_CELLS = 100_000
+_MOST_STRAYS = 5  # Words that one message offers to read as missing.
+_MARGIN = 20  # Lines at either end of a table in which a word may belong to its header or notes.
+_EXPLAINED = 5  # Unjudged columns whose first stray is looked up, at a pass each.
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a job asks of the columns, by their exact names."""
+
+    values: Collection[str] = ()  # These must be numbers or dates.
+    text: Collection[str] = ()  # These must stay text.
+    spared: Collection[str] = ()  # Keys and labels, which serve as text if they won't read.
+    every_number: bool = False  # Any other column that is all numbers is wanted too.
+    only_named: bool = False  # A text file's other columns are only copied, and need no types.
+    to_workbook: bool = False  # A workbook's other columns are written back as they are stored.
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a text column becomes values, and how a new value is written among them."""
+
+    values: pl.Expr
+    mark: str = "."
+    spellings: Mapping[Place, dates.Spelling] = field(default_factory=dict)  # Of dates, by file.
+    note: str | None = None  # On how the file was read.
+    left_out: str | None = None  # Why a column that looks like numbers stays text.
+    stored: pl.Expr | None = None  # The values with those that stand for missing ones, if any may.
+
+
+def settle(
+    cells: pl.LazyFrame,
+    sheets: Sequence[Sheet],
+    kin: Sheet,
+    options: ReadOptions,
+    needs: Needs,
+    floats: Mapping[str, str],
+) -> dict[str, Reading]:
+    """Choose a reading for each text column of `cells`, which come from files like `kin`.
+
+    `floats` are the columns that were parsed with the files, each with its decimal mark.
+    """
+    parsed = {
+        name: Reading(col(name).fill_nan(None), mark, note="decimal comma" * (mark == ","))
+        for name, mark in floats.items()
+    }
+    readings = parsed | _Settler(cells, sheets, kin, options, needs, floats.values()).readings()
+    if options.missing:
+        typed = cells.with_columns(each.values.alias(name) for name, each in readings.items())
+        before = cells.collect_schema()
+        for name, dtype in typed.drop(FILE, LINE, strict=False).collect_schema().items():
+            reading = readings.get(name, Reading(col(name)))
+            if (
+                values := numbers.without(stored := reading.values, dtype, options.missing)
+            ) is not None:
+                if before[name] == pl.String:
+                    stored = stored.fill_null(numbers.sentinels(col(name), dtype, options.missing))
+                readings[name] = replace(reading, values=values, stored=stored)
+    return readings
+
+
+class _Settler:
+    def __init__(
+        self,
+        cells: pl.LazyFrame,
+        sheets: Sequence[Sheet],
+        kin: Sheet,
+        options: ReadOptions,
+        needs: Needs,
+        marks: Iterable[str],
+    ) -> None:
+        self.cells, self.sheets, self.kin = cells, sheets, kin
+        self.options, self.needs = options, needs
+        schema = cells.collect_schema()
+        self.names = [name for name, dtype in schema.items() if dtype == pl.String]
+        if kin.is_typed and not needs.every_number:
+            self.names = [name for name in self.names if name in needs.values]
+        self.explained = 0
+        height = min(_SAMPLE_ROWS, max(_SAMPLE_CELLS // max(len(self.names), 1), 10))
+        sample = cells.select(pl.selectors.by_name(self.names)).head(height).collect()
+        self.census = numbers.take_census(sample.lazy(), self.names, options.missing)
+        # A query costs time in step with the table's width, so none is made for a lone column.
+        self.sample = {series.name: series for series in sample}
+        self.spellings: dict[str, list[dates.Spelling]] = {}
+        # Other columns matter only as witnesses to the decimal mark.
+        named = [name for name in self.names if name in (*needs.values, *needs.spared, *needs.text)]
+        seen = [self.census[name] for name in named]
+        are_clear = all(s.filled and (not s.numbers or (s.mark and not s.ambiguous)) for s in seen)
+        if needs.only_named and kin.text and are_clear:
+            self.names, self.census = named, {name: self.census[name] for name in named}
+        unsampled = [name for name, seen in self.census.items() if not seen.filled]
+        self.casts: dict[str, pl.Expr] = {}
+        if sample.height == height:
+            named = [name for name in self.names if name in needs.values]
+            counted = named if kin.is_typed else self._unproven()
+            self.census |= numbers.take_census(cells, counted, options.missing)
+        self._sample_late([name for name in unsampled if self.census[name].filled])
+        self.marks = {each.mark for each in self.census.values() if each.is_numeric} - {None}
+        self.marks.update(marks)
+
+    def readings(self) -> dict[str, Reading]:
+        return {name: self._read(name) for name in self.names}
+
+    def _in_sample(self, name: str, expression: pl.Expr) -> pl.Series:
+        # A series' own methods would take a name such as ^a$ for a pattern.
+        return self.sample[name].to_frame().select(expression).to_series().alias("")
+
+    def _sample_late(self, late: list[str]) -> None:
+        """Sample anew the columns whose first values lie below the sample."""
+        firsts = (self._filled(n).drop_nulls().head(_SAMPLE_ROWS).implode().alias(n) for n in late)
+        for lists in self.cells.select(firsts).collect():
+            self.sample[lists.name] = lists[0].alias(lists.name)
+            self.spellings.pop(lists.name, None)
+
+    def _filled(self, name: str) -> pl.Expr:
+        return numbers.filled(col(name), self.options.missing)
+
+    def _unproven(self) -> list[str]:
+        """Return the columns for which a quick test of all cells doesn't bear out the sample.
+
+        A census costs many patterns a cell. Simple numbers and plain text get by with one test.
+        """
+        tests, casts = {}, {}
+        for name, seen in self.census.items():
+            cell = col(name)
+            is_missing = cell.is_null() | cell.is_in([*numbers.MISSING, *self.options.missing])
+            if name in self.needs.text or self._spellings(name):
+                tests[name] = pl.lit(True)
+            elif seen.filled and not (seen.numbers or seen.booleans or name in self.needs.values):
+                # Where the sample allows it, a comparison does the work of the slower pattern.
+                is_word = cell.is_between(pl.lit("A"), pl.lit("{"), "left")
+                if not self._in_sample(name, is_word | is_missing).all():
+                    is_word = ~cell.str.contains(numbers.ROUGHLY)
+                tests[name] = 2 * (is_word & ~is_missing).sum() > (~is_missing).sum()
+            elif (cast := self._simple_cast(name)) is not None:
+                casts[name] = cast
+                tests[name] = (cast.is_not_null() | is_missing).all()
+                if seen.mark:
+                    tests[name] &= ~numbers.may_be_long(cast).any()
+        proven = self.cells.select(test.alias(name) for name, test in tests.items()).collect()
+        self.casts = {name: cast for name, cast in casts.items() if proven[name].all()}
+        return [name for name in self.names if name not in tests or not proven[name].all()]
+
+    def _simple_cast(self, name: str) -> pl.Expr | None:
+        """Read cells that are like the sample's, if those are simple, and give null for others."""
+        seen, cell = self.census[name], col(name)
+        if not seen.filled or seen.numbers < seen.filled or seen.codes:
+            return None
+        if seen.plain == seen.whole_by_point == seen.filled:
+            return pl.when(~numbers.may_be_code(cell)).then(cell.cast(pl.Int64, strict=False))
+        if seen.mark is None or self.options.decimal not in (None, seen.mark):
+            return None
+        whole = seen.whole_by_point if seen.mark == "." else seen.whole_by_comma
+        if whole == seen.filled:
+            return None
+        if seen.mark == ",":
+            has_point = cell.str.contains(".", literal=True)
+            cell = pl.when(~has_point).then(cell.str.replace(",", ".", literal=True))
+        return cell.cast(pl.Float64, strict=False).fill_nan(None)
+
+    def _spellings(self, name: str) -> list[dates.Spelling]:
+        if self.census[name].is_numeric and "%" not in (self.options.dates or ""):
+            return []
+        if name not in self.spellings:
+            sample = self._in_sample(name, self._filled(name))
+            self.spellings[name] = dates.spellings(sample, self.options.dates)
+        return self.spellings[name]
+
+    def _text(self, name: str, left_out: str | None = None) -> Reading:
+        # JSON's quotes make its padding deliberate, but in a key it would still split a group.
+        if self.kin.is_typed or (self.kin.format == "jsonl" and name not in self.needs.spared):
+            return Reading(col(name), left_out=left_out)
+        return Reading(col(name).str.strip_chars().replace("", None), left_out=left_out)
+
+    def _read(self, name: str) -> Reading:
+        seen, is_named = self.census[name], name in self.needs.values
+        if name in self.needs.text:
+            return self._text(name)
+        if (
+            self.needs.to_workbook
+            and not is_named
+            and name not in self.needs.spared
+            and all(name in sheet.mixed for sheet in self.sheets)
+        ):
+            return Reading(col(name))
+        if self.kin.is_typed and not is_named:
+            return self._text(name, "numbers stored as text" if seen.is_numeric else None)
+        if seen.filled and seen.booleans == seen.filled and self.kin.format != "jsonl":
+            return Reading(self._filled(name).str.to_lowercase() == "true")
+        try:
+            if name in self._dates:
+                return self._read_dates(name)
+            if seen.is_numeric and seen.codes and not is_named:
+                return self._text(name, "codes, with leading zeros or very many digits")
+            if seen.signs and seen.is_numeric and seen.digits == seen.filled and not is_named:
+                return self._text(name, "single digits and signs")
+            if seen.is_numeric or is_named:
+                return self._read_numbers(name, seen)
+        except _Doubt as doubt:
+            is_wanted = (
+                self.needs.every_number and seen.is_numeric and name not in self.needs.spared
+            )
+            if is_named or (is_wanted and doubt.is_settled_by_option):
+                raise OutlierError(self._explain(name, doubt)) from None
+            if not is_wanted:
+                return self._text(name)
+            self.explained += 1
+            aside = f" ({self._explain(name, doubt)})" if self.explained <= _EXPLAINED else ""
+            return self._text(name, "numbers mixed with text" + aside)
+        has_units = seen.with_unit and 2 * (seen.with_unit + seen.numbers) > seen.filled
+        return self._text(name, "numbers with a unit beside them" if has_units else None)
+
+    def _read_numbers(self, name: str, seen: Census) -> Reading:
+        cell = self._filled(name)
+        mark = self._mark(seen)
+        if mark is None:
+            either = f"{self.options.mend('decimal', '.')} or {self.options.mend('decimal', ',')}"
+            raise _Doubt(
+                numbers.is_ambiguous(cell),
+                f"may have a decimal mark or a thousands separator. Pass {either}",
+                is_settled_by_option=True,
+            )
+        if seen.numbers < seen.filled:
+            is_word = ~numbers.fits(cell, ".") & ~numbers.fits(cell, ",")
+            raise _Doubt(is_word, "is not a number", is_stray=True)
+        if seen.only_comma if mark == "." else seen.only_point:
+            raise _Doubt(~numbers.fits(cell, mark), f"lacks its column's decimal mark, {mark!r}")
+        if seen.symbols > 1:
+            signs = numbers.symbol(cell)
+            raise _Doubt(
+                signs != signs.drop_nulls().first(), "has another unit than those above it"
+            )
+        whole = seen.whole_by_point if mark == "." else seen.whole_by_comma
+        dtype = pl.Int64() if seen.filled and whole == seen.filled else pl.Float64()
+        if dtype == pl.Int64 and seen.huge:
+            dtype = pl.Float64()
+        if name in self.casts:
+            return Reading(self.casts[name], mark, note="decimal comma" * bool(seen.only_comma))
+        if seen.plain == seen.filled and (mark == "." or not seen.ambiguous):
+            return Reading(cell.cast(dtype), mark)
+        note = "decimal comma" if mark == "," else None
+        if mark == "." and (seen.ambiguous_comma or seen.only_point):
+            note = "decimal point"
+        return Reading(numbers.parse(cell, mark, dtype), mark, note=note)
+
+    def _mark(self, seen: Census) -> str | None:
+        """Return the decimal mark, or None if the values depend on it and nothing tells."""
+        of_file = next(iter(self.marks)) if len(self.marks) == 1 else None
+        given = self.options.decimal
+        if seen.mark:
+            # One slip such as 1,23 among many like 1,234 doesn't outweigh the other columns.
+            is_slight = 20 * (seen.only_point + seen.only_comma) < seen.ambiguous
+            if given and (is_slight or (seen.only_point and seen.only_comma)):
+                return given
+            is_contested = len(self.marks) > 1 and seen.mark == ","
+            return None if is_slight and is_contested else seen.mark
+        if given:
+            return given
+        separator = self.kin.dialect.separator if self.kin.dialect else ","
+        if not seen.ambiguous:
+            return of_file or "."
+        # Beside 980, 1.250 looks like thousands, whatever mark the other columns have.
+        own = "," if seen.ambiguous_comma else "."
+        is_odd = seen.hundreds and (seen.padded or (separator, own) != (",", "."))
+        if is_odd and of_file in (own, None) and self.kin.dialect:
+            return None
+        if not seen.ambiguous_comma:
+            # 1.234 is what every program writes, so only a sign of decimal commas casts doubt.
+            if separator == ",":
+                return None if "," in self.marks and self.kin.format != "xlsx" else of_file or "."
+            if not self.marks and separator != ";" and seen.ambiguous == seen.numbers:
+                return "."
+        return of_file
+
+    @cached_property
+    def _dates(self) -> dict[str, dates.Verdict]:
+        names = [name for name in self.names if name not in self.needs.text]
+        if self.kin.is_typed:
+            names = [name for name in names if name in self.needs.values]
+        spelled = {name: found for name in names if (found := self._spellings(name))}
+        return dates.weigh(self.cells, spelled, self.options.missing)
+
+    def _read_dates(self, name: str) -> Reading:
+        spelling, cell, misfits, rivals = self._dates[name]
+        if misfits is not None:
+            if len(self.sheets) > 1 and (apart := self._read_dates_apart(name)):
+                return apart
+            raise _Doubt(misfits, "is not a date like the others", is_stray=True)
+        if len(rivals) > 1:
+            unclear = rivals[0].parse(cell) != rivals[1].parse(cell)
+            orders = " or ".join(self.options.mend("dates", each.order) for each in rivals)
+            raise _Doubt(unclear, f"can be read as different days. Pass {orders}")
+        spellings = dict.fromkeys((sheet.path for sheet in self.sheets), spelling)
+        note = spelling.order and f"{spelling.order} dates"
+        return Reading(spelling.parse(cell), spellings=spellings, note=note)
+
+    def _read_dates_apart(self, name: str) -> Reading | None:
+        """Read a column that files spell in different ways, if each leaves no doubt of its own."""
+        cell = self._filled(name)
+        files: dict[dates.Spelling, list[int]] = {}
+        for index in self.cells.filter(cell.is_not_null()).select(FILE).unique().collect()[FILE]:
+            own = self.cells.filter(pl.col(FILE) == index).select(cell.alias(name))
+            sample = own.drop_nulls().head(_SAMPLE_ROWS).collect().to_series()
+            if not (ways := dates.spellings(sample, self.options.dates)):
+                return None
+            verdict = dates.weigh(own, {name: ways}, ())[name]
+            if verdict.misfits is not None or len(verdict.rivals) > 1:
+                return None
+            files.setdefault(verdict.spelling, []).append(index)
+        if len({"z" in "".join(way.formats) for way in files}) > 1:
+            return None
+        values = (
+            pl.when(pl.col(FILE).is_in(own)).then(way.parse(cell)) for way, own in files.items()
+        )
+        spellings = {self.sheets[index].path: way for way, own in files.items() for index in own}
+        return Reading(
+            pl.coalesce(values), spellings=spellings, note="each file's dates in its own order"
+        )
+
+    def _explain(self, name: str, doubt: "_Doubt") -> str:
+        """Name the first cell in doubt, and what settles it."""
+        cells = self.cells.with_row_index(LINE) if self.kin.is_typed else self.cells
+        cells = cells.select(FILE, LINE, cell=self._filled(name), doubt=doubt.cells)
+        strays = cells.filter("doubt").head(_SAMPLE_ROWS).collect()
+        file, line, cell = strays.select(FILE, LINE, "cell").row(0)
+        sheet = self.sheets[file]
+        place = f"{sheet.path}, {'row' if self.kin.is_typed else 'line'} {line}"
+        message = f"{place}, column {name!r}: {cell[:60]!r} {doubt.cause}"
+        if not doubt.is_stray:
+            return message
+        if not self.census[name].numbers and not self._spellings(name):
+            return f"{message}, and nor is any other cell there. Name a column of numbers or dates"
+        if cell == name:
+            return f"{message}. Remove this repeat of the header"
+        mends = self._margins(file, line) if sheet.dialect or sheet.format == "xlsx" else []
+        # A cell with figures in it is a value, or shows that its row is no data. It isn't missing.
+        words = strays["cell"].unique(maintain_order=True)
+        if len(words) <= _MOST_STRAYS and not words.str.contains(r"[1-9]|.{60}").any():
+            mend = self.options.mend("missing", *self.options.missing, *words)
+            mends.append(f"If it stands for a missing value, pass {mend}")
+        return ". ".join([message, *mends, "Otherwise correct it" if mends else "Correct it"])
+
+    def _margins(self, file: int, line: int) -> list[str]:
+        """Offer to leave out the rows without numbers at either end, if this line is one."""
+        sheet = self.sheets[file]
+
+        def wordy(cells: pl.LazyFrame) -> list[int]:
+            rows = layout.as_rows(cells.collect())
+            own = list(takewhile(lambda row: not any(map(numbers.is_number, row.cells)), rows))
+            return [row.line for row in own] if own != rows else []
+
+        if line in (top := wordy(sheet.cells.head(_MARGIN))):
+            mend = layout.skipping(sheet.header, top[-1], self.options)
+            return [f"If data starts after line {top[-1]}, pass {mend}"]
+        if line in (bottom := wordy(sheet.cells.tail(_MARGIN).reverse())):
+            mend = self.options.mend("footer", len(bottom) + sheet.footnotes)
+            return [f"If notes start on line {bottom[-1]}, pass {mend}"]
+        return []
+
+
+@dataclass
+class _Doubt(Exception):
+    """Some cells of a column can't be read with certainty."""
+
+    cells: pl.Expr
+    cause: str
+    is_stray: bool = False  # They are no values at all.
+    is_settled_by_option: bool = False

@@ -1,0 +1,1 @@
+"""The numba kernels: an algorithm in each folder, beside what they share."""

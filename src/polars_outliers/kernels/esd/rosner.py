@@ -1,0 +1,243 @@
+"""Rosner's (1983) test: remove the value farthest from the mean, again and again.
+
+The outliers are all that were removed up to the last one whose deviate was significant. A round
+sorts only the values that could be significant, and walks inward through them, updating the mean
+and the sum of squares. Most groups need one round or two, and none is sorted whole.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_outliers.kernels.jit import Floats, Ints, helper, kernel, summing
+from polars_outliers.kernels.quantiles.select import select_pair
+
+# Critical values are listed for every size up to this. Beyond it they are listed at this many
+# sizes for each unit of the logarithm, between which a line is right to nine digits.
+EXACT_SIZES, KNOTS = 2048, 1024
+# A round lines up nothing nearer the mean than this many deviations, which is 13% of normal data.
+_NEAREST = 1.5
+# The largest tenth of normal squares starts here, so here the bound on their sum is tightest.
+_TENTH = 2.7
+# After this many rounds, selection lines up all that may yet be removed.
+_ROUNDS = 4
+# A sum of squares that has shrunk to this share has lost digits, and is taken afresh.
+_SHRUNK = 1e-3
+
+
+class Test(NamedTuple):
+    """The critical values of Student's t by the size of the sample, and the tails to test."""
+
+    critical: Floats
+    lower: bool
+    upper: bool
+    fewest_strays: int
+
+
+class Outcome(NamedTuple):
+    """By group: the mean and deviation of the values that remain, and the fences.
+
+    `strays` is the outliers' median distance from that mean, where there are enough of them.
+    """
+
+    mean: Floats
+    std: Floats
+    low: Floats
+    high: Floats
+    strays: Floats
+
+
+@helper
+def _student(test: Test, n: int) -> float:
+    if n <= EXACT_SIZES:
+        return float(test.critical[n])
+    place = EXACT_SIZES + math.log(n / EXACT_SIZES) * KNOTS
+    below, above = test.critical[int(place)], test.critical[int(place) + 1]
+    return float(below + (above - below) * (place - int(place)))
+
+
+@helper
+def _critical(test: Test, n: int) -> float:
+    """Give the square of the largest deviate that n values may have."""
+    t = _student(test, n)
+    return (n - 1) * (n - 1) / (n * (1 + (n - 2) / (t * t)))
+
+
+@summing
+def _sums(values: Floats, origin: float, threshold: float) -> tuple[float, float, float]:
+    """Add up the offsets, their squares, and what those exceed a threshold by."""
+    first = second = excess = 0.0
+    for i in range(len(values)):
+        offset = _less(values[i], origin)
+        square = offset * offset
+        first += offset
+        second += square
+        excess += square - threshold if square > threshold else 0.0
+    return first, second, excess
+
+
+@helper
+def _less(value: float, origin: float) -> float:
+    """Subtract, apart from the sums that may be reordered: centring must come first."""
+    return value - origin
+
+
+@helper
+def _moments(values: Floats) -> tuple[float, float]:
+    """Give the mean, and the sum of squares around it."""
+    estimate = values[0] + _sums(values, values[0], 0.0)[0] / len(values)
+    first, second, _ = _sums(values, estimate, 0.0)
+    return estimate + first / len(values), max(second - first * first / len(values), 0.0)
+
+
+@helper
+def _safe_radius(values: Floats, mean: float, squares: float, steps: int, test: Test) -> float:
+    """Give a distance from the mean within which no value is significant in so many steps."""
+    n, removed, lost = len(values), steps - 1, 0.0
+    if removed:
+        threshold = _TENTH * squares / n
+        lost = removed * threshold + _sums(values, mean, threshold)[2]
+    # The values that go hold at most `lost` of the squares, which also bounds the mean's shift.
+    shift = math.sqrt(removed * lost) / (n - removed)
+    least = max(squares - lost - (n - removed) * shift * shift, 0.0) / (n - 1)
+    return math.sqrt(_critical(test, n - removed) * least) - shift
+
+
+@helper
+def _sort(values: Floats) -> None:
+    """Sort in place, by splitting ever shorter runs at their middle."""
+    half = 1
+    while 2 * half < len(values):
+        half *= 2
+    while half:
+        for start in range(0, len(values) - half, 2 * half):
+            select_pair(values[start : start + 2 * half], half - 1)
+        half //= 2
+
+
+@helper
+def _move_out(values: Floats, floor: float, ceiling: float) -> tuple[int, int]:
+    """Move the values below a floor to the front, and those above a ceiling to the back."""
+    front, back, i = 0, len(values), 0
+    while i < back:
+        value = values[np.uintp(i)]
+        if value > ceiling:
+            back -= 1
+            values[i], values[back] = values[back], value
+            continue
+        if value < floor:
+            values[i], values[front] = values[front], value
+            front += 1
+        i += 1
+    return front, len(values) - back
+
+
+@helper
+def _remaining(
+    values: Floats, most: int, mean: float, squares: float, test: Test
+) -> tuple[int, int]:
+    """Reorder the values, given their moments, and give the span of those that are no outliers."""
+    # Invariant: the values outside `start:stop` were removed, and are sorted.
+    start, stop, found, steps, rounds = 0, len(values), (0, len(values)), most, 0
+    while steps and 0 < squares < np.inf:
+        rest, rounds = values[start:stop], rounds + 1
+        safe = _safe_radius(rest, mean, squares, steps, test)
+        radius = max(safe, _NEAREST * math.sqrt(squares / len(rest)) if steps > 1 else 0.0)
+        floor = mean - radius if test.lower else -np.inf
+        ceiling = mean + radius if test.upper else np.inf
+        lows, highs = _move_out(rest, floor, ceiling)
+        if lows + highs == 0 and radius == safe:
+            break
+        if lows + highs == 0 or rounds > _ROUNDS:
+            lows = highs = steps
+            select_pair(rest, steps - 1)
+            select_pair(rest[steps:], len(rest) - 2 * steps - 1)
+        _sort(rest[:lows])
+        _sort(rest[len(rest) - highs :])
+        least, before = _SHRUNK * squares, steps
+        while steps and squares > least:
+            below = mean - (values[start] if lows else floor) if test.lower else -np.inf
+            above = (values[stop - 1] if highs else ceiling) - mean if test.upper else -np.inf
+            is_high = above > below or (above == below and highs > 0)
+            if not (highs if is_high else lows):
+                break
+            n, offset = stop - start, above if is_high else -below
+            if is_high:
+                stop, highs = stop - 1, highs - 1
+            else:
+                start, lows = start + 1, lows - 1
+            if offset * offset > _critical(test, n) * (squares / (n - 1)):
+                found = start, stop
+            mean, squares = mean - offset / (n - 1), squares - offset * offset * (n / (n - 1))
+            steps -= 1
+        if not steps or (lows + highs == 0 and radius == safe):
+            break
+        # Where rounding kept a round from removing anything, the next one selects.
+        rounds += _ROUNDS * (steps == before)
+        mean, squares = _moments(values[start:stop])
+    return found
+
+
+@helper
+def _keep_between(values: Floats, below: float, above: float) -> tuple[int, float, float]:
+    """Move the values between two others to the front. Gives their number and range."""
+    size, lowest, highest = 0, np.inf, -np.inf
+    for i in range(len(values)):
+        value = values[i]
+        if below < value < above:
+            values[i], values[np.uintp(size)] = values[np.uintp(size)], value
+            size, lowest, highest = size + 1, min(lowest, value), max(highest, value)
+    return size, lowest, highest
+
+
+@helper
+def _median_stray(values: Floats, start: int, stop: int, centre: float) -> float:
+    """Give the median distance of the values outside a run. It overwrites the first values."""
+    size = start + len(values) - stop
+    for i in range(size):
+        values[i] = abs(values[i if i < start else i - start + stop] - centre)
+    below, above = select_pair(values[:size], (size - 1) // 2)
+    return float(below if size % 2 else below / 2 + above / 2)
+
+
+@helper
+def _fence(natural: float, kept: float, outlier: float) -> float:
+    """Hold an upper fence between the highest value that is kept and the lowest outlier above."""
+    return max(natural if natural < outlier else kept / 2 + outlier / 2, kept)
+
+
+@kernel
+def run_test(
+    values: Floats, starts: Ints, counts: Ints, most: Ints, test: Test, out: Outcome
+) -> None:
+    """Test each group of three or more finite values for up to `most[g]` outliers."""
+    for g in range(len(counts)):
+        if counts[g] < 3:
+            continue
+        group, n = values[starts[g] : starts[g] + counts[g]], counts[g]
+        mean, squares = _moments(group)
+        start, stop = _remaining(group, most[g], mean, squares, test)
+        below = group[start - 1] if start else -np.inf
+        above = group[stop] if stop < n else np.inf
+        lowest = highest = mean
+        if stop - start < n:
+            # No fence can part equal values, so those of an outlier go with it.
+            n, lowest, highest = _keep_between(group[start:stop], below, above)
+            mean, squares = _moments(group[start : start + max(n, 1)])
+        if counts[g] - n >= max(most[g], test.fewest_strays):
+            # The test ran out of steps. If most values are one, it was only peeling off the others.
+            rest = group[start : start + max(n, 1)]
+            common = select_pair(rest, n // 2)[0]
+            ties = _keep_between(rest, np.nextafter(common, -np.inf), np.nextafter(common, np.inf))[
+                0
+            ]
+            if 2 * ties > counts[g]:
+                n, mean, squares = ties, common, 0.0
+        out.mean[g], out.std[g] = mean, math.sqrt(squares / max(n - 1, 1))
+        # This far out, one more value would fail the test.
+        reach = _student(test, n + 1) * math.sqrt((n + 1) / n) * out.std[g]
+        out.low[g] = -_fence(reach - mean, -lowest, -below)
+        out.high[g] = _fence(mean + reach, highest, above)
+        if counts[g] - n >= test.fewest_strays:
+            out.strays[g] = _median_stray(group, start, start + n, out.mean[g])

@@ -1,0 +1,213 @@
+"""Sixteen numbers as one value, which kernels hold in vector registers.
+
+Lanes have `+`, `-`, `*`, `/`, `<`, `<=`, `>`, `>=` and `&`, with lanes of their own type or with a
+number. The functions here say in NumPy what they mean, and run so when compiling is turned off.
+The last axis of an array that lanes are loaded from or stored in has the length `LANES`.
+"""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numba import types
+from numpy.typing import DTypeLike, NDArray
+
+from polars_outliers.kernels import instructions
+from polars_outliers.kernels.instructions import LanesType, common, define, define_operator
+
+LANES, AHEAD = instructions.LANES, instructions.AHEAD
+Lanes = Any
+
+
+def aligned(*shape: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """Give zeros that start on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    skip = -memory.__array_interface__["data"][0] % 64
+    return memory[skip : skip + size].view(dtype).reshape(shape)
+
+
+# For each pattern of eight bits, the positions of those that are set, and then of the others.
+_ARE_CLEAR = ~np.arange(256)[:, None] >> np.arange(8) & 1
+SET_FIRST = np.argsort(_ARE_CLEAR, kind="stable").astype(np.uint8).ravel()
+
+
+def load(array: NDArray[Any], *index: int) -> Lanes:
+    """Read `array[index]`."""
+    return array[index].copy()
+
+
+def store(value: Lanes, array: NDArray[Any], *index: int) -> None:
+    """Write `array[index]`."""
+    array[index] = value
+
+
+def read(values: NDArray[np.float64], first: int, step: int, count: int) -> Lanes:
+    """Read every `step`-th value of a vector. Lanes beyond `count` get NaN."""
+    lanes = np.full(LANES, np.nan)
+    lanes[:count] = values[first + step * np.arange(min(count, LANES))]
+    return lanes
+
+
+def transpose(
+    values: NDArray[np.float64], first: int, step: int, out: NDArray[np.float64], place: int
+) -> None:
+    """Write to eight rows of `out` what `read` gives from `first` and the seven places after it."""
+    out[:8, place : place + LANES] = values[first + np.arange(8)[:, None] + step * np.arange(LANES)]
+
+
+def read_within(values: NDArray[Any], first: int, filler: float, lanes: int = LANES) -> Lanes:
+    """Read part of a vector of any type. Lanes beyond its end get the filler."""
+    part = values[first : first + lanes]
+    return np.append(part, np.full(lanes - len(part), filler, values.dtype))
+
+
+def write_within(value: Lanes, values: NDArray[Any], first: int) -> None:
+    """Write part of a vector, in its type, and as far as it reaches."""
+    part = values[first : first + len(value)]
+    part[:] = value[: len(part)]
+
+
+def look_up(pairs: NDArray[np.float64], codes: NDArray[np.uint32], first: int) -> Lanes:
+    """Give the two numbers `pairs[code]` for codes from `first` on, which are 0 past their end."""
+    return tuple(pairs[read_within(codes, first, 0)].T)
+
+
+def add_at(
+    pairs: NDArray[np.float64], codes: NDArray[np.uint32], first: int, a: Lanes, b: Lanes
+) -> None:
+    """Add two numbers for each lane to the pairs that `look_up` would give."""
+    np.add.at(pairs, read_within(codes, first, 0), np.column_stack([a, b]))
+
+
+def marked(mask: NDArray[np.bool_], first: int) -> Lanes:
+    """Read part of a mask, which must be long enough."""
+    return mask[first + np.arange(LANES)]
+
+
+def write(value: Lanes, values: NDArray[np.float64], first: int) -> None:
+    """Write part of a vector, which must be long enough."""
+    values[first + np.arange(LANES)] = value
+
+
+def fill(number: Any) -> Lanes:
+    """Put a number in every lane."""
+    return np.full(LANES, number)
+
+
+def where(test: Lanes, chosen: Lanes, otherwise: Lanes) -> Lanes:
+    """Choose for each lane."""
+    return np.where(test, chosen, otherwise)
+
+
+def root(value: Lanes) -> Lanes:
+    """Take square roots."""
+    return np.sqrt(value)
+
+
+def magnitude(value: Lanes) -> Lanes:
+    """Take absolute values of floats."""
+    return np.abs(value)
+
+
+def single(value: Lanes) -> Lanes:
+    """Convert to Float32."""
+    return value.astype(np.float32)
+
+
+def double(value: Lanes) -> Lanes:
+    """Convert to Float64."""
+    return value.astype(np.float64)
+
+
+def whole(value: Lanes) -> Lanes:
+    """Convert to Int32, rounding towards zero."""
+    return value.astype(np.int32)
+
+
+def bits_of(value: Lanes) -> Lanes:
+    """Give the whole numbers that Float64 lanes' bits spell, which rise like their logarithms."""
+    return value.view(np.int64)
+
+
+def pack(test: Lanes) -> int:
+    """Give a bit for each lane. The first lane has the lowest."""
+    return int.from_bytes(np.packbits(test, bitorder="little"), "little")
+
+
+def unpack(bits: int) -> Lanes:
+    """Undo `pack`."""
+    return (bits >> np.arange(LANES)) & 1 == 1
+
+
+def lane(value: Lanes, position: int) -> float:
+    """Give one of the lanes."""
+    return float(value[position])
+
+
+def total(value: Lanes) -> float:
+    """Add up Float64 lanes, in any order."""
+    return float(value.sum())
+
+
+def permute(value: Lanes, order: Lanes) -> Lanes:
+    """Give `value[order]` for eight Float64 lanes."""
+    return value[order]
+
+
+def sort(value: Lanes) -> Lanes:
+    """Sort floats. NaN is not allowed."""
+    return np.sort(value)
+
+
+def tally(counts: Lanes, test: Lanes) -> Lanes:
+    """Add one to the integers in the lanes that pass a test."""
+    return counts + test
+
+
+def prefer_wide_vectors() -> None:
+    """Let the calling function's loops use 512-bit registers, which LLVM avoids by default."""
+
+
+def _type_of_read(values: Any, first: Any, filler: Any, lanes: Any = None) -> Any:
+    count = LANES if lanes is None else getattr(lanes, "literal_value", None)
+    return count and LanesType(values.dtype, count)
+
+
+_TESTS, _DOUBLES = LanesType(types.boolean), LanesType(types.float64)
+for _name in ("add", "sub", "mul", "and_"):
+    define_operator(getattr(operator, _name), _name)
+define_operator(operator.iadd, "add")
+define_operator(operator.isub, "sub")
+define_operator(operator.truediv, "div")
+define_operator(operator.lt, "<")
+define_operator(operator.le, "<=")
+define_operator(operator.gt, ">")
+define_operator(operator.ge, ">=")
+define(load, lambda array, i=None, j=None: LanesType(array.dtype), instructions.load)
+define(store, lambda value, array, i=None, j=None: types.void, instructions.store)
+define(read, lambda values, first, step, count: _DOUBLES, instructions.read)
+define(write, lambda value, values, first: types.void, instructions.store)
+define(transpose, lambda values, first, step, out, place: types.void, instructions.transpose)
+define(read_within, _type_of_read, instructions.read_within)
+define(write_within, lambda value, values, first: types.void, instructions.write_within)
+define(look_up, lambda pairs, codes, first: types.UniTuple(_DOUBLES, 2), instructions.look_up)
+define(add_at, lambda pairs, codes, first, a, b: types.void, instructions.add_at)
+define(marked, lambda mask, first: _TESTS, instructions.marked)
+define(fill, lambda number: LanesType(types.unliteral(number)), instructions.convert)
+define(single, lambda value: LanesType(types.float32), instructions.convert)
+define(double, lambda value: _DOUBLES, instructions.convert)
+define(whole, lambda value: LanesType(types.int32), instructions.convert)
+define(bits_of, lambda value: LanesType(types.int64), instructions.bits_of)
+define(where, lambda test, a, b: common(a, b), instructions.where)
+define(root, lambda value: value, instructions.unary("sqrt"))
+define(magnitude, lambda value: value, instructions.unary("fabs"))
+define(pack, lambda test: types.int64, instructions.pack)
+define(unpack, lambda bits: _TESTS, instructions.unpack)
+define(lane, lambda value, position: value.dtype, lambda c: c.builder.extract_element(*c.values))
+define(total, lambda value: value.dtype, instructions.total)
+define(permute, lambda value, order: value, instructions.permute)
+define(sort, lambda value: value, instructions.sort)
+define(tally, lambda counts, test: counts, instructions.tally)
+define(prefer_wide_vectors, lambda: types.void, instructions.prefer_wide_vectors, ())

@@ -1,0 +1,111 @@
+"""Answering level jobs for any source, within a budget."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polars_outliers.base.statistics import LevelJob, Quantile
+from polars_outliers.kernels.jit import Floats, Ints
+from polars_outliers.kernels.quantiles.grid import Sample
+from polars_outliers.kernels.quantiles.large import plan_moments, plan_quantiles
+from polars_outliers.kernels.quantiles.passes import Plan, pick_by_chance, run_plans
+from polars_outliers.kernels.quantiles.population import Population
+from polars_outliers.kernels.quantiles.search import Search, groups_of, sample_chances
+from polars_outliers.kernels.quantiles.tally import Budget
+from polars_outliers.kernels.quantiles.wanted import (
+    Answers,
+    Found,
+    Scale,
+    Wanted,
+    answers_of,
+    wanted_of,
+)
+from polars_outliers.kernels.sources.blocks import (
+    Block,
+    Source,
+    chained,
+    spans,
+)
+from polars_outliers.kernels.sources.scan import Scan
+
+# A source's sample: enough rows of each group for a first guess of its ranks, and of all.
+_SAMPLE_PER_GROUP, _SAMPLE_ROWS = 512, 1 << 18
+# A group with fewer rows in a sample has no bins to speak of.
+_FEWEST_SAMPLED = 8
+
+
+def measure_source(source: Source, sizes: Ints, jobs: Mapping[str, LevelJob], room: int) -> Answers:
+    """Answer jobs by passes, holding about `room` values. Medcouples can't be had this way."""
+    wanted = wanted_of(jobs)
+    found: dict[Scale, Found] = {}
+    # Each column at work has a sample and a table of counts.
+    for span in spans(len(wanted), max(1, room // (256 * len(sizes)))):
+        found |= _measure_batch(source, sizes, dict(list(wanted.items())[span]), room)
+    return answers_of(jobs, found)
+
+
+def select_rank(source: Source, rows: int, rank: int, n: int, room: int) -> float:
+    """Give the rank-th smallest, from 1, of the n finite values in a source's column named ""."""
+    job = LevelJob("", {"value": Quantile((rank - 0.5) / n, "equiprobable")})
+    return float(measure_source(source, np.array([rows]), {"": job}, room)[""]["value"][0])
+
+
+def _measure_batch(
+    source: Source, sizes: Ints, wanted: Mapping[Scale, Wanted], room: int
+) -> dict[Scale, Found]:
+    plans: list[tuple[Scale, Plan[Found]]] = [
+        ((name, log), plan_moments(name, len(sizes), log))
+        for (name, log), own in wanted.items()
+        if own.moments
+    ]
+    if searched := [scale for scale, own in wanted.items() if own.needs_bins]:
+        names, share = list(dict.fromkeys(name for name, _ in searched)), room // len(searched)
+        rows = min(max(_SAMPLE_PER_GROUP * len(sizes), _SAMPLE_ROWS), share // 8)
+        samples, from_heads = _sample_source(source, sizes, names, max(rows, 1))
+        parts = source.parts.count if isinstance(source, Scan) else 1
+        # From a cluster, values travel to one worker, which repays only a close guess.
+        guessed = share // 2 if parts == 1 else min(share // 2, int(sizes.sum()) // 12)
+        budget = Budget(
+            gathered=room // 3,
+            slots=share // (2 + parts),
+            guessed=guessed,
+            shuffled=from_heads and parts == 1,
+            parts=parts,
+        )
+        for name, log in searched:
+            search = Search(Population(name), sizes, budget, log)
+            plan = plan_quantiles(search, wanted[name, log], samples[name])
+            plans.append(((name, log), plan))
+    found: dict[Scale, Found] = {scale: {} for scale in wanted}
+    for (scale, _), own in zip(plans, run_plans(source, [p for _, p in plans], room), strict=True):
+        found[scale] |= own
+    return found
+
+
+def _sample_source(
+    source: Source, sizes: Ints, names: Sequence[str], rows: int
+) -> tuple[dict[str, Sample], bool]:
+    """Give about so many rows: a scan's first, if they show enough groups, or else from a pass."""
+
+    def samples(blocks: list[list[NDArray[Any]]]) -> dict[str, Sample]:
+        codes, *columns = map(np.concatenate, zip(*blocks, strict=True))
+        groups = groups_of(codes, len(columns[0]), len(sizes))
+        return {name: Sample(values, groups) for name, values in zip(names, columns, strict=True)}
+
+    if isinstance(source, Scan):
+        step = partial(_sample_block, names, np.ones(len(sizes)))
+        if blocks := chained(source.head(names, step, rows)):
+            found = samples(blocks)
+            unsampled = found[names[0]].groups.sizes < np.minimum(sizes, _FEWEST_SAMPLED)
+            if sizes[unsampled].sum() <= max(rows, sizes.sum() / 50):
+                return found, True
+    chances = np.maximum(sample_chances(sizes), min(rows / max(sizes.sum(), 1), 1))
+    return samples(source.fold(names, partial(_sample_block, names, chances), chained)), False
+
+
+def _sample_block(names: Sequence[str], chances: Floats, block: Block) -> list[list[NDArray[Any]]]:
+    rows = pick_by_chance(block, chances)
+    return [[block.codes_at(rows), *(block.sample(name, rows) for name in names)]]

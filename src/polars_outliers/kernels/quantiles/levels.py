@@ -1,0 +1,135 @@
+"""Statistics of groups that are moved together in memory: the way for small groups."""
+
+import numpy as np
+import polars as pl
+
+from polars_outliers.base.statistics import Deviation, Mean, Medcouple, Strays
+from polars_outliers.kernels.jit import Floats, Ints
+from polars_outliers.kernels.quantiles import medcouple, select, transforms
+from polars_outliers.kernels.quantiles.moments import moments
+from polars_outliers.kernels.quantiles.wanted import (
+    MEDIAN,
+    Found,
+    Quantiles,
+    Wanted,
+    deviations,
+    sort_out,
+    stray_centres,
+)
+from polars_outliers.kernels.sources import pool
+from polars_outliers.kernels.sources.blocks import batches, floats, offsets, read_only
+
+# Groups are taken in runs of about this many rows, which stay in cache from kernel to kernel.
+_RUN_ROWS = 1 << 17
+# From this size NumPy's vectorised sort repays a call from Python.
+_NUMPY_SORT = 128
+
+
+def measure_arranged(values: Floats, starts: Ints, wanted: Wanted) -> Found:
+    """Measure groups that lie one after another, from `starts[0]` on. It overwrites the values."""
+
+    def measure(run: slice) -> Found:
+        own = starts[run.start : run.stop + 1]
+        return _measure_run(values[own[0] : own[-1]], own - own[0], wanted)
+
+    first, *others = batches(starts - starts[0], _RUN_ROWS) or [slice(0, 0)]
+    if not others:
+        return measure(first)
+    # All in one array, which is large enough for huge pages. Counts take eight bytes too.
+    kinds = measure(slice(0, 0))
+    rows = np.empty((len(kinds), len(starts) - 1))
+    found = {key: row.view(kinds[key].dtype) for key, row in zip(kinds, rows, strict=True)}
+
+    def fill(run: slice) -> None:
+        for key, each in measure(run).items():
+            found[key][run] = each
+
+    pool.run(fill, [first, *others])
+    return found
+
+
+def joined(parts: list[Found]) -> Found:
+    """Join what was found for consecutive runs of groups."""
+    if len(parts) == 1:
+        return parts[0]
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
+def _measure_run(values: Floats, starts: Ints, wanted: Wanted) -> Found:
+    size = len(starts) - 1
+    counts = np.empty(size, np.int64)
+    found: Found = {"n": counts}
+    if wanted.log:
+        found["zeros"], found["negatives"] = np.empty((2, size), np.int64)
+        transforms.drop_nonpositive(values, starts, found["zeros"], found["negatives"])
+    select.compact(values, starts, counts)
+    # Quantiles need only the logarithms of their neighbours.
+    log = wanted.log and not (wanted.moments or wanted.around or wanted.medcouple)
+    if wanted.log and not log:
+        transforms.logarithms(read_only(values), values)
+    if wanted.moments:
+        found[Mean()], squares = np.empty((2, size))
+        moments(values, starts, counts, found[Mean()], squares)
+        found[Deviation()] = deviations(squares, counts)
+    found |= _quantiles(values, starts, counts, wanted.plain, log)
+    for centre, quantiles in wanted.around.items():
+        distances = np.empty_like(values)
+        select.distances(values, starts, counts, found[centre].copy(), distances)
+        found |= _quantiles(distances, starts, counts, quantiles)
+    for strays in wanted.strays:
+        found[strays] = _strays(strays, found, values, starts, log)
+    if wanted.medcouple:
+        found[Medcouple()] = _medcouples(values, starts, counts)
+    return found
+
+
+def _quantiles(
+    values: Floats, starts: Ints, counts: Ints, quantiles: Quantiles, log: bool = False
+) -> Found:
+    if not quantiles.members:
+        return {}
+    out = np.empty((len(quantiles.members), len(counts)))
+    select.quantiles(
+        values,
+        starts,
+        counts,
+        quantiles.shares,
+        quantiles.methods,
+        out,
+        log,
+        np.empty(select.SORTED),
+    )
+    return dict(zip(quantiles.members, out, strict=True))
+
+
+def _strays(strays: Strays, found: Found, values: Floats, starts: Ints, log: bool) -> Floats:
+    answer = np.full(len(starts) - 1, np.nan)
+    if (centres := stray_centres(strays, found)) is None:
+        return answer
+    flat, sizes = ~np.isnan(centres[:, 1]), np.diff(starts)
+    values, sizes = values[np.repeat(flat, sizes)], sizes[flat]
+    if log:
+        transforms.logarithms(read_only(values), values)
+    codes = np.repeat(np.flatnonzero(flat).astype(np.uint32), sizes)
+    transforms.distances(read_only(values), codes, centres, values)
+    starts, counts = offsets(sizes), np.empty_like(sizes)
+    select.compact(values, starts, counts)
+    [medians] = _quantiles(values, starts, counts, MEDIAN).values()
+    answer[flat] = np.where(counts >= strays.fewest, medians, np.nan)
+    return answer
+
+
+def _medcouples(values: Floats, starts: Ints, counts: Ints) -> Floats:
+    medcouple.sort_groups(values, starts, counts, _NUMPY_SORT)
+    for g in np.flatnonzero(counts > _NUMPY_SORT):
+        values[starts[g] : starts[g] + counts[g]].sort()
+    room, out = int(counts.max(initial=0)) + 64, np.empty(len(counts))
+    medcouple.medcouples(values, starts, counts, np.empty((4, room), np.int64), np.empty(room), out)
+    return out
+
+
+def medcouple_of(column: pl.Series) -> float:
+    """Give the medcouple of a series, or NaN if it has no usable value."""
+    values, wanted = floats(column, slice(0, len(column))).copy(), frozenset([Medcouple()])
+    found = _measure_run(values, np.array([0, len(values)]), sort_out(wanted, False))
+    return float(found[Medcouple()][0])

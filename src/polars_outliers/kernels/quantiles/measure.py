@@ -1,0 +1,147 @@
+"""Answering level jobs for columns in memory."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Mapping
+from itertools import pairwise
+
+import numpy as np
+
+from polars_outliers.base.statistics import LevelJob
+from polars_outliers.kernels.jit import Floats, Indices, Ints
+from polars_outliers.kernels.quantiles.grid import Sample
+from polars_outliers.kernels.quantiles.large import plan_moments, plan_quantiles
+from polars_outliers.kernels.quantiles.levels import joined, measure_arranged
+from polars_outliers.kernels.quantiles.passes import pick_by_chance, run_plans
+from polars_outliers.kernels.quantiles.population import Population
+from polars_outliers.kernels.quantiles.search import Search, groups_of, sample_chances
+from polars_outliers.kernels.quantiles.tally import Budget
+from polars_outliers.kernels.quantiles.wanted import (
+    Answers,
+    Found,
+    Scale,
+    Wanted,
+    answers_of,
+    wanted_of,
+)
+from polars_outliers.kernels.sources import pool
+from polars_outliers.kernels.sources.blocks import (
+    BLOCK_ROWS,
+    Block,
+    Column,
+    InMemory,
+    offsets,
+    shares,
+    spans,
+    take,
+)
+from polars_outliers.kernels.sources.grouping import Groups
+
+# Bins beat moving the values from this many rows, and from this mean size of a group.
+FEWEST_ROWS = 1 << 19
+LARGE_GROUP = 192
+# Among small groups, one of this size is measured as a large one, which all threads can share.
+_GIANT = FEWEST_ROWS
+# Short columns are stacked up to this many values, which stay in cache.
+_STACKED_VALUES = 1 << 16
+
+
+def measure_levels(
+    columns: Mapping[str, Column], groups: Groups, jobs: Mapping[str, LevelJob]
+) -> Answers:
+    """Answer jobs for every group of some columns in memory."""
+    wanted, rows = wanted_of(jobs), int(groups.sizes.sum())
+    large = rows >= max(FEWEST_ROWS, LARGE_GROUP * len(groups.sizes))
+    stay = {scale: own for scale, own in wanted.items() if large and not own.medcouple}
+    found = _measure_large(columns, groups, stay) if stay else {}
+    if rest := {scale: own for scale, own in wanted.items() if scale not in stay}:
+        found |= _measure_small(columns, groups, rest)
+    return answers_of(jobs, found)
+
+
+def _measure_large(
+    columns: Mapping[str, Column], groups: Groups, wanted: Mapping[Scale, Wanted]
+) -> dict[Scale, Found]:
+    rows, sizes = int(groups.sizes.sum()), groups.sizes
+    codes = groups.codes if len(sizes) > 1 else groups.codes[:0]
+    budget = Budget(gathered=rows, slots=rows, in_memory=True)
+
+    def blocks(height: int) -> InMemory:
+        return InMemory(columns, rows, codes, block_rows=height)
+
+    def draw(block: Block) -> Indices:
+        return pick_by_chance(block, chances) + np.uint32(block.first)
+
+    if any(own.needs_bins for own in wanted.values()):
+        # Brackets need a closer guess than bins: of n rows, n ** (2 / 3) cost least in all.
+        chances = sample_chances(sizes) if len(sizes) > 1 else np.array([rows ** (-1 / 3)])
+        sampled = np.concatenate(blocks(-(-rows // len(shares(rows)))).each(draw))
+        theirs = groups_of(codes[sampled] if len(codes) else codes, len(sampled), len(sizes))
+        theirs.places  # noqa: B018 (once, before the threads need it)
+
+    def measure(scale: Scale) -> Found:
+        (name, log), found = scale, {}
+        if wanted[scale].moments:
+            # The blocks of a sum must not depend on the number of threads.
+            source = blocks(max(BLOCK_ROWS, 32 * len(sizes)))
+            [found] = run_plans(source, [plan_moments(name, len(sizes), log)], np.inf)
+        if wanted[scale].needs_bins:
+            sample = Sample(take(columns[name], sampled), theirs)
+            search = Search(Population(name), sizes, budget, log)
+            plan = plan_quantiles(search, wanted[scale], sample)
+            # Each thread counts into a table of its own, which must repay its merge.
+            threads = len(shares(rows, max(BLOCK_ROWS // 2, 64 * len(sizes))))
+            found |= run_plans(blocks(-(-rows // threads)), [plan], np.inf)[0]
+        return found
+
+    return dict(zip(wanted, pool.run_columns(measure, wanted, rows), strict=True))
+
+
+def _measure_small(
+    columns: Mapping[str, Column], groups: Groups, wanted: Mapping[Scale, Wanted]
+) -> dict[Scale, Found]:
+    rows, size = int(groups.starts[-1]), len(groups.sizes)
+    giants = np.flatnonzero(groups.sizes >= _GIANT).tolist()
+    # Fresh memory costs as much as the move into it, so a thread keeps its own for the next column.
+    own = threading.local()
+    if len(groups.codes):
+        groups.places  # noqa: B018 (once, before the threads need it)
+
+    def measure(stack: list[Scale]) -> dict[Scale, Found]:
+        if not hasattr(own, "values"):
+            own.values = np.empty((height, rows))
+        for (name, _), out in zip(stack, own.values, strict=False):
+            groups.arrange(columns[name], out)
+        starts = groups.starts if len(stack) == 1 else offsets(np.tile(groups.sizes, len(stack)))
+        found = _measure_together(own.values.ravel(), starts, giants, wanted[stack[0]])
+        return {
+            scale: {key: each[i * size : (i + 1) * size] for key, each in found.items()}
+            for i, scale in enumerate(stack)
+        }
+
+    # Short columns that want the same are measured as one, end to end, which spares Python.
+    height, alike = max(1, min(_STACKED_VALUES // max(rows, 1), len(wanted))), defaultdict(list)
+    for scale, statistics in wanted.items():
+        alike[statistics].append(scale)
+    stacks = [same[span] for same in alike.values() for span in spans(len(same), height)]
+    # Every column at work takes a copy, so long ones run side by side only if they are many.
+    if rows > 4 * BLOCK_ROWS:
+        parts = pool.run_outer(measure, stacks)
+    else:
+        parts = pool.run_columns(measure, stacks, rows * height)
+    return {scale: found for part in parts for scale, found in part.items()}
+
+
+def _measure_together(values: Floats, starts: Ints, giants: list[int], wanted: Wanted) -> Found:
+    """Measure groups that lie one after another, and any giant among them as a large one."""
+    if wanted.medcouple or not giants:
+        return measure_arranged(values, starts, wanted)
+
+    def measure(first: int, stop: int) -> Found:
+        if first not in giants:
+            return measure_arranged(values, starts[first : stop + 1], wanted)
+        giant, scale = values[starts[first] : starts[stop]], ("", wanted.log)
+        return _measure_large({"": giant}, Groups.single(len(giant)), {scale: wanted})[scale]
+
+    cuts = sorted({0, len(starts) - 1, *giants, *(g + 1 for g in giants)})
+    return joined([measure(*run) for run in pairwise(cuts)])

@@ -1,0 +1,83 @@
+"""Plans that ask for passes over the rows, and running many of them in few passes.
+
+A plan is a generator. It yields a `Pass`, is sent the merged result, and at last returns its
+answer. So one algorithm serves threads, a scan and a cluster, and on the last two, the plans of all
+columns share each read.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from polars_outliers.kernels.jit import Floats, Indices
+from polars_outliers.kernels.quantiles import bins
+from polars_outliers.kernels.sources import pool
+from polars_outliers.kernels.sources.blocks import NO_CODES, Block, Source
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Pass:
+    """A step for each block of a column, and a merge. The result `holds` so many values at most."""
+
+    column: str
+    step: Callable[[Block], Any]
+    merge: Callable[[list[Any]], Any]
+    holds: float
+
+
+Plan = Generator[Pass, Any, T]
+
+
+def run_plans(source: Source, plans: Sequence[Plan[T]], room: float) -> list[T]:
+    """Run plans to their ends. A pass serves as many as fit in `room` values together."""
+    answers: dict[int, T] = {}
+    waiting: dict[int, Pass] = {}
+    results: dict[int, Any] = dict.fromkeys(range(len(plans)))
+
+    def advance(index: int) -> None:
+        try:
+            waiting[index] = plans[index].send(results.pop(index))
+        except StopIteration as stop:
+            answers[index] = stop.value
+
+    while True:
+        pool.run(advance, list(results))
+        if not waiting:
+            return [answers[index] for index in range(len(plans))]
+        bundle: dict[int, Pass] = {}
+        for index in sorted(waiting):
+            if not bundle or sum(p.holds for p in (*bundle.values(), waiting[index])) <= room:
+                bundle[index] = waiting.pop(index)
+        passes = list(bundle.values())
+        columns = list(dict.fromkeys(each.column for each in passes))
+        step, merge = partial(_steps, passes), partial(_merges, passes)
+        results.update(zip(bundle, source.fold(columns, step, merge), strict=True))
+
+
+def _steps(passes: list[Pass], block: Block) -> list[Any]:
+    return [each.step(block) for each in passes]
+
+
+def _merges(passes: list[Pass], parts: list[list[Any]]) -> list[Any]:
+    return [each.merge([part[i] for part in parts]) for i, each in enumerate(passes)]
+
+
+def pick_rows(block: Block, stride: int, seed: int = 0) -> Indices:
+    """Pick one random row in each `stride`."""
+    return _draw(block, NO_CODES, np.ones(1), stride, seed)
+
+
+def pick_by_chance(block: Block, chances: Floats, seed: int = 0) -> Indices:
+    """Pick rows at random, each by its group's chance."""
+    stride = max(1, int(1 / chances.max()))
+    return _draw(block, block.codes, chances * stride, stride, seed)
+
+
+def _draw(block: Block, codes: Indices, chances: Floats, stride: int, seed: int) -> Indices:
+    rows = np.empty(block.size // stride + 1, np.uint32)
+    return rows[: bins.sample_rows(block.size, codes, chances, stride, block.first ^ seed, rows)]

@@ -1,0 +1,202 @@
+"""Order statistics by selection, in place."""
+
+import math
+
+import numpy as np
+
+from polars_outliers.kernels.bits import count_bits, random_bits
+from polars_outliers.kernels.jit import Floats, Ints, helper, inlined, kernel
+from polars_outliers.kernels.lanes import (
+    LANES,
+    SET_FIRST,
+    lane,
+    pack,
+    permute,
+    read,
+    read_within,
+    sort,
+    write_within,
+)
+
+METHODS = ("linear", "lower", "higher", "nearest", "midpoint", "equiprobable")
+_LINEAR, _LOWER, _HIGHER, _NEAREST, _MIDPOINT, _EQUIPROBABLE = range(len(METHODS))
+
+# Up to so many values are sorted in vector registers.
+SORTED = 2 * LANES
+_HALF = LANES // 2
+
+
+@inlined
+def sort_small(values: Floats, out: Floats) -> None:
+    """Sort up to `SORTED` values into `out`, which may be the same array, or a longer one."""
+    if len(values) <= LANES:
+        write_within(sort(read_within(values, 0, np.inf)), out, 0)
+    else:
+        write_within(sort(read_within(values, 0, np.inf, SORTED)), out, 0)
+
+
+@helper
+def _partition(values: Floats, pivot: float) -> int:
+    """Move the values below the pivot to the front, and count them. There are over `SORTED`.
+
+    Lanes are put in order and written to both ends, where just that end's share stays (Bramas
+    2017). Holding the first and the last lanes in registers makes the room for that.
+    """
+    n = len(values)
+    first, second = read_within(values, 0, 0, _HALF), read_within(values, _HALF, 0, _HALF)
+    held = read_within(values, n - LANES, 0, _HALF), read_within(values, n - _HALF, 0, _HALF)
+    # Invariant: from `low` to `start`, and from `stop` to `high`, there is room.
+    low, start, stop, high = 0, LANES + n % LANES, n - LANES, n
+    for i in range(LANES, start):
+        values[np.uintp(low)] = values[np.uintp(high - 1)] = value = values[np.uintp(i)]
+        low, high = low + (value < pivot), high - (value >= pivot)
+    for _ in range(n // LANES):
+        following = held
+        if start < stop:
+            taken = LANES * (start - low <= high - stop)
+            start, stop = start + taken, stop - LANES + taken
+            at = start - LANES if taken else stop
+            following = read_within(values, at, 0, _HALF), read_within(values, at + _HALF, 0, _HALF)
+        for lanes in (first, second):
+            below = pack(lanes < pivot)
+            ordered = permute(lanes, read_within(SET_FIRST, _HALF * below, 0, _HALF))
+            write_within(ordered, values, low)
+            write_within(ordered, values, high - _HALF)
+            low, high = low + count_bits(below), high - _HALF + count_bits(below)
+        first, second = following
+    return low
+
+
+@helper
+def select_pair(values: Floats, rank: int) -> tuple[float, float]:
+    """Return the values of this rank and the next, or the largest twice. NaN is not allowed.
+
+    Afterwards no value up to position `rank` exceeds one behind it.
+    """
+    # Invariant: both ranks lie in `values`, which is what is left of the array.
+    while len(values) > SORTED:
+        # Of a sample, take a value a little nearer the middle than the rank, which cuts off most.
+        n, step = len(values), len(values) // LANES
+        sample = sort(read(values, random_bits(rank, n) * step >> 32, step, LANES))
+        pivot = lane(sample, rank * LANES // n + (1 if 2 * rank < n else -1))
+        size = _partition(values, pivot)
+        if size == 0:
+            # The pivot is the minimum. Splitting off its ties keeps repeated values linear.
+            if pivot == np.inf:
+                return pivot, pivot
+            size = _partition(values, np.nextafter(pivot, np.inf))
+            if rank + 1 < size or size == len(values):
+                return pivot, pivot
+        if size == rank + 1:
+            low, high = values[0], values[size]
+            for i in range(size):
+                low = values[i] if values[i] > low else low
+            for i in range(size, n):
+                high = values[i] if values[i] < high else high
+            return low, high
+        if size > rank:
+            values = values[:size]
+        else:
+            values = values[size:]
+            rank -= size
+    sort_small(values, values)
+    return values[rank], values[rank + (rank + 1 < len(values))]
+
+
+@helper
+def position(n: int, share: float, method: int) -> tuple[int, float]:
+    """Locate a quantile as Polars does: a rank, and the weight of the rank after it."""
+    exact = (n - 1) * share
+    rank = int(exact)
+    weight = exact - rank
+    if method == _LINEAR:
+        return rank, weight
+    if method == _MIDPOINT:
+        return rank, 0.5 if weight > 0 else 0.0
+    if method == _EQUIPROBABLE:
+        return math.ceil(n * share) - (share > 0), 0.0
+    up = (method == _HIGHER and weight > 0) or (method == _NEAREST and weight >= 0.5)
+    return rank + up, 0.0
+
+
+@helper
+def blend(low: float, high: float, weight: float) -> float:
+    """Interpolate between two neighbouring values."""
+    return low if weight == 0 or low == high else weight * (high - low) + low
+
+
+@helper
+def interpolate(low: float, high: float, weight: float, method: int, log: bool) -> float:
+    """Give the quantile between two neighbours, or between their logarithms, as Polars does."""
+    if log:
+        low, high = math.log(low), math.log(high)
+    if method == _MIDPOINT and weight > 0 and low != high:
+        return (low + high) / 2
+    return blend(low, high, weight)
+
+
+@helper
+def _count_finite(values: Floats) -> int:
+    size = 0
+    for i in range(len(values)):
+        size += abs(values[i]) < np.inf
+    return size
+
+
+@kernel
+def compact(values: Floats, starts: Ints, counts: Ints) -> None:
+    """Move each group's finite values to its front, in order, and count them. NaN follows."""
+    # One long loop over many tiny groups is far faster than a short one for each.
+    whole = 64 * len(counts) > len(values) and _count_finite(values) == len(values)
+    for g in range(len(counts)):
+        group = values[starts[g] : starts[g + 1]]
+        counts[g] = size = len(group) if whole else _count_finite(group)
+        if size < len(group):
+            size = 0
+            for i in range(len(group)):
+                value = group[i]
+                group[np.uintp(size)] = value
+                size += abs(value) < np.inf
+            for i in range(size, len(group)):
+                group[np.uintp(i)] = np.nan
+
+
+@kernel
+def quantiles(
+    values: Floats,
+    starts: Ints,
+    counts: Ints,
+    shares: Floats,
+    methods: Ints,
+    out: Floats,
+    log: bool,
+    ordered: Floats,
+) -> None:
+    """Fill `out[:, g]` with the quantiles of group g, or its logarithms. Rising `shares` are best.
+
+    `ordered` is room for `SORTED` values.
+    """
+    for g in range(len(counts)):
+        group = values[starts[g] : starts[g] + counts[g]]
+        n, done = len(group), 0
+        if n <= SORTED:
+            sort_small(group, ordered)
+        for t in range(len(shares)):
+            rank, weight = position(n + (n == 0), shares[t], methods[t])
+            if n <= SORTED:
+                low, high = ordered[np.uintp(rank)], ordered[np.uintp(rank + (weight > 0))]
+            else:
+                done = done if done <= rank else 0
+                low, high = select_pair(group[done:], rank - done)
+                done = rank + 1
+            out[t, g] = interpolate(low, high, weight, methods[t], log) if n else np.nan
+
+
+@kernel
+def distances(values: Floats, starts: Ints, counts: Ints, centres: Floats, out: Floats) -> None:
+    """Give each value's distance from its group's centre."""
+    for g in range(len(counts)):
+        group, target = values[starts[g] : starts[g] + counts[g]], out[starts[g] :]
+        centre = centres[g] if abs(centres[g]) < np.inf else 0.0
+        for i in range(len(group)):
+            target[i] = abs(group[i] - centre)

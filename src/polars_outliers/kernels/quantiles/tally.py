@@ -1,0 +1,164 @@
+"""The pass that counts the bins. Where a pass is dear, it also keeps the likely ones' values."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
+from polars_outliers.kernels.quantiles import bins
+from polars_outliers.kernels.quantiles.grid import Counts, Grid, Sample
+from polars_outliers.kernels.quantiles.population import Binned
+from polars_outliers.kernels.quantiles.slots import keep, locate
+from polars_outliers.kernels.sources.blocks import NO_CODES, Block, chained, read_only
+from polars_outliers.kernels.sources.stored import Stored
+
+# Standard errors on each side of a likely rank. One in five million misses, which costs a pass.
+_ERRORS = 5.2
+# The likely bins are narrowed each time that the rows seen have grown by this factor.
+_GROWTH = 2
+
+Pieces = list[tuple[Floats, Indices]]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What one search may hold: `gathered` values, and a table of `slots`.
+
+    In memory it keeps the rows' bins, and must be free to gather every value. Elsewhere a pass is
+    dear, so the one that counts also keeps up to `guessed` likely values. It narrows them as it
+    goes if the rows may be `shuffled`. A source's `parts` are counted apart.
+    """
+
+    gathered: int
+    slots: int
+    in_memory: bool = False
+    guessed: int = 0
+    shuffled: bool = False
+    parts: int = 1
+
+
+class Targets(NamedTuple):
+    """Roughly where the wanted ranks lie: at some shares of some groups."""
+
+    groups: Indices
+    shares: Floats
+
+
+@dataclass
+class Tally:
+    """The counts of some rows, and values that were kept, with their slots."""
+
+    counts: Counts
+    rows: int
+    pieces: Pieces = field(default_factory=list)
+
+
+def ranked_counts(counts: bins.Table, grid: Grid) -> Ints:
+    """Count each group's ranked values."""
+    table = counts.reshape(grid.groups, -1)
+    return np.einsum("gb->g", table[:, bins.FIRST : -1]).astype(np.int64)  # type: ignore[no-any-return]
+
+
+@dataclass
+class Tallier:
+    """The step and the merge. `likely` marks the slots whose values are kept.
+
+    A guess needs no proof: in the end, the counts show whether a slot was kept whole.
+    """
+
+    binned: Binned
+    sizes: Ints
+    targets: Targets
+    budget: Budget
+    likely: Mask | None = None
+    narrow_at: float = np.inf
+
+    def guess(self, sample: Sample) -> None:
+        """Keep what a sample makes likely, if that fits.
+
+        If the rows may be shuffled, those seen so far are an ever larger sample.
+        """
+        grid, codes = self.binned.grid, sample.groups.codes
+        own = np.empty(len(sample.values), np.uint8)
+        counts = self._added([grid.count([Stored.of(sample.values)], codes, own)])
+        likely = self._likely(counts)
+        if self.budget.shuffled:
+            # Most is kept about halfway: half of a bin or two, and of the errors on both sides.
+            sizes = self.sizes[self.targets.groups]
+            expected = (1.5 * sizes / (1 << grid.shift) + 0.4 * _ERRORS * np.sqrt(sizes)).sum()
+            self.narrow_at = _GROWTH * len(sample.values)
+        else:
+            sampled = (counts * likely).reshape(grid.groups, -1).sum(1)
+            expected = self.sizes @ ((sampled + 1) / (sample.groups.sizes + 1))
+        self.likely = likely if expected <= self.budget.guessed else None
+
+    def step(self, block: Block) -> Tally:
+        rows = self.binned.population.rows(block)
+        own, counts = self.binned.count(rows)
+        if (likely := self.likely) is None:
+            return Tally(counts, rows.size)
+        picked = self.binned.pick(rows, own, likely)
+        return Tally(counts, rows.size, [(picked.values, picked.slots.copy())])
+
+    def merge(self, parts: list[Tally]) -> Tally:
+        counts = self._added([part.counts for part in parts])
+        rows, pieces = sum(p.rows for p in parts), chained([p.pieces for p in parts])
+        # All parts' values meet in the end, so none may keep much more than its share.
+        share = max(rows / self.sizes.sum(), 1 / self.budget.parts)
+        most = self.budget.guessed * min(2 * share, 1)
+        full = self.budget.shuffled and _size(pieces) > most
+        if self.likely is not None and (rows >= self.narrow_at or full):
+            self.likely = self.likely & self._likely(counts)
+            self.narrow_at = min(_GROWTH * rows, rows + self.sizes.sum() / 5)
+            pieces = [kept(pieces, self.likely)]
+        # Too little room to spare would mean narrowing again at every block.
+        if _size(pieces) > most * (0.85 if full else 1):
+            self.likely, pieces = None, []
+        return Tally(Counts(counts, NO_CODES), rows, pieces)
+
+    def _added(self, parts: list[Counts]) -> bins.Table:
+        kind = np.uint32 if self.sizes.max() < 2**32 else np.int64
+        table: bins.Table = parts[0].table.astype(kind, copy=False)
+        for part in parts[1:]:
+            table += part.table
+        np.add.at(table, np.concatenate([part.wrapped for part in parts]), kind(256))
+        return table
+
+    def _likely(self, counts: bins.Table) -> Mask:
+        """Mark the slots that may hold a target, if these are the counts of a random sample."""
+        grid, (groups, shares) = self.binned.grid, self.targets
+        table = counts.reshape(grid.groups, -1)
+        seen = ranked_counts(counts, grid)[groups]
+        unseen = np.maximum(1 - table.sum(1, np.int64) / np.maximum(self.sizes, 1), 0)[groups]
+        reach = _ERRORS * (np.sqrt(seen * shares * (1 - shares) * unseen) + 1)
+        # Each run of likely slots adds 1 at its start and takes it away behind its end.
+        steps = np.zeros(grid.slots, np.int32)
+        for side, outermost in ((-1, bins.FIRST), (1, table.shape[1] - 2)):
+            ranks = (seen * shares + side * reach).astype(np.int64)
+            inside = (ranks > 0) & (ranks < seen)
+            slots, located = (groups << grid.shift) + outermost, np.empty(inside.sum(), np.uint32)
+            locate(counts, grid.shift, groups[inside], ranks[inside], located)
+            slots[inside] = located
+            np.add.at(steps, slots + (side > 0), np.int32(-side))
+        likely: Mask = np.cumsum(steps, dtype=np.int32) > 0
+        for pinned in grid.pins:
+            likely[grid.slots_of(pinned)] = False
+        return likely
+
+
+def _size(pieces: Pieces) -> int:
+    return sum(len(values) for values, _ in pieces)
+
+
+def kept(pieces: Pieces, wanted: Mask) -> tuple[Floats, Indices]:
+    """Join the values in wanted slots, and those slots. It empties `pieces`."""
+    most, size = _size(pieces), 0
+    values, slots = np.empty(most), np.empty(most, np.uint32)
+    while pieces:
+        piece, theirs = pieces.pop()
+        chosen = wanted.view(np.uint8)
+        size += keep(read_only(piece), theirs, chosen, values[size:], slots[size:])
+    values.resize(size, refcheck=False)
+    slots.resize(size, refcheck=False)
+    return values, slots

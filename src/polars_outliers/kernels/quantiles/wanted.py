@@ -1,0 +1,117 @@
+"""What is wanted of a column, sorted by how it is measured, and the form of what is found."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polars_outliers.base.statistics import (
+    Deviation,
+    LevelJob,
+    Mean,
+    Medcouple,
+    Quantile,
+    Statistic,
+    Strays,
+)
+from polars_outliers.kernels.jit import Floats, Ints
+from polars_outliers.kernels.quantiles.select import METHODS
+
+# Each group's statistics, and its counts under the names "n", "zeros" and "negatives".
+Found = dict[Statistic | str, NDArray[Any]]
+# For each job, each field's value in each group. NaN stands for null.
+Answers = dict[str, dict[str, NDArray[Any]]]
+# A column's name, and whether its logarithms are meant.
+Scale = tuple[str, bool]
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """Some quantiles of the same values, with their shares and methods as kernels take them."""
+
+    members: list[Quantile]
+    shares: Floats
+    methods: Ints
+
+    @classmethod
+    def of(cls, quantiles: Iterable[Quantile]) -> "Quantiles":
+        members = sorted(quantiles, key=lambda each: (each.share, each.interpolation))
+        methods = np.array([METHODS.index(each.interpolation) for each in members], np.int64)
+        return cls(members, np.array([each.share for each in members], np.float64), methods)
+
+
+MEDIAN = Quantiles.of([Quantile(0.5)])
+
+
+@dataclass(frozen=True, eq=False)
+class Wanted:
+    """Statistics of a column's values, or with `log` of their logarithms."""
+
+    log: bool
+    plain: Quantiles
+    around: dict[Quantile, Quantiles]
+    strays: list[Strays]
+    moments: bool
+    medcouple: bool
+
+    @property
+    def needs_bins(self) -> bool:
+        """Whether large groups are binned: for their quantiles, or else just to count them."""
+        return bool(self.plain.members) or not self.moments
+
+
+@lru_cache(maxsize=256)
+def sort_out(statistics: frozenset[Statistic], log: bool) -> Wanted:
+    """Sort statistics by kind, and add the quantiles that they rest on."""
+    strays = [each for each in statistics if isinstance(each, Strays)]
+    quantiles = {each for each in statistics if isinstance(each, Quantile)}
+    quantiles |= {quantile for each in strays for quantile in (each.common, each.edge)}
+    centres = {each.around for each in quantiles if each.around}
+    return Wanted(
+        log,
+        plain=Quantiles.of({each for each in quantiles if not each.around} | centres),
+        around={c: Quantiles.of(each for each in quantiles if each.around == c) for c in centres},
+        strays=strays,
+        moments=bool(statistics & {Mean(), Deviation()}),
+        medcouple=Medcouple() in statistics,
+    )
+
+
+def wanted_of(jobs: Mapping[str, LevelJob]) -> dict[Scale, Wanted]:
+    """Gather what all jobs want of each column."""
+    statistics: dict[Scale, set[Statistic]] = defaultdict(set)
+    for job in jobs.values():
+        statistics[job.column, job.log].update(job.statistics.values())
+    return {scale: sort_out(frozenset(own), scale[1]) for scale, own in statistics.items()}
+
+
+def answers_of(jobs: Mapping[str, LevelJob], found: Mapping[Scale, Found]) -> Answers:
+    """Hand each job its share of what was found."""
+    return {
+        name: {f: found[job.column, job.log][job.statistics.get(f, f)] for f in job.fields}
+        for name, job in jobs.items()
+    }
+
+
+def stray_centres(strays: Strays, found: Found) -> Floats | None:
+    """Give each group's common value and the distance that counts as none, for `distances`.
+
+    Groups that have a spread get NaN, and None stands for all of them.
+    """
+    common, edge = found[strays.common], found[strays.edge]
+    floors = strays.tolerance * np.abs(common)
+    with np.errstate(invalid="ignore", over="ignore"):
+        flat = np.abs(edge if strays.edge.around else edge - common) <= floors
+    if not flat.any():
+        return None
+    flat &= found["n"] >= strays.fewest
+    return np.column_stack([common, np.where(flat, floors, np.nan)])
+
+
+def deviations(squares: Floats, counts: Ints) -> Floats:
+    """Give sample standard deviations from sums of squares."""
+    return np.sqrt(squares / np.where(counts > 1, counts - 1, np.nan))

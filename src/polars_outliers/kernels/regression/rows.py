@@ -1,0 +1,185 @@
+"""Rows where they lie in memory, and their residuals from a line."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polars_outliers.kernels.bits import prefetch
+from polars_outliers.kernels.jit import Floats, Indices, Mask, helper, inlined, kernel
+from polars_outliers.kernels.lanes import (
+    LANES,
+    fill,
+    magnitude,
+    pack,
+    read,
+    transpose,
+    unpack,
+    write,
+    write_within,
+)
+from polars_outliers.kernels.regression.margins import margin_at
+from polars_outliers.kernels.regression.terms import Line
+from polars_outliers.kernels.sources.blocks import read_only
+from polars_outliers.kernels.trimming.products import BLOCK, TILE, new_tile
+
+# So many values fill a cache line, and so many predictors in C order are transposed at a time.
+_LINE = 8
+
+
+class Rows(NamedTuple):
+    """Predictor j of row i is `x[i * row_step + j * column_step]`, and one of the steps is 1."""
+
+    x: Floats
+    row_step: int
+    column_step: int
+    y: Floats
+    first: int  # The number of the first row.
+
+    @classmethod
+    def of_matrix(cls, x: NDArray[Any], y: Floats, first: int = 0) -> "Rows":
+        """View rows by predictors. A Float64 matrix in C or Fortran order is not copied."""
+        in_place = x.dtype == np.float64 and x.flags.aligned and min(x.strides) > 0
+        if not (in_place and 8 in x.strides and not any(stride % 8 for stride in x.strides)):
+            x = np.array(x, np.float64, order="C")
+        down, across = (stride // 8 for stride in x.strides)
+        length = (len(x) - 1) * down + (x.shape[1] - 1) * across + 1 if len(x) else 0
+        flat = np.lib.stride_tricks.as_strided(x, (length,), (8,))
+        return cls(read_only(flat), down, across, read_only(y), first)
+
+    @classmethod
+    def of_columns(cls, data: Floats) -> "Rows":
+        """View a contiguous `data[j, i]`, which holds the predictors and then the response."""
+        return cls(read_only(data.reshape(-1)), 1, data.shape[1], read_only(data[-1]), 0)
+
+
+class Judged(NamedTuple):
+    """Each row's residual and flag."""
+
+    residuals: Floats
+    flags: Mask
+
+
+class Tile(NamedTuple):
+    """Room for a copy of some rows, `data[j, i]`, their residuals, and their reaches.
+
+    The reach is how far a fitted value could be off.
+    """
+
+    data: Floats
+    residuals: Floats
+    reaches: Floats
+
+    @classmethod
+    def new(cls, variables: int) -> "Tile":
+        room = new_tile(variables + 2 * BLOCK)
+        return cls(room[: -2 * BLOCK], room[-2], room[-1])
+
+
+@inlined
+def _ask(rows: Rows, row: int, j: int) -> None:
+    """Start to load the j-th of the cache lines that eight rows' predictors fill."""
+    prefetch(rows.x, row * rows.row_step + j * (rows.column_step if rows.row_step == 1 else _LINE))
+
+
+@helper
+def load_tile(rows: Rows, start: int, count: int, p: int, data: Floats) -> None:
+    """Copy rows, with NaN up to whole lanes. Half of the next tile is asked for meanwhile."""
+    x, step, ahead = rows.x, rows.row_step, start + TILE
+    turned = p - p % _LINE if step > 1 and count % LANES == 0 else 0
+    for i in range(0, count if turned else 0, LANES):
+        for j in range(0, turned, _LINE):
+            for k in range(_LINE):
+                _ask(rows, ahead + i // 2, j + k)
+            transpose(x, (start + i) * step + j, step, data[j:], i)
+    for j in range(turned, p):
+        own, first = data[j], start * step + j * rows.column_step
+        for i in range(0, count, LANES):
+            _ask(rows, ahead + i // 2, j)
+            write(read(x, first + i * step, step, count - i), own, i)
+    for i in range(0, count, LANES):
+        prefetch(rows.y, ahead + i)
+        prefetch(rows.y, ahead + i + _LINE)
+        write(read(rows.y, start + i, 1, count - i), data[p], i)
+
+
+@inlined
+def _offsets(rows: Rows, start: int, count: int, line: Line, ball: bool, tile: Tile) -> None:
+    (data, residuals, reaches), p = tile, len(line) - 1
+    # Two sets of lanes at a time halve what the loop itself costs.
+    for i in range(0, count, 2 * LANES):
+        k, ahead = i + LANES, start + TILE + TILE // 2 + i // 2
+        first, second = read(data[p], i, 1, LANES), read(data[p], k, 1, LANES)
+        first, second = first - line[p]["centre"], second - line[p]["centre"]
+        first_reach, second_reach = fill(0.0), fill(0.0)
+        for j in range(p):
+            _ask(rows, ahead, j)
+            _ask(rows, ahead + _LINE, j)
+            own, term = data[np.uintp(j)], line[np.uintp(j)]
+            a, b = read(own, i, 1, LANES) - term["centre"], read(own, k, 1, LANES) - term["centre"]
+            first, second = first - a * term["coef"], second - b * term["coef"]
+            a, b = a * term["error"], b * term["error"]
+            first_reach += a * a if ball else magnitude(a)
+            second_reach += b * b if ball else magnitude(b)
+        write(first, residuals, i)
+        write(second, residuals, k)
+        write(first_reach, reaches, i)
+        write(second_reach, reaches, k)
+
+
+@helper
+def find_offsets(rows: Rows, start: int, count: int, line: Line, tile: Tile) -> None:
+    """Give the residuals and reaches of a loaded tile, and ask for the rest of the next.
+
+    The reach is how far the fitted value moves if each slope is off by its error. A row's numbers
+    don't depend on its position.
+    """
+    _offsets(rows, start, count, line, False, tile)
+
+
+@helper
+def find_ball_offsets(rows: Rows, start: int, count: int, line: Line, tile: Tile) -> None:
+    """Do the same with squared reaches, where the changes over the errors have a length up to 1."""
+    _offsets(rows, start, count, line, True, tile)
+
+
+@helper
+def flag_tile(rows: Rows, start: int, line: Line, margin: Any, tile: Tile, out: Judged) -> None:
+    """Load a tile, and flag the rows beyond a margin and its rounding error, or infinite in y."""
+    (data, residuals, reaches), p = tile, len(line) - 1
+    count, y, response = len(out.flags), data[p], line[p]
+    load_tile(rows, start, count, p, data)
+    find_offsets(rows, start, count, line, tile)
+    limit = margin["margin"] + response["error"]
+    if margin["low_slope"] < 0 or margin["high_slope"] > 0:
+        limit = response["error"]
+        for i in range(count):
+            reaches[i] += margin_at(margin, y[i] - residuals[i] - response["centre"])
+    for i in range(0, count, LANES):
+        residual = read(residuals, i, 1, LANES)
+        beyond = pack(magnitude(residual) > read(reaches, i, 1, LANES) + limit)
+        write_within(unpack(beyond | pack(magnitude(read(y, i, 1, LANES)) >= np.inf)), out.flags, i)
+        write_within(residual, out.residuals, i)
+
+
+@kernel
+def take_rows(rows: Rows, picked: Indices, out: Floats) -> None:
+    """Copy some rows to `out[j, k]`."""
+    p = len(out) - 1
+    for j in range(p + 1):
+        step = rows.row_step if j < p else 1
+        source = rows.x[j * rows.column_step :] if j < p else rows.y
+        target = out[j]
+        for k in range(len(picked)):
+            target[k] = source[np.uintp(picked[k] * step)]
+
+
+@kernel
+def fill_distances(rows: Rows, start: int, line: Line, tile: Tile, out: Floats) -> None:
+    """Give the absolute residuals of `len(out)` rows."""
+    for done in range(0, len(out), TILE):
+        count = min(len(out) - done, TILE)
+        load_tile(rows, start + done, count, len(line) - 1, tile.data)
+        find_offsets(rows, start + done, count, line, tile)
+        for i in range(0, count, LANES):
+            write_within(magnitude(read(tile.residuals, i, 1, LANES)), out, done + i)

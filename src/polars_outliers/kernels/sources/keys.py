@@ -1,0 +1,217 @@
+"""Keys to numbers: as the digits of a code where they are small whole numbers, else by hashes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.kernels.jit import Indices, Ints
+from polars_outliers.kernels.sources import group, pool
+from polars_outliers.kernels.sources.blocks import integers, pieces, read_only, shares, spans
+from polars_outliers.kernels.sources.text import number_text
+
+# Keys index a table directly if it has no more slots than this, or than there are rows.
+_DIRECT_SLOTS = 1 << 16
+# The same for a `KeyIndex`, whose table is built once and serves many batches.
+_INDEX_SLOTS = 1 << 20
+# Rows are numbered in pieces whose hashes and converted keys stay in cache.
+_PIECE_ROWS = 1 << 16
+# Keys whose hashes meet under this many seeds are the same key.
+_SEEDS = 8
+
+
+def _whole_numbers(key: pl.Series) -> pl.Series | None:
+    if key.dtype.is_integer():
+        return key
+    if key.dtype.is_temporal() or key.dtype == pl.Boolean:
+        return integers(key)
+    return key.to_physical() if key.dtype in (pl.Categorical, pl.Enum) else None
+
+
+@dataclass(frozen=True)
+class _Digit:
+    """One key's part of a code: `count` values from `lowest` on, then null, then any other."""
+
+    lowest: int
+    count: int
+    base: int
+
+
+@dataclass(frozen=True)
+class Digits:
+    """Codes below `slots` for keys that are whole numbers underneath, in narrow ranges."""
+
+    digits: list[_Digit]
+    slots: int
+
+    @classmethod
+    def of(cls, keys: list[pl.Series], *, others: bool = False) -> "Digits | None":
+        """Find the keys' ranges. With `others`, keep a digit for the values outside each."""
+        digits = []
+        for key in keys:
+            if (numbers := _whole_numbers(key)) is None:
+                return None
+            lowest, highest = _range(numbers)
+            if max(-lowest, highest) >= 2**62:
+                return None
+            values = highest - lowest + 1
+            digits.append(_Digit(lowest, values, values + (2 if others else key.has_nulls())))
+        slots = math.prod(digit.base for digit in digits)
+        most = max(len(keys[0]), _INDEX_SLOTS if others else _DIRECT_SLOTS)
+        return cls(digits, slots) if slots <= most else None
+
+    def encode(self, keys: list[pl.Series]) -> Indices:
+        """Give each row's slot."""
+        codes = np.empty(len(keys[0]), np.uint32)
+        columns = [numbers for key in keys if (numbers := _whole_numbers(key)) is not None]
+
+        def encode(share: slice) -> None:
+            for span in pieces(columns[0], share):
+                codes[span] = 0
+                for numbers, digit in zip(columns, self.digits, strict=True):
+                    _add_digit(numbers.slice(span.start, len(codes[span])), digit, codes[span])
+
+        pool.run(encode, shares(len(codes)))
+        return codes
+
+
+def _range(numbers: pl.Series) -> tuple[int, int]:
+    def ends(span: slice) -> list[int]:
+        part = numbers.slice(span.start, span.stop - span.start)
+        return [end for end in (part.min(), part.max()) if isinstance(end, int)]
+
+    found = [end for pair in pool.run(ends, spans(len(numbers), 2 * _PIECE_ROWS)) for end in pair]
+    return min(found, default=0), max(found, default=0)
+
+
+def _add_digit(numbers: pl.Series, digit: _Digit, codes: Indices) -> None:
+    wide = numbers if numbers.dtype == pl.Int64 else numbers.cast(pl.Int64, strict=False)
+    if not wide.has_nulls():
+        group.add_digit(read_only(wide.to_numpy()), digit.lowest, digit.count, digit.base, codes)
+        return
+    # Null stands behind the known values. A key that is too large for Int64 is not among them.
+    behind = digit.lowest + digit.count
+    values = wide.fill_null(behind).to_numpy()
+    if digit.base > digit.count + 1:
+        other = (values == behind) & numbers.is_not_null().to_numpy()
+        values = np.where(other, behind + 1, values)
+    group.add_digit(read_only(values), digit.lowest, digit.count + 1, digit.base, codes)
+
+
+class Hashes:
+    """A table that numbers the 64-bit hashes of keys in order of appearance."""
+
+    def __init__(self, seed: int) -> None:
+        self.count = 0
+        self._seed = seed
+        self._table = np.zeros((1 << 12, 2), np.int64)
+
+    def add(self, keys: list[pl.Series]) -> Indices:
+        """Give each row's code, with new ones for new keys.
+
+        All threads look rows up, and one adds those that weren't found. Each round takes four
+        times the rows, so that most keys are known by then.
+        """
+        codes, start = np.empty(len(keys[0]), np.uint32), 0
+        frame = _frame(keys)
+
+        def look_up(span: slice) -> Ints | None:
+            hashes = self._hashes(frame[span])
+            return hashes if group.look_up(hashes, self._table, codes[span]) else None
+
+        while start < len(codes):
+            stop = min(max(4 * start, _PIECE_ROWS), len(codes))
+            parts = [
+                slice(start + piece.start, start + piece.stop)
+                for piece in spans(stop - start, _PIECE_ROWS)
+            ]
+            for piece, hashes in zip(parts, pool.run(look_up, parts), strict=True):
+                if hashes is not None:
+                    self._insert(hashes, codes[piece])
+            start = stop
+        return codes
+
+    def find(self, keys: list[pl.Series]) -> Indices:
+        """Give each row's code, or `UNKNOWN`."""
+        codes = np.empty(len(keys[0]), np.uint32)
+        group.look_up(self._hashes(_frame(keys)), self._table, codes)
+        return codes
+
+    def _hashes(self, keys: pl.DataFrame) -> Ints:
+        return read_only(keys.hash_rows(self._seed).to_numpy().view(np.int64))
+
+    def _insert(self, hashes: Ints, codes: Indices) -> None:
+        done = 0
+        while True:
+            done, self.count = group.number_hashes(hashes, done, self._table, self.count, codes)
+            if done == len(hashes):
+                return
+            old, self._table = self._table, np.zeros((4 * len(self._table), 2), np.int64)
+            group.move_hashes(old, self._table)
+
+
+def _frame(keys: list[pl.Series]) -> pl.DataFrame:
+    if len(keys) == 1:
+        return keys[0].to_frame()
+    return pl.DataFrame([key.alias(str(i)) for i, key in enumerate(keys)])
+
+
+def agree(examples: list[pl.Series], codes: Indices, keys: list[pl.Series]) -> bool:
+    """Tell whether every row has the keys of its code's example, which proves the hashes."""
+
+    def agrees(span: slice) -> bool:
+        pairs = zip(examples, keys, strict=True)
+        return all(example[codes[span]].equals(key[span]) for example, key in pairs)
+
+    return all(pool.run(agrees, spans(len(codes), _PIECE_ROWS)))
+
+
+class KeyIndex:
+    """Finds rows in a table of distinct keys. Null is a key like any other."""
+
+    def __init__(self, keys: list[pl.Series]) -> None:
+        self._keys = [key.rechunk() for key in keys]
+        self._unseen = len(keys[0])
+        self._digits = Digits.of(self._keys, others=True)
+        if self._digits:
+            self._codes = np.full(self._digits.slots, self._unseen, np.uint32)
+            self._codes[self._digits.encode(self._keys)] = np.arange(self._unseen)
+            return
+        for seed in range(_SEEDS):
+            self._hashes = Hashes(seed)
+            self._hashes.add(self._keys)
+            if self._hashes.count == self._unseen:
+                return
+        raise OutlierError("the table of groups lists one of them twice")
+
+    def __reduce__(self) -> tuple[type["KeyIndex"], tuple[list[pl.Series]]]:
+        # The numbers under a Categorical differ from process to process.
+        return KeyIndex, (self._keys,)
+
+    def codes(self, keys: list[pl.Series]) -> Indices:
+        """Give each row's position in the table, or the table's length if it isn't there."""
+        if self._digits:
+            codes = self._digits.encode(keys)
+            pool.run(lambda span: group.renumber(codes[span], self._codes), shares(len(codes)))
+            return codes
+        found = number_text(keys[0], lambda few: self._hashed([few])) if len(keys) == 1 else None
+        if found is not None:
+            return found
+        if len(keys[0]) <= 2 * _PIECE_ROWS:
+            return self._hashed(keys)
+        parts = [[key[span] for key in keys] for span in spans(len(keys[0]), _PIECE_ROWS)]
+        return np.concatenate(pool.run(self._hashed, parts))
+
+    def _hashed(self, keys: list[pl.Series]) -> Indices:
+        codes = np.minimum(self._hashes.find(keys), np.uint32(self._unseen))
+        if codes.max(initial=0) < self._unseen and agree(self._keys, codes, keys):
+            return codes
+        # An unseen key may have the hash of a known one.
+        rows = np.flatnonzero(codes < self._unseen)
+        for known, key in zip(self._keys, keys, strict=True):
+            rows, before = rows[known[codes[rows]].eq_missing(key[rows]).to_numpy()], rows
+            if len(rows) < len(before):
+                codes[np.setdiff1d(before, rows)] = self._unseen
+        return codes

@@ -1,0 +1,131 @@
+"""What a rule asks of moving windows. The kernels are loaded only when it is answered."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import polars as pl
+
+from polars_outliers.base.columns import PREFIX, col, tick
+from polars_outliers.base.errors import OutlierError
+
+if TYPE_CHECKING:
+    from polars_outliers.kernels.sources.grouping import Groups
+    from polars_outliers.kernels.windows.moving import Reach
+    from polars_outliers.kernels.windows.order import Order
+    from polars_outliers.kernels.windows.track import Track
+
+# Beside its fields, an answer holds the windows themselves, for judging the same rows.
+TRACK = "track"
+_CARRIED = f"{PREFIX}clock"
+# The bits of NaN, which is what a missing number becomes on its way through a scan.
+_NAN_BITS = 0x7FF8 << 48
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The column that orders the rows.
+
+    A table that is split by group travels as Float64, which would blur nanoseconds. So integers
+    travel as the floats that have the same bits.
+    """
+
+    name: str
+    dtype: pl.DataType
+
+    def carried(self) -> dict[str, pl.Expr]:
+        """Give the column in the form in which it travels, if its type has one."""
+        own, dtype = col(self.name), self.dtype
+        if dtype.is_float():
+            return {_CARRIED: own.cast(pl.Float64)}
+        if dtype == pl.UInt64:
+            own = (own.cast(pl.Int128) - 2**63).cast(pl.Int64)
+        elif dtype in (pl.Int128, pl.UInt128) or not (dtype.is_integer() or dtype.is_temporal()):
+            return {}
+        return {_CARRIED: own.to_physical().cast(pl.Int64).reinterpret(dtype=pl.Float64)}
+
+    def read(self, frame: pl.DataFrame) -> pl.Series:
+        """Give the column, from a frame that has it or from one that has travelled."""
+        if frame.schema.get(self.name) == self.dtype:
+            return frame.get_column(self.name)
+        if _CARRIED not in frame.columns:
+            raise OutlierError(
+                f"order_by {self.name!r} is {self.dtype}, but within a memory budget or on a "
+                "cluster it must hold integers, floats or times: cast it"
+            )
+        if self.dtype.is_float():
+            return frame.get_column(_CARRIED)
+        bits = pl.col(_CARRIED).reinterpret(dtype=pl.Int64)
+        return frame.select(pl.when(bits != _NAN_BITS).then(bits)).to_series()
+
+
+@dataclass(frozen=True)
+class WindowJob:
+    """Moving windows along one column, and what each group learns from their residuals.
+
+    A window reaches `back` and `ahead` from its row: in rows, or `in_time`, in nanoseconds.
+    `rounding` is the relative error of the values. If `logged`, the windows hold their
+    logarithms. A job that doesn't learn the `noise` only counts.
+    """
+
+    column: str
+    clock: Clock | None
+    back: int
+    ahead: int
+    in_time: bool
+    min_rows: int
+    rounding: float
+    logged: bool
+    noise: bool
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (self.column, *(self.clock.carried() if self.clock else ()))
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return ("n", "floor", "step") if self.noise else ("n",)
+
+    @staticmethod
+    def measure(
+        jobs: Sequence["WindowJob"], frame: pl.DataFrame, groups: "Groups"
+    ) -> list[Mapping[str, Any]]:
+        from polars_outliers.kernels.sources import pool
+
+        # All jobs of one task have the same clock.
+        order = jobs[0].order(frame, groups)
+
+        def measure(job: WindowJob) -> Mapping[str, Any]:
+            track = job.track(frame.get_column(job.column), order)
+            noise = track.noise(job.rounding)._asdict() if job.noise else {}
+            return {"n": track.counts, **noise, TRACK: track}
+
+        return pool.run_outer(measure, jobs)
+
+    def measure_source(self, source: object, size: int, room: int) -> NoReturn:
+        raise OutlierError(
+            f"Hampel must hold a whole group, but one has {size:,} rows, which is too many for "
+            "this memory: allow more, or add a key such as the year to by"
+        )
+
+    def order(self, frame: pl.DataFrame, groups: "Groups") -> "Order":
+        """Put a frame's rows in order."""
+        from polars_outliers.kernels.windows.order import find_order
+
+        times = self.clock.read(frame) if self.clock else None
+        return find_order(frame.height, groups.codes, len(groups.sizes), times)
+
+    def track(self, values: pl.Series, order: "Order") -> "Track":
+        """Slide the window along some values."""
+        from polars_outliers.kernels.sources.blocks import floats
+        from polars_outliers.kernels.windows.track import Track
+
+        column = floats(values, slice(0, len(values)))
+        return Track.of(column, order, self.reach(), self.min_rows, self.logged)
+
+    def reach(self) -> "Reach":
+        """Give the window in rows, or in steps of the clock."""
+        from polars_outliers.kernels.windows.moving import Reach
+
+        step = tick(self.clock.dtype) if self.clock and self.in_time else 1
+        return Reach(self.back // step, self.ahead // step, self.in_time)
