@@ -80,7 +80,7 @@ def test_a_model_pickles_for_worker_processes():
 
 def test_it_is_one_plain_parquet_file(saved):
     assert list(saved.parent.iterdir()) == [saved]
-    assert json.loads(pl.read_parquet_metadata(saved)["polars_outliers"])["version"] == 2
+    assert json.loads(pl.read_parquet_metadata(saved)["polars_outliers"])["version"] == 3
 
 
 def test_a_changed_or_missing_byte_is_noticed(saved):
@@ -111,8 +111,8 @@ def test_a_foreign_file(path, make):
 
 
 def test_a_newer_file(path):
-    column(B).write_parquet(path, metadata={"polars_outliers": '{"version": 3}'})
-    with pytest.raises(po.OutlierError, match=r"version 3.*upgrade"):
+    column(B).write_parquet(path, metadata={"polars_outliers": '{"version": 4}'})
+    with pytest.raises(po.OutlierError, match=r"version 4.*upgrade"):
         po.load(path)
 
 

@@ -19,7 +19,7 @@ from polars_outliers.io.atomic import replacing
 from polars_outliers.io.buckets import place
 from polars_outliers.rules import codec
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _KEY = "polars_outliers"
 # Stands in for the checksum while that is taken over the whole file.
 _BLANK = b"sha256:" + b"0" * 64
@@ -114,7 +114,14 @@ def _parameters(description: dict[str, Any], saved: pl.DataFrame) -> Parameters:
             for j in range(len(own))
             for each in saved[f"check{i}_{j}"].struct.unnest()
         ]
-        table = pl.concat([tables[name], pl.DataFrame(columns)], how="diagonal_relaxed")
+        stored = pl.DataFrame(columns)
+        lacking = [field for field in tables[name].columns if field not in stored]
+        if lacking and description["version"] == FORMAT_VERSION:
+            raise OutlierError(
+                f"the model says that it has format version {FORMAT_VERSION}, but lacks "
+                f"{lacking[0].rpartition('.')[2]!r} for the column {name!r}: fit it again"
+            )
+        table = pl.concat([tables[name], stored], how="diagonal_relaxed")
         tables[name] = table if by else table.head(1)
     keys = pl.DataFrame({key: saved[f"key{i}"].head(-1) for i, key in enumerate(task.keys)})
     return Parameters(task, keys, tables, has_unseen=bool(by))
