@@ -10,7 +10,7 @@ from polars_outliers.base.columns import col, struct
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import LevelJob
 from polars_outliers.engine import settle
-from polars_outliers.engine.bounds import Bounds, parameter, root_names
+from polars_outliers.engine.formulas import Formulas, parameter
 from polars_outliers.engine.polars.statistics import aggregate, sample, signs
 from polars_outliers.engine.resolve import as_rules, check_task
 from polars_outliers.engine.task import Task
@@ -33,7 +33,7 @@ def is_outlier(expr: pl.Expr | str, rule: Rules = _DEFAULT) -> pl.Expr:
     >>> pl.DataFrame({"x": [10, 11, 12, 13, 50]}).filter(po.is_outlier("x")).item()
     50
     """
-    return _build(expr, rule, Bounds.flag)
+    return _build(expr, rule, Formulas.flag)
 
 
 def cap(expr: pl.Expr | str, rule: Rules = _DEFAULT) -> pl.Expr:
@@ -69,19 +69,19 @@ def upper_fence(expr: pl.Expr | str, rule: Rules = _DEFAULT) -> pl.Expr:
     return _build(expr, rule, _upper)
 
 
-def _capped(bounds: Bounds) -> pl.Expr:
-    return pl.when(bounds.flag()).then(capped(bounds)["new"]).otherwise(bounds.own)
+def _capped(formulas: Formulas) -> pl.Expr:
+    return pl.when(formulas.flag()).then(capped(formulas)["new"]).otherwise(formulas.value)
 
 
-def _lower(bounds: Bounds) -> pl.Expr:
-    return bounds.term("shown", "lower")
+def _lower(formulas: Formulas) -> pl.Expr:
+    return formulas.term(Formulas.shown, "lower")
 
 
-def _upper(bounds: Bounds) -> pl.Expr:
-    return bounds.term("shown", "upper")
+def _upper(formulas: Formulas) -> pl.Expr:
+    return formulas.term(Formulas.shown, "upper")
 
 
-def _build(expr: pl.Expr | str, rule: Rules, result: Callable[[Bounds], pl.Expr]) -> pl.Expr:
+def _build(expr: pl.Expr | str, rule: Rules, result: Callable[[Formulas], pl.Expr]) -> pl.Expr:
     rules = as_rules(rule)
     for each in rules:
         if not each.is_constant:
@@ -115,7 +115,7 @@ def _formulas(
     name: str,
     dtype: pl.DataType,
     rules: tuple[Rule, ...],
-    result: Callable[[Bounds], pl.Expr],
+    result: Callable[[Formulas], pl.Expr],
     is_lone: bool,
 ) -> tuple[tuple[Check, ...], dict[str, pl.Expr], pl.Expr]:
     """Give a column's checks, and its terms and result as expressions over a struct's fields."""
@@ -125,9 +125,9 @@ def _formulas(
     task = Task(dict.fromkeys(dtypes, rules), (), dtypes, centred=False)
     check_task(task)
     checks = task.checks[name]
-    fields = Bounds(checks, in_struct=True)
-    terms = fields.define(Bounds(checks).route(root_names([result(Bounds(checks))])).of_groups)
-    return checks, terms, result(fields)
+    formulas = Formulas(checks, in_struct=True)
+    outcome = result(formulas)
+    return checks, formulas.terms, outcome
 
 
 def _statistics(values: pl.Expr, dtype: pl.DataType, checks: Sequence[Check]) -> pl.Expr:

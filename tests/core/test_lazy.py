@@ -130,7 +130,7 @@ def test_more_plans_at_once_than_polars_has_threads_for(learns, tmp_path):
     messy().write_parquet(tmp_path / "rows.parquet")
     code = f"""
 import threading, polars as pl, polars_outliers as po
-po.engines.deferred._STREAMS = threading.Semaphore(4)
+po.engine.deferred._STREAMS = threading.Semaphore(4)
 po.base.streams._CROWD = 4
 scan = lambda: pl.scan_parquet("rows.parquet")
 flag = (lambda rows: po.flag(rows, "x")) if {learns} else po.fit(scan(), "x").flag

@@ -7,8 +7,8 @@ import polars as pl
 
 from polars_outliers.base import status
 from polars_outliers.base.columns import col
-from polars_outliers.engine.bounds import lookup, parameter
 from polars_outliers.engine.choice import Backend
+from polars_outliers.engine.formulas import lookup, parameter
 from polars_outliers.engine.gauge import Gauge
 from polars_outliers.engine.judging import fit, judge
 from polars_outliers.engine.parameters import Parameters
@@ -62,4 +62,4 @@ def with_baselines(parameters: Parameters, measure: Callable[[Gauge], pl.DataFra
                 .then(None if overall is None else overall[mark][position])
             )
         tables[name] = tables[name].with_columns(**added)
-    return replace(parameters, tables=tables, kept={})
+    return replace(parameters, tables=tables)

@@ -1,14 +1,14 @@
 """The outliers of some columns that share their formulas, among rows in memory."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import cast
 
 import polars as pl
 
 from polars_outliers.base import status
 from polars_outliers.base.columns import PREFIX, frame_of
-from polars_outliers.engine.bounds import Bounds, View, parameter
+from polars_outliers.engine.formulas import Formulas, View, parameter
 from polars_outliers.engine.parameters import Bundle
 from polars_outliers.engine.rows import Marks, Rows
 from polars_outliers.engine.series import joined, spread, tally
@@ -43,14 +43,14 @@ class Findings:
         timeless: pl.Series,
     ) -> None:
         self._timeless = timeless
-        self.columns, self.bounds = bundle.columns, bundle.bounds
+        self.columns, self.formulas = bundle.columns, bundle.formulas
         self._bundle, self._rows, self._slots, self._examined = bundle, rows, slots, examined
         self._values = [rows.frame.get_column(name) for name in self.columns]
 
     @cached_property
     def flags(self) -> list[pl.Series]:
         """For each column, whether each row's value is an outlier."""
-        if self.bounds.is_constant:
+        if self.formulas.is_constant:
             return self._marks.flags
         none = pl.Series([False]).new_from_index(0, self._rows.frame.height)
         return [none.clone().scatter(rows, True) for rows in self.outliers.values()]
@@ -58,7 +58,7 @@ class Findings:
     @cached_property
     def outliers(self) -> Cells:
         """The rows of each column's outliers, in rising order."""
-        if self.bounds.is_constant:
+        if self.formulas.is_constant:
             return dict(enumerate(self._marks.rows))
         flags = self.split(self._suspects, self._verdicts["below"] | self._verdicts["above"])
         return {i: rows.filter(flags[i]) for i, rows in self._suspects.items()}
@@ -73,17 +73,17 @@ class Findings:
         """Whether every group has fences, and every value too, which is known without counting."""
         if (self.statuses > status.FALLBACK).any():
             return False
-        return self.bounds.is_constant or not self._verdicts["unjudged"].any()
+        return self.formulas.is_constant or not self._verdicts["unjudged"].any()
 
     @cached_property
     def counts(self) -> pl.DataFrame:
         """The counts of each group of each column. `learned` are the outliers by learned fences."""
         missing, below, above = self._marks.counts["missing", "below", "above"]
         lacking: pl.Series | int = 0
-        if not self.bounds.is_constant:
+        if not self.formulas.is_constant:
             below, above, lacking = (self._count(self._suspects, each) for each in self._verdicts)
         learned = below + above
-        if not all(check.rule.learns for check in self.bounds.checks):
+        if not all(check.rule.learns for check in self.formulas.checks):
             learned = self._count(self.outliers, self.at(self.outliers, _learned).to_series())
         rows = pl.concat([self._rows.sizes] * len(self.columns))
         rest = (rows - missing - below - above) * (self.statuses > status.FALLBACK)
@@ -106,12 +106,12 @@ class Findings:
 
         If `placed`, it also has each one's `ROW`, and its `PLACE` in the tables of groups.
         """
-        results, route = self.bounds.results(view, *options)
-        terms = self._bundle.terms(route)
+        stages = self.formulas.stages(view, *options)
+        terms = self._bundle.carried(stages)
         frame, codes, order_by = self._rows.frame, self._rows.codes, self._rows.task.order_by
-        names = {name for check in self.bounds.checks for name in check.rule.predictors}
+        names = {name for check in self.formulas.checks for name in check.rule.predictors}
         others = [frame.get_column(name) for name in names]
-        if self.bounds.order is not None and order_by is not None:
+        if self.formulas.order is not None and order_by is not None:
             others.append(frame.get_column(order_by).alias(ORDER))
 
         def work_out(cells: Cells) -> pl.DataFrame:
@@ -120,15 +120,15 @@ class Findings:
             slots = groups if self._slots is None else self._slots[groups]
             slots += _firsts(cells, self._bundle.slots)
             values = joined(self._values[i][own] for i, own in cells.items())
-            columns = [values.alias(self.bounds.column), *(term[slots] for term in terms)]
+            columns = [values.alias(self.formulas.column), *(term[slots] for term in terms)]
             columns += (other[rows] for other in others)
             table = frame_of([*columns, *self._row_terms(cells)])
-            if route.of_rows:
+            if stages.per_row:
                 # Only a lazy plan works out once what its formulas share.
-                plan = table.lazy().with_columns(**route.of_rows).select(**results)
+                plan = table.lazy().with_columns(**stages.per_row).select(**stages.results)
                 table = plan.collect(engine="in-memory")
             else:
-                table = table.select(**results)
+                table = table.select(**stages.results)
             if not placed:
                 return table
             places = groups + _firsts(cells, self._rows.group_count)
@@ -140,9 +140,9 @@ class Findings:
 
     def of_groups(self, table: pl.DataFrame, view: View, *options: object) -> pl.DataFrame:
         """Add to a table of each column's groups a view that needs only constant terms."""
-        results, route = self.bounds.results(view, *options)
-        terms = list(map(self._local, self._bundle.terms(route)))
-        return table.hstack(terms).select(*table.columns, **results)
+        stages = self.formulas.stages(view, *options)
+        terms = list(map(self._local, self._bundle.carried(stages)))
+        return table.hstack(terms).select(*table.columns, **stages.results)
 
     def split(self, cells: Cells, values: pl.Series) -> dict[int, pl.Series]:
         """Cut a column of the result of `at` into each column's part."""
@@ -153,19 +153,19 @@ class Findings:
 
     @cached_property
     def _of_groups(self) -> list[pl.Series]:
-        return [self._local(term) for term in self._bundle.evaluate(self.bounds.of_groups)]
+        return [self._local(term) for term in self._bundle.evaluate(_marking_terms(self.formulas))]
 
     @cached_property
     def _marks(self) -> Marks:
         values = self._values
-        if self.bounds.grid.step != 1:
-            values = [pl.select(self.bounds.number(pl.lit(each))).to_series() for each in values]
+        if self.formulas.grid.step != 1:
+            values = [pl.select(self.formulas.number(pl.lit(each))).to_series() for each in values]
         lower, upper, _ = self._of_groups
         return self._rows.mark(values, lower, upper)
 
     @cached_property
     def _suspects(self) -> Cells:
-        varying = [check.rule for check in self.bounds.checks if not check.rule.is_constant]
+        varying = [check.rule for check in self.formulas.checks if not check.rule.is_constant]
         found = [examined for rule in varying if (examined := self._examined(rule)) is not None]
         if len(found) < len(varying):
             everyone = pl.int_range(self._rows.frame.height, dtype=pl.UInt32, eager=True)
@@ -182,7 +182,7 @@ class Findings:
         return self.at(self._suspects, _verdicts)
 
     def _row_terms(self, cells: Cells) -> Iterator[pl.Series]:
-        for i, check in enumerate(self.bounds.checks):
+        for i, check in enumerate(self.formulas.checks):
             if names := check.rule.row_terms:
                 examined = self._examined(check.rule) or {}
                 asked = {self.columns[n]: rows for n, rows in cells.items() if len(rows)}
@@ -218,11 +218,18 @@ def _firsts(cells: Cells, height: int) -> pl.Series | int:
     return firsts[0] if len(firsts) == 1 else spread(firsts, map(len, cells.values()))
 
 
-def _verdicts(bounds: Bounds) -> dict[str, pl.Expr]:
-    below, above = map(bounds.beyond, SIDES)
-    return {"below": below, "above": above, "unjudged": bounds.unjudged()}
+@lru_cache(maxsize=2048)
+def _marking_terms(formulas: Formulas) -> dict[str, pl.Expr]:
+    """Give what marking needs of each group: the lower and the upper limit, and the status."""
+    limits = {f"{PREFIX}{side} limit": formulas.constant_limit(side) for side in SIDES}
+    return {**limits, f"{PREFIX}status": formulas.status()}
 
 
-def _learned(bounds: Bounds) -> dict[str, pl.Expr]:
-    below, above = (bounds.beyond(side, "learned_limit") for side in SIDES)
+def _verdicts(formulas: Formulas) -> dict[str, pl.Expr]:
+    below, above = map(formulas.beyond, SIDES)
+    return {"below": below, "above": above, "unjudged": formulas.unjudged()}
+
+
+def _learned(formulas: Formulas) -> dict[str, pl.Expr]:
+    below, above = (formulas.beyond(side, learned_only=True) for side in SIDES)
     return {"learned": below | above}

@@ -15,8 +15,8 @@ import polars as pl
 from polars_outliers.base import status
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.engine.batches import judge_scan
-from polars_outliers.engine.bounds import lookup, meeting, parameter
 from polars_outliers.engine.choice import Backend
+from polars_outliers.engine.formulas import lookup, meeting, parameter
 from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.judging import fit, judge
 from polars_outliers.engine.parameters import Parameters

@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from polars_outliers.base.columns import col, frame_of, is_present
-from polars_outliers.engine.bounds import Bounds, View, parameter
 from polars_outliers.engine.findings import ORDER, THREADED_ROWS, Findings
+from polars_outliers.engine.formulas import Formulas, View, parameter
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.rows import Rows
 from polars_outliers.engine.series import joined, spread
@@ -58,16 +58,16 @@ class Judged(Verdicts):
         findings, position = self._place[column]
         return findings.outliers[position]
 
-    def bounds(self, column: str) -> Bounds:
+    def formulas(self, column: str) -> Formulas:
         """Give the formulas of a column's bundle."""
-        return self._place[column][0].bounds
+        return self._place[column][0].formulas
 
     def new_values(self, view: View) -> dict[str, Column]:
         new: dict[str, Column] = {}
         for each in self._findings:
             values = self.column(each.columns[0]).clear()
             # Building the view refuses one that the rules can't give, with or without outliers.
-            if each.bounds.results(view) and any(map(len, each.outliers.values())):
+            if each.formulas.stages(view) and any(map(len, each.outliers.values())):
                 values = each.at(each.outliers, view)["new"]
             parts = each.split(each.outliers, values)
             new.update(zip(each.columns, parts.values(), strict=True))
@@ -130,7 +130,7 @@ class Judged(Verdicts):
     @property
     def is_constant(self) -> bool:
         """Whether all rows of a group have the same fences, in every column."""
-        return all(each.bounds.is_constant for each in self._findings)
+        return all(each.formulas.is_constant for each in self._findings)
 
     def counts(self) -> pl.LazyFrame:
         return self.counted.lazy()
@@ -165,8 +165,8 @@ class Judged(Verdicts):
         )
 
 
-def _residuals(bounds: Bounds) -> dict[str, pl.Expr]:
-    return {"residual": bounds.term("residual")}
+def _residuals(formulas: Formulas) -> dict[str, pl.Expr]:
+    return {"residual": formulas.term(Formulas.residual)}
 
 
 class _Examiner:

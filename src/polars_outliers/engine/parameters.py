@@ -2,21 +2,31 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from polars_outliers.base import status
+from polars_outliers.base.columns import PREFIX, family
 from polars_outliers.base.names import Schema
 from polars_outliers.base.statistics import Job
 from polars_outliers.engine import settle
-from polars_outliers.engine.bounds import Bounds, Order, Route, View, bounds_of, meeting, parameter
+from polars_outliers.engine.formulas import (
+    Formulas,
+    Order,
+    Stages,
+    View,
+    formulas_of,
+    meeting,
+    parameter,
+)
 from polars_outliers.engine.series import joined
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.rules.base import code
 
+SLOT = f"{PREFIX}slot"
 _OF_NO_ROWS = {"n": 0, "status": status.TOO_SMALL}
 
 
@@ -35,11 +45,11 @@ Measure = Callable[[bool], Measured]
 class Bundle:
     """Columns that share their formulas, and their parameters, one column after the other.
 
-    `bounds` is that of the first column, and serves them all.
+    `formulas` is that of the first column, and serves them all.
     """
 
     columns: list[str]
-    bounds: Bounds
+    formulas: Formulas
     table: pl.DataFrame
     _terms: dict[str, pl.Series] = field(default_factory=dict, repr=False)
 
@@ -48,18 +58,72 @@ class Bundle:
         """The rows of the table that each column has."""
         return self.table.height // len(self.columns)
 
-    def terms(self, route: Route) -> list[pl.Series]:
-        """Give the terms that a route takes from the groups, and keep them for later batches."""
-        if not self.bounds.is_constant:
-            route = Route({n: e for n, e in route.of_groups.items() if n in self.table.columns}, {})
-        return self.evaluate(route.of_groups)
+    def carried(self, stages: Stages) -> list[pl.Series]:
+        """Give the columns that a view takes from the groups to the rows."""
+        if self.formulas.is_constant:
+            return self.evaluate(stages.per_group)
+        return [self.table[name] for name in stages.per_group if name in self.table]
 
-    def evaluate(self, formulas: Mapping[str, pl.Expr]) -> list[pl.Series]:
-        """Work out named formulas for each group of each column."""
-        if new := {name: each for name, each in formulas.items() if name not in self._terms}:
+    def evaluate(self, terms: Mapping[str, pl.Expr]) -> list[pl.Series]:
+        """Work out terms for each group of each column, and keep them for later batches."""
+        if new := {name: each for name, each in terms.items() if name not in self._terms}:
             table = settle.run(self.table, [[each.alias(name) for name, each in new.items()]])
             self._terms.update({name: table.get_column(name).rechunk() for name in new})
-        return [self._terms[name] for name in formulas]
+        return [self._terms[name] for name in terms]
+
+
+class KeyMatch:
+    """Finds a model's groups by value, for keys that may have other types than it learned.
+
+    Attributes
+    ----------
+    casts
+        What the frame's keys need before they are compared.
+    known
+        The model's keys in those types, each with its `SLOT`.
+    """
+
+    def __init__(self, learned_keys: pl.DataFrame, dtypes: Sequence[pl.DataType]) -> None:
+        self._unseen = learned_keys.height
+        self.casts, known = list[pl.Expr](), learned_keys.with_row_index(SLOT)
+        for (name, learned), dtype in zip(learned_keys.schema.items(), dtypes, strict=True):
+            key = pl.col(name)
+            if dtype == learned:
+                continue
+            if family(dtype) == "text" or dtype == pl.Null:
+                common = learned if dtype == pl.Null else pl.String()
+                self.casts.append(key.cast(common))
+                known = known.with_columns(key.cast(common))
+                continue
+            # A learned key that the frame's type can't hold matches none of its rows.
+            cast = key.cast(dtype, strict=False)
+            if learned != pl.Null:
+                known = known.filter(cast.cast(learned, strict=False).eq_missing(key))
+            known = known.with_columns(cast)
+        self.known = known
+
+    def by_join(self, keys: pl.DataFrame) -> pl.Series:
+        """Give the model's row for each row of `keys`. Its last row holds for unseen groups."""
+        found = self._cast(keys).join(
+            self.known, on=keys.columns, how="left", nulls_equal=True, maintain_order="left"
+        )
+        slots = found.get_column(SLOT)
+        return slots.fill_null(self._unseen) if slots.has_nulls() else slots
+
+    def by_kernels(self, keys: pl.DataFrame) -> pl.Series:
+        """Give the same from an index that is built once, and so suits many batches."""
+        index, slots = self._index
+        return pl.Series(slots[index.codes(self._cast(keys).get_columns())])
+
+    def _cast(self, keys: pl.DataFrame) -> pl.DataFrame:
+        return keys.with_columns(self.casts) if self.casts else keys
+
+    @cached_property
+    def _index(self) -> tuple[Any, Any]:
+        from polars_outliers.kernels.sources.keys import KeyIndex
+
+        slots = self.known[SLOT].clone().extend_constant(self._unseen, 1).to_numpy()
+        return KeyIndex(self.known.drop(SLOT).get_columns()), slots
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,11 +137,13 @@ class Parameters:
     keys: pl.DataFrame
     tables: Mapping[str, pl.DataFrame]
     has_unseen: bool
-    # What is worked out from the parameters alone, for a model's later calls.
-    kept: dict[Any, Any] = field(default_factory=dict, repr=False)
+    # What a model works out once, and keeps for its later calls.
+    _subsets: dict[tuple[str, ...], "Parameters"] = field(init=False, default_factory=dict)
+    _bundles: dict[object, list[Bundle]] = field(init=False, default_factory=dict)
+    _matches: dict[object, KeyMatch] = field(init=False, default_factory=dict)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "task": replace(self.task), "kept": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Parameters, (replace(self.task), self.keys, self.tables, self.has_unseen)
 
     @property
     def slots(self) -> int:
@@ -90,9 +156,15 @@ class Parameters:
 
     def only(self, columns: Sequence[str]) -> "Parameters":
         """Give the parameters for judging just these columns."""
-        if (key := ("only", *columns)) not in self.kept:
-            self.kept[key] = replace(self, task=self.task.only(columns), kept={})
-        return self.kept[key]  # type: ignore[no-any-return]
+        if (key := tuple(columns)) not in self._subsets:
+            self._subsets[key] = replace(self, task=self.task.only(columns))
+        return self._subsets[key]
+
+    def key_match(self, dtypes: tuple[pl.DataType, ...]) -> KeyMatch:
+        """Give the way to the model's groups from keys of these types."""
+        if dtypes not in self._matches:
+            self._matches[dtypes] = KeyMatch(self.keys, dtypes)
+        return self._matches[dtypes]
 
     def show(self, view: View, *options: object) -> list[pl.LazyFrame]:
         """Give tables that have the keys, `POSITION` and a view of each group of each column."""
@@ -103,9 +175,9 @@ class Parameters:
             positions = pl.Series(POSITION, map(self.task.positions.get, bundle.columns), pl.UInt32)
             table = bundle.table[column * self.slots + group] if self.has_unseen else bundle.table
             table = table.hstack([positions[column], *(key[group] for key in self.keys)])
-            table = table.with_columns(settle.disclosing(bundle.bounds.checks))
+            table = table.with_columns(settle.disclosing(bundle.formulas.checks))
             tables.append(
-                table.lazy().select(*self.task.keys, POSITION, **view(bundle.bounds, *options))
+                table.lazy().select(*self.task.keys, POSITION, **view(bundle.formulas, *options))
             )
         return tables
 
@@ -115,23 +187,23 @@ class Parameters:
         """Give the bundles that judge a frame with these types."""
         task = self.task
         key = (*(schema[name] for name in task.reads), *grains.items(), order)
-        if key not in self.kept:
+        if key not in self._bundles:
             split: list[list[str]] = []
             is_small = self.slots * len(task.columns) < settle.STREAMED_ROWS
             for names in task.bundles(task.columns, schema):
                 kinds = {grains.get(name, 1) for name in names}
                 split += [[name for name in names if grains.get(name, 1) == g] for g in kinds]
-            self.kept[key] = [
+            self._bundles[key] = [
                 Bundle(
                     names,
-                    bounds_of(
+                    formulas_of(
                         meeting(task.checks[names[0]], schema), "", grains.get(names[0], 1), order
                     ),
                     pl.concat([self.tables[name] for name in names], rechunk=is_small),
                 )
                 for names in split
             ]
-        return self.kept[key]  # type: ignore[no-any-return]
+        return self._bundles[key]
 
 
 def learn(task: Task, measure: Measure, for_others: bool) -> Parameters:

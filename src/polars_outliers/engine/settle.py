@@ -8,7 +8,7 @@ from typing import TypeVar
 import polars as pl
 
 from polars_outliers.base import status
-from polars_outliers.engine.bounds import lookup, parameter
+from polars_outliers.engine.formulas import lookup, parameter
 from polars_outliers.rules.base import code, is_judged
 from polars_outliers.rules.check import Check
 

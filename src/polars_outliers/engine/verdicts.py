@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_outliers.base.columns import PREFIX
 from polars_outliers.base.names import Schema
-from polars_outliers.engine.bounds import View
+from polars_outliers.engine.formulas import View
 from polars_outliers.engine.task import Task
 
 # In a long table: the number of the frame's row, and the position of the column among the judged.

@@ -11,7 +11,7 @@ import polars as pl
 from polars_outliers.base import status, unstable
 from polars_outliers.base.columns import PREFIX
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.engine.bounds import parameter
+from polars_outliers.engine.formulas import parameter
 from polars_outliers.engine.judging import blank
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.task import Task

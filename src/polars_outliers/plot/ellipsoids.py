@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_outliers.base.statistics import EllipsoidJob
-from polars_outliers.engine.bounds import parameter
+from polars_outliers.engine.formulas import parameter
 from polars_outliers.engine.slots import find_slots
 from polars_outliers.plot.source import Source
 

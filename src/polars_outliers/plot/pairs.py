@@ -3,7 +3,7 @@
 import altair as alt
 import polars as pl
 
-from polars_outliers.engine.bounds import Bounds
+from polars_outliers.engine.formulas import Formulas
 from polars_outliers.plot import text
 from polars_outliers.plot.ellipsoids import Ellipsoids
 from polars_outliers.plot.panel import POINTS, Panel, heading, styled
@@ -55,9 +55,9 @@ def _level_fences(source: Source, column: str) -> list[float | None]:
     return list(table.select(SIDES).collect().row(0))
 
 
-def _of_constant_rules(bounds: Bounds) -> dict[str, pl.Expr]:
-    terms = bounds.terms.only([i for i, each in enumerate(bounds.checks) if each.rule.is_constant])
-    return {side: terms.fence(side) for side in SIDES}
+def _of_constant_rules(formulas: Formulas) -> dict[str, pl.Expr]:
+    constant = formulas.only(lambda check: check.rule.is_constant)
+    return {side: constant.fence(side) for side in SIDES}
 
 
 def _ellipse(source: Source, x: str) -> pl.DataFrame:

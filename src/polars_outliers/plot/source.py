@@ -13,8 +13,8 @@ import polars as pl
 from polars_outliers.base import status
 from polars_outliers.base.columns import PREFIX, as_float, col, is_measurable, tick
 from polars_outliers.base.unstable import join_small
-from polars_outliers.engine.bounds import Bounds
 from polars_outliers.engine.deferred import Deferred
+from polars_outliers.engine.formulas import Formulas
 from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.judging import judge
 from polars_outliers.engine.verdicts import ROW, Column
@@ -22,7 +22,7 @@ from polars_outliers.model import Model
 from polars_outliers.plot import text
 from polars_outliers.plot.scale import Scale
 from polars_outliers.plot.shares import Shares
-from polars_outliers.rules.base import SIDES
+from polars_outliers.rules.base import SIDES, Side
 
 Fields = dict[str, pl.Expr]
 
@@ -128,17 +128,30 @@ def _drawn(verdicts: Judged, axes: tuple[tuple[str, str], ...]) -> dict[str, Col
     return fields
 
 
-def _placed(bounds: Bounds) -> Fields:
-    fields: Fields = {side: bounds.term("fence", side) for side in SIDES}
-    fields["status"] = bounds.term("status")
-    if any(check.rule.predictors for check in bounds.checks):
-        fields["fitted"] = bounds.term("line_centre")
-        fields |= {f"line_{side}": bounds.term("line_fence", side) for side in SIDES}
+def _placed(formulas: Formulas) -> Fields:
+    fields: Fields = {side: formulas.term(Formulas.fence, side) for side in SIDES}
+    fields["status"] = formulas.term(Formulas.status)
+    if any(check.rule.predictors for check in formulas.checks):
+        fields["fitted"] = formulas.term(_line_centre)
+        fields |= {f"line_{side}": formulas.term(_line_fence, side) for side in SIDES}
     return fields
 
 
-def _badness(bounds: Bounds) -> Fields:
-    return {"new": bounds.score().abs()}
+def _line(formulas: Formulas) -> Formulas:
+    first = next(check for check in formulas.checks if check.rule.predictors)
+    return formulas.only(first.__eq__)
+
+
+def _line_centre(formulas: Formulas) -> pl.Expr:
+    return _line(formulas).centre()
+
+
+def _line_fence(formulas: Formulas, side: Side) -> pl.Expr:
+    return _line(formulas).fence(side)
+
+
+def _badness(formulas: Formulas) -> Fields:
+    return {"new": formulas.score().abs()}
 
 
 def _spelled(objects: pl.Series) -> pl.Series:

@@ -11,11 +11,9 @@ from polars_outliers.base.statistics import Job
 from polars_outliers.engine.kernel.jobs import answer_jobs
 from polars_outliers.engine.parameters import Measured, Parameters
 from polars_outliers.engine.rows import Marks, Rows
-from polars_outliers.engine.slots import SLOT, matching
 from polars_outliers.kernels.quantiles import marks
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.grouping import Groups, find_groups
-from polars_outliers.kernels.sources.keys import KeyIndex
 from polars_outliers.rules import Rule
 from polars_outliers.rules.base import Examination, ParametersOf
 from polars_outliers.rules.subject import Subject
@@ -72,13 +70,7 @@ class KernelRows(Rows):
         return rule.examine(self, subjects, parameters)
 
     def slots(self, parameters: Parameters) -> pl.Series:
-        casts, known = matching(self.keys.schema, parameters)
-        if (kept := ("index", *self.keys.dtypes)) not in parameters.kept:
-            slots = np.append(known[SLOT], parameters.groups).astype(np.uint32)
-            parameters.kept[kept] = KeyIndex(known.drop(SLOT).get_columns()), slots
-        index, slots = parameters.kept[kept]
-        keys = self.keys.with_columns(casts) if casts else self.keys
-        return pl.Series(slots[index.codes(keys.get_columns())])
+        return parameters.key_match(tuple(self.keys.dtypes)).by_kernels(self.keys)
 
     @cached_property
     def _own_keys(self) -> list[pl.Series]:

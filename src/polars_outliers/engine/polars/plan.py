@@ -8,12 +8,18 @@ import polars as pl
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.unstable import join_small
 from polars_outliers.engine import settle
-from polars_outliers.engine.bounds import Bounds, View, bounds_of, meeting, parameter, root_names
-from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.formulas import (
+    Formulas,
+    View,
+    formulas_of,
+    meeting,
+    parameter,
+    root_names,
+)
+from polars_outliers.engine.parameters import SLOT, Parameters
 from polars_outliers.engine.polars.rows import addends_of
 from polars_outliers.engine.polars.stack import stack
 from polars_outliers.engine.polars.statistics import answer, measuring
-from polars_outliers.engine.slots import SLOT, matching
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import COUNTS, POSITION, ROW, Column, Verdicts, carried
 from polars_outliers.rules.base import SIDES
@@ -30,8 +36,8 @@ class Planned(Verdicts):
         # Both learning and judging read the rows, and a random source would give each its own.
         self.frame = frame if model else frame.cache()
         order = None if task.order_by is None else (task.order_by, self.schema[task.order_by])
-        self._bounds = {
-            name: bounds_of(meeting(task.checks[name], self.schema), str(i), order=order)
+        self._formulas = {
+            name: formulas_of(meeting(task.checks[name], self.schema), str(i), order=order)
             for i, name in enumerate(task.columns)
         }
 
@@ -39,7 +45,7 @@ class Planned(Verdicts):
         return col(name)
 
     def flag(self, column: str) -> pl.Expr:
-        return self._bounds[column].results(_flag)[0]["flag"]
+        return self._formulas[column].stages(_flag).results["flag"]
 
     def new_values(self, view: View) -> dict[str, Column]:
         return {name: fields["new"] for name, fields in self.every_row(view).items()}
@@ -49,37 +55,39 @@ class Planned(Verdicts):
         return {name: pl.when(changed[name]).then(new[name]).otherwise(col(name)) for name in new}
 
     def every_row(self, view: View) -> dict[str, Mapping[str, Column]]:
-        return {name: bounds.results(view)[0] for name, bounds in self._bounds.items()}
+        return {name: formulas.stages(view).results for name, formulas in self._formulas.items()}
 
     def findings(self, view: View, *options: object, carry: Sequence[str] = ()) -> pl.LazyFrame:
-        flags = {f"{_FLAG}{i}": self.flag(name) for i, name in enumerate(self._bounds)}
+        flags = {f"{_FLAG}{i}": self.flag(name) for i, name in enumerate(self._formulas)}
         theirs = {carried(i): col(name) for i, name in enumerate(carry)}
         rows = self.attach(self._shared.with_row_index(ROW), flags.values())
         rows = rows.select(ROW, *map(col, self.task.reads), **flags, **theirs)
         rows = rows.filter(pl.any_horizontal(*flags)).cache()
 
-        def of_column(position: int, flag: str, bounds: Bounds) -> pl.LazyFrame:
+        def of_column(position: int, flag: str, formulas: Formulas) -> pl.LazyFrame:
             # All terms but the limits are brought to the outliers alone.
-            results = bounds.results(view, *options)[0]
+            results = formulas.stages(view, *options).results
             found = self.attach(rows.filter(flag), results.values())
             return found.select(
                 ROW, pl.lit(position, pl.UInt32).alias(POSITION), *theirs, **results
             )
 
-        return pl.concat(map(of_column, range(len(flags)), flags, self._bounds.values()))
+        return pl.concat(map(of_column, range(len(flags)), flags, self._formulas.values()))
 
     def counts(self) -> pl.LazyFrame:
         marks: dict[str, pl.Expr] = {}
         columns, size = [], f"{PREFIX}rows"
-        for i, bounds in enumerate(self._bounds.values()):
-            own = {f"{PREFIX}{name}{i}": mark for name, mark in bounds.results(_marks)[0].items()}
+        for i, formulas in enumerate(self._formulas.values()):
+            own = {
+                f"{PREFIX}{name}{i}": mark for name, mark in formulas.stages(_marks).results.items()
+            }
             marks |= own
-            fields = dict(zip(bounds.results(_marks)[0], map(pl.col, own), strict=True))
-            if bounds.is_constant:
+            fields = dict(zip(formulas.stages(_marks).results, map(pl.col, own), strict=True))
+            if formulas.is_constant:
                 rest = pl.col(size) - fields["missing"] - fields["below"] - fields["above"]
-                fields["unjudged"] = pl.when(bounds.term("judged")).then(0).otherwise(rest)
+                fields["unjudged"] = pl.when(formulas.term(Formulas.judged)).then(0).otherwise(rest)
             counts = {name: fields[name].cast(pl.Int64) for name in COUNTS if name != "rows"}
-            columns.append({"status": bounds.term("status"), **counts})
+            columns.append({"status": formulas.term(Formulas.status), **counts})
         keys = [col(name) for name in self.task.by]
         marked = self.attach(self.frame, marks.values()).select(*keys, **marks)
         sums = [pl.len().alias(size), pl.col(list(marks)).sum()]
@@ -106,9 +114,9 @@ class Planned(Verdicts):
 
     def show(self, view: View, *options: object) -> list[pl.LazyFrame]:
         """Give what `Parameters.show` does."""
-        stages = ([settle.disclosing(b.checks, b.tag)] for b in self._bounds.values())
+        stages = ([settle.disclosing(b.checks, b.tag)] for b in self._formulas.values())
         table = settle.run(self._table, settle.side_by_side(stages)).cache()
-        of_groups = (bounds_of(b.checks, b.tag) for b in self._bounds.values())
+        of_groups = (formulas_of(b.checks, b.tag) for b in self._formulas.values())
         return [
             table.select(*self.task.keys, pl.lit(i, pl.UInt32).alias(POSITION), **view(b, *options))
             for i, b in enumerate(of_groups)
@@ -116,16 +124,14 @@ class Planned(Verdicts):
 
     def attach(self, rows: pl.LazyFrame, results: Iterable[Column]) -> pl.LazyFrame:
         """Add the terms that some expressions use."""
-        of_groups: dict[str, pl.Expr] = {}
-        of_rows: dict[str, pl.Expr] = {}
-        tagged: dict[str, list[str]] = {}
-        for name in root_names(each for each in results if isinstance(each, pl.Expr)):
-            tagged.setdefault(name.partition(":")[0], []).append(name)
-        for bounds in self._bounds.values():
-            route = bounds.route(tagged.get(PREFIX + bounds.tag, ()))
-            of_groups |= route.of_groups
-            of_rows |= route.of_rows
-        return self._carry(rows, of_groups).with_columns(**of_rows) if of_groups else rows
+        names = set(root_names(each for each in results if isinstance(each, pl.Expr)))
+        per_group: dict[str, pl.Expr] = {}
+        per_row: dict[str, pl.Expr] = {}
+        for formulas in self._formulas.values():
+            carried_terms, added_terms = formulas.carrying(names)
+            per_group |= carried_terms
+            per_row |= added_terms
+        return self._carry(rows, per_group).with_columns(**per_row) if per_group else rows
 
     def _carry(self, rows: pl.LazyFrame, terms: Mapping[str, pl.Expr]) -> pl.LazyFrame:
         task, model = self.task, self._model
@@ -136,11 +142,10 @@ class Planned(Verdicts):
         rows = rows.with_columns(task.key_columns)
         if model is None:
             return join_small(rows, self._table.select(*task.keys, **terms), list(task.keys))
-        own = pl.Schema({key: self.schema[name] for key, name in task.keys.items()})
-        casts, known = matching(own, model)
+        match = model.key_match(tuple(self.schema[name] for name in task.by))
         table = self._table.with_columns(**terms).select(list(terms)).collect()
-        known = known.hstack(table[known[SLOT]])
-        rows = join_small(rows.with_columns(casts), known.lazy(), list(task.keys))
+        known = match.known.hstack(table[match.known[SLOT]])
+        rows = join_small(rows.with_columns(match.casts), known.lazy(), list(task.keys))
 
         def or_unseen(term: pl.Series, unseen: pl.Expr) -> pl.Expr:
             if term.tail(1).has_nulls():
@@ -163,12 +168,12 @@ class Planned(Verdicts):
             if not self.task.fallback:
                 return table.cache()
             overall = self._learned(grouped=False).select(pl.all().name.suffix(settle.OVERALL))
-            stages = ([settle.falling_back(b.checks, b.tag)] for b in self._bounds.values())
+            stages = ([settle.falling_back(b.checks, b.tag)] for b in self._formulas.values())
             table = table.join(overall, how="cross")
             return settle.run(table, settle.side_by_side(stages)).cache()
         return pl.LazyFrame(
-            series.alias(series.name.replace(PREFIX, PREFIX + bounds.tag, 1))
-            for name, bounds in self._bounds.items()
+            series.alias(series.name.replace(PREFIX, PREFIX + formulas.tag, 1))
+            for name, formulas in self._formulas.items()
             for series in self._model.tables[name]
         )
 
@@ -176,13 +181,15 @@ class Planned(Verdicts):
         task, keys = self.task, self.task.key_columns if grouped else []
         table = measuring(task.jobs, task.dtypes, bool(keys)).of_groups(self.frame, keys)
         statistics = [
-            pl.col(answer(task.jobs[job], field)).alias(parameter(bounds.tag, position, name))
-            for bounds in self._bounds.values()
-            for position, check in enumerate(bounds.checks)
+            pl.col(answer(task.jobs[job], field)).alias(parameter(formulas.tag, position, name))
+            for formulas in self._formulas.values()
+            for position, check in enumerate(formulas.checks)
             for job, fields in check.requests
             for name, field in fields.items()
         ]
-        stages = (settle.settling(bounds.checks, bounds.tag) for bounds in self._bounds.values())
+        stages = (
+            settle.settling(formulas.checks, formulas.tag) for formulas in self._formulas.values()
+        )
         table = table.select(*(task.keys if grouped else ()), *statistics)
         return settle.run(table, settle.side_by_side(stages))
 
@@ -197,11 +204,11 @@ def _constants(row: pl.DataFrame) -> list[pl.Expr]:
     return [pl.lit(value.item()).cast(each.dtype).alias(each.name) for value, each in pairs]
 
 
-def _flag(bounds: Bounds) -> dict[str, pl.Expr]:
-    return {"flag": bounds.flag()}
+def _flag(formulas: Formulas) -> dict[str, pl.Expr]:
+    return {"flag": formulas.flag()}
 
 
-def _marks(bounds: Bounds) -> dict[str, pl.Expr]:
-    below, above = map(bounds.beyond, SIDES)
-    marks = {"missing": bounds.missing(), "below": below, "above": above}
-    return marks if bounds.is_constant else marks | {"unjudged": bounds.unjudged()}
+def _marks(formulas: Formulas) -> dict[str, pl.Expr]:
+    below, above = map(formulas.beyond, SIDES)
+    marks = {"missing": formulas.missing(), "below": below, "above": above}
+    return marks if formulas.is_constant else marks | {"unjudged": formulas.unjudged()}

@@ -8,7 +8,7 @@ from typing import Literal, get_args
 import polars as pl
 
 from polars_outliers.base.columns import col
-from polars_outliers.engine.bounds import Bounds
+from polars_outliers.engine.formulas import Formulas
 from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.verdicts import POSITION, ROW, Column, Verdicts
 from polars_outliers.engine.views import fills, listing, naming
@@ -74,7 +74,7 @@ def changes(verdicts: Judged, replaced: Mapping[str, pl.DataFrame]) -> pl.DataFr
         table.lazy().select(
             ROW,
             pl.lit(task.positions[name], pl.UInt32).alias(POSITION),
-            new_value=listing.spelled(verdicts.bounds(name), pl.col("new"), mixed),
+            new_value=listing.spelled(verdicts.formulas(name), pl.col("new"), mixed),
         )
         for name, table in replaced.items()
     )
@@ -84,25 +84,27 @@ def changes(verdicts: Judged, replaced: Mapping[str, pl.DataFrame]) -> pl.DataFr
     return ordered.collect(engine="in-memory")
 
 
-def capped(bounds: Bounds) -> dict[str, pl.Expr]:
+def capped(formulas: Formulas) -> dict[str, pl.Expr]:
     """Give the value that is nearest an outlier inside its fences."""
-    if bounds.dtype == pl.Null:
-        return _nothing(bounds)
-    return {"new": bounds.plausible(bounds.by_side(lambda side: bounds.term("cap", side)))}
+    if formulas.dtype == pl.Null:
+        return _nothing(formulas)
+    return {
+        "new": formulas.plausible(formulas.by_side(lambda side: formulas.term(Formulas.cap, side)))
+    }
 
 
-def _expected(bounds: Bounds) -> dict[str, pl.Expr]:
-    if bounds.dtype == pl.Null:
-        return _nothing(bounds)
-    return {"new": bounds.plausible(bounds.term("expected"))}
+def _expected(formulas: Formulas) -> dict[str, pl.Expr]:
+    if formulas.dtype == pl.Null:
+        return _nothing(formulas)
+    return {"new": formulas.plausible(formulas.term(Formulas.expected))}
 
 
-def _nothing(bounds: Bounds) -> dict[str, pl.Expr]:
-    return {"new": pl.when(bounds.own.is_null()).then(bounds.own)}
+def _nothing(formulas: Formulas) -> dict[str, pl.Expr]:
+    return {"new": pl.when(formulas.value.is_null()).then(formulas.value)}
 
 
-def _fences(bounds: Bounds) -> dict[str, pl.Expr]:
-    return {side: bounds.term("shown", side) for side in SIDES}
+def _fences(formulas: Formulas) -> dict[str, pl.Expr]:
+    return {side: formulas.term(Formulas.shown, side) for side in SIDES}
 
 
 def _unless(flag: Column, spared: Column | None) -> Column:

@@ -4,7 +4,7 @@ import polars as pl
 
 from polars_outliers.base.columns import family
 from polars_outliers.engine.batches import judge_scan
-from polars_outliers.engine.bounds import Bounds
+from polars_outliers.engine.formulas import Formulas
 from polars_outliers.engine.gauge import Gauge
 from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.parameters import Parameters
@@ -98,8 +98,8 @@ def _with_absent(table: pl.DataFrame, parameters: Parameters) -> pl.DataFrame:
     return pl.concat(both, how="diagonal_relaxed")
 
 
-def _of_no_rows(bounds: Bounds) -> dict[str, pl.Expr]:
-    return {"status": bounds.terms.status(), "rows": pl.lit(0, pl.Int64), "new": pl.lit(False)}
+def _of_no_rows(formulas: Formulas) -> dict[str, pl.Expr]:
+    return {"status": formulas.status(), "rows": pl.lit(0, pl.Int64), "new": pl.lit(False)}
 
 
 def _shared(own: pl.DataType, learned: pl.DataType) -> pl.DataType | None:

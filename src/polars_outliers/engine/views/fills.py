@@ -79,7 +79,7 @@ def _at_outliers(verdicts: Judged, name: str, fill: Fill, rows: pl.Series) -> pl
         _Point(pl.col(side), _clock(pl.col(f"{side} clock"), table[f"{side} clock"].dtype))
         for side in ("before", "place", "after")
     )
-    grid = verdicts.bounds(name).grid._replace(step=1.0)
+    grid = verdicts.formulas(name).grid._replace(step=1.0)
     return pl.DataFrame(table).select(_between(before, here.clock, after, grid)).to_series()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 import polars as pl
 
 from polars_outliers.base.columns import as_float, frame_of
-from polars_outliers.engine.bounds import Bounds
+from polars_outliers.engine.formulas import Formulas
 from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import PLACE, POSITION, ROW, Compact, Verdicts, carried
@@ -124,15 +124,15 @@ def _public(table: pl.LazyFrame, task: Task, labels: Sequence[str]) -> pl.LazyFr
     return table.select(row, *(pl.col(carried(i)).alias(n) for i, n in enumerate(names)), *rest)
 
 
-def spelled(bounds: Bounds, values: pl.Expr, mixed: bool) -> pl.Expr:
+def spelled(formulas: Formulas, values: pl.Expr, mixed: bool) -> pl.Expr:
     """Show values of a column's type as a listing does."""
-    shown = values if bounds.dtype.is_temporal() else as_float(values, bounds.dtype)
-    return naming.as_text(shown, bounds.dtype) if mixed else shown
+    shown = values if formulas.dtype.is_temporal() else as_float(values, formulas.dtype)
+    return naming.as_text(shown, formulas.dtype) if mixed else shown
 
 
-def described(bounds: Bounds, mixed: bool) -> dict[str, pl.Expr]:
+def described(formulas: Formulas, mixed: bool) -> dict[str, pl.Expr]:
     """Give the fields that are `SHOWN`."""
-    fields = _listed(bounds, mixed)
+    fields = _listed(formulas, mixed)
     return {name: fields[name] for name in SHOWN}
 
 
@@ -140,17 +140,20 @@ def _is_mixed(verdicts: Verdicts) -> bool:
     return naming.is_mixed(verdicts.schema[name] for name in verdicts.task.columns)
 
 
-def _listed(bounds: Bounds, mixed: bool) -> dict[str, pl.Expr]:
-    return _of_value(bounds, mixed) | _of_group(bounds, mixed)
+def _listed(formulas: Formulas, mixed: bool) -> dict[str, pl.Expr]:
+    return _of_value(formulas, mixed) | _of_group(formulas, mixed)
 
 
-def _of_value(bounds: Bounds, mixed: bool) -> dict[str, pl.Expr]:
-    number = as_float(bounds.own, bounds.dtype)
-    return {"value": spelled(bounds, bounds.own, mixed), "score": bounds.score(), "number": number}
+def _of_value(formulas: Formulas, mixed: bool) -> dict[str, pl.Expr]:
+    number = as_float(formulas.value, formulas.dtype)
+    return {
+        "value": spelled(formulas, formulas.value, mixed),
+        "score": formulas.score(),
+        "number": number,
+    }
 
 
-def _of_group(bounds: Bounds, mixed: bool) -> dict[str, pl.Expr]:
-    kind = "shown" if bounds.dtype.is_temporal() else "fence"
-    fences = {str(side): bounds.term(kind, side) for side in SIDES}
-    fences = {n: naming.as_text(e, bounds.dtype) if mixed else e for n, e in fences.items()}
-    return fences | {"kind": hints.kind(bounds.dtype)}
+def _of_group(formulas: Formulas, mixed: bool) -> dict[str, pl.Expr]:
+    fences = {str(side): formulas.term(Formulas.shown, side) for side in SIDES}
+    fences = {n: naming.as_text(e, formulas.dtype) if mixed else e for n, e in fences.items()}
+    return fences | {"kind": hints.kind(formulas.dtype)}

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 import polars as pl
 
 from polars_outliers.base.columns import struct
-from polars_outliers.engine.bounds import Bounds
+from polars_outliers.engine.formulas import Formulas
 from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.polars.plan import Planned
 from polars_outliers.engine.task import Task
-from polars_outliers.engine.terms import Terms
 from polars_outliers.engine.verdicts import COUNTS, POSITION
 from polars_outliers.engine.views import naming
 from polars_outliers.rules.base import SIDES, Fields
@@ -49,38 +48,38 @@ def fences(learned: Parameters | Planned) -> pl.LazyFrame:
     return finish(table, task, sorted(names, key=lambda name: name in SIDES))
 
 
-def _numbers(bounds: Bounds, mixed: bool) -> Mapping[str, pl.Expr]:
-    terms = bounds.terms
-    if len(terms.checks) == 1:
-        return _flattened(_of_rule(terms, mixed))
-    fields = {"n": pl.max_horizontal(get("n") for get in terms.lookups), "status": terms.status()}
-    for position, check in enumerate(terms.checks):
+def _numbers(formulas: Formulas, mixed: bool) -> Mapping[str, pl.Expr]:
+    if len(formulas.checks) == 1:
+        return _flattened(_of_rule(formulas, mixed))
+    counts = (get("n") for get in formulas.lookups)
+    fields = {"n": pl.max_horizontal(counts), "status": formulas.status()}
+    for check in formulas.checks:
         name = kind = type(check.rule).__name__.lower()
         repeat = 1
         while name in fields:
             repeat += 1
             name = f"{kind}_{repeat}"
-        own = _flattened(_of_rule(terms.only([position]), mixed))
+        own = _flattened(_of_rule(formulas.only(check.__eq__), mixed))
         fields[name] = struct(own | {"status": naming.status_name(own["status"])})
-    return fields | _constant_fences(terms, mixed)
+    return fields | _constant_fences(formulas, mixed)
 
 
-def _of_rule(terms: Terms, mixed: bool) -> Fields:
-    [check], [get], dtype = terms.checks, terms.lookups, terms.grid.dtype
+def _of_rule(formulas: Formulas, mixed: bool) -> Fields:
+    [check], [get], dtype = formulas.checks, formulas.lookups, formulas.dtype
 
     def place(number: pl.Expr) -> pl.Expr:
         number = number.exp() if check.subject.is_logged else number
-        number = terms.grid.nearest(number) if dtype.is_temporal() else number
+        number = formulas.grid.nearest(number) if dtype.is_temporal() else number
         return naming.as_text(number, dtype) if mixed else number
 
     numbers = check.rule.numbers(get, check.subject, place)
-    return {"n": get("n"), "status": get("status"), **numbers, **_constant_fences(terms, mixed)}
+    return {"n": get("n"), "status": get("status"), **numbers, **_constant_fences(formulas, mixed)}
 
 
-def _constant_fences(terms: Terms, mixed: bool) -> dict[str, pl.Expr]:
-    constant = terms.only([i for i, check in enumerate(terms.checks) if check.rule.is_constant])
+def _constant_fences(formulas: Formulas, mixed: bool) -> dict[str, pl.Expr]:
+    constant = formulas.only(lambda check: check.rule.is_constant)
     shown = {str(side): constant.shown(side) for side in SIDES if constant.checks}
-    return {n: naming.as_text(e, terms.grid.dtype) if mixed else e for n, e in shown.items()}
+    return {n: naming.as_text(e, formulas.dtype) if mixed else e for n, e in shown.items()}
 
 
 def _flattened(fields: Fields) -> dict[str, pl.Expr]:

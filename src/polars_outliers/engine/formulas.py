@@ -1,0 +1,346 @@
+"""The Polars expressions that judge one column: the one definition of "beyond its fences".
+
+A *term* is a number that follows from a group's parameters, such as a fence. Where fences are
+constant, a term is worked out once for each group and then carried to the rows, by a join or by
+indexing. So an expression on values never spells a term out, but refers to it by `Formulas.term`.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, reduce
+from operator import or_
+from typing import NamedTuple, TypeVarTuple
+
+import polars as pl
+
+from polars_outliers.base.columns import PREFIX, as_float, col, is_present
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.tolerance import LARGEST
+from polars_outliers.engine.rounding import Grid
+from polars_outliers.rules.base import OUTWARD, SIDES, Fences, Lookup, Side
+from polars_outliers.rules.check import Check
+
+# Gives named expressions for one column. It must be a plain function, since its result is kept.
+View = Callable[..., Mapping[str, pl.Expr]]
+# The name and type of the column that orders the rows, if it may have gaps.
+Order = tuple[str, pl.DataType] | None
+_Arguments = TypeVarTuple("_Arguments")
+
+
+def parameter(tag: str, position: int, name: str) -> str:
+    """Name a parameter of a column's rule. `tag` tells columns apart where they share a table."""
+    return f"{PREFIX}{tag}.{position}.{name}"
+
+
+def lookup(tag: str, position: int, refer: Callable[[str], pl.Expr] = pl.col) -> Lookup:
+    """Give the way to the parameters of a column's rule."""
+    return lambda name: refer(parameter(tag, position, name))
+
+
+def root_names(expressions: Iterable[pl.Expr]) -> list[str]:
+    """List the columns that some expressions read, each once."""
+    return list(dict.fromkeys(name for each in expressions for name in each.meta.root_names()))
+
+
+class Stages(NamedTuple):
+    """A view in the order of its evaluation.
+
+    The columns `per_group` are worked out and carried to the rows, those `per_row` are added, and
+    the `results` follow.
+    """
+
+    per_group: dict[str, pl.Expr]
+    per_row: dict[str, pl.Expr]
+    results: Mapping[str, pl.Expr]
+
+
+@dataclass(frozen=True, eq=False)
+class Formulas:
+    """One column's rules, combined: the tightest fences win.
+
+    Numbers count in steps of the type that was learned from. A row that has no place in the
+    `order` has no fences.
+
+    Attributes
+    ----------
+    positions
+        Where each rule stands among the column's own, if these are only some of them.
+    in_struct
+        Whether the expressions run on a struct with the fields `value` and `terms`.
+    """
+
+    checks: tuple[Check, ...]
+    tag: str = ""
+    grain: int = 1
+    order: Order = None
+    positions: tuple[int, ...] | None = None
+    in_struct: bool = False
+    # The name and the definition of each term that has been referred to.
+    _terms: dict[object, tuple[str, pl.Expr]] = field(init=False, default_factory=dict)
+    _numbers: Iterator[int] = field(init=False, default_factory=itertools.count)
+    _views: dict[object, Stages] = field(init=False, default_factory=dict)
+
+    @cached_property
+    def column(self) -> str:
+        return self.checks[0].subject.column
+
+    @cached_property
+    def dtype(self) -> pl.DataType:
+        return self.checks[0].subject.own(self.column)
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.dtype, self.checks[0].subject.step(self.column), self.grain)
+
+    @cached_property
+    def is_constant(self) -> bool:
+        """Whether all rows of a group have the same fences."""
+        return self.order is None and all(check.rule.is_constant for check in self.checks)
+
+    @cached_property
+    def sides(self) -> list[Side]:
+        return [side for side in SIDES if any(side in check.rule.sides for check in self.checks)]
+
+    @cached_property
+    def lookups(self) -> list[Lookup]:
+        """The way to each rule's parameters."""
+        refer = pl.field if self.in_struct else pl.col
+        return [lookup(self.tag, i, refer) for i in self.positions or range(len(self.checks))]
+
+    def only(self, wanted: Callable[[Check], bool]) -> "Formulas":
+        """Give the formulas of some of the rules."""
+        pairs = zip(self.positions or range(len(self.checks)), self.checks, strict=True)
+        chosen = {position: check for position, check in pairs if wanted(check)}
+        return replace(self, checks=tuple(chosen.values()), positions=tuple(chosen))
+
+    def term(
+        self, define: Callable[["Formulas", *_Arguments], pl.Expr], *arguments: *_Arguments
+    ) -> pl.Expr:
+        """Refer to a term on the rows, as in `term(Formulas.fence, "lower")`."""
+        if (key := (define, *arguments)) not in self._terms:
+            name = f"{PREFIX}{self.tag}:term{next(self._numbers)}"
+            self._terms.setdefault(key, (name, define(self, *arguments)))
+        name = self._terms[key][0]
+        return pl.field("terms").struct.field(name) if self.in_struct else pl.col(name)
+
+    @property
+    def terms(self) -> dict[str, pl.Expr]:
+        """The definitions of all the terms that have been referred to."""
+        return dict(list(self._terms.values()))
+
+    def stages(self, view: View, *options: object) -> Stages:
+        """Give the way to work out a view of this column."""
+        if (key := (view, options)) not in self._views:
+            results = view(self, *options)
+            self._views[key] = Stages(*self.carrying(set(root_names(results.values()))), results)
+        return self._views[key]
+
+    def carrying(self, names: set[str]) -> tuple[dict[str, pl.Expr], dict[str, pl.Expr]]:
+        """Give the stages `per_group` and `per_row` of the terms among some names."""
+        terms = {name: each for name, each in self.terms.items() if name in names}
+        if self.is_constant:
+            return terms, {}
+        # A fence that varies is worked out on the rows, from its group's parameters.
+        own = (n for n in root_names(terms.values()) if n.startswith(f"{PREFIX}{self.tag}."))
+        return {name: pl.col(name) for name in own}, terms
+
+    # The terms.
+
+    def fence(self, side: Side) -> pl.Expr:
+        """The fence, or null."""
+        return _tightest([fences.fence(side) for _, fences in self._checking(side)], side)
+
+    def limit(self, side: Side) -> pl.Expr:
+        """The fence widened by its rounding error. With none, only infinity lies beyond."""
+        return self._limit_among(side, self._checking(side))
+
+    def learned_limit(self, side: Side) -> pl.Expr:
+        """The limit that the rules would give without those that learn nothing."""
+        return self._limit_among(side, [(c, f) for c, f in self._checking(side) if c.rule.learns])
+
+    def constant_limit(self, side: Side) -> pl.Expr:
+        """The limit of the rules that are constant. Beyond it lies all that has no logarithm."""
+        constant = replace(self, order=None).only(lambda check: check.rule.is_constant)
+        limit = self._limit_among(side, constant._checking(side))
+        varying = [check for check in self.checks if not check.rule.is_constant]
+        if side == "lower" and any(check.subject.is_logged for check in varying):
+            return limit.clip(5e-324)
+        return limit
+
+    def shown(self, side: Side) -> pl.Expr:
+        """The fence as results show it: a Float64, or a value of the temporal type."""
+        if not self.dtype.is_temporal():
+            return self.fence(side)
+        grid = self.grid._replace(grain=1)
+        return grid.cast(grid.inward(self.fence(side), self.limit(side), side))
+
+    def cap(self, side: Side) -> pl.Expr:
+        """The value of the column's type that is nearest the fence and inside both, or null."""
+        value = self.grid.inward(self.fence(side), self.limit(side), side)
+        other: Side = "upper" if side == "lower" else "lower"
+        inside = OUTWARD[other] * (value * self.grid.step - self.limit(other)) <= 0
+        return self.grid.cast(pl.when(value.is_finite(), inside).then(value))
+
+    def centre(self) -> pl.Expr:
+        """The centre of the first rule that has one."""
+        centres = [fences.centre for fences in self._fences if fences.centre is not None]
+        if not centres:
+            stored = any(check.rule.learns for check in self.checks)
+            mend = "fit the model again" if stored else "add a rule such as po.IQR()"
+            raise OutlierError(
+                f"the rules of {self.column!r} have no centre for the action "
+                f"'expected': {mend}, or choose another action"
+            )
+        return pl.coalesce(centres)
+
+    def expected(self) -> pl.Expr:
+        """The centre as a value of the column's type."""
+        return self.grid.nearest(self.centre())
+
+    def residual(self) -> pl.Expr:
+        """The value less the centre of the first learned rule, on the scale that it learns on."""
+        first = self._deciding[0]
+        rule, subject = self.checks[first].rule, self.checks[first].subject
+        return subject.scaled(subject.column) - rule.fences(self.lookups[first], subject).centre
+
+    def judged(self) -> pl.Expr:
+        return reduce(or_, (self._fences[i].judged for i in self._deciding)).fill_null(False)
+
+    def status(self) -> pl.Expr:
+        return pl.min_horizontal(self.lookups[i]("status") for i in self._deciding)
+
+    def _per_unit(self, side: Side) -> pl.Expr:
+        """One over the unit of scores, of the rule that sets the fence."""
+
+        def inverse(_: Check, fences: Fences) -> pl.Expr:
+            is_usable = pl.when(fences.unit > 0, fences.unit.is_finite())
+            return 1 / is_usable.then(fences.unit).otherwise(1.0)
+
+        return self._of_tightest(side, inverse)
+
+    def _is_logged(self, side: Side) -> pl.Expr:
+        """Whether the rule that sets the fence scores logarithms."""
+        return self._of_tightest(side, lambda check, _: pl.lit(check.subject.is_logged))
+
+    def _span(self, side: Side) -> pl.Expr:
+        """An end of the good rows' values, where a rule has noted them."""
+        return pl.coalesce(each.span[SIDES.index(side)] for each in self._fences if each.span)
+
+    # The values against their terms.
+
+    @property
+    def value(self) -> pl.Expr:
+        """The values as they are."""
+        return pl.field("value") if self.in_struct else col(self.column)
+
+    def number(self, values: pl.Expr | None = None) -> pl.Expr:
+        """The values, or others of their type, as the fences count them."""
+        numbers = as_float(self.value if values is None else values, self.dtype)
+        return numbers if self.grid.step == 1 else numbers * self.grid.step
+
+    def flag(self) -> pl.Expr:
+        """True for an outlier, and never null."""
+        return self._present(reduce(or_, map(self._past, self.sides)))
+
+    def beyond(self, side: Side, learned_only: bool = False) -> pl.Expr:
+        """True for an outlier on this side. Where rules' fences cross, below comes first."""
+        test = self._past(side, learned_only)
+        if side == "upper" and len(self.checks) > 1:
+            test &= ~self._past("lower", learned_only)
+        return self._present(test)
+
+    def by_side(self, value: Callable[[Side], pl.Expr]) -> pl.Expr:
+        """For an outlier, take the value that goes with its side."""
+        if len(self.sides) == 1:
+            return value(self.sides[0])
+        return pl.when(self._past("lower")).then(value("lower")).otherwise(value("upper"))
+
+    def missing(self) -> pl.Expr:
+        return ~is_present(self.value, self.dtype)
+
+    def unjudged(self) -> pl.Expr:
+        return ~(self.missing() | self.term(Formulas.judged) | self.flag())
+
+    def score(self) -> pl.Expr:
+        """An outlier's signed distance beyond its fence, in the unit of the rule that set it."""
+        number = self.number()
+
+        def distance(side: Side) -> pl.Expr:
+            fence = self.term(Formulas.fence, side)
+            gap = number - fence
+            if any(check.subject.is_logged for check in self.checks):
+                ratio = pl.when(number > 0).then(number.log() - fence.log())
+                is_logged = pl.when(self.term(Formulas._is_logged, side))
+                gap = is_logged.then(ratio.otherwise(float("-inf"))).otherwise(gap)
+            return gap * self.term(Formulas._per_unit, side)
+
+        # Only infinity is an outlier where there is no fence.
+        return self.by_side(distance).fill_null(number)
+
+    def plausible(self, new: pl.Expr) -> pl.Expr:
+        """Give null for a new value that lies further from the good rows' than the old one does."""
+        if not any(fences.span for fences in self._fences):
+            return new
+        lowest, highest = (self.term(Formulas._span, side) for side in SIDES)
+        old_gap, new_gap = (
+            pl.max_horizontal(lowest - number, number - highest, 0.0)
+            for number in (self.number(), self.number(new))
+        )
+        return pl.when(new_gap <= old_gap).then(new)
+
+    def _past(self, side: Side, learned_only: bool = False) -> pl.Expr:
+        limit = self.term(Formulas.learned_limit if learned_only else Formulas.limit, side)
+        return self.number() < limit if side == "lower" else self.number() > limit
+
+    def _present(self, test: pl.Expr) -> pl.Expr:
+        # Polars puts NaN above every number.
+        return (test & self.value.is_not_nan() if self.dtype.is_float() else test).fill_null(False)
+
+    @cached_property
+    def _deciding(self) -> Sequence[int]:
+        """Fixed limits hold for any group, so they must not hide that nothing was learned of it."""
+        learning = [i for i, check in enumerate(self.checks) if check.rule.learns]
+        return learning or range(len(self.checks))
+
+    @cached_property
+    def _fences(self) -> list[Fences]:
+        found = [check.fences(get) for check, get in zip(self.checks, self.lookups, strict=True)]
+        if self.order is None:
+            return found
+        return [each.where(is_present(col(self.order[0]), self.order[1])) for each in found]
+
+    def _checking(self, side: Side) -> list[tuple[Check, Fences]]:
+        pairs = zip(self.checks, self._fences, strict=True)
+        return [(check, fences) for check, fences in pairs if side in check.rule.sides]
+
+    def _limit_among(self, side: Side, rules: list[tuple[Check, Fences]]) -> pl.Expr:
+        if side not in self.sides:
+            return pl.lit(OUTWARD[side] * float("inf"))
+        limit = _tightest([fences.limit(side).fill_nan(None) for _, fences in rules], side)
+        return limit.clip(-LARGEST, LARGEST).fill_null(OUTWARD[side] * LARGEST)
+
+    def _of_tightest(self, side: Side, term: Callable[[Check, Fences], pl.Expr]) -> pl.Expr:
+        if len(checking := self._checking(side)) == 1:
+            return term(*checking[0])
+        tightest = self.fence(side)
+        return pl.coalesce(pl.when(f.fence(side) == tightest).then(term(c, f)) for c, f in checking)
+
+
+def _tightest(fences: list[pl.Expr], side: Side) -> pl.Expr:
+    if len(fences) <= 1:
+        return fences[0] if fences else pl.lit(None, pl.Float64)
+    return pl.max_horizontal(fences) if side == "lower" else pl.min_horizontal(fences)
+
+
+@lru_cache(maxsize=2048)
+def formulas_of(
+    checks: tuple[Check, ...], tag: str = "", grain: int = 1, order: Order = None
+) -> Formulas:
+    """Give the one object for these rules, which keeps the expressions that it has built."""
+    return Formulas(checks, tag, grain, order)
+
+
+def meeting(checks: tuple[Check, ...], schema: Mapping[str, pl.DataType]) -> tuple[Check, ...]:
+    """Give checks as they stand in a frame that is to be judged."""
+    return tuple(Check(check.rule, check.subject.meeting(schema)) for check in checks)
