@@ -7,8 +7,8 @@ from typing import TypeVar, cast
 import polars as pl
 
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.memory import parse_size
 from polars_outliers.base.names import Names, select
-from polars_outliers.base.sizes import parse_size
 from polars_outliers.calls import Call
 from polars_outliers.engine.choice import Backend
 from polars_outliers.engine.parameters import Parameters

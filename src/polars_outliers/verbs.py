@@ -6,8 +6,8 @@ from typing import cast
 import polars as pl
 
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.memory import parse_size
 from polars_outliers.base.names import Names
-from polars_outliers.base.sizes import parse_size
 from polars_outliers.calls import Call
 from polars_outliers.engine.baselines import fit_model
 from polars_outliers.engine.choice import Backend, check_backend

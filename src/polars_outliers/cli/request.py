@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from polars_outliers.base.errors import OutlierError, needs_extra
-from polars_outliers.base.sizes import parse_size
+from polars_outliers.base.memory import parse_size
 from polars_outliers.cli.options import Choice, FileOptions, Resources, RuleOptions, flag
 from polars_outliers.cli.rules import lesson
 from polars_outliers.cli.terminal import progress_bar

@@ -11,8 +11,8 @@ import polars as pl
 from distributed import Client, worker_client
 
 from polars_outliers.base import arguments
+from polars_outliers.base.memory import parse_size
 from polars_outliers.base.names import Names
-from polars_outliers.base.sizes import parse_size
 from polars_outliers.dask.cluster import DaskCluster
 from polars_outliers.dask.store import limit_threads, run_one
 from polars_outliers.engine.resolve import Fallback, Rules, resolve
