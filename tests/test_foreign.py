@@ -1,6 +1,4 @@
 import datetime as dt
-import subprocess
-import sys
 from decimal import Decimal
 
 import numpy as np
@@ -254,15 +252,6 @@ def test_arrow_caps_round_inward_to_the_type(make):
     assert po.clean(table(1, 60), "x", action="cap") == table(16, 29)
 
 
-def test_without_pyarrow_the_error_names_the_install_command():
-    code = (
-        "import sys; sys.modules['pyarrow'] = None\n"
-        "import pandas, polars_outliers; polars_outliers.flag(pandas.DataFrame({'x': [1]}))"
-    )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install pyarrow" in done.stderr.splitlines()[-1]
-
-
 @pytest.mark.parametrize("dtype", [">f8", ">f4", ">i4", ">u2", np.longdouble])
 def test_numbers_that_arrow_lacks_are_checked(dtype):
     frame = pd.DataFrame({"x": np.array(B, dtype), "y": 1.0 * np.arange(5)})
@@ -282,3 +271,19 @@ def test_a_cap_in_whole_seconds_stays_inside_the_fences(kind, upper, seconds):
     frame = kind({"x": pa.array([0, 9], pa.duration("s"))})
     capped = pa.array(po.clean(frame, "x", rule=rule, action="cap")["x"])
     assert capped.equals(pa.array(seconds, pa.duration("s")))
+
+
+@pytest.mark.parametrize(("action", "new"), [("cap", 14), ("null", None), ("previous", 11)])
+def test_a_null_in_a_dictionary_column_stays(action, new):
+    good = [10, None, 11, 12, 13, 12, 11]
+    values = pd.arrays.ArrowExtensionArray(pa.array([*good, 900]).dictionary_encode())
+    result = po.clean(pd.DataFrame({"x": values}), "x", action=action)["x"]
+    assert (pa.array(result).to_pylist(), result.dtype) == ([*good, new], values.dtype)
+
+
+@pytest.mark.parametrize("kind", [pa.string_view(), pa.binary_view()], ids=str)
+def test_rows_are_taken_from_a_pandas_column_of_views(kind):
+    names = pa.array(list("abcde"), kind)
+    frame = pd.DataFrame({"x": B, "name": pd.arrays.ArrowExtensionArray(names)})
+    assert pa.array(po.clean(frame, "x", action="drop")["name"]).equals(names[:4])
+    assert pa.array(po.outliers(frame, "x", label="name")["name"]).equals(names[4:])

@@ -69,3 +69,12 @@ def test_without_a_centre_the_error_says_what_to_do(lazy):
 def test_dates_round_to_days(run):
     days = column([date(2024, 1, d) for d in (1, 2, 3, 4)] + [date(2030, 1, 1)])
     assert expected(run, days)[-1] == date(2024, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("action", "new"), [("expected", "1234.65"), ("cap", "1234.85"), ("interpolate", "1234.625")]
+)
+def test_a_long_decimal_gets_no_digits_of_noise(run, action, new):
+    values = map(Decimal, ["1234.6", "99999.1", "1234.65", "1234.7", "1234.5"])
+    frame = pl.DataFrame({"x": pl.Series(values, dtype=pl.Decimal(38, 18))})
+    assert run(po.clean, frame, "x", action=action)["x"][1] == Decimal(new)

@@ -45,3 +45,13 @@ def test_a_model_looks_for_totals_in_the_batch(run):
 def test_a_sum_does_not_overflow_a_narrow_type(run_both):
     frame = column([100, 101, 102, 103, 150], pl.UInt8)  # The others add up to 256 + 150.
     assert run_both(po.outliers, frame)["hint"].to_list() == [None]
+
+
+@each("dtype", [pl.Float64, pl.Decimal(38, 18)])
+def test_a_total_of_a_million_equal_amounts(run_both, dtype):
+    cents = pl.int_range(10**6, eager=True) % 1000
+    cents = cents.set(cents > 20, 10)
+    amounts = cents.append(pl.Series([cents.sum()])).cast(pl.Decimal(20, 2)) / 100
+    frame = pl.DataFrame({"x": amounts.cast(dtype), "g": 1})
+    frame = pl.concat([frame, frame.head(5).with_columns(g=2)])
+    assert run_both(po.outliers, frame, "x", by="g", rule=po.Range(0, 1))["hint"][0] == "total"

@@ -10,6 +10,8 @@ from polars_outliers.rules.base import OUTWARD, Side
 # The smallest step and the largest value of the narrow float types.
 _FLOAT32 = (2.0**-149, (2 - 2.0**-23) * 2.0**127)
 _FLOAT16 = (2.0**-24, 65504.0)
+# Every decimal number of this many digits survives a trip through a Float64.
+_FLOAT_DIGITS = 15
 
 
 class Grid(NamedTuple):
@@ -26,7 +28,8 @@ class Grid(NamedTuple):
     def nearest(self, number: pl.Expr) -> pl.Expr:
         """Give the nearest value, or null if the type has none near."""
         if not self.dtype.is_float():
-            number = (number * self._scale).round() * self.grain / self._digits
+            digits = self._steps_per_unit(number)
+            number = (number * digits / (self.step * self.grain)).round() * self.grain / digits
         typed = self.cast(number)
         return pl.when(typed.is_finite()).then(typed) if self.dtype.is_float() else typed
 
@@ -42,10 +45,11 @@ class Grid(NamedTuple):
             step = (0.6 * epsilon(dtype) * nearest.abs()).clip(smallest)
             inner = (nearest - out * step).cast(dtype).cast(pl.Float64)
             return pl.when(out * (nearest - fence) > 0).then(inner).otherwise(nearest)
-        scale = out * self._scale
+        digits = self._steps_per_unit(fence)
+        scale = out * digits / (self.step * self.grain)
         # The next whole step outward still counts as on the fence if rounding error reaches it.
         outer, reached = (fence * scale).ceil(), (limit * scale).floor()
-        return out * self.grain * outer.clip(upper_bound=reached) / self._digits
+        return out * self.grain * outer.clip(upper_bound=reached) / digits
 
     def cast(self, rounded: pl.Expr) -> pl.Expr:
         """Cast a Float64 that is rounded already. What the type can't hold gives null."""
@@ -54,12 +58,16 @@ class Grid(NamedTuple):
             rounded = rounded.cast(pl.Int32 if dtype == pl.Date else pl.Int64, strict=False)
         elif isinstance(dtype, pl.Decimal):
             rounded = pl.when(rounded.abs() < 10.0 ** (dtype.precision - dtype.scale)).then(rounded)
+            # A float's shortest spelling has none of the noise that its further digits have.
+            rounded = rounded.cast(pl.String) if dtype.precision > _FLOAT_DIGITS else rounded
         return rounded.cast(dtype, strict=False)
 
-    @property
-    def _digits(self) -> float:
-        return 10.0**self.dtype.scale if isinstance(self.dtype, pl.Decimal) else 1.0
-
-    @property
-    def _scale(self) -> float:
-        return self._digits / (self.step * self.grain)
+    def _steps_per_unit(self, number: pl.Expr) -> pl.Expr | float:
+        """Count a Decimal's steps from 0 to 1, but none finer than a Float64 tells apart there."""
+        if not isinstance(self.dtype, pl.Decimal):
+            return 1.0
+        steps = 10.0**self.dtype.scale
+        if self.dtype.precision <= _FLOAT_DIGITS:
+            return steps
+        places = (_FLOAT_DIGITS - 1 - number.abs().log10().floor()).clip(0)
+        return pl.when(number.abs() * steps < 2.0**53).then(steps).otherwise(10.0**places)

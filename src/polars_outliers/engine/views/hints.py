@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
+from polars_outliers.base.tolerance import EPSILON, FENCE_EPSILONS, epsilon
 
 # 99 is left out, as too common among real values. Weather records add decimals: 999.9, 9999.99.
 _NINES = [float("9" * digits + end) for digits in range(3, 14) for end in ("", ".9", ".99")]
@@ -50,9 +50,9 @@ def hint() -> pl.Expr:
     """Tell what a `number` of some `kind` is, beside the `sum` and `parts` of its group."""
     value, total, kind = pl.col("number"), pl.col("sum"), pl.col("kind")
     errors = [max(FENCE_EPSILONS * epsilon(dtype), _SUM_ERROR) for dtype in _KINDS]
-    is_half = (total - 2 * value).abs() <= kind.replace_strict(
-        range(len(errors)), errors
-    ) * total.abs()
+    # Where the parts repeat, each addition may round the same way.
+    error = kind.replace_strict(range(len(errors)), errors) + EPSILON * pl.col("parts")
+    is_half = (total - 2 * value).abs() <= error * total.abs()
     is_code = (
         pl.when(kind == _KINDS.index(pl.Float32()))
         .then(is_placeholder(value, pl.Float32()))

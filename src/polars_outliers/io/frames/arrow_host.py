@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from polars_outliers.io.frames.twin import UNCONVERTIBLE, ForeignHost, from_arrow, to_arrow
+from polars_outliers.io.frames.twin import UNCONVERTIBLE, ForeignHost, from_arrow, take_arrow
 
 
 class ArrowHost(ForeignHost):
@@ -27,16 +26,15 @@ class ArrowHost(ForeignHost):
         for name, (rows, new) in patches.items():
             if not len(rows):
                 continue
-            position, series = self._positions[name], self._twin(name).clone().scatter(rows, new)
+            position, values = self._positions[name], self._patched_arrow(name, rows, new)
             field = result.field(position)
-            values = to_arrow(series, field.type)
-            field = field.with_nullable(field.nullable or series.has_nulls())
+            field = field.with_nullable(field.nullable or values.null_count > 0)
             result = result.set_column(position, field, values)
         return result
 
     def filter(self, mask: pl.Series) -> Any:
         rows = mask.arg_true().to_numpy()
-        columns = [_take(column, rows) for column in self.original.columns]
+        columns = [take_arrow(column, rows) for column in self.original.columns]
         return pa.Table.from_arrays(columns, schema=self.original.schema)
 
     def _read(self, position: int) -> pl.Series:
@@ -51,18 +49,6 @@ class ArrowHost(ForeignHost):
         ours = pl.DataFrame([series for series in table if series.name not in sources])
         result = ours.to_arrow()
         for name, rows in sources.items():
-            values = _take(self.original.column(name), rows)
+            values = take_arrow(self.original.column(name), rows)
             result = result.add_column(table.columns.index(name), self.original.field(name), values)
         return result
-
-
-def _take(column: Any, rows: Any) -> Any:
-    try:
-        return column.take(rows)
-    except pa.ArrowNotImplementedError:
-        # Arrow can't take from string views, which Polars and DuckDB export, but it can slice them.
-        runs = np.split(rows, np.flatnonzero(np.diff(rows.astype(np.int64)) != 1) + 1)
-        chunks = [
-            chunk for run in runs if run.size for chunk in column[run[0] : run[-1] + 1].chunks
-        ]
-        return pa.chunked_array(chunks, column.type).combine_chunks()

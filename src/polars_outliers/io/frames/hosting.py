@@ -1,7 +1,6 @@
 """Which host a frame gets."""
 
 import sys
-from importlib.util import find_spec
 
 import polars as pl
 
@@ -15,11 +14,6 @@ def host(frame: object) -> Host:
         return Host(frame)
     # A library that was never imported made no frame, so neither is imported here.
     if (pandas := sys.modules.get("pandas")) and isinstance(frame, pandas.DataFrame):
-        if find_spec("pyarrow") is None:
-            message = (
-                "pandas frames are converted by pyarrow, which is missing: pip install pyarrow"
-            )
-            raise ModuleNotFoundError(message, name="pyarrow")
         from polars_outliers.io.frames.pandas_host import PandasHost
 
         return PandasHost(frame)

@@ -10,7 +10,13 @@ import pyarrow as pa
 
 from polars_outliers.base.columns import frame_of
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.io.frames.twin import UNCONVERTIBLE, ForeignHost, from_arrow, to_arrow
+from polars_outliers.io.frames.twin import (
+    UNCONVERTIBLE,
+    ForeignHost,
+    from_arrow,
+    take_arrow,
+    to_arrow,
+)
 from polars_outliers.kernels.sources import pool
 
 _PLAIN = {np.dtype(code): pl.Series(np.empty(0, code)).dtype for code in "?bhilqBHILQfd"}
@@ -49,14 +55,15 @@ class PandasHost(ForeignHost):
         return result
 
     def filter(self, mask: pl.Series) -> Any:
-        frame, rows = self.original, mask.arg_true().to_numpy()
-        if not all(map(self._plain_type, self._positions)) or type(frame) is not pd.DataFrame:
-            return _rows(frame, rows)
+        frame, rows = self.original, mask.arg_true().to_numpy().astype(np.intp)
+        if type(frame) is not pd.DataFrame:
+            return frame.take(rows)
         # pandas would take the rows on one thread.
-        rows, arrays = rows.astype(np.intp), list(map(self._array, self._positions))
-        taken = pool.run_columns(lambda array: array.take(rows, mode="clip"), arrays, len(frame))
-        result = pd.DataFrame(dict(enumerate(taken)), frame.index.take(rows), copy=False)
-        return result.set_axis(frame.columns, axis=1).__finalize__(frame)
+        columns = [frame.iloc[:, position] for position in self._positions.values()]
+        taken = pool.run_columns(lambda column: _take(column, rows), columns, len(frame))
+        result = pd.DataFrame(dict(enumerate(taken)), copy=False)
+        result.index, result.columns = frame.index.take(rows), frame.columns
+        return result.__finalize__(frame)
 
     def _plain_type(self, name: str) -> pl.DataType | None:
         """Give the Polars type of a column that is an array of NumPy's ordinary numbers."""
@@ -101,6 +108,9 @@ class PandasHost(ForeignHost):
             array = original.to_numpy(copy=True)
             array[rows.to_numpy()] = new.to_numpy()
             return pd.Series(array, original.index, copy=False)
+        if isinstance(original.dtype, pd.ArrowDtype):
+            # pandas' own assignment fills the nulls of a dictionary array with other values.
+            return pd.arrays.ArrowExtensionArray(self._patched_arrow(name, rows, new))
         column = self._dense(position).copy()
         emptied, moved = (rows.filter(own).to_numpy() for own in (new.is_null(), new.is_not_null()))
         if len(moved):
@@ -109,8 +119,7 @@ class PandasHost(ForeignHost):
             if column.dtype == object:
                 column.iloc[moved] = np.array(values.to_pylist(), dtype=object)
             else:
-                mapper = pd.ArrowDtype if isinstance(column.dtype, pd.ArrowDtype) else None
-                column.iloc[moved] = values.to_pandas(types_mapper=mapper).array
+                column.iloc[moved] = values.to_pandas().array
         sparse = isinstance(original.dtype, pd.SparseDtype)
         if len(emptied):
             if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu":
@@ -122,7 +131,7 @@ class PandasHost(ForeignHost):
         frame = frame_of(series for series in table if series.name not in sources).to_pandas()
         for name, rows in sources.items():
             position = self._positions[name]
-            values = _rows(self.original.iloc[:, [position]], rows).iloc[:, 0].set_axis(frame.index)
+            values = _take(self.original.iloc[:, position], rows)
             frame.insert(table.columns.index(name), self.original.columns[position], values)
         return frame
 
@@ -146,14 +155,15 @@ def _for_arrow(column: Any) -> Any:
     return column if native == column.dtype else column.astype(native)
 
 
-def _rows(frame: Any, rows: Any) -> Any:
-    # pandas can't take rows from big-endian columns, which FITS and netCDF readers give.
-    swapped = {
-        n: kind
-        for n, kind in frame.dtypes.items()
-        if isinstance(kind, np.dtype) and not kind.isnative
-    }
-    if not swapped:
-        return frame.take(rows)
-    native = {name: kind.newbyteorder("=") for name, kind in swapped.items()}
-    return frame.astype(native).take(rows).astype(swapped)
+def _take(column: Any, rows: Any) -> Any:
+    """Give some rows of a column, numbered from 0.
+
+    pandas can't take them from string views, nor from the big-endian columns of FITS and netCDF.
+    """
+    if isinstance(column.dtype, pd.ArrowDtype):
+        values = pd.arrays.ArrowExtensionArray(take_arrow(column.array.__arrow_array__(), rows))
+    elif isinstance(column.dtype, np.dtype):
+        values = column.to_numpy().take(rows, mode="clip")
+    else:
+        values = column.array.take(rows)
+    return pd.Series(values, dtype=column.dtype, copy=False)

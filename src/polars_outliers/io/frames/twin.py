@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -88,6 +89,11 @@ class ForeignHost(Host, ABC):
             self._twins[name] = self._read(self._positions[name]).alias(name)
         return self._twins[name]
 
+    def _patched_arrow(self, name: str, rows: pl.Series, new: pl.Series) -> Any:
+        """Give a column with new values in some rows, in its own Arrow type."""
+        values = self._twin(name).clone().scatter(rows, new)
+        return to_arrow(values, self._types[self._positions[name]])
+
     def _dtype(self, name: str) -> pl.DataType:
         """Give the type of a column's twin, without converting the column if that can be done."""
         return self._twin(name).dtype
@@ -120,6 +126,19 @@ def from_arrow(array: Any) -> pl.Series:
         # Polars panics on these, nested or not, where other types raise.
         raise TypeError("too many digits for Polars")
     return pl.Series(array)
+
+
+def take_arrow(column: Any, rows: Any) -> Any:
+    """Give some rows of a chunked array."""
+    try:
+        return column.take(rows)
+    except pa.ArrowNotImplementedError:
+        # Arrow can't take from string views, which Polars and DuckDB export, but it can slice them.
+        runs = np.split(rows, np.flatnonzero(np.diff(rows.astype(np.int64)) != 1) + 1)
+        chunks = [
+            chunk for run in runs if run.size for chunk in column[run[0] : run[-1] + 1].chunks
+        ]
+        return pa.chunked_array(chunks, column.type).combine_chunks()
 
 
 def to_arrow(new: pl.Series, kind: Any) -> Any:
