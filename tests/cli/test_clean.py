@@ -92,6 +92,7 @@ def test_agrees_with_the_library_and_loses_nothing(run, action, source, target):
     run(
         f"clean in*.{source} --columns x,n --by key --action {action} -o out.{target}",
         "--changes=c.parquet",
+        "--rule=iqr",
     )
     cleaned, changes = po.read_table(f"out.{target}"), pl.read_parquet("c.parquet")
     assert_frame_equal(cleaned, po.clean(frame, ["x", "n"], by="key", action=action))

@@ -129,3 +129,27 @@ def test_a_model_suits_the_file_that_it_was_fitted_by(run, weather, settings):
     Path("job.toml").write_text(f'model = "m.parquet"\n{settings}')
     run("fit a.parquet --config job.toml")
     run("check a.parquet --config job.toml")
+
+
+@pytest.mark.parametrize(
+    ("command", "setting"),
+    [
+        ("check", 'report = "job.toml"'),
+        ("fit", 'model = "./job.toml"'),
+        ("clean --action drop --format csv", 'output = "link.csv"'),
+        ("clean --action drop -o o.csv", 'changes = "link.csv"'),
+        ("check --report job.toml", ""),
+    ],
+)
+def test_the_job_file_is_never_overwritten(run, sales, command, setting):
+    text = f'columns = "price"\nforce = true\n{setting}\n'
+    Path("job.toml").write_text(text)
+    Path("link.csv").hardlink_to("job.toml")
+    assert "is the job file" in run(f"{command} sales.csv --config job.toml", status=2).err
+    assert Path("job.toml").read_text() == text
+
+
+@pytest.mark.parametrize("key", ["model", "output", "changes", "report"])
+def test_a_path_with_a_nul_is_refused(run, sales, key):
+    Path("job.toml").write_text(f'{key} = "a\\u0000.csv"')
+    assert "NUL" in run("check sales.csv --config job.toml", status=2).err

@@ -1,9 +1,13 @@
 """Each bad batch is stopped by its guard, which names the groups, and a good one passes."""
 
+import re
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
+from distributed import Client
 
 import polars_outliers as po
 
@@ -92,3 +96,72 @@ def test_the_report_is_written_and_opens_with_the_reason(run, february):
     marks = ["JFK (671 of 671)", "<h2>Most affected groups", "<h2>Drift", "<h2>Summary"]
     assert sorted(marks, key=page.index) == marks
     assert not Path("o.csv").exists()
+
+
+@pytest.fixture
+def seconds(run):
+    """A model of many small groups, and one day of them in another unit."""
+    flights = pl.read_parquet(Path(__file__).parents[2] / "examples" / "flights.parquet")
+
+    po.fit(flights, "air_time", by=["dest", "carrier"]).save("m.parquet")
+    day = flights.filter(pl.col("time_hour").dt.day() == 3)
+    day = day.filter(pl.int_range(pl.len()).over("dest", "carrier") < 19)
+    day.with_columns(pl.col("air_time") * 60).write_parquet("today.parquet")
+    return pl.read_parquet("today.parquet")
+
+
+def advice(message):
+    """Give the options with which a message says to go on."""
+    return " ".join(re.findall(r"go on with (--\S+ \d+%)", message))
+
+
+@pytest.mark.parametrize("more", ["", "--memory 1MiB"])
+def test_no_batch_vanishes_however_small_its_groups(run, seconds, more):
+    clean = f"clean today.parquet --model m.parquet --action drop -o o.parquet {more}"
+    stop = run(clean, status=1).err
+    assert "--max-outliers is 50% by default" in stop
+    assert not Path("o.parquet").exists()
+    run(f"{clean} {advice(stop)}")
+    assert pl.read_parquet("o.parquet").height < seconds.height / 10
+
+
+@pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
+def test_a_model_warns_of_the_same(seconds):
+    with pytest.warns(po.MovedWarning, match=f"Most of the batch .* of {seconds.height:,} rows"):
+        po.load("m.parquet").clean(seconds, action="cap")
+
+
+def test_a_cluster_stops_too(seconds):
+    local = {"processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    with Client(dashboard_address="127.0.0.1:0", **local) as client:
+        clean = partial(po.dask.clean, client, "today.parquet", po.load("m.parquet"), "out")
+        with pytest.raises(po.OutlierError, match="go on with max_outliers="):
+            clean(action="drop")
+        assert not Path("out").exists()
+        with pytest.warns(po.MovedWarning):
+            clean(action="drop", max_outliers=1)
+    assert pl.read_parquet("out/today.parquet").height < seconds.height / 10
+
+
+@pytest.mark.parametrize(
+    ("columns", "rows", "options", "limit"),
+    [
+        (6, 200, "", "10%"),
+        (6, 199, "", None),
+        (6, 200, "--rule iqr", None),
+        (20, 200, "--rule iqr", "50%"),
+        (20, 200, "--rule iqr --rule range:lower=0.2", "50%"),
+        (20, 200, "--rule iqr:k=99 --rule range:lower=0.2", None),
+        (20, 100, "", "50%"),
+        (20, 19, "--rule iqr", None),
+    ],
+)
+def test_long_tails_in_many_columns_add_up(run, columns, rows, options, limit):
+    table = pl.DataFrame(np.random.default_rng(0).lognormal(size=(rows, columns)))
+    table.write_csv("t.csv")
+    clean = f"clean t.csv --columns {','.join(table.columns)} --action drop -o o.csv {options}"
+    stop = run(clean, status=int(bool(limit))).err
+    if limit:
+        assert f"--max-outliers is {limit} by default" in stop
+        run(f"{clean} {advice(stop)}")
+    assert 0 < pl.read_csv("o.csv").height < 0.9 * rows

@@ -144,7 +144,8 @@ def clean(
 ) -> None:
     """Write the table without its outliers. Needs --columns or --model."""
     request = request_for(paths, choice, rules, files, model)
-    request = replace(request, guards=guards.parse(cleans=True), force=force)
+    limits = guards.parse(cleans=True, chose_rule=bool(model or rules.rule))
+    request = replace(request, guards=limits, force=force)
     inputs = [source.path for source in request.sources]
     format = None if names_folder(output) else output_format(place(output), inputs, files.format)
     if format and resources.scheduler:

@@ -84,6 +84,14 @@ def reconcile(given: dict[str, Any], settings: Mapping[str, Any], typed: Collect
     given["rule"] = specs + own or None
 
 
+def refuse_overwrite(job_file: Path, given: Mapping[str, Any]) -> None:
+    """Refuse an output that is the job file itself, under any name."""
+    for name in _PATHS:
+        target = place(given[name]) if given.get(name) else None
+        if isinstance(target, Path) and os.path.exists(target) and target.samefile(job_file):
+            raise OutlierError(f"{target} is the job file, which is never overwritten")
+
+
 def _refuse_stale(given: Mapping[str, Any]) -> None:
     """Refuse a model that wasn't learned by the file's settings, which it would silently defeat."""
     choice = Choice(**{name: given[name] for name in vars(Choice())})

@@ -120,7 +120,12 @@ class GuardOptions:
     """When to stop rather than go on."""
 
     max_outliers: Annotated[
-        str | None, _guard("Exit with 1 if more rows hold an outlier: 0.05 or 5%.", "SHARE")
+        str | None,
+        _guard(
+            "Exit with 1 if more rows hold an outlier: 0.05 or 5%. For clean, 50%, or 10% "
+            "without --rule or --model.",
+            "SHARE",
+        ),
     ] = None
     max_group_outliers: Annotated[
         str | None, _guard("Or more of a group of 20 values or more. For clean, 50%.", "SHARE")
@@ -139,14 +144,14 @@ class GuardOptions:
         str | None, _guard("Or a group's spread changed F-fold, or it moved F spreads.", "F")
     ] = None
 
-    def parse(self, *, cleans: bool) -> Guards:
+    def parse(self, *, cleans: bool, chose_rule: bool = True) -> Guards:
         """Check the shares before any work is done."""
         given = {name: text for name, text in vars(self).items() if text is not None}
         limits = {
             name.removeprefix("max_"): _factor(text) if name == "max_drift" else _share(name, text)
             for name, text in given.items()
         }
-        return Guards(limits, stops_moved=cleans)
+        return Guards(limits, ("outliers", "group_outliers") if cleans else (), chose_rule)
 
 
 def _factor(text: str) -> float:

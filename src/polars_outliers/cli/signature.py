@@ -12,13 +12,14 @@ import typer
 from polars_outliers.cli import config
 
 
-def _read_config(context: typer.Context, path: Path | None) -> None:
+def _read_config(context: typer.Context, path: Path | None) -> Path | None:
     """Make a job file's settings the defaults, before any other option is looked at."""
     if path is not None:
         commands = context.find_root().command.commands.values()  # type: ignore[attr-defined]
         options = {each.name: each for command in commands for each in command.params}
         del options["paths"], options["config"]
         context.default_map = config.read_settings(path, options, str(context.command.name))
+    return path
 
 
 _Config = Annotated[
@@ -44,11 +45,12 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gathered(context: typer.Context, **given: Any) -> None:
-        del given["config"]
+        job_file = given.pop("config")
         if context.default_map is not None:
             sources = {name: context.get_parameter_source(name) for name in given}
             typed = {name for name, each in sources.items() if each and each.name == "COMMANDLINE"}
             config.reconcile(given, context.default_map, typed)
+            config.refuse_overwrite(job_file, given)
         for name, group in groups.items():
             given[name] = group(**{field: given.pop(field) for field in fields[name]})
         command(**given)

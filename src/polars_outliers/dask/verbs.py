@@ -11,15 +11,18 @@ import polars as pl
 from distributed import Client, worker_client
 
 from polars_outliers.base import arguments
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.memory import parse_size
 from polars_outliers.base.names import Names
 from polars_outliers.dask.cluster import DaskCluster
 from polars_outliers.dask.store import limit_threads, run_one
 from polars_outliers.engine.resolve import Fallback, Rules, resolve
 from polars_outliers.engine.views.cleaning import Action
+from polars_outliers.engine.views.notices import moved_warning, warn
 from polars_outliers.io.buckets import place
 from polars_outliers.io.paths import find_sources
 from polars_outliers.job import run
+from polars_outliers.job.guards import Guards
 from polars_outliers.job.opening import schema_of
 from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.request import Cleaning, Lesson, Request
@@ -113,6 +116,7 @@ def clean(
     columns: Names | None = None,
     keep: pl.Expr | None = None,
     overwrite: bool = False,
+    max_outliers: float | None = None,
     memory: str | int | None = None,
 ) -> pl.DataFrame:
     """Write a cleaned file for each input, and return the summary of the inputs.
@@ -120,16 +124,30 @@ def clean(
     Each file appears whole or not at all, under its path from the inputs' common folder. An input
     is never overwritten, and another file only with `overwrite`. `action`, `columns` and `keep`
     are as for `Model.clean`. See `fit` for an example.
+
+    If more than the share `max_outliers` of the rows hold an outlier, it raises an `OutlierError`
+    and writes nothing. By default that is half of 20 rows or more, under learned fences.
     """
     arguments.one_of("action", action, get_args(Action))
     model = model if columns is None else model.only(columns)
     cleaning = Cleaning(action, place(os.fspath(out_dir), Path.cwd()), keep=keep)
 
-    def job(request: Request) -> pl.DataFrame:
-        request = replace(request, model=model, force=overwrite)
-        return _summary(run.clean(request, cleaning))
+    limits = {}
+    if max_outliers is not None:
+        limits["outliers"] = arguments.number("max_outliers", max_outliers, 0, 1)
+    guards = Guards(limits, defaults=["outliers"], from_command=False)
 
-    return _run(client, paths, memory, job)
+    def job(request: Request) -> tuple[pl.DataFrame, Warning | None]:
+        outcome = run.clean(replace(request, model=model, guards=guards, force=overwrite), cleaning)
+        if outcome.stopped:
+            raise OutlierError(f"{'; '.join(outcome.stopped)}. Nothing was written.")
+        found = outcome.findings
+        assert found is not None
+        return found.summary, moved_warning(found.counts, found.outlier_rows, found.task)
+
+    table, warning = _run(client, paths, memory, job)
+    warn(warning)
+    return table
 
 
 def _summary(outcome: Outcome) -> pl.DataFrame:

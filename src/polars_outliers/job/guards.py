@@ -1,6 +1,6 @@
 """Limits on how much of a batch may look wrong. They read the counts, and never the rows."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -8,28 +8,39 @@ import polars as pl
 
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.slots import find_slots
-from polars_outliers.engine.views.notices import MOVED_SHARE, moved
+from polars_outliers.engine.views.notices import MOVED_SHARE, batch_moved, moved
 from polars_outliers.job.findings import OUTLIERS, PRESENT, Findings
 from polars_outliers.job.wording import count, first_few, group_name, percent
 
 _BORROWING = pl.when(status="fallback").then(PRESENT).otherwise(0)
+# Of a rule that nobody chose, `clean` acts on at most this share of at least so many rows. The
+# default rule flags under 1% of a normal column, and chance doesn't make that 10% in 200 rows.
+_UNCHOSEN_SHARE, _UNCHOSEN_ROWS = 0.1, 200
 
 
 @dataclass(frozen=True)
 class Guards:
     """The `limits` that were given, each by the name that follows `--max-` in its option.
 
-    With `stops_moved`, `group_outliers` is `MOVED_SHARE` unless it is given.
+    Attributes
+    ----------
+    defaults
+        The guards that hold even if they are not given: of `outliers` and `group_outliers`.
+    chose_rule
+        Whether the user named a rule or a model.
+    from_command
+        Whether messages name the command's options, or those of Python.
     """
 
     limits: Mapping[str, float] = field(default_factory=dict)
-    stops_moved: bool = False
+    defaults: Collection[str] = ()
+    chose_rule: bool = True
+    from_command: bool = True
 
     def breaches(self, findings: Findings, saved: Parameters | None) -> list[str]:
         """Say which limits are passed."""
         if self.limits and not findings.rows:
             return ["the batch has no rows"]
-        limits = ({"group_outliers": MOVED_SHARE} if self.stops_moved else {}) | dict(self.limits)
         tests: dict[str, Callable[[Findings, float], Iterator[str]]] = {
             "outliers": _outliers,
             "group_outliers": _group_outliers,
@@ -38,12 +49,35 @@ class Guards:
             "fallback": partial(_share_of, PRESENT, _BORROWING, "are judged by all rows' fences"),
             "absent": partial(_absent, saved),
         }
-        return [
-            f"{breach}, and --max-{name.replace('_', '-')} is {100 * limits[name]:g}%"
-            for name, test in tests.items()
-            if name in limits
-            for breach in test(findings, limits[name])
-        ]
+        found = []
+        for name, test in tests.items():
+            if name in self.limits:
+                limit, note = self.limits[name], ""
+            elif name in self.defaults and (default := self._default(name, findings, saved)):
+                limit, note = default
+            else:
+                continue
+            ending = f", and {self._option(name)} is {100 * limit:g}%{note}"
+            found += (breach + ending for breach in test(findings, limit))
+        return found
+
+    def _default(
+        self, name: str, findings: Findings, saved: Parameters | None
+    ) -> tuple[float, str] | None:
+        """Give the limit of a guard that wasn't given, if it applies, and how to go on past it."""
+        rows, enough = findings.rows, 100
+        limit, mend = MOVED_SHARE, "check the batch or fit again" if saved else "pick another rule"
+        if name == "outliers":
+            enough = -(-100 * findings.outlier_rows // max(rows, 1))
+            if not self.chose_rule and rows >= _UNCHOSEN_ROWS:
+                limit, mend = _UNCHOSEN_SHARE, "no rule was named, so pick one with --rule"
+            elif not batch_moved(findings.counts, findings.outlier_rows, rows):
+                return None
+        value = f" {enough}%" if self.from_command else f"={enough / 100:g}"
+        return limit, f" by default: {mend}, or go on with {self._option(name)}{value}"
+
+    def _option(self, name: str) -> str:
+        return f"--max-{name.replace('_', '-')}" if self.from_command else f"max_{name}"
 
 
 def _outliers(findings: Findings, limit: float) -> Iterator[str]:

@@ -11,10 +11,11 @@ from polars_outliers.base.errors import MovedWarning, UnjudgedWarning
 from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
+from polars_outliers.engine.views.cleaning import any_outlier
 
 _PACKAGE = str(Path(__file__).parents[2])
 _SHOWN = 6
-# A group has moved if learned fences flag more than this share of at least this many values.
+# A batch or a group has moved if learned fences flag more than this share of at least so many.
 MOVED_SHARE, MOVED_VALUES = 0.5, 20
 
 
@@ -26,40 +27,43 @@ def moved(counts: pl.DataFrame, share: float = MOVED_SHARE) -> pl.DataFrame:
     return found.sort("learned", descending=True, maintain_order=True) if found.height else found
 
 
-def describe_moved(groups: pl.DataFrame, task: Task) -> str:
-    """Name some groups that `moved` gave."""
+def batch_moved(counts: pl.DataFrame, outlier_rows: int, rows: int) -> bool:
+    """Tell whether most rows hold an outlier, with enough of those by learned fences for that."""
+    flagged = min(outlier_rows, int(counts["learned"].sum()))
+    return rows >= MOVED_VALUES and flagged > MOVED_SHARE * rows
+
+
+def moved_warning(counts: pl.DataFrame, outlier_rows: int, task: Task) -> MovedWarning | None:
+    """Give the warning for a batch of which a model flags most rows, or most of any group.
+
+    `counts` are those of all its rows, and `outlier_rows` of them hold an outlier.
+    """
+    groups, rows = moved(counts), int(counts["rows"].sum()) // len(task.columns)
     parts = []
     for group in groups.head(_SHOWN).iter_rows(named=True):
         keys = ", ".join(f"{name}={group[key]!r}" for key, name in task.keys.items())
         column = task.columns[group[POSITION]]
         where = f" where {keys}" if keys else ""
         parts.append(f"{group['learned']:,} of {group['values']:,} values of {column!r}{where}")
-    more = [f"and {_count(groups.height - _SHOWN, 'more group')}"] * (groups.height > _SHOWN)
-    return "; ".join([*parts, *more])
+    if groups.height > _SHOWN:
+        parts.append(f"and {_count(groups.height - _SHOWN, 'more group')}")
+    whole = "a group"
+    if batch_moved(counts, outlier_rows, rows):
+        parts, whole = [f"{outlier_rows:,} of {rows:,} rows", *parts], "the batch"
+    if not parts:
+        return None
+    return MovedWarning(
+        f"Most of {whole} lies beyond the model's fences, so it has probably moved: "
+        f"{'; '.join(parts)}. Check the batch, or fit again."
+    )
 
 
-def warn_moved(verdicts: Judged) -> None:
-    """Warn once if a model flags most of any group."""
-    if verdicts.frame.height < MOVED_VALUES or not verdicts.may_flag_over(
-        MOVED_SHARE, MOVED_VALUES
-    ):
-        return
-    if (groups := moved(verdicts.counted)).height:
-        message = (
-            f"Most of a group lies beyond the model's fences, so it has probably moved: "
-            f"{describe_moved(groups, verdicts.task)}. Check the batch, or fit again."
-        )
-        warnings.warn(message, MovedWarning, stacklevel=_callers_level())
-
-
-def warn_unjudged(verdicts: Judged) -> None:
-    """Warn once if any group holds values, and none of them has learned fences."""
-    if verdicts.all_judged:
-        return
+def unjudged_warning(counts: pl.DataFrame, task: Task) -> UnjudgedWarning | None:
+    """Give the warning for groups that hold values, of which none has learned fences."""
     beyond_a_range = pl.col("below") + pl.col("above") - pl.col("learned")
     none_judged = pl.col("unjudged") + pl.col("missing") + beyond_a_range == pl.col("rows")
     counts = (
-        verdicts.counts()
+        counts.lazy()
         .filter((pl.col("status") > status.FALLBACK) | none_judged, pl.col("unjudged") > 0)
         .group_by(POSITION, "status")
         .agg(pl.len(), pl.col("unjudged").sum())
@@ -67,10 +71,10 @@ def warn_unjudged(verdicts: Judged) -> None:
         .collect(engine="in-memory")
     )
     if counts.is_empty():
-        return
+        return None
     parts = [
-        f"{verdicts.task.columns[position]!r}: {_count(values, 'value')} in "
-        f"{_count(size, 'group')} ({_reason(code, verdicts.task, position)})"
+        f"{task.columns[position]!r}: {_count(values, 'value')} in "
+        f"{_count(size, 'group')} ({_reason(code, task, position)})"
         for position, code, size, values in counts.head(_SHOWN).iter_rows()
     ]
     if counts.height > _SHOWN:
@@ -78,7 +82,26 @@ def warn_unjudged(verdicts: Judged) -> None:
     message = f"Left unjudged, and kept: {'; '.join(parts)}. summary() lists every group."
     if (counts["status"] == status.POOR_FIT).any():
         message += " Positive, skewed values may suit the rule with log=True."
-    warnings.warn(message, UnjudgedWarning, stacklevel=_callers_level())
+    return UnjudgedWarning(message)
+
+
+def warn(warning: Warning | None) -> None:
+    """Give a warning, if there is one, at the user's own line."""
+    if warning is not None:
+        warnings.warn(warning, stacklevel=_callers_level())
+
+
+def warn_moved(verdicts: Judged) -> None:
+    """Give the `moved_warning` of rows in memory."""
+    flagged = int(verdicts.select({"any": any_outlier(verdicts)}).to_series().sum())
+    if flagged > MOVED_SHARE * MOVED_VALUES:
+        warn(moved_warning(verdicts.counted, flagged, verdicts.task))
+
+
+def warn_unjudged(verdicts: Judged) -> None:
+    """Give the `unjudged_warning` of rows in memory."""
+    if not verdicts.all_judged:
+        warn(unjudged_warning(verdicts.counted, verdicts.task))
 
 
 def _reason(code: int, task: Task, position: int) -> str:

@@ -114,6 +114,8 @@ Place = Path | Address
 def place(name: str | os.PathLike[str], base: str | os.PathLike[str] | None = None) -> Place:
     """Read a path or an address. A relative path counts from `base`."""
     text = os.fspath(name)
+    if "\0" in text:
+        raise OutlierError(f"{text!r} holds a NUL character, which no path can")
     if "://" in text and not _ADDRESS.match(text) and (scheme := re.match(r"\w\w+://", text)):
         raise OutlierError(f"{scheme[0]} is not supported: use a path, s3://, gs:// or az://")
     if not (match := _ADDRESS.fullmatch(text)):
