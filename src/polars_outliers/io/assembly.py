@@ -8,13 +8,13 @@ import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import agreement
+from polars_outliers.io.arrow.scan import TypedSheet, scan_together
 from polars_outliers.io.names import resolve
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import Source
 from polars_outliers.io.sheet import FILE, Sheet
 from polars_outliers.io.table import Part, Table, naming
 from polars_outliers.io.text.readings import Needs, Reading, settle
-from polars_outliers.io.typed import TypedSheet, scan_together
 
 
 def names_in(sheets: Sequence[Sheet], sources: Sequence[Source]) -> list[str]:

@@ -8,6 +8,7 @@ import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import limits, paths
+from polars_outliers.io.arrow.scan import TypedSheet, read_typed
 from polars_outliers.io.buckets import Address, each
 from polars_outliers.io.excel import read_workbook
 from polars_outliers.io.names import fold
@@ -17,7 +18,6 @@ from polars_outliers.io.sheet import Sheet
 from polars_outliers.io.table import naming
 from polars_outliers.io.text.delimited import read_delimited
 from polars_outliers.io.text.jsonl import read_jsonl
-from polars_outliers.io.typed import TypedSheet, read_typed
 
 
 def open_sheets(

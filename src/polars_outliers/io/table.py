@@ -12,10 +12,10 @@ import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import agreement
+from polars_outliers.io.arrow.scan import TypedSheet, scan_together
 from polars_outliers.io.buckets import Place, cause_of
 from polars_outliers.io.sheet import FILE, LINE, Sheet
 from polars_outliers.io.text.readings import Reading
-from polars_outliers.io.typed import TypedSheet, scan_together
 
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 

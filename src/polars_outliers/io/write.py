@@ -11,12 +11,12 @@ from polars_outliers.base import unstable
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io.agreement import any_float, as_text, has_bytes
+from polars_outliers.io.arrow.scan import TypedSheet
 from polars_outliers.io.atomic import replacing
 from polars_outliers.io.buckets import Address, Place
 from polars_outliers.io.excel import write_workbook
 from polars_outliers.io.paths import FORMATS, format_of, is_gzipped
 from polars_outliers.io.table import Part
-from polars_outliers.io.typed import TypedSheet
 
 _READ_ONLY = (".xlsm", ".arrows")
 # What a spreadsheet would run. Apostrophes count too, so that taking one off always undoes ours.
@@ -60,7 +60,7 @@ def write_table(
     if format not in ("parquet", "ipc"):
         _write_text(unstable.without_extensions(rows), draft, format, named, like, formula_safe)
     elif known and len(known) == len(typed):
-        from polars_outliers.io.schemas import write_like
+        from polars_outliers.io.arrow.schemas import write_like
 
         is_stream = format == "ipc" and known[0].is_stream and named.name == known[0].path.name
         write_like(rows, draft, "stream" if is_stream else format, known)

@@ -21,7 +21,7 @@ from polars_outliers.base import unstable
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import agreement
-from polars_outliers.io.typed import MALFORMED, TypedSheet, batches
+from polars_outliers.io.arrow.scan import MALFORMED, TypedSheet, batches
 
 _GROUP_ROWS = 122_880  # In a row group, as Polars has it.
 # Arrow types that are coarser than Polars' own, with how many of its steps make one of theirs.

@@ -1,0 +1,1 @@
+"""Arrow files, and the Arrow schemas that Parquet files have too."""
