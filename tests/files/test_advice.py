@@ -18,8 +18,7 @@ CASES = {
     "padded ID": ("k,x\nSeries,000123\nShop,\n" + ROWS, [X, [123, None, *X]]),
     "scraps": ("k,x\n" + ROWS + "Checked,\nby,the lab\n", [X, [*X, None, None]]),
     "a word in a full row": ("k,y,x\na,1,oops\n" + ROWS.replace(",", ",1,"), [[None, *X]]),
-    "revision date": ("k,x\nRevised,14/02/2024\n" + ROWS, [X]),
-    "unit": ("Title\n\nk,x\nWeighed in,kg\n" + ROWS, [X, [None, *X]]),
+    "statistics": ("k,x\n" + ROWS + "\nMean,11.5\n", [X, [*X, 11.5]]),
     "notes": ("k,x\n" + ROWS + "Checked,by me\nSource: us\n", [X, [*X, None]]),
     "words": ("k,x\na,9\nb,don't know\nc,-nil\n" + ROWS, [[9, None, None, *X]]),
     "shell": ("k,x\na,9\nb,$HOME\\\n" + ROWS, [[9, None, *X]]),
@@ -63,6 +62,13 @@ def test_no_header(run, refusal, title):
     named, unnamed = offered(refusal(title + ROWS))
     assert cleaned(run, named, "10") == X[1:]
     assert cleaned(run, unnamed, "column_2") == X
+
+
+@pytest.mark.parametrize("row", ["Revised,14/02/2024", "Weighed in,kg"])
+def test_two_rows_that_could_be_the_names(run, refusal, row):
+    skipping, second, as_data = offered(refusal(f"Title\n\nk,x\n{row}\n{ROWS}"))
+    assert cleaned(run, skipping) == cleaned(run, second, row.split(",")[1]) == X
+    assert cleaned(run, [*as_data, "--missing", row.split(",")[1]]) == [None, *X]
 
 
 def test_a_total(run):

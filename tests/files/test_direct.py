@@ -73,7 +73,7 @@ def test_plain_files_need_no_second_reading(read, monkeypatch, content):
     monkeypatch.setattr(
         footnotes,
         "trim",
-        lambda cells, *a: schemas.append(cells.collect_schema()) or trim(cells, *a),
+        lambda p, cells, *a: schemas.append(cells.collect_schema()) or trim(p, cells, *a),
     )
     assert read(content).drop("k").rows() == [(1, 2.5), (2, None)]
     assert [schema.dtypes()[:3] for schema in schemas] == [[pl.String, pl.Int64, pl.Float64]]

@@ -64,7 +64,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     header = layout.find_header(path, rows, options)
     texts.columns = names = distinct(header.headings)
     cells = texts.with_columns(numbered).slice(header.stop - 1)
-    body = footnotes.trim(cells.lazy(), cells.height, rows[header.stop - 1 :], options)
+    body = footnotes.trim(path, cells.lazy(), cells.height, rows[header.stop - 1 :], options)
     last = body.footer[0] - 1 if body.footer else None
     faults = dict(_unstored(path, grid, names, header.stop, last))
     table = body.cells.collect()
@@ -79,7 +79,9 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     kept = footnotes.drop_spacers(table.lazy(), [n for n in unnamed if table[n].dtype == pl.String])
     notes = (f"sheet {grid.name!r}" + f" of {sheets}" * (sheets > 1), *header.notes, *body.notes)
     sheet = Sheet(path, "xlsx", kept, notes, header=header.lines, footnotes=len(body.footer))
-    return replace(sheet, mixed=mixed, faults=faults)
+    skipped = slice(header.lines.stop - 1, header.stop - 1) if header.lines else slice(0)
+    units = {name: column[skipped] for name, column in zip(names, grid.columns, strict=True)}
+    return replace(sheet, mixed=mixed, faults=faults, units=units)
 
 
 @contextmanager
@@ -234,13 +236,16 @@ class _Exact(float):
 def write_workbook(frame: pl.LazyFrame, path: Path, like: Sequence[Sheet] = ()) -> None:
     """Write a table as one sheet, in which text is never a formula or a link.
 
-    Values that were stored among the text of the sheets it is `like` become values again.
+    Values that were stored among the text of the sheets it is `like` become values again, and the
+    first one's rows of units stay below the names.
     """
     with needs_extra("excel"):
         import xlsxwriter
 
     table = frame.head(_MAX_ROWS + 1).collect()
-    if table.height > _MAX_ROWS or table.width > _MAX_COLUMNS:
+    units = list(zip_longest(*(like[0].units.get(n, ()) for n in table.columns))) if like else []
+    units = [row for row in units if any(cell is not None for cell in row)]
+    if table.height + len(units) > _MAX_ROWS or table.width > _MAX_COLUMNS:
         raise OutlierError("the table is too large for a worksheet: write Parquet or CSV")
     if nested := table.select(cs.nested() | cs.binary()).columns:
         raise OutlierError(f"a worksheet's cells can't hold {nested[0]!r}: write Parquet")
@@ -265,7 +270,7 @@ def write_workbook(frame: pl.LazyFrame, path: Path, like: Sequence[Sheet] = ()) 
             sheet = book.add_worksheet()
             styles = {kind: book.add_format({"num_format": code}) for kind, code in _SHOWN.items()}
             sheet.set_column(0, table.width - 1, 18)
-            for row, values in enumerate(chain([table.columns], table.iter_rows())):
+            for row, values in enumerate(chain([table.columns], units, table.iter_rows())):
                 if all(v is None or (isinstance(v, str) and not v.strip()) for v in values):
                     sheet.write_string(row, marked, "NA")
                 for position, value in enumerate(values):

@@ -50,7 +50,8 @@ def open_sheets(
             dialect = sheet.dialect and dataclasses.replace(
                 sheet.dialect, headings=[renames.get(name, name) for name in sheet.dialect.headings]
             )
-            yield dataclasses.replace(sheet, cells=sheet.cells.rename(renames), dialect=dialect)
+            cells = sheet.cells.rename(renames)
+            yield dataclasses.replace(sheet, cells=cells, dialect=dialect, is_respelled=True)
 
 
 def _open(

@@ -49,6 +49,8 @@ class Sheet:
     reread: Callable[[], pl.LazyFrame] | None = None  # Gives the cells again, all as text.
     header: range = range(1, 1)  # The lines of the column names.
     footnotes: int = 0  # Rows at the end that were left out, blank ones aside.
+    units: Mapping[str, Sequence[object]] = field(default_factory=dict)  # Cells below the names.
+    is_respelled: bool = False  # Some names are spelled as another file has them.
     # A workbook's columns that store some text, each with its other values by their spelling.
     mixed: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)  # Errors for whoever needs a column.

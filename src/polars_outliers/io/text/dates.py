@@ -44,27 +44,35 @@ class Spelling:
 
     def parse(self, cells: pl.Expr) -> pl.Expr:
         """Read filled cells, with null for those that don't fit."""
-        if not any(re.search("%[HITRs]", form) for form in self.formats):
-            return pl.coalesce(cells.str.to_date(form, strict=False) for form in self.formats)
+        # Two digits stand for a year near ours, so any other is written with four.
+        formats = sorted(self.formats, key=lambda form: "%y" not in form)
+        formats = list(dict.fromkeys(formats + [form.replace("%y", "%Y") for form in formats]))
+        if not any(re.search("%[HITRs]", form) for form in formats):
+            return pl.coalesce(cells.str.to_date(form, strict=False) for form in formats)
         # A time with no offset among times that have one is unknown, and so stays unread.
-        zoned = [form for form in self.formats if form.endswith("z")]
+        zoned = [form for form in formats if form.endswith("z")]
         nanoseconds = any("%.9f" in form for form in self.formats)
         return pl.coalesce(
             cells.str.to_datetime(
                 form.replace("%.9f", "%.f"), time_unit="ns" if nanoseconds else "us", strict=False
             )
-            for form in zoned or self.formats
+            for form in zoned or formats
         )
 
     def write(self, values: pl.Series) -> pl.Series:
         """Spell dates as the column does, with as much of the time as they need."""
         form = max(self.formats, key=len).replace("%#z", "%:z").replace("%.9f", "%.f")
         form = form.replace("%B", "%b")
+
+        def spell(form: str) -> pl.Series:
+            is_near = values.dt.year().is_between(1970, 2068).fill_null(True)
+            in_full = values.dt.to_string(form.replace("%y", "%Y"))
+            return values.dt.to_string(form).zip_with(is_near, in_full)
+
         if "%M" not in form or "%S" in form:
-            return values.dt.to_string(form)
+            return spell(form)
         is_exact = (values.dt.truncate("1m") == values).fill_null(True)
-        longer = values.dt.to_string(form.replace("%M", "%M:%S%.f"))
-        return values.dt.to_string(form).zip_with(is_exact, longer)
+        return spell(form).zip_with(is_exact, spell(form.replace("%M", "%M:%S%.f")))
 
 
 def format_of(cell: str) -> str | None:

@@ -27,6 +27,22 @@ _UNICODE = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _MARKS = {"\ufeff".encode(c): c for c in _UNICODE}
 # The detector uses the web's names, which stand for Windows' wider versions of these encodings.
 _CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950", "windows-874": "cp874"}
+_EXPORT = "export its table as Parquet or CSV"
+_SIGNATURES = {
+    rb".{8}DUCK..\0": f"a DuckDB database: {_EXPORT}",
+    rb"SQLite format 3\0": f"an SQLite database: {_EXPORT}",
+    rb"\x89HDF\r|CDF[\x01\x02]": f"an HDF5 or NetCDF file: {_EXPORT}",
+    rb"Obj\x01|HEADER RECORD\*{7}|<stata_dta>|\$FL[23]@|RD[AX]\d\n": (
+        f"a file of another data program: {_EXPORT}"
+    ),
+    rb"\xd0\xcf\x11\xe0": "an old or encrypted Office file: save it as xlsx or CSV",
+    rb"%PDF-": "a PDF document",
+    rb"PK\x03\x04": "a zip archive: unpack it, or if it is a workbook, end its name with .xlsx",
+    rb"\x1f\x8b": "packed with gzip: end its name with .gz",
+    rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ|7z\xbc\xaf": "compressed: unpack it first",
+    rb"PAR1\x15": "Parquet: end its name with .parquet",
+    rb"ARROW1\0": "an Arrow file: end its name with .arrow",
+}
 
 
 @dataclass(frozen=True)
@@ -87,6 +103,9 @@ def _blocks(path: Path) -> Iterator[bytes]:
 def _declared(path: Path, named: str | None) -> str | None:
     """Return the codec that the user names, or else that of the file's byte-order mark."""
     start = next(_blocks(path), b"")
+    for signature, kind in _SIGNATURES.items():
+        if re.match(signature, start, re.DOTALL):
+            raise OutlierError(f"{path} is not text, but {kind}")
     marked = next((codec for mark, codec in _MARKS.items() if start.startswith(mark)), None)
     name = named and codecs.lookup(named).name
     if name in ("utf-16", "utf-32"):

@@ -37,6 +37,8 @@ def read_delimited(
     rows = [Row(record.line, list(map(str.strip, record.cells))) for record in head]
     if rows and re.fullmatch(r"sep=.\s*", head[0].lines[0]):
         rows[0] = Row(1, [])
+    if (at := _short_header(head, separator)) is not None:
+        rows[at] = Row(rows[at].line, ["", *rows[at].cells])
     header = layout.find_header(path, rows, options)
     names = distinct(header.headings)
     body = [row for row in rows if row.line >= header.stop]
@@ -57,7 +59,7 @@ def read_delimited(
                 regular, has_header=False, schema=schema, raise_if_empty=False, glob=False
             )
             loaded, _ = direct.load(scan, hold)
-        found = footnotes.trim(*loaded, body, options, _unseparated(text, separator))
+        found = footnotes.trim(path, *loaded, body, options, _unseparated(text, separator))
         cells = _refuse_surplus(path, found.cells, separator, options)
         return found._replace(cells=footnotes.drop_spacers(cells, unnamed))
 
@@ -83,6 +85,8 @@ def _detect_separator(text: Text, format: str) -> str:
         cells = [line.strip() for line in lines[1:] if line.strip() not in numbers.MISSING]
         if any("," in cell for cell in cells) and all(map(numbers.is_number, cells)):
             return ";"
+    if lines and re.fullmatch(r'"[^"]*"(?: "[^"]*")+', lines[0]):
+        return " "  # As R's `write.table` saves it.
     # Most files leave nothing to weigh, and the detector is slow to load.
     bare = re.sub('"[^"\n]*"', "", "\n".join(lines)).splitlines()
     counts = {each: {line.count(each) for line in bare} for each in _SEPARATORS}
@@ -92,6 +96,26 @@ def _detect_separator(text: Text, format: str) -> str:
 
     dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=_SEPARATORS)
     return (dialect and dialect.delimiter) or ("\t" if format == "tsv" else ",")
+
+
+def _short_header(head: list[Record], separator: str) -> int | None:
+    """Find a header that has no cell above the row names, as R's `write.table` saves it."""
+    at = next((i for i, each in enumerate(head) if not each.lines[0].startswith("#")), len(head))
+    if len(records := head[at:]) < 2 or not all(each.lines[0][0] == '"' for each in records):
+        return None
+    names, *rows = (each.cells for each in records)
+    keys = {cells[0] for cells in rows}
+    is_wider = all(len(cells) == len(names) + 1 for cells in rows) and any(c[-1] for c in rows)
+    # One more cell after a comma may be a number's decimals, unless the rows are plainly counted.
+    is_plain = separator != "," or all(map(str.isdigit, keys))
+    return (
+        at
+        if is_wider
+        and is_plain
+        and len(keys) == len(rows)
+        and (len(names) > 1 or all(map(str.isdigit, keys)))
+        else None
+    )
 
 
 def _first_records(path: Path, text: Text, separator: str, options: ReadOptions) -> list[Record]:

@@ -1,7 +1,9 @@
 """Where the table ends: footnotes, blank rows and empty columns."""
 
+import math
 import re
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -9,11 +11,15 @@ import polars as pl
 from polars_outliers.base.columns import col
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.sheet import LINE
-from polars_outliers.io.text import numbers
-from polars_outliers.io.text.layout import YEAR, Kinds, Row, as_rows
+from polars_outliers.io.text.layout import YEAR, Columns, Row, as_rows, unclear, with_figures
 
 TAIL_ROWS = 200
+_BLOCK_ROWS = 30  # More rows than this below a gap are no block of notes.
+_SENTENCE_WORDS = 6  # Few names are as long: the Bank of the West Indies has five.
 _TOTAL = re.compile("(?i)(?:grand )?totals?:?|summe?:?|(?:ins)?gesamt:?")
+_STATISTIC = re.compile(
+    r"(?i)(?:mean|average|avg|median|mittelwert|moyenne|sd|st\w*\.? ?dev\w*)\W*"
+)
 _NOTE = re.compile(
     r"(?i)(?:(?:foot)?notes?|sources?|quelle|stand|fuente|fonte|remarks?)\s*:"
     r"|[©†‡]|\*+\s*\w+ |[-_=`*]{3,}$|#\s"
@@ -28,45 +34,94 @@ class Body(NamedTuple):
     notes: list[str]
 
 
-def count_footer(
-    head: Sequence[Row], tail: Sequence[Row], options: ReadOptions, unseparated: Collection[str]
-) -> int:
-    """Count the rows at the end that are notes, and the blank ones among them.
+def find_footnotes(
+    path: Path, head: Sequence[Row], tail: Sequence[Row], options: ReadOptions
+) -> list[Row]:
+    """Give the rows at the end that are notes, from the first and last rows below the header.
 
-    A row that only lacks its values is data, so a note must show itself: by a blank row above it,
-    by its wording, or by being a line of `unseparated` text.
+    A row that only lacks its values is data, so a note must show itself. A row with values is
+    never taken for a note: if it is unlike the others, the user is asked.
     """
-    kinds = Kinds(head[: len(head) - 1 or 1], options)
-    longest = max((len(row.cells[0]) for row in head[: len(head) // 2 + 1] if row.cells), default=0)
-    start = len(tail)
-    for position in reversed(range(len(tail))):
-        cells = [cell for cell in tail[position].cells if cell]
-        values, words = kinds.count(tail[position])
-        is_lone = len(cells) == 1 and len(kinds.used) > 1 and not values
-        is_prose = bool(cells) and len(cells[0].split()) > 3 and len(cells[0]) > 2 * longest
-        # "Source: ours, 2024" splits into a word and a value, but so may a remark and its amount.
-        is_cited = bool(words) or all(YEAR.fullmatch(c) for c in cells if numbers.is_number(c))
-        if not cells or (_NOTE.match(cells[0]) and (not values or (":" in cells[0] and is_cited))):
-            start = position
-        elif values or not (is_lone or (is_prose and words)):
+    filled = [row for row in tail if any(row.cells)]
+    if options.footer is not None:
+        return filled[max(len(filled) - options.footer, 0) :]
+    sample = with_figures(head)
+    columns = Columns(sample[: len(sample) // 2 + 1], options)
+    gap = _gap(head, tail, columns)
+    verdicts: list[bool | None] = []
+    for row in reversed(filled):
+        verdict = _is_note(row, columns, is_apart=row.line > gap)
+        if verdict is False and columns.split(row)[0]:
             break
-        elif " " in tail[position].cells[0] and (is_prose or words or cells[0] in unseparated):
-            start = position
-    # Below a blank row, words that have no key and stand where values belong are notes as well.
-    for position in reversed(range(start)):
-        if kinds.count(tail[position])[0]:
-            break
-        scraps = (row for row in tail[position:] if not row.cells[0])
-        if not any(tail[position].cells) and any(kinds.count(row)[1] for row in scraps):
-            return len(tail) - position
-    # Below a blank row, a bare word may still be a record that has only its key.
-    notes = [row.cells for row in tail[start:] if any(row.cells)]
-    if notes and not any(_NOTE.match(cell) or " " in cell for row in notes for cell in row):
-        return 0
-    return len(tail) - start
+        verdicts.insert(0, verdict)
+    last = filled[len(filled) - len(verdicts) :]
+    start = next((i for i, each in enumerate(verdicts) if each is not False), len(last))
+    # Words without a key go on from the rows above them, as in "Checked", then "by", "me".
+    while 0 < start < len(last) and last[start - 1].line > gap and not last[start].cells[0]:
+        start -= 1
+    doubts = [
+        i
+        for i in range(start, len(last))
+        if verdicts[i] is None and (columns.split(last[i])[0] or not any(verdicts[start:i]))
+    ]
+    if doubts:
+        evident = next((i for i in range(doubts[-1], len(last)) if verdicts[i]), len(last))
+        offers = {
+            f"notes start on line {last[start].line}": options.mend("footer", len(last) - start),
+            "it is data": options.mend("footer", len(last) - evident),
+        }
+        raise unclear(path, last[doubts[0]], offers)
+    return last[start:]
+
+
+def _gap(head: Sequence[Row], tail: Sequence[Row], columns: Columns) -> float:
+    """Give the line of a blank row or a note that sets the last rows apart, or else infinity."""
+    first = next((row.line for row in head if columns.split(row)[0]), math.inf)
+    breaks = [
+        row.line
+        for row in (*head, *tail)
+        if row.line > first and (not any(row.cells) or _NOTE.match(row.cells[0]))
+    ]
+    # In a table that has gaps all along, or one above most of its rows, a gap says nothing.
+    last = tail[-min(_BLOCK_ROWS, len(head) // 2 + 1) :]
+    return min(breaks) if breaks and min(breaks) >= last[0].line else math.inf
+
+
+def _is_note(row: Row, columns: Columns, is_apart: bool) -> bool | None:
+    """Tell whether one of the last rows is a note. Give None if it may be either."""
+    (values, words), key = columns.split(row), row.cells[0]
+    text = next(filter(None, row.cells))
+    has_years = all(YEAR.fullmatch(cell.removesuffix(".0")) for cell in values.values())
+    # "Source: ours, 2024" splits into a word and a value, but so may a remark and its amount.
+    is_cited = not values or (":" in text and (words or has_years))
+    if _NOTE.match(text) and is_cited and not any(map(_NOTE.match, columns.keys)):
+        return True
+    if key in columns.keys or len(columns.cells) < 2:
+        return False
+    length, longest = len(key.split()), max((len(each.split()) for each in columns.keys), default=0)
+    is_prose = length >= _SENTENCE_WORDS and length > 2 * longest
+    is_short = len(row.cells) < min(columns.widths)
+    has_label = columns.has_label(row)
+    if values:
+        is_pair = len(values) == 1 and not columns.has_key(row)
+        is_total = bool(_TOTAL.fullmatch(key))
+        is_odd = (
+            _STATISTIC.fullmatch(key)
+            or (is_apart and (has_label or is_pair or is_total))
+            or (has_label and (columns.is_series or is_short) and not is_total)
+            or (length > 2 * longest > 0 and length > 2 and (has_years or is_short))
+        )
+        return None if is_odd else False
+    is_misfit = 0 in words and (length > 2 or (length > 1 and columns.is_series))
+    if is_misfit or (is_apart and (length > max(longest, 2) or (words and not key))):
+        return True
+    if length > 1 and len(row.cells) == 1 and min(columns.widths) > 1:
+        return True if length > longest else None
+    return None if is_prose or (is_apart and length > 1) else False
 
 
 def trim(
+    path: Path,
     cells: pl.LazyFrame,
     height: int,
     head: Sequence[Row],
@@ -77,12 +132,13 @@ def trim(
     schema = cells.drop(LINE).collect_schema()
     reach = TAIL_ROWS + (options.footer or 0)
     last = cells.slice(max(height - reach, 0)).collect()
-    tail = as_rows(last)
-    if options.footer is None:
-        footer = tail[len(tail) - count_footer(head, tail, options, unseparated) :]
-        notes = [row for row in footer if any(row.cells)]
-    else:
-        notes = [row for row in tail if any(row.cells)][::-1][: options.footer][::-1]
+    tail = [
+        Row(row.line, row.cells[:1])
+        if row.cells[0] in unseparated and not any(row.cells[1:])
+        else row
+        for row in as_rows(last)
+    ]
+    notes = find_footnotes(path, head, tail, options)
     if notes:
         cells = cells.head(height - sum(row.line >= notes[0].line for row in tail))
 

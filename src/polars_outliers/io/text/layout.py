@@ -1,10 +1,14 @@
-"""Where the table lies below its titles, and what its columns are called."""
+"""Where the table starts below its titles, and what its columns are called.
+
+A row that fits the table is data. Any other is left out only if it can't be a record, and where
+it could be either, the error offers the option for each reading.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile, zip_longest
+from itertools import pairwise, takewhile, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +21,15 @@ from polars_outliers.io.text import dates, numbers
 
 HEAD_ROWS = 400  # The header is sought among these, so titles may fill about half of them.
 _WIDEST = 200  # Columns enough to tell names from data.
+_SAMPLE_ROWS = 40  # Rows enough to tell what a column holds.
 _TIERS = 4  # Rows above the names that may complete them.
+_RUN = 3  # One or two rows of figures may be a title's. This many are a table.
 YEAR = re.compile(r"(?<!\d)(?:1[89]|2[01])\d\d(?!\d)")
-_FIGURED = re.compile(rf"^\W*\d|{YEAR.pattern}").search  # A number or a period, not S1.
-_DIGIT = re.compile(r"\d").search
-_CODE = re.compile(r"0\d{3,}")
-_UNITS = re.compile(r"(?i)(?:units?|einheit|unités?|unidad|unità|eenheid)(?: of \w+)?:?$")
+_DIGIT = re.compile(r"\d")
+_FLAGGED = re.compile(r"[<>≤≥~] ?\S+|-?[\d.,]+(?:(?:[.,]\d+| )(?:[a-z]{1,2}|\(\w\))| ?\*+)")
+_UNIT = re.compile(r"[(\[].*[)\]]|[°%µ]\w{0,2}|\w{1,3}/\w{1,2}")
+_UNITS = re.compile(r"(?i)(?:units?|einheit|unités?|unidad|unità|eenheid)(?: of \w+)?:?")
+_ID = re.compile(r"0\d{3,}")
 
 
 class Row(NamedTuple):
@@ -45,9 +52,13 @@ class Header:
         """What the summary says of it, unless it is simply the first line."""
         if not self.lines:
             return ["no header"]
-        if self.stop - self.lines[0] > 1:
-            return [f"header on lines {self.lines[0]}-{self.stop - 1}"]
-        return [f"header on line {self.lines[0]}"] if self.lines[0] > 1 else []
+        skipped = range(self.lines.stop, self.stop)
+        said = [f"header on {_spell(self.lines)}"] * (self.stop > 2)
+        return said + [f"{_spell(skipped)} not read as data" for _ in skipped[:1]]
+
+
+def _spell(lines: range) -> str:
+    return f"lines {lines[0]}-{lines[-1]}" if len(lines) > 1 else f"line {lines[0]}"
 
 
 def as_rows(cells: pl.DataFrame) -> list[Row]:
@@ -66,58 +77,74 @@ def skipping(header: range, last: int, options: ReadOptions) -> str:
     return options.mend("header", f"{names}+{last - end}" if last > end else names)
 
 
-class Kinds:
-    """Which columns hold numbers, and which dates, going by most of their cells."""
+class Columns:
+    """What a table's columns hold, going by most cells of some rows, and how a row compares."""
 
     def __init__(self, rows: Sequence[Row], options: ReadOptions) -> None:
         self.missing = {*numbers.MISSING, *options.missing}
         self.numeric: set[int] = set()
         self.dated: set[int] = set()
-        self.used: set[int] = set()
-        self.widths: dict[int, set[int]] = {}  # Of the cells that are all digits.
-        self.keys: list[str] = []  # Cells of the first column.
-        body = [row.cells[:_WIDEST] for row in rows if any(row.cells)]
-        # Titles come first, so the later half is the likelier to be data.
-        for position, cells in enumerate(zip_longest(*body[len(body) // 2 :], fillvalue="")):
-            present = [cell for cell in cells if cell not in self.missing][:40]
-            if present:
-                self.used.add(position)
-                self.keys = self.keys if position else present
-                self.widths[position] = {len(cell) for cell in present if cell.isdigit()}
-                if 2 * sum(map(numbers.is_number, present)) >= len(present):
+        self.cells: dict[int, list[str]] = {}  # Of each column that has any.
+        sample = [row.cells for row in rows[:_SAMPLE_ROWS]]
+        self.widths = set(map(len, sample))
+        for position, cells in enumerate(zip_longest(*(c[:_WIDEST] for c in sample), fillvalue="")):
+            if present := [cell for cell in cells if cell not in self.missing]:
+                self.cells[position] = present
+                if _most(_is_figure, present):
                     self.numeric.add(position)
-                elif 2 * sum(bool(dates.format_of(cell)) for cell in present) >= len(present):
+                elif _most(dates.format_of, present):
                     self.dated.add(position)
         self.valued = self.numeric | self.dated
-        self.has_figured_keys = bool(self.keys) and all(map(_FIGURED, self.keys))
+        self.keys = self.cells.get(0, [])
+        self.has_coded_keys = _most(_DIGIT.search, self.keys)
+        self.is_series = 0 in self.dated or _most(YEAR.search, self.keys)
 
-    def count(self, row: Row, as_names: bool = False) -> tuple[int, int]:
-        """Count a row's values and its words, in the columns that hold values."""
-        names = ("x", "X") if as_names else ()
-        fit = [
-            numbers.is_number(cell) if position in self.numeric else bool(dates.format_of(cell))
-            for position, cell in enumerate(row.cells[:_WIDEST])
-            if position in self.valued and (cell not in self.missing or cell in names)
-        ]
-        return sum(fit), len(fit) - sum(fit)
+    def split(self, row: Row) -> tuple[dict[int, str], dict[int, str]]:
+        """Give a row's values and its words, by position, in the columns that hold values."""
+        values, words = {}, {}
+        for i, cell in enumerate(row.cells[:_WIDEST]):
+            if i in self.valued and cell not in self.missing:
+                if _is_figure(cell) if i in self.numeric else dates.format_of(cell):
+                    values[i] = cell
+                else:
+                    words[i] = cell
+        return values, words
 
-    def is_data(self, row: Row) -> bool:
-        values, words = self.count(row)
-        return values > 0 and words == 0 and not row.cells[0].endswith(":")
+    def fits(self, row: Row) -> bool:
+        """Tell whether a row has values, and nothing that a record wouldn't have."""
+        values, words = self.split(row)
+        return bool(values) and not words and not row.cells[0].endswith(":")
 
-    def is_labelled(self, row: Row) -> bool:
-        """Tell whether a row starts with a word, where every row of data has figures."""
+    def is_lone(self, row: Row) -> bool:
+        """Tell whether a row has only its first cell, in a table of several columns."""
+        return len(self.cells) > 1 and not any(row.cells[1:])
+
+    def has_key(self, row: Row) -> bool:
+        """Tell whether a row starts as others do: with one of their keys, or a code like theirs."""
         first = row.cells[0]
-        return self.has_figured_keys and not _DIGIT(first) and first not in self.missing
+        return first in self.keys or (self.has_coded_keys and bool(_DIGIT.search(first)))
 
-    def codes(self, row: Row) -> int:
-        """Count the cells such as a series' ID, 000123, above numbers of other widths."""
-        plain = self.numeric - {0} if not numbers.is_number(row.cells[0]) else ()
-        return sum(
-            bool(_CODE.fullmatch(cell)) and len(cell) not in self.widths[i]
-            for i, cell in enumerate(row.cells)
-            if i in plain
-        )
+    def has_label(self, row: Row) -> bool:
+        """Tell whether a row starts with a word, where the others have a figure in their key."""
+        return self.has_coded_keys and row.cells[0] not in self.missing and not self.has_key(row)
+
+    def stands_out(self, position: int, cell: str) -> bool:
+        """Tell whether no whole number in a column has as many digits as this cell."""
+        return not any(len(each) == len(cell) and each.isdigit() for each in self.cells[position])
+
+
+def _most(test: Callable[[str], object], cells: Sequence[str]) -> bool:
+    return 2 * sum(bool(test(cell)) for cell in cells) >= len(cells) > 0
+
+
+def _is_figure(cell: str) -> bool:
+    return numbers.is_number(cell) or bool(_FLAGGED.fullmatch(cell))
+
+
+def with_figures(rows: Sequence[Row]) -> list[Row]:
+    """Give the rows that hold a number or a date, or failing those, any that aren't blank."""
+    found = [row for row in rows if any(_is_figure(c) or dates.format_of(c) for c in row.cells)]
+    return found or [row for row in rows if any(row.cells)]
 
 
 def find_header(path: Path, rows: Sequence[Row], options: ReadOptions) -> Header:
@@ -128,52 +155,142 @@ def find_header(path: Path, rows: Sequence[Row], options: ReadOptions) -> Header
     if given := options.header_lines():
         return _given_header(path, rows, *given)
 
-    kinds = Kinds(rows, options)
-    # One row of figures may be a title's; three in a row are the table.
-    starts = (i for i in range(len(filled)) if all(map(kinds.is_data, filled[i : i + 3])))
-    start = next(starts, len(filled))
-    best = _likeliest_names(rows, filled[:start], kinds)
-    # Years are names too, though they pass for data.
-    for row in filled[: start + 1]:
-        if (best is None or row.line > best.line) and _names_years(row, filled, kinds, best):
-            best = row
-            break
-    if best is None:
-        line = filled[min(start, len(filled) - 1)].line
-        titles = [row.line for row in filled[:start] if not kinds.count(row)[0]]
-        raise OutlierError(
-            f"{path}, line {line}: there are values where column names should be. If they are "
-            f"names, pass {options.mend('header', line)}; if the file has none, pass "
-            f"{skipping(range(1, 1), max(titles, default=0), options)}"
-        )
+    # Titles come first and notes last, so the rows just past the middle are the likeliest data.
+    sample = with_figures(filled)
+    sample = sample[len(sample) // 2 : len(sample) - len(sample) // 6]
+    columns = Columns(sample, options)
+    if not columns.valued:
+        line = next((row for row in filled if not columns.is_lone(row)), filled[0]).line
+        return _given_header(path, rows, range(line, line + 1), line + 1)
 
+    runs = (i for i in range(len(filled)) if all(map(columns.fits, filled[i : i + _RUN])))
+    top = filled[: next(runs, len(filled)) + 1]
+    rivals = _likeliest_names(top, filled, columns)
+    if rivals and not any(rivals[0].cells[max(columns.valued) :]):
+        # These may be the names of a smaller table, above the one that was sampled.
+        top = [row for row in filled if row.line <= max(top[-1], sample[0]).line]
+        rivals = _likeliest_names(top, filled, columns)
+    if not rivals:
+        titles = [row.line for row in takewhile(lambda r: not columns.split(r)[0], top[:-1])]
+        first = top[len(titles)]
+        later = _likeliest_names(filled[len(top) :], filled, columns)
+        offers = {
+            "they are names": options.mend("header", first.line),
+            "the file has none": skipping(range(1, 1), max(titles, default=0), options),
+        } | {f"line {row.line} has them": options.mend("header", row.line) for row in later[:1]}
+        raise unclear(path, first, offers, "there are values where column names should be")
+
+    blanks = {row.line for row in rows if not any(row.cells)}
+    apart = [row for row in rivals if row.line - 1 in blanks and row.line + 1 not in blanks]
+    best = apart[-1] if apart else rivals[0]
     position = rows.index(best)
-    names, lines = _joined(rows[max(position - _TIERS, 0) : position], best, kinds.used)
-    below = [row for row in filled if row.line > best.line]
-    asides = _asides(below[:-1], kinds, _unnamed(names, kinds.numeric) > 0)
-    for row in asides:
-        if (joined := _completed(names, row.cells, is_below=True)) != names:
-            names, lines = joined, range(lines.start, row.line + 1)
-    last = [best, *asides][-1].line
-    if doubtful := _doubtful(below[len(asides) : -1], kinds):
-        raise OutlierError(
-            f"{path}, line {doubtful[0].line}: the row of {doubtful[0].cells[0][:60]!r} is unlike "
-            f"those below it. If data starts after line {doubtful[-1].line}, pass "
-            f"{skipping(lines, doubtful[-1].line, options)}; if it is data, pass "
-            f"{skipping(lines, last, options)}"
+    names, lines = _joined(rows[max(position - _TIERS, 0) : position], best, columns.cells)
+    figures = [row for row in top if row.line < lines.start and columns.fits(row)]
+    for row in figures:
+        count = len(columns.split(row)[0])
+        is_pair = count == 1 and not blanks.isdisjoint(range(row.line, best.line))
+        if len(figures) >= _RUN or (2 * count > len(columns.valued) and not is_pair):
+            first = next(each for each in filled if not columns.is_lone(each))
+            offers = {"the table starts below it": skipping(lines, best.line, options)}
+            if len(first.cells) >= max(columns.cells) + 1:
+                offers[f"line {first.line} has the names"] = options.mend("header", first.line)
+            raise unclear(path, row, offers)
+    rivals = [row for row in rivals if not _unnamed(row.cells, columns.valued)]
+    below = [row for row in filled[:-1] if row.line > best.line]
+    return _described(path, Header(names, lines, lines.stop), below, rivals, columns, options)
+
+
+def unclear(path: Path, row: Row, offers: Mapping[str, str], cause: str = "") -> OutlierError:
+    """Word the error for a row that can be read in several ways, with the option for each."""
+    cause = cause or f"the row of {next(filter(None, row.cells))[:60]!r} may or may not be data"
+    ways = "; if ".join(f"{case}, pass {option}" for case, option in offers.items())
+    return OutlierError(f"{path}, line {row.line}: {cause}. If {ways}")
+
+
+def _likeliest_names(among: Sequence[Row], rows: Sequence[Row], columns: Columns) -> list[Row]:
+    """Give the rows that name the most columns of values, if any row names one."""
+    ranks: dict[int, tuple[bool, int, bool]] = {}
+    for row in among:
+        # Below a possible header, a row with a key is a record, whatever else it holds.
+        if not (ranks and columns.has_key(row)) and (count := _count_names(row, rows, columns)):
+            is_label = row.cells[0].endswith(":")
+            ranks[row.line] = not is_label, count, len(row.cells) <= max(columns.widths)
+    return [row for row in among if ranks and ranks.get(row.line) == max(ranks.values())]
+
+
+def _count_names(row: Row, rows: Sequence[Row], columns: Columns) -> int:
+    """Count the columns of values that a row could name. Give 0 if it has as many numbers."""
+    values, words = columns.split(row)
+    if columns.is_lone(row):
+        return 0
+    if row == rows[0] and row.cells[not row.cells[0] :] == list(map(str, range(len(values)))):
+        return len(values)  # As pandas numbers its columns.
+    # As a name, x is no mark of a missing value.
+    count = len(words) + sum(
+        c in ("x", "X") for i, c in enumerate(row.cells) if i in columns.valued
+    )
+    if years := {i: cell for i, cell in values.items() if YEAR.fullmatch(cell)}:
+        steps = {abs(int(b) - int(a)) for a, b in pairwise(years.values())}
+        later = [each.cells for each in rows if each.line > row.line][:_SAMPLE_ROWS]
+        alike = sum(all(YEAR.fullmatch("".join(c[i : i + 1])) for i in years) for c in later)
+        is_axis = steps & {1, 5, 10} or all(columns.stands_out(*year) for year in years.items())
+        if (is_axis or 0 in words) and 2 * alike < len(later):
+            count, values = count + len(years), {i: c for i, c in values.items() if i not in years}
+    return count if count > sum(map(numbers.is_number, values.values())) else 0
+
+
+def _described(
+    path: Path,
+    header: Header,
+    below: Sequence[Row],
+    rivals: Sequence[Row],
+    columns: Columns,
+    options: ReadOptions,
+) -> Header:
+    """Add to a header the rows below it that complete its names, or describe their columns."""
+    names, lines, last = header.headings, header.lines, header.stop - 1
+    doubtful: list[Row] = []
+    for row in below:
+        (values, words), key = columns.split(row), row.cells[0]
+        is_id = all(i and _ID.fullmatch(c) and columns.stands_out(i, c) for i, c in values.items())
+        has_label = columns.has_label(row) and (columns.is_series or 0 in columns.numeric)
+        is_rival = row in rivals
+        if columns.has_key(row) or not (is_id or is_rival or (has_label and columns.is_series)):
+            break
+        is_tier = (
+            not key and words and all("".join(row.cells[i : i + 1]) for i in columns.numeric if i)
         )
+        has_units = any(map(_UNIT.fullmatch, words.values())) and (
+            not key or columns.has_label(row) or _UNIT.fullmatch(key)
+        )
+        if doubtful or not is_id:
+            is_heading = columns.is_lone(row) and not any(each in rivals for each in doubtful)
+            if not (values or words or is_rival or columns.has_label(row) or is_heading):
+                break
+            doubtful.append(row)
+        elif is_tier and (joined := _completed(names, row.cells, is_below=True)) != names:
+            names, lines, last = joined, range(lines.start, row.line + 1), row.line
+        elif (
+            (words and (has_units or _UNITS.fullmatch(key)))
+            or (
+                has_label and any(row.cells[1:]) and (values or words.keys() - {0}) and not is_rival
+            )
+            or (last >= lines.stop and (has_label or not key))
+        ):
+            last = row.line
+        elif values or is_rival or is_tier:
+            doubtful.append(row)
+        else:
+            break
+    if doubtful:
+        end = doubtful[-1].line
+        offers = {f"data starts after line {end}": skipping(lines, end, options)}
+        for row in (row for row in doubtful if row in rivals):
+            offers[f"line {row.line} has the names"] = skipping(
+                range(row.line, row.line + 1), end, options
+            )
+        raise unclear(path, doubtful[0], offers | {"it is data": skipping(lines, last, options)})
     return Header([_tidy(name) for name in names], lines, last + 1)
-
-
-def _doubtful(below: Sequence[Row], kinds: Kinds) -> list[Row]:
-    """Return first rows whose figures may be totals or IDs, and as data would be outliers."""
-    is_series = 0 in kinds.dated or all(map(YEAR.search, kinds.keys))
-
-    def is_odd(row: Row) -> bool:
-        return kinds.count(row)[0] == kinds.codes(row) or (is_series and kinds.is_labelled(row))
-
-    odd = list(takewhile(is_odd, below))
-    return odd if len(kinds.used) > 1 and any(kinds.count(row)[0] for row in odd) else []
 
 
 def _given_header(path: Path, rows: Sequence[Row], lines: range, stop: int) -> Header:
@@ -193,44 +310,6 @@ def _given_header(path: Path, rows: Sequence[Row], lines: range, stop: int) -> H
 
 def _tidy(name: str) -> str:
     return " ".join(name.split())
-
-
-def _likeliest_names(rows: Sequence[Row], above: Sequence[Row], kinds: Kinds) -> Row | None:
-    """Pick, of the rows above the data, the one that names the most columns."""
-    blanks = [row.line for row in rows if not any(row.cells)]
-
-    def merit(row: Row) -> tuple[int, ...]:
-        named = {*row.cells[:_WIDEST]} - kinds.missing.difference(numbers.SIGNS)
-        named_used = {row.cells[i] for i in kinds.used if i < len(row.cells)} - {""}
-        # Among equals: the block nearest to the data, and its first row, so that a data row
-        # with a stray word is never taken for the header.
-        block = sum(line < row.line for line in blanks) if kinds.valued else 0
-        is_label = row.cells[0].endswith(":")
-        words = kinds.count(row, as_names=True)[1]
-        fits = len(row.cells) == len(rows[-1].cells)
-        return not is_label, words, min(len(named), len(named_used)), block, fits, -row.line
-
-    def could_be(row: Row) -> bool:
-        is_title = len(kinds.used) > 1 and bool(row.cells[0]) and not any(row.cells[1:])
-        return not kinds.valued or (kinds.count(row, as_names=True)[1] > 0 and not is_title)
-
-    return max(filter(could_be, above), key=merit, default=None)
-
-
-def _names_years(row: Row, rows: Sequence[Row], kinds: Kinds, rival: Row | None) -> bool:
-    """Tell whether a row's figures are headings: a run of years, or 0, 1, 2 from pandas."""
-    if rival is not None and 2 * kinds.count(rival, as_names=True)[1] >= len(kinds.valued):
-        return False
-    spots = [i for i, cell in enumerate(row.cells) if i in kinds.numeric and cell]
-    cells = [row.cells[i] for i in spots]
-    if rival is None and cells and cells == [str(i) for i in range(len(cells))]:
-        return all(cell.isdigit() for cell in row.cells if cell)
-
-    def are_years(other: Row) -> bool:
-        years = [other.cells[i] for i in spots if i < len(other.cells)]
-        return bool(years) and all(map(YEAR.fullmatch, years))
-
-    return are_years(row) and not any(are_years(each) for each in rows if each.line > row.line)
 
 
 def _unnamed(names: Sequence[str], among: Collection[int] | None = None) -> int:
@@ -266,7 +345,7 @@ def _completed(names: list[str], tier: list[str], is_below: bool) -> list[str]:
     return [complete(*pair) for pair in zip_longest(names, tier, fillvalue="")]
 
 
-def _joined(above: Sequence[Row], header: Row, used: set[int]) -> tuple[list[str], range]:
+def _joined(above: Sequence[Row], header: Row, used: Collection[int]) -> tuple[list[str], range]:
     """Complete the names from as few of the rows above them as tell the most columns apart."""
     tries = [(header.cells, header.line)]
     for row in takewhile(lambda row: any(row.cells[1:]), reversed(above)):
@@ -274,24 +353,3 @@ def _joined(above: Sequence[Row], header: Row, used: set[int]) -> tuple[list[str
         tries.append((_completed(names, _spread(row.cells, names), is_below=False), row.line))
     names, first = min(tries, key=lambda each: _unnamed(each[0], used))
     return names, range(first, header.line + 1)
-
-
-def _asides(below: Sequence[Row], kinds: Kinds, lacks_names: bool) -> list[Row]:
-    """Return the rows right below the names that describe the columns, and hold no data."""
-    others = kinds.used - kinds.numeric
-    found: list[Row] = []
-    for position, row in enumerate(below):
-        values, words = kinds.count(row)
-        if values > kinds.codes(row):
-            break
-        cells = {i: cell for i, cell in enumerate(row.cells) if cell}
-        is_full = kinds.count(row, as_names=True)[1] >= len(kinds.numeric) > 0
-        is_unlabelled = others.isdisjoint(cells) and (len(others) > 1 or (others and is_full))
-        if (
-            (kinds.is_labelled(row) and (found or kinds.codes(row) or words > (0 in kinds.valued)))
-            or (words and all(re.fullmatch(r"[(\[].*[)\]]", cell) for cell in cells.values()))
-            or (words and (is_unlabelled or _UNITS.match(row.cells[0])))
-            or (words and 0 not in cells and (found or (is_full and lacks_names)))
-        ):
-            found = list(below[: position + 1])
-    return found

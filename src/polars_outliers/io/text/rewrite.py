@@ -53,7 +53,8 @@ def can_rewrite(parts: Sequence[Part], format: str) -> bool:
     if len(dated) > len(dict(dated)):
         return False
     if format == "jsonl":
-        if len(parts) > 1 and any(p.sheet.text and p.sheet.text.has_lone_returns for p in parts):
+        sheets = [part.sheet for part in parts if len(parts) > 1]
+        if any(one.is_respelled or (one.text and one.text.has_lone_returns) for one in sheets):
             return False
         return all(part.sheet.format == "jsonl" and not part.partition for part in parts)
     marks = {reading.mark for part in parts for reading in part.readings.values()}
