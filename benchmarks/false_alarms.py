@@ -49,7 +49,7 @@ def simulate(rule, noise, groups, largest, trials, seed=0, spoil=None):
         model = po.fit(history, ["x", "y"] if rule.is_joint else "y", by="g", rule=rule)
         gauge, verdicts = Gauge(model.parameters), judge(batch, model.parameters, "numba")
         compared = drift.compare(gauge, verdicts.counted, [gauge.measure(verdicts)])
-        tallies, [key] = gauge.tally(verdicts), model.parameters.task.keys
+        tallies, [key] = gauge.tally(verdicts, 2), model.parameters.task.keys
         # Only a trial in which some group passes the limit can be stopped.
         trial = pl.col(key) // groups
         passing = compared.filter((chance.SIZE > 2).any().over(trial)).with_columns(trial=trial)

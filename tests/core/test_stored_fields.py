@@ -17,6 +17,8 @@ LINE = "n status scale margin level slack centre0 coef0 drift0"
 COARSE = "common strays"
 GROWTH = "low_margin low_slope high_margin high_slope kept_min kept_max"
 RESIDUALS = "residual_n residual_low residual_centre residual_high"
+# Version 3 added these to every rule that learns, and `residual_unusable` to those with residuals.
+DEPARTURES = "departure_n departure"
 SIGNS = "positives zeros negatives"
 
 # For each rule, the fields that each version of the format added.
@@ -41,7 +43,9 @@ FIELDS = {
 def test_a_rule_stores_every_field_that_it_ever_stored(rule, tmp_path):
     po.fit(messy(), ["x", "y"], by="g", rule=rule).save(tmp_path / "model.parquet")
     stored = pl.read_parquet_schema(tmp_path / "model.parquet")["check0_0"].to_schema()
-    assert sorted(stored) == sorted(" ".join(FIELDS[rule].values()).split())
+    fields = " ".join(FIELDS[rule].values())
+    fields += f" {DEPARTURES}" * rule.learns + " residual_unusable" * (RESIDUALS in fields)
+    assert sorted(stored) == sorted(fields.split())
 
 
 def test_every_rule_is_listed():

@@ -133,3 +133,54 @@ def test_a_cluster_gives_the_same(tmp_path):
             assert_frame_equal(po.dask.drift(client, tmp_path, model), model.drift(rows))
             theirs = po.dask.fit(client, tmp_path, "temp", **options)
             assert_frame_equal(theirs.drift(rows), po.fit(rows, "temp", **options).drift(rows))
+
+
+@pytest.mark.parametrize("memory", ["", "--memory 1MiB"])
+@pytest.mark.parametrize(
+    ("rule", "column", "value"),
+    [
+        ("iqr --log", "temp", 0.0),
+        ("zscore", "temp", float("inf")),
+        ("hampel --log", "temp", -1.0),
+        ("robust-fit --on dewp", "temp", float("-inf")),
+        ("robust-fit --on dewp", "dewp", None),
+    ],
+)
+def test_a_batch_that_has_collapsed_has_drifted(run, rule, column, value, memory):
+    batch = split(run, "weather", f"--columns temp --by origin --rule {rule} {memory}")
+    for one_in, status in [(0, 1), (4, 1), (1, 0)]:
+        kept = pl.int_range(pl.len()) % one_in == 0 if one_in else False
+        spoil = at_jfk(column, pl.when(kept).then(column).otherwise(value))
+        spoil(batch).write_parquet("today.parquet")
+        stop = run(f"check today.parquet --model m.parquet --max-drift 2 {memory}", status=status)
+        assert ("in JFK (" in stop.err and "can't be measured" in stop.err) == bool(status)
+
+
+@pytest.mark.parametrize("options", ["--columns wind_gust", "--columns temp --on wind_gust"])
+def test_what_was_mostly_missing_may_be_so_again(run, options):
+    split(run, "weather", f"{options} --by origin").write_parquet("today.parquet")
+    assert run("check today.parquet --model m.parquet --max-drift 2 --json").json["stopped"] == []
+
+
+def test_a_dry_spell_is_no_collapse(run):
+    batch = split(run, "weather", "--columns precip --by origin --log")
+    for value, status in [(0.0, 0), (float("inf"), 1)]:
+        batch.head(168).with_columns(precip=value).write_parquet("today.parquet")
+        run("check today.parquet --model m.parquet --max-drift 2", status=status)
+
+
+@pytest.mark.parametrize("factor", [25.4, 1 / 25.4])
+@pytest.mark.parametrize(
+    "options", ["", "--by origin --memory 1MiB", "--by origin --fallback overall", "--rule zscore"]
+)
+def test_rain_in_another_unit(run, options, factor):
+    batch = split(run, "weather", f"--columns precip {options}")
+    check = "check today.parquet --model m.parquet --max-drift 2 " + "--memory 1MiB" * (factor > 1)
+    for good in (batch, batch.filter(precip=0)):
+        good.write_parquet("today.parquet")
+        run(check)
+    batch = batch.with_columns(pl.col("precip") * factor)
+    batch.write_parquet("today.parquet")
+    assert "times the spread" in run(check, status=1).err
+    ratios = po.load("m.parquet").drift(batch)["ratio"] / factor
+    assert ratios.is_between(0.5, 2).all()

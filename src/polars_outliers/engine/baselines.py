@@ -1,6 +1,6 @@
 """The last step of fitting a model: noting how its residuals lie, for drift to be measured from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import polars as pl
@@ -15,7 +15,7 @@ from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.slots import find_slots
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
-from polars_outliers.rules.baseline import MARKS, residual_name
+from polars_outliers.rules.baseline import DEPARTURES, MARKS, residual_name
 
 
 def fit_model(
@@ -27,39 +27,63 @@ def fit_model(
 
         parameters = fit_scan(frame.lazy(), task, memory)
         return with_baselines(parameters, lambda gauge: gauge.measure_scan(frame.lazy(), memory))
-    if all(rule.is_constant for rule in task.judged_by):
-        return fit(frame, task, backend)
-    rows = frame.lazy().select(map(col, task.reads)).collect()
+    if not all(rule.is_constant for rule in task.judged_by):
+        frame = frame.lazy().select(map(col, task.reads)).collect()
 
     def measure(gauge: Gauge) -> pl.DataFrame:
-        return gauge.measure(judge(rows, gauge.parameters, "numba"))
+        rows = frame.lazy().select(map(col, gauge.parameters.task.reads)).collect()
+        return gauge.measure(judge(rows, gauge.parameters, gauge.backend))
 
-    return with_baselines(fit(rows, task, backend), measure)
+    return with_baselines(fit(frame, task, backend), measure, backend)
 
 
-def with_baselines(parameters: Parameters, measure: Callable[[Gauge], pl.DataFrame]) -> Parameters:
-    """Add the marks of the residuals. `measure` runs a gauge over the rows that were fitted."""
-    task, baselines = parameters.task, Gauge(parameters).baselines
-    if not (names := [name for name, each in baselines.items() if each.of_residuals]):
-        return parameters
-    chosen, tables = parameters.only(names), dict(parameters.tables)
-    own, overall = measure(Gauge(chosen)), None
+def with_baselines(
+    parameters: Parameters, measure: Callable[[Gauge], pl.DataFrame], backend: Backend = "auto"
+) -> Parameters:
+    """Add what drift is measured from. `measure` runs a gauge over the rows that were fitted."""
+    baselines = Gauge(parameters).baselines
+    if names := [name for name, each in baselines.items() if each.of_residuals]:
+        fields = {field: residual_name(field) for field in ("n", *MARKS, "unusable")}
+        parameters = _add(parameters, Gauge(parameters.only(names), "numba"), measure, fields)
+    gauge, tables = Gauge(parameters), dict(parameters.tables)
+    for name, baseline in baselines.items():
+        names = [parameter("", baseline.index, field) for field in DEPARTURES]
+        nulls = pl.lit(None, pl.Int64), pl.lit(None, pl.Float64)
+        tables[name] = tables[name].with_columns(map(pl.Expr.alias, nulls, names))
+    parameters = replace(parameters, tables=tables)
+    if names := [name for name in baselines if gauge.fitted(name)["least_departure"].count()]:
+        chosen = parameters.only(names)
+        backend = backend if all(rule.is_constant for rule in chosen.task.judged_by) else "numba"
+        gauge = Gauge(chosen, backend, learns_departures=True)
+        parameters = _add(parameters, gauge, measure, {field: field for field in DEPARTURES})
+    return parameters
+
+
+def _add(
+    parameters: Parameters,
+    gauge: Gauge,
+    measure: Callable[[Gauge], pl.DataFrame],
+    fields: Mapping[str, str],
+) -> Parameters:
+    """Store some `fields` of a gauge's measurement, each under the name that it maps to."""
+    task, chosen, tables = parameters.task, gauge.parameters, dict(parameters.tables)
+    own, overall = measure(gauge), None
     slots = find_slots(own[list(task.keys)], parameters) if task.by else own[POSITION] * 0
     if task.fallback and not chosen.task.needs_neighbours:
-        lent = {name: table.tail(1) for name, table in tables.items()}
+        lent = {name: table.tail(1) for name, table in chosen.tables.items()}
         ungrouped = replace(chosen.task, by=(), fallback=False)
-        overall = measure(Gauge(Parameters(ungrouped, pl.DataFrame(), lent, has_unseen=False)))
-    for position, name in enumerate(names):
-        index, is_its = baselines[name].index, own[POSITION] == position
-        state, added = lookup("", index)("status"), {}
-        for mark in ("n", *MARKS):
-            marks = pl.repeat(None, parameters.slots, dtype=own[mark].dtype, eager=True)
-            marks.scatter(slots.filter(is_its), own[mark].filter(is_its))
-            added[parameter("", index, residual_name(mark))] = (
+        lender = Parameters(ungrouped, pl.DataFrame(), lent, has_unseen=False)
+        overall = measure(replace(gauge, parameters=lender))
+    for position, (name, baseline) in enumerate(gauge.baselines.items()):
+        is_its, state, added = own[POSITION] == position, lookup("", baseline.index)("status"), {}
+        for field, stored in fields.items():
+            found = pl.repeat(None, parameters.slots, dtype=own[field].dtype, eager=True)
+            found.scatter(slots.filter(is_its), own[field].filter(is_its))
+            added[parameter("", baseline.index, stored)] = (
                 pl.when(state < status.FALLBACK)
-                .then(marks)
+                .then(found)
                 .when(state == status.FALLBACK)
-                .then(None if overall is None else overall[mark][position])
+                .then(None if overall is None else overall[field][position])
             )
         tables[name] = tables[name].with_columns(**added)
     return replace(parameters, tables=tables)

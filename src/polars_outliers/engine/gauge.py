@@ -6,6 +6,7 @@ The quantiles are measured as any fit measures its own, so they are exact howeve
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from uuid import uuid4
@@ -14,6 +15,7 @@ import polars as pl
 
 from polars_outliers.base import status
 from polars_outliers.base.columns import PREFIX, col
+from polars_outliers.base.statistics import Quantile
 from polars_outliers.engine.batches import judge_scan
 from polars_outliers.engine.choice import Backend
 from polars_outliers.engine.formulas import lookup, meeting, parameter
@@ -23,12 +25,13 @@ from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.slots import find_slots
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
-from polars_outliers.rules.baseline import MARKS, Baseline, Marking
+from polars_outliers.rules.baseline import DEPARTURES, MARKS, Baseline, Marking
+from polars_outliers.rules.subject import Subject
 
 # What `Gauge.tally` counts: the values below and above each mark.
 TALLIES = [f"{side} {mark}" for side in ("below", "above") for mark in MARKS]
-# A value within this share of the spread from a mark counts as on it.
-_NEAR = 0.01
+# And the departures that are further than the fitted one by some factor, and nearer by it.
+DEPARTURE_TALLIES = ["further", "nearer"]
 _CODE = f"{PREFIX}key0"
 
 
@@ -37,10 +40,13 @@ class Gauge:
     """Measures a model's columns, each by its first learned rule.
 
     A measurement has the keys, `POSITION`, the count `n` and the `MARKS` of each group and column.
+    Where they are needed it has the `DEPARTURES`, and counts the values that are `unusable`.
+    With `learns_departures` it has no others.
     """
 
     parameters: Parameters
     backend: Backend = "auto"
+    learns_departures: bool = False
 
     @cached_property
     def baselines(self) -> dict[str, Baseline]:
@@ -49,22 +55,38 @@ class Gauge:
         found = {name: Baseline.of(task.checks[name]) for name in task.columns}
         return {name: each for name, each in found.items() if each.check.rule.learns}
 
+    @cached_property
+    def _parts(self) -> list[tuple[str, str]]:
+        """What is measured in each column: its `value`, `departure` and `unusable` ones."""
+        if self.learns_departures:
+            return [(name, "departure") for name in self.baselines]
+        parts = []
+        for name, baseline in self.baselines.items():
+            parts += [(name, "value"), *[(name, "unusable")] * baseline.of_residuals]
+            parts += [(name, "departure")] * bool(self.fitted(name)["departure"].count())
+        return parts
+
     @property
-    def has_residuals(self) -> bool:
-        return any(baseline.of_residuals for baseline in self.baselines.values())
+    def needs_verdicts(self) -> bool:
+        """Whether the values to measure depend on their group's parameters."""
+        return any(part != "value" for _, part in self._parts)
+
+    def fitted(self, name: str) -> pl.DataFrame:
+        """Give `Baseline.numbers` for each of the model's groups in a column."""
+        table, baseline = (
+            self.parameters.tables[name],
+            Baseline.of(self.parameters.task.checks[name]),
+        )
+        get, start = lookup("", baseline.index), parameter("", baseline.index, "")
+        stored = [each.removeprefix(start) for each in table.columns if each.startswith(start)]
+        is_judged = (get("status") <= status.FALLBACK) & (name in self.baselines)
+        numbers = {n: pl.when(is_judged).then(e) for n, e in baseline.numbers(get, stored).items()}
+        return table.select(**numbers, is_own=get("status") < status.FALLBACK)
 
     def expected(self, groups: pl.DataFrame) -> pl.DataFrame:
         """Give `Baseline.numbers` for rows that have the keys and a `POSITION`."""
-        parameters, task, tables = self.parameters, self.parameters.task, []
-        for name in task.columns:
-            table, baseline = parameters.tables[name], Baseline.of(task.checks[name])
-            get, start = lookup("", baseline.index), parameter("", baseline.index, "")
-            stored = [each.removeprefix(start) for each in table.columns if each.startswith(start)]
-            is_judged = (get("status") <= status.FALLBACK) & (name in self.baselines)
-            numbers = {
-                n: pl.when(is_judged).then(e) for n, e in baseline.numbers(get, stored).items()
-            }
-            tables.append(table.select(**numbers, is_own=get("status") < status.FALLBACK))
+        parameters, task = self.parameters, self.parameters.task
+        tables = map(self.fitted, task.columns)
         slots = find_slots(groups[list(task.keys)], parameters) if task.by else 0
         return pl.concat(tables)[groups[POSITION] * parameters.slots + slots]
 
@@ -82,7 +104,7 @@ class Gauge:
         batches = judge_scan(frame, self.parameters, self.backend, memory)
         if self.parameters.task.needs_neighbours:
             return pl.concat(map(self.measure, batches))
-        if not self.has_residuals:
+        if not self.needs_verdicts:
             return self.measure_values(self.values(frame), memory)
         # Working them out in every pass would take several times as long.
         with TemporaryDirectory(prefix="polars-outliers-") as folder:
@@ -107,10 +129,10 @@ class Gauge:
     def values(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         """Give the keys and the values to measure, for rules that need no neighbours."""
         task, schema = self.parameters.task, frame.collect_schema()
-        if not self.has_residuals:
+        if not self.needs_verdicts:
             return frame.select(*task.key_columns, **self._scaled(schema))
         types = {key: schema[name] for key, name in task.keys.items()}
-        types |= dict.fromkeys(map(self._name, self.baselines), pl.Float64())
+        types |= dict.fromkeys(starmap(self._name, self._parts), pl.Float64())
         return frame.select(map(col, task.reads)).map_batches(
             lambda rows: self._keyed(judge(rows, self.parameters, self.backend)),
             schema=types,
@@ -119,62 +141,100 @@ class Gauge:
 
     def task(self, schema: Mapping[str, pl.DataType]) -> Task:
         """Give the task of measuring `values` that have these types."""
+        wanted: dict[str, dict[str, Quantile]] = {
+            "departure": {"centre": Quantile(0.5)},
+            "unusable": {},
+        }
         rules = {
-            self._name(name): (Marking(tuple(baseline.quantiles.values())),)
-            for name, baseline in self.baselines.items()
+            self._name(name, part): (
+                Marking(tuple(wanted.get(part, self.baselines[name].quantiles).items())),
+            )
+            for name, part in self._parts
         }
         return Task(rules, tuple(name for name in schema if name not in rules), dict(schema))
 
     def long(self, measured: Parameters) -> pl.DataFrame:
         """Give the measurement in what was learned by that `task`."""
         positions, get = self.parameters.task.positions, lookup("", 0)
-        return pl.concat(
-            measured.tables[self._name(name)]
-            .head(measured.groups)
-            .select(
-                *measured.keys,
-                *(get(field).alias(field) for field in ("n", *MARKS)),
-                pl.lit(positions[name], pl.UInt32).alias(POSITION),
-            )
-            for name in self.baselines
-        )
+        fields = {
+            "value": {field: field for field in ("n", *MARKS)},
+            "departure": dict(zip(DEPARTURES, ("n", "centre"), strict=True)),
+            "unusable": {"unusable": "n"},
+        }
+        types = dict.fromkeys(("n", "departure_n", "unusable"), pl.Int64)
+        types |= dict.fromkeys((*MARKS, "departure"), pl.Float64)
+        tables = []
+        for name in self.baselines:
+            table = measured.keys.get_columns()
+            for part in (part for column, part in self._parts if column == name):
+                own = measured.tables[self._name(name, part)].head(measured.groups)
+                table.extend(own.select(**{new: get(old) for new, old in fields[part].items()}))
+            position = pl.lit(positions[name], pl.UInt32).alias(POSITION)
+            tables.append(pl.DataFrame(table).with_columns(position))
+        return pl.concat([*tables, pl.DataFrame(schema=types)], how="diagonal_relaxed")
 
-    def tally(self, verdicts: Judged) -> pl.DataFrame:
-        """Give the keys, `POSITION` and `TALLIES` of any rows. Those of batches add up."""
-        rows, task, tables = verdicts.rows, verdicts.task, []
-        for name, values in zip(self.baselines, self._values(verdicts), strict=True):
-            position = pl.repeat(
-                task.positions[name], rows.group_count, dtype=pl.UInt32, eager=True
-            )
-            groups = pl.DataFrame([*rows.keys, position.alias(POSITION)])
-            near = pl.col("rounding") + _NEAR * (pl.col("high") - pl.col("low")).clip("floor")
-            marks = self.expected(groups).select(*MARKS, near=near).fill_null(float("nan"))
+    def tally(self, verdicts: Judged, factor: float) -> pl.DataFrame:
+        """Give the keys, `POSITION` and all tallies of any rows. Those of batches add up."""
+        rows, tables = verdicts.rows, []
+        for name in self.baselines:
+            groups, values = self._groups(verdicts, name), self._value(verdicts, name)
+            fitted = self.expected(groups).fill_null(float("nan"))
             finite = values.set(values.is_infinite().fill_null(False), None)
             for mark in MARKS:
-                ends = marks[mark] - marks["near"], marks[mark] + marks["near"]
+                ends = fitted[mark] - fitted["near"], fitted[mark] + fitted["near"]
                 counts = rows.mark([finite], *ends).counts
                 groups = groups.hstack([counts[s].alias(f"{s} {mark}") for s in ("below", "above")])
-            tables.append(groups)
+            ends = fitted["departure"] / factor, fitted["departure"] * factor
+            counts = rows.mark([self._departures(verdicts, name, values)], *ends).counts
+            tables.append(groups.with_columns(further=counts["above"], nearer=counts["below"]))
         return pl.concat(tables)
 
-    def _name(self, name: str) -> str:
-        return f"{PREFIX}value{self.parameters.task.positions[name]}"
+    def _name(self, name: str, part: str = "value") -> str:
+        return f"{PREFIX}{part}{self.parameters.task.positions[name]}"
+
+    def _groups(self, verdicts: Judged, name: str) -> pl.DataFrame:
+        rows, position = verdicts.rows, verdicts.task.positions[name]
+        positions = pl.repeat(position, rows.group_count, dtype=pl.UInt32, eager=True)
+        return pl.DataFrame([*rows.keys, positions.alias(POSITION)])
+
+    def _subject(self, name: str, schema: Mapping[str, pl.DataType]) -> Subject:
+        return meeting((self.baselines[name].check,), schema)[0].subject
 
     def _scaled(self, schema: Mapping[str, pl.DataType]) -> dict[str, pl.Expr]:
         return {
-            self._name(name): meeting((baseline.check,), schema)[0].subject.scaled(name)
-            for name, baseline in self.baselines.items()
-            if not baseline.of_residuals
+            self._name(name): self._subject(name, schema).scaled(name) for name in self.baselines
         }
 
+    def _value(self, verdicts: Judged, name: str) -> pl.Series:
+        if (baseline := self.baselines[name]).of_residuals:
+            return verdicts.residuals(name, baseline.check.rule)
+        return verdicts.frame.select(self._subject(name, verdicts.schema).scaled(name)).to_series()
+
+    def _departures(self, verdicts: Judged, name: str, values: pl.Series) -> pl.Series:
+        """Give the distances from the centre of the values that depart from it, and else null."""
+        fitted = self.expected(self._groups(verdicts, name)).select("centre", "least_departure")
+        distance = (pl.lit(values) - pl.col("centre")).abs()
+        departs = distance.is_finite() & (distance > pl.col("least_departure"))
+        return fitted[verdicts.rows.codes].select(pl.when(departs).then(distance)).to_series()
+
+    def _unusable(self, verdicts: Judged, name: str) -> pl.Series:
+        """Give 0 for each value that is there, in a row that the rule can't use, and else null."""
+        subject = self._subject(name, verdicts.schema)
+        needed = {name, *subject.partners, *self.baselines[name].check.rule.predictors}
+        usable = pl.all_horizontal(subject.scaled(n).is_finite().fill_null(False) for n in needed)
+        is_there = subject.number(name).is_not_nan()
+        return verdicts.frame.select(pl.when(is_there, ~usable).then(0.0)).to_series()
+
     def _values(self, verdicts: Judged) -> list[pl.Series]:
-        plain = verdicts.frame.select(**self._scaled(verdicts.schema))
-        return [
-            verdicts.residuals(name, baseline.check.rule).alias(self._name(name))
-            if baseline.of_residuals
-            else plain[self._name(name)]
-            for name, baseline in self.baselines.items()
-        ]
+        values, found = {name: self._value(verdicts, name) for name in self.baselines}, []
+        for name, part in self._parts:
+            own = values[name]
+            if part == "departure":
+                own = self._departures(verdicts, name, own)
+            elif part == "unusable":
+                own = self._unusable(verdicts, name)
+            found.append(own.alias(self._name(name, part)))
+        return found
 
     def _keyed(self, verdicts: Judged) -> pl.DataFrame:
         return verdicts.frame.select(*verdicts.task.key_columns, *self._values(verdicts))

@@ -71,7 +71,7 @@ class Comparison:
         if self.whole:
             return gauge.measure
         is_text = any(part.sheet.text for part in job.table.parts)
-        if job.request.cluster is None and (is_text or gauge.has_residuals):
+        if job.request.cluster is None and (is_text or gauge.needs_verdicts):
             return partial(gauge.store, job.scratch)
         return None
 
@@ -115,16 +115,18 @@ def breaches(found: Drift, rows: Rows, limit: float) -> Iterator[str]:
         return pl.concat(parts).group_by(*task.keys, POSITION).sum().select(parts[0].columns)
 
     def tally() -> pl.DataFrame:
-        step = partial(_on_batch, gauge, gauge.tally)
+        step = partial(_on_batch, gauge, partial(gauge.tally, factor=limit))
         parts = rows.map_groups(step) if task.needs_neighbours else rows.map(step)
         return reduce(add, parts)
 
     def describe(group: dict[str, Any]) -> str:
         keys = {name: group[key] for key, name in task.keys.items()}
         shift, ratio, how = group["shift"], group["ratio"], []
-        if abs(shift) > limit:
+        if group["sign"] == "unusable":
+            how.append(f"{group['new_unusable']:,} of {group['values']:,} values can't be measured")
+        elif abs(shift) > limit:
             how.append(f"{abs(shift):.3g} spreads {'up' if shift > 0 else 'down'}")
-        if ratio is not None and not 1 / limit <= ratio <= limit:
+        if group["sign"] != "unusable" and ratio is not None and not 1 / limit <= ratio <= limit:
             how.append(f"{ratio:.3g} times the spread")
         return f"{group_name(keys) if keys else 'the table'} ({', '.join(how)})"
 

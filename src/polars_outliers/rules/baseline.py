@@ -25,10 +25,15 @@ _OCTILES = (Quantile(0.125), Quantile(0.5), Quantile(0.875))
 _FLAT = 0.25
 # A fit leaves its own rows smaller residuals than new ones, so it takes this many to count as one.
 _RESIDUALS_PER_VALUE = 4
+# A value within this share of the spread from a mark counts as on it.
+_NEAR = 0.01
+# Where the outer marks coincide, as in rain, the values that depart from the centre show the
+# scale. These parameters hold their count and their median distance.
+DEPARTURES = ("departure_n", "departure")
 
 
 def residual_name(field: str) -> str:
-    """Name the parameter that holds the count `n` of the residuals, or one of their `MARKS`."""
+    """Name the parameter that holds the residuals' `n`, `MARKS`, or values that were `unusable`."""
     return f"residual_{field}"
 
 
@@ -66,7 +71,9 @@ class Baseline:
         """Give a group's marks, and what else a comparison needs, from its `stored` parameters.
 
         A shift counts in `unit`s. No distance between the outer marks counts as less than `floor`.
-        The marks are as certain as those of `fitted` values, and may be off by `rounding`.
+        The marks are as certain as those of `fitted` values, and a value this `near` is on one.
+        In a group without spread, a value departs from the centre by more than `least_departure`.
+        The fit had so many `usable` and `unusable` values.
         """
         rule = self.check.rule
 
@@ -93,14 +100,22 @@ class Baseline:
             unit = pl.when(is_flat).then(noise).otherwise(deviation)
             fitted = count.fill_null(fitted).cast(pl.Int64) // _RESIDUALS_PER_VALUE
         given_floor = getattr(rule, "min_spread", None) or 0.0
+        floor = pl.max_horizontal(pl.when(is_flat).then(noise), given_floor)
+        near = rounding + _NEAR * (high - low).clip(floor)
+        unusable = known(residual_name("unusable")), known("zeros") + known("negatives"), 0
         return {
             "low": low,
             "centre": centre if self.has_centre else (low + high) / 2,
             "high": high,
             "unit": unit,
-            "floor": pl.max_horizontal(pl.when(is_flat).then(noise), given_floor),
+            "floor": floor,
+            "given_floor": pl.lit(given_floor),
             "fitted": fitted,
-            "rounding": rounding,
+            "near": near,
+            "least_departure": pl.when(is_flat).then(near if self.of_residuals else rounding),
+            **{name: known(name).cast(pl.Float64) for name in DEPARTURES},
+            "usable": get("n"),
+            "unusable": pl.coalesce(unusable).cast(pl.Int64),
         }
 
     def _completed(self, marks: list[pl.Expr], middle: pl.Expr, noise: pl.Expr) -> list[pl.Expr]:
@@ -133,12 +148,12 @@ def _deviate(quantile: Quantile) -> float:
 class Marking(Rule):
     """Has a batch's marks measured in whichever way a fit would be. It judges nothing."""
 
-    marks: tuple[Quantile, ...]
+    marks: tuple[tuple[str, Quantile], ...]
 
     learns = False
 
     def requests(self, subject: Subject) -> list[Request]:
-        job = LevelJob(subject.column, dict(zip(MARKS, self.marks, strict=True)))
+        job = LevelJob(subject.column, dict(self.marks))
         return [Request(job, {name: name for name in job.fields})]
 
     def settle(self, get: Lookup, subject: Subject) -> list[dict[str, pl.Expr]]:

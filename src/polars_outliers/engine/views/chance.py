@@ -7,14 +7,16 @@ docs/models.md has the method, and benchmarks/false_alarms.py measures it.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, lru_cache
 from statistics import NormalDist
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from polars_outliers.engine.gauge import TALLIES, Gauge
+from polars_outliers.engine.gauge import DEPARTURE_TALLIES, TALLIES, Gauge
 from polars_outliers.engine.verdicts import POSITION
+from polars_outliers.engine.views.drift import FEWEST
 from polars_outliers.rules.baseline import MARKS, Baseline
 
 # The most good batches that may stop: half for a single group, and half for a column as a whole.
@@ -30,55 +32,98 @@ _SHIFT, _RATIO = pl.col("shift"), pl.col("ratio")
 # How far a group has drifted: the lowest limit that it stays within.
 SIZE = pl.max_horizontal(_SHIFT.abs(), _RATIO, 1 / _RATIO)
 
+Group = Mapping[str, Any]
+
+
+class _Sign(NamedTuple):
+    """A sign of drift: the `ways` in which a group passes the limit, and how `surprises` are found.
+
+    A group that passes `clearly` may be stopped by itself. Others need most of their column.
+    """
+
+    name: str
+    ways: list[pl.Expr]
+    clearly: pl.Expr
+    surprises: Callable[[Group, Baseline], Iterable[float]]
+
 
 def drifted(
     compared: pl.DataFrame, gauge: Gauge, limit: float, tally: Callable[[], pl.DataFrame]
 ) -> pl.DataFrame:
-    """Keep the rows of `drift.compare` that have drifted, the furthest first.
+    """Keep the rows of `drift.compare` that have drifted, the furthest first, with their `sign`.
 
     `tally` gives `Gauge.tally` of the whole batch, and is only called if some group passes `limit`.
     """
-    groups = compared.filter(pl.col("n") > 0, pl.col("fitted") > 0)
-    if groups.is_empty():
-        return groups
-    task, allowed = gauge.parameters.task, FALSE_ALARMS / 2 / groups.height
-    groups = groups.with_columns(_suspected(limit, allowed))
-    if not (groups["alone"] | groups["with_most"]).any():
-        return groups.clear()
-    counts = tally().cast({key: groups[key].dtype for key in task.keys})
-    groups = groups.join(counts, [*task.keys, POSITION], nulls_equal=True, maintain_order="left")
+    groups = compared.filter(pl.col("values") > 0, pl.col("fitted") > 0)
+    task, allowed = gauge.parameters.task, FALSE_ALARMS / 2 / max(groups.height, 1)
     for_group = math.log(_TESTS / allowed)
     for_column = math.log(_TESTS * len(gauge.baselines) / (FALSE_ALARMS / 2))
+    tallies = cache(lambda: tally().cast({key: groups[key].dtype for key in task.keys}))
     found = []
-    for (position,), own in groups.group_by(POSITION, maintain_order=True):
-        baseline, pools = gauge.baselines[task.columns[position]], own["with_most"].any()
-        own = own if pools else own.filter("alone")
-        rows = own.select("n", "fitted", *TALLIES).iter_rows(named=True)
-        surprises = [list(_surprises(row, baseline)) for row in rows]
-        alone = own["alone"] & (pl.Series(map(max, surprises), dtype=pl.Float64) > for_group)
-        together = pools and _together(surprises) > for_column
-        found.append(own.filter(alone | (own["with_most"] & together)))
-    return pl.concat(found).sort(SIZE, "n", descending=True, maintain_order=True)
+    for sign in _signs(limit, allowed):
+        most = (way & (way.mean().over(POSITION) > 0.5) for way in sign.ways)
+        marked = groups.with_columns(
+            alone=sign.clearly.fill_null(False), with_most=pl.any_horizontal(most).fill_null(False)
+        )
+        if not (marked["alone"] | marked["with_most"]).any():
+            continue
+        on = [*task.keys, POSITION]
+        marked = marked.join(tallies(), on, nulls_equal=True, maintain_order="left")
+        marked = marked.filter(pl.any_horizontal(way.is_not_null() for way in sign.ways))
+        for (position,), own in marked.group_by(POSITION, maintain_order=True):
+            baseline, pools = gauge.baselines[task.columns[position]], own["with_most"].any()
+            own = own if pools else own.filter("alone")
+            rows = own.drop(task.keys).iter_rows(named=True)
+            surprises = [list(sign.surprises(row, baseline)) for row in rows]
+            alone = own["alone"] & (pl.Series(map(max, surprises), dtype=pl.Float64) > for_group)
+            together = pools and _together(surprises) > for_column
+            own = own.filter(alone | (own["with_most"] & together))
+            found.append(own.with_columns(sign=pl.lit(sign.name)))
+    if not found:
+        return groups.clear()
+    once = pl.concat(found).unique([*task.keys, POSITION], keep="first", maintain_order=True)
+    return once.sort(SIZE, "values", descending=True, maintain_order=True)
 
 
-def _suspected(limit: float, allowed: float) -> list[pl.Expr]:
-    """Mark the groups that pass the limit: `alone`, or `with_most` of their column's groups.
+def _signs(limit: float, allowed: float) -> list[_Sign]:
+    """Give the signs: fewer usable values, a bulk that has changed, or departures that have.
 
-    Alone, a ratio must also lie further from 1 than normal values would put it by chance. Or else
-    a small group that has moved a little would be stopped for its spread.
+    Alone, the bulk's ratio must also lie further from 1 than normal values would put it by chance.
+    Or else a small group that has moved a little would be stopped for its spread.
     """
-    up, down = _SHIFT.gt(limit), _SHIFT.lt(-limit)
-    wider, narrower = _RATIO.gt(limit), _RATIO.lt(1 / limit)
+    values, bulk, departures = pl.col("values"), pl.col("bulk_ratio"), pl.col("departure_ratio")
+    was_usable = pl.col("usable") / (pl.col("usable") + pl.col("unusable"))
+    fewer = 1 - pl.col("new_unusable") / values < was_usable / limit
+    up, down, wider, narrower = limit < _SHIFT, _SHIFT.lt(-limit), bulk > limit, bulk < 1 / limit
     error = _SPREAD_ERROR * (1 / pl.col("n") + 1 / pl.col("fitted")).sqrt()
-    is_clear = _RATIO.log().abs() > -NormalDist().inv_cdf(allowed) * error
-    most = (way & (way.mean().over(POSITION) > 0.5) for way in (up, down, wider, narrower))
+    is_clear = bulk.log().abs() > -NormalDist().inv_cdf(allowed) * error
+    further, nearer = departures > limit, departures < 1 / limit
+    changed = up | down | ((wider | narrower) & is_clear)
     return [
-        (up | down | ((wider | narrower) & is_clear)).fill_null(False).alias("alone"),
-        pl.any_horizontal(most).fill_null(False).alias("with_most"),
+        _Sign("unusable", [fewer], fewer & (values >= FEWEST), _of_unusable),
+        _Sign("bulk", [up, down, wider, narrower], changed, _of_bulk),
+        _Sign("departures", [further, nearer], further | nearer, _of_departures),
     ]
 
 
-def _surprises(group: Mapping[str, int], baseline: Baseline) -> Iterator[float]:
+def _of_unusable(group: Group, _: Baseline) -> Iterator[float]:
+    """Unusable values that are all outliers are not of a kind that was common in the fit."""
+    values = group["values"]
+    fitted = 0 if group["outliers"] == values else group["unusable"]
+    yield surprise(
+        group["new_unusable"] - int(_LEEWAY * values), values, fitted + 1, group["usable"]
+    )
+
+
+def _of_departures(group: Group, _: Baseline) -> Iterator[float]:
+    """Test the counts beyond the limit, and not beyond the median, since rain comes in spells."""
+    fitted = int(group["departure_n"])
+    half = math.ceil((fitted + 1) / 2)
+    for name in DEPARTURE_TALLIES:
+        yield surprise(group[name], group["new_departure_n"], half, fitted + 1 - half)
+
+
+def _of_bulk(group: Group, baseline: Baseline) -> Iterator[float]:
     """Give the `surprise` of each of a group's counts."""
     values, fitted = group["n"], group["fitted"]
 

@@ -12,11 +12,11 @@ from polars_outliers.engine.slots import find_slots
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.engine.views import tables
-from polars_outliers.rules.baseline import MARKS
+from polars_outliers.rules.baseline import DEPARTURES, MARKS
 
 FIELDS = ("status", "rows", "missing_share", "shift", "ratio", "absent", "new")
 # Fewer values have no quartiles to speak of.
-_FEWEST = 4
+FEWEST = 4
 
 
 def compare(gauge: Gauge, counts: pl.DataFrame, measured: list[pl.DataFrame]) -> pl.DataFrame:
@@ -31,6 +31,8 @@ def compare(gauge: Gauge, counts: pl.DataFrame, measured: list[pl.DataFrame]) ->
         POSITION,
         "status",
         "rows",
+        values=pl.col("rows") - pl.col("missing"),
+        outliers=pl.col("below") + pl.col("above"),
         missing_share=(pl.col("missing") / pl.col("rows")).fill_nan(None),
         new=find_slots(counts[keys], parameters) == parameters.groups if keys else False,
     )
@@ -77,13 +79,30 @@ def _changes(gauge: Gauge, found: pl.DataFrame) -> pl.DataFrame:
     low, centre, high = (pl.col(f"new {mark}") for mark in MARKS)
     centre = pl.when(pl.col(POSITION).is_in(centred)).then(centre).otherwise((low + high) / 2)
     ratio = (high - low).clip("floor") / (pl.col("high") - pl.col("low")).clip("floor")
-    both = found.rename({mark: f"new {mark}" for mark in MARKS}).hstack(gauge.expected(found))
-    return both.select(
+    own = ("unusable", *MARKS, *DEPARTURES)
+    both = found.rename({name: f"new {name}" for name in own}).hstack(gauge.expected(found))
+    count, departures = pl.col("n").fill_null(0), pl.col("new departure_n")
+    unusable = pl.coalesce("new unusable", pl.col("values") - count)
+    has_collapsed = (unusable == pl.col("values")) & (unusable >= FEWEST)
+    # Departures tell of the scale only while they are from the same common value.
+    is_alike = ((centre - pl.col("centre")).abs() <= pl.col("near")) & (pl.col("departure_n") > 0)
+    further = pl.col("new departure").clip("given_floor") / pl.col("departure").clip("given_floor")
+    changes = both.select(
         "n",
+        "usable",
+        "unusable",
+        "departure_n",
+        new_unusable=unusable,
+        new_departure_n=departures,
         shift=((centre - pl.col("centre")) / pl.col("unit")).fill_nan(0.0),
-        ratio=pl.when(pl.col("n") >= _FEWEST).then(ratio.fill_nan(1.0)),
+        bulk_ratio=pl.when(count >= FEWEST).then(ratio.fill_nan(1.0)),
+        departure_ratio=pl.when(is_alike, departures >= FEWEST).then(further),
         fitted=pl.when("is_own").then("fitted"),
+        has_collapsed=has_collapsed & pl.col("unit").is_not_null(),
     )
+    bulk, departure = pl.col("bulk_ratio"), pl.col("departure_ratio")
+    shown = pl.when(departure.log().abs() > bulk.log().abs()).then(departure).otherwise(bulk)
+    return changes.with_columns(ratio=pl.when("has_collapsed").then(0.0).otherwise(shown))
 
 
 def _with_absent(table: pl.DataFrame, parameters: Parameters) -> pl.DataFrame:
