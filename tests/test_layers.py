@@ -17,7 +17,7 @@ PACKAGE = Path(po.__file__).parent
 LAYERS = [
     {"__init__", "__main__", "cli", "dask", "plot", "sklearn"},
     {"job"},
-    {"verbs", "expressions", "model", "arrays", "calls"},
+    {"verbs", "expressions", "model", "arrays"},
     {"io"},
     {"engine"},
     {"rules"},

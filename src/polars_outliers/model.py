@@ -9,13 +9,13 @@ import polars as pl
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.memory import parse_size
 from polars_outliers.base.names import Names, select
-from polars_outliers.calls import Call
+from polars_outliers.engine.call import Call
 from polars_outliers.engine.choice import Backend
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.views import tables
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io import models
-from polars_outliers.io.frames.hosting import host
+from polars_outliers.io.frames import adapt
 from polars_outliers.rules import Rule
 
 # A Polars DataFrame or LazyFrame, a pandas DataFrame or an Arrow Table: results keep the kind.
@@ -154,9 +154,9 @@ class Model:
         models.write(self.parameters, path)
 
     def _call(self, frame: object, backend: Backend) -> Call:
-        hosted = host(frame)
-        self.parameters.task.check_frame(hosted.schema)
-        return Call(hosted, self.parameters, backend)
+        adapter = adapt(frame)
+        self.parameters.task.check_frame(adapter.schema)
+        return Call(adapter, self.parameters, backend)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

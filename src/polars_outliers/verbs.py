@@ -8,12 +8,12 @@ import polars as pl
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.memory import parse_size
 from polars_outliers.base.names import Names
-from polars_outliers.calls import Call
 from polars_outliers.engine.baselines import fit_model
+from polars_outliers.engine.call import Call
 from polars_outliers.engine.choice import Backend, check_backend
 from polars_outliers.engine.resolve import Fallback, Rules, resolve
 from polars_outliers.engine.views.cleaning import Action
-from polars_outliers.io.frames.hosting import host
+from polars_outliers.io.frames import adapt
 from polars_outliers.model import Frame, Model
 from polars_outliers.rules import IQR
 
@@ -30,9 +30,9 @@ def _call(
     order_by: str | None,
     centred: bool = False,
 ) -> Call:
-    hosted = host(frame)
-    task = resolve(hosted.schema, columns, by, rule, fallback, order_by, centred)
-    return Call(hosted, task, backend)
+    adapter = adapt(frame)
+    task = resolve(adapter.schema, columns, by, rule, fallback, order_by, centred)
+    return Call(adapter, task, backend)
 
 
 def fit(
@@ -77,10 +77,10 @@ def fit(
     >>> model.flag(pl.DataFrame({"x": [16, 17]}))["x_outlier"].to_list()
     [False, True]
     """
-    hosted = host(frame)
-    task = resolve(hosted.schema, columns, by, rule, fallback, order_by)
+    adapter = adapt(frame)
+    task = resolve(adapter.schema, columns, by, rule, fallback, order_by)
     check_backend(backend)
-    rows = hosted.take(task, (), {}) if hosted.lazy is None else hosted.lazy
+    rows = adapter.take(task, (), {}) if adapter.lazy is None else adapter.lazy
     return Model(fit_model(rows, task, backend, None if memory is None else parse_size(memory)))
 
 

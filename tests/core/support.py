@@ -78,11 +78,11 @@ class Runner:
 
     def __call__(self, verb, frame, *args, **options):
         options["backend"] = self.backend
-        if self.engine != "eager":
-            return verb(frame.lazy(), *args, **options).collect(engine=self.engine)
         with warnings.catch_warnings(action="ignore", category=po.UnjudgedWarning):
             warnings.simplefilter("ignore", po.MovedWarning)
-            return verb(frame, *args, **options)
+            if self.engine == "eager":
+                return verb(frame, *args, **options)
+            return verb(frame.lazy(), *args, **options).collect(engine=self.engine)
 
     def fit(self, frame, *args, **options):
         source = frame if self.engine == "eager" else frame.lazy()

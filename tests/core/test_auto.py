@@ -13,11 +13,11 @@ LARGE = REPAYING["cached"] // 10
 
 @pytest.fixture
 def choices(monkeypatch):
-    def choices(state, rows, calls, rule=None, digits=True):
+    def choices(state, rows, calls, rule=None):
         monkeypatch.setattr(choice, "kernel_state", lambda: state)
         monkeypatch.setattr(choice, "_values_seen", 0)
         task = resolve({"x": pl.Float64(), "g": pl.Int64()}, "x", "g", rule or po.IQR())
-        return [uses_kernels(task, rows, "auto", Work(True, True, digits)) for _ in range(calls)]
+        return [uses_kernels(task, rows, "auto", Work(True, True)) for _ in range(calls)]
 
     return choices
 
@@ -36,7 +36,6 @@ def test_loaded_kernels_take_any_job(choices):
 
 def test_the_digits_of_sums_do_not_depend_on_earlier_calls(choices):
     assert not any(choices("loaded", LARGE, 11, po.ZScore()))
-    assert all(choices("loaded", LARGE, 2, po.ZScore(), digits=False))
 
 
 def test_a_model_of_lines_takes_the_kernels_sooner_than_one_of_levels(monkeypatch):

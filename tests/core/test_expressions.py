@@ -19,6 +19,7 @@ def engine(request):
 
 @each("rule", RULES)
 @each("by", [None, "g"])
+@pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
 def test_they_agree_with_the_verbs(engine, rule, by):
     frame = messy().lazy()
     model = po.fit(frame, ["x", "y"], by=by, rule=rule)

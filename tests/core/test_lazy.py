@@ -15,6 +15,7 @@ import polars_outliers as po
 from polars_outliers.engine import deferred
 from tests.core.support import LEVEL_RULES, RULES, B, column, each, messy
 
+pytestmark = pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
 VERBS = [po.fences, po.flag, po.outliers, po.summary, partial(po.clean, action="cap")]
 
 
@@ -247,3 +248,54 @@ def test_a_model_gives_the_same_in_any_batches(rule, small_batches):
     for method in [model.flag, model.summary, model.bounds, partial(model.outliers, label="id")]:
         twin = method(frame.lazy(), backend="polars").collect()
         assert_frame_equal(method(scan).collect(engine="streaming"), twin, check_exact=True)
+
+
+@pytest.fixture
+def nothing_is_small(monkeypatch, small_batches):
+    monkeypatch.setattr(deferred, "_MAX_HELD_BYTES", 0)
+
+
+def changing(*frames):
+    """A source that gives the next frame at each reading, and the last one ever after."""
+    readings = list(frames)
+
+    def source(columns, predicate, n_rows, batch_size):
+        frame = readings.pop(0) if len(readings) > 1 else readings[0]
+        return frame.select(columns or frame.columns).iter_slices(170)
+
+    return register_io_source(source, schema=frames[0].schema)
+
+
+@each("rule", [*RULES, po.Hampel(), po.ESD()])
+@each("action", ["drop", "cap", "interpolate"])
+def test_a_large_source_is_streamed_and_gives_the_same(rule, action, nothing_is_small):
+    frame = messy(1, 1500)
+    options = {"by": "g", "rule": rule, "action": action, "keep": pl.col("id") % 5 == 0}
+    found = po.clean(in_slices(frame), "x", fallback="overall", **options).collect()
+    assert_frame_equal(found, po.clean(frame, "x", fallback="overall", **options))
+
+
+def test_only_the_judged_columns_of_a_large_source_are_read_for_the_fit(nothing_is_small):
+    scan, reads = watched(messy())
+    po.flag(scan, "x", by="g").collect()
+    assert reads[-2:] == [{"g", "x"}, set(messy().columns)]
+
+
+def test_a_large_source_may_change_its_order(nothing_is_small):
+    frame = messy(1, 1500)
+    found = po.flag(changing(frame, frame, frame.reverse()), "x", by="g").collect()
+    assert_frame_equal(found, po.flag(frame, "x", by="g").reverse())
+
+
+@each("rule", [po.IQR(), po.Hampel()])
+@pytest.mark.parametrize("change", ["value", "key", "shorter", "longer"])
+def test_a_large_source_that_changes_its_rows_is_an_error(rule, change, nothing_is_small):
+    frame, is_last = messy(1, 1500), pl.col("id") == 1499
+    other = {
+        "value": frame.with_columns(x=pl.when(is_last).then(3.25).otherwise("x")),
+        "key": frame.with_columns(g=pl.when(is_last).then(pl.lit("z")).otherwise("g")),
+        "shorter": frame.head(-1),
+        "longer": pl.concat([frame, frame.head(1)]),
+    }[change]
+    with pytest.raises(po.OutlierError, match=r"read twice.*collect it"):
+        po.flag(changing(frame, frame, other), "x", by="g", rule=rule).collect()

@@ -123,6 +123,7 @@ def test_the_medcouple_of_larger_groups(run_both):
     ],
     ids=["dense", "sparse", "narrow", "text", "categorical", "date", "float"],
 )
+@pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
 def test_the_back_ends_agree_on_many_groups_in_many_chunks(key):
     rng = np.random.default_rng(4)
     n = 200_000

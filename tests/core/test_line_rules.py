@@ -196,6 +196,7 @@ def test_a_response_whose_square_no_float_holds_costs_no_other_row(run_lines):
 
 @pytest.mark.parametrize("n", [200, 160_000])
 @pytest.mark.parametrize("other_slope", [0, 3])
+@pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
 def test_a_slope_that_rests_on_one_row_condemns_no_others(n, other_slope):
     # The idle rows fit exactly whatever the slope of `load` is, and they all differ in `t`.
     rng = np.random.default_rng(5)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -30,7 +31,8 @@ def frame_results():
         tables = [po.fences(frame, "x", by=by, rule=RULES, backend="numba")]
         tables.append(po.fences(frame, "x", by=by, rule=RULES[:4], backend="polars"))
         tables.append(po.outliers(frame, ["x", "y"], by=by, rule=po.ZScore()))
-        results += [str(table.collect().rows()).encode() for table in tables]
+        with warnings.catch_warnings(action="ignore", category=po.UnjudgedWarning):
+            results += [str(table.collect().rows()).encode() for table in tables]
     return digest(results)
 
 

@@ -36,11 +36,13 @@ def assert_round_trips(model, path, batch):
 
 @each("rule", [*RULES, RULES])
 @pytest.mark.parametrize("options", [{}, {"by": "g"}, {"by": "g", "fallback": "overall"}], ids=str)
+@pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
 def test_every_rule(path, rule, options):
     batch = messy(1).with_columns(pl.col("g").replace("a", "new"))
     assert_round_trips(po.fit(messy(), ["y", "x"], rule=rule, **options), path, batch)
 
 
+@pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
 def test_every_option(path):
     rules = {
         "x": [po.IQR(1 / 3, "upper", "nearest", 7, 0.1), po.Percentile(None, np.float32(0.9))],
@@ -66,6 +68,7 @@ def test_limits_on_times(path, limit):
     assert_round_trips(po.fit(column([limit]), "x", rule=po.Range(limit)), path, column([limit]))
 
 
+@pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
 def test_odd_names_and_no_groups(tmp_path):
     frame = pl.DataFrame({"*": B, "key0": "a", "^type0$": B, 'ü"': 1})
     for rows in (frame, frame.clear()):

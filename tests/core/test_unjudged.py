@@ -86,8 +86,9 @@ def test_a_model_warns_about_the_batch_and_not_its_history(verb, recwarn):
         method(groups(d=[1], z=[1, 2]), **VERBS[verb])
 
 
-def test_tables_and_lazy_verbs_do_not_warn(recwarn):
-    po.fences(SMALL, by="g"), po.summary(SMALL, by="g"), po.flag(SMALL.lazy(), by="g").collect()
+def test_tables_and_native_plans_do_not_warn(recwarn):
+    po.fences(SMALL, by="g"), po.summary(SMALL, by="g")
+    po.flag(SMALL.lazy(), by="g", backend="polars").collect()
     assert not recwarn
 
 

@@ -186,6 +186,7 @@ def test_times_in_another_unit_and_awkward_names():
 
 
 @pytest.mark.parametrize("rule", [*LEVELS[:5], po.Percentile(None), po.RobustFit("x")], ids=repr)
+@pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
 def test_a_model_without_quartiles_or_centre(rule):
     """As format 1 has them."""
     history = table(0, rows=5000)

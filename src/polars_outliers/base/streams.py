@@ -18,7 +18,7 @@ _EXIT_SECONDS = 2
 _busy: set[int] = set()
 
 
-class Request(NamedTuple):
+class Pushdown(NamedTuple):
     """What a query wants of a source: some columns, of the rows that meet some conditions.
 
     No more than the first `limit` rows are of use.
@@ -30,7 +30,7 @@ class Request(NamedTuple):
 
 
 def scan_batches(
-    read: Callable[[Request], Iterator[pl.DataFrame]],
+    read: Callable[[Pushdown], Iterator[pl.DataFrame]],
     schema: pl.Schema,
     testable: Collection[str] = (),
 ) -> pl.LazyFrame:
@@ -45,7 +45,7 @@ def scan_batches(
         for test in [] if predicate is None else _conditions(predicate):
             reads = set(test.meta.root_names())
             (early if limit is None and reads and reads.issubset(testable) else late).append(test)
-        for batch in _politely(read(Request(names, early, limit)), schema):
+        for batch in _politely(read(Pushdown(names, early, limit)), schema):
             batch = batch if batch.columns == names else batch[names]
             if limit is not None:
                 batch, limit = batch.head(limit), limit - batch.height

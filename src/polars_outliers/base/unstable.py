@@ -34,6 +34,11 @@ def is_row_separable(values: pl.Expr) -> bool:
     return values.meta.is_row_separable()
 
 
+def is_in_memory(rows: pl.LazyFrame) -> bool:
+    """Tell whether a query is just a DataFrame, which costs nothing to collect."""
+    return rows.explain(optimized=False).startswith("DF [")
+
+
 def collect_batches(rows: pl.LazyFrame, chunk_size: int | None = None) -> Iterator[pl.DataFrame]:
     """Stream a query's result, in order."""
     return iter(rows.collect_batches(chunk_size=chunk_size, engine="streaming"))

@@ -19,11 +19,10 @@ _values_seen = 0
 
 
 class Work(NamedTuple):
-    """What is asked of an engine. `digits` says whether the result shows learned numbers."""
+    """What is asked of an engine."""
 
     learning: bool
     judging: bool
-    digits: bool = True
 
 
 def check_backend(backend: Backend) -> Backend:
@@ -46,8 +45,8 @@ def uses_kernels(task: Task, rows: int, backend: Backend, work: Work) -> bool:
     if backend == "polars":
         return False
     values = rows * len(task.columns)
-    # Sums differ between the engines in the last bit, so where that shows, only the size counts.
-    if work.learning and work.digits and any(map(has_sums, task.jobs)):
+    # Sums differ between the engines in the last bit, and the same call must repeat exactly.
+    if work.learning and any(map(has_sums, task.jobs)):
         return values >= REPAYING["cached"]
     # A process that keeps coming back repays the loading too, so all its calls count.
     global _values_seen

@@ -1,119 +1,212 @@
 """A lazy result that judges the rows when it is collected, and so can choose its engine.
 
 It is a source of its own, which runs the user's query inside. So it knows which of its columns are
-wanted, and takes rows in batches that are large enough to hide Python's cost for each.
+wanted, and holds only those that are judged. There are three ways to read the query:
+
+- A model judges batch after batch, in one reading.
+- A verb holds the rows, in one reading, unless the columns that it doesn't judge are large.
+- If they are, it reads the judged columns first, and then streams them all.
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import polars as pl
 
 from polars_outliers.base import unstable
 from polars_outliers.base.columns import col, frame_of
-from polars_outliers.base.streams import Request, scan_batches
+from polars_outliers.base.errors import MovedWarning, OutlierError
+from polars_outliers.base.streams import Pushdown, scan_batches
+from polars_outliers.engine.choice import Backend
 from polars_outliers.engine.judged import Judged
-from polars_outliers.engine.judging import judge_nothing
+from polars_outliers.engine.judging import fit, judge, judge_nothing
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import Column
+from polars_outliers.engine.views import notices
 from polars_outliers.kernels.sources import pool
 
-Judge = Callable[[pl.DataFrame, Task | Parameters], Judged]
 _Types = tuple[tuple[str, pl.DataType], ...]
 
-# A batch of a stream has this many bytes for each thread, up to so many threads.
+# A batch of a stream has this many bytes for each thread, up to so many threads. That hides
+# Python's cost for each batch, and larger ones were no faster.
 _BATCH_BYTES, _MOST_THREADS = 4 << 20, 8
+# Columns that aren't judged are held up to this size, which spares a source a second reading.
+_MAX_HELD_BYTES = 200 << 20
 # An open stream holds one of the 512 threads that Polars also needs to read files.
 _STREAMS = threading.Semaphore(256)
 
 
+class RowView(NamedTuple):
+    """A view that has a value for each row: new columns or, if it `filters`, whether a row stays.
+
+    `sources` names the judged column behind each new one, so that unused ones cost nothing.
+    """
+
+    function: Callable[..., Mapping[str, Column]]
+    options: tuple[object, ...]
+    sources: Mapping[str, str]
+    warns: Collection[type[Warning]]
+    filters: bool = False
+
+    def of(self, verdicts: Judged) -> pl.DataFrame:
+        return verdicts.select(self.function(verdicts, *self.options))
+
+    def applied(self, rows: pl.DataFrame, result: pl.DataFrame) -> pl.DataFrame:
+        return rows.filter(result.to_series()) if self.filters else frame_of([*rows, *result])
+
+
 class Deferred:
-    """A lazy frame, read once. A model streams it, unless its groups must be held `whole`."""
+    """A lazy frame and what judges it. `whole` says that a view needs all of a group at once."""
 
     def __init__(
-        self, frame: pl.LazyFrame, by: Task | Parameters, judge: Judge, whole: bool
+        self, frame: pl.LazyFrame, basis: Task | Parameters, backend: Backend, whole: bool
     ) -> None:
-        self._frame, self._by, self._judge = frame, by, judge
-        self._task = by.task if isinstance(by, Parameters) else by
+        self._frame, self._basis, self._backend = frame, basis, backend
+        self._task = basis.task if isinstance(basis, Parameters) else basis
         self._schema = frame.collect_schema()
-        self._streams = isinstance(by, Parameters) and not (whole or self._task.needs_neighbours)
+        self._whole = whole or self._task.needs_neighbours
+        self._streams = isinstance(basis, Parameters) and not self._whole
 
     def table(
-        self, view: Callable[..., pl.DataFrame], *options: object, also: Iterable[str] = ()
+        self,
+        view: Callable[..., pl.DataFrame],
+        *options: object,
+        also: Iterable[str] = (),
+        warns: Collection[type[Warning]] = (),
     ) -> pl.LazyFrame:
         """Give the table that a view makes of the verdicts on all batches."""
         types = self._types(also)
 
-        def read(request: Request) -> Iterator[pl.DataFrame]:
-            batches = self._batches(self._frame.select(col(name) for name, _ in types))
-            yield view((self._judge(batch, self._by) for batch in batches), *options)
+        def read(_: Pushdown) -> Iterator[pl.DataFrame]:
+            frame = self._frame.select(col(name) for name, _ in types)
+            batches = _stream(frame) if self._streams else [frame.collect()]
+            verdicts = (judge(batch, self._basis, self._backend) for batch in batches)
+            yield view(notices.warned(verdicts, warns), *options)
 
         return scan_batches(read, _table_types(self._task, types, view, options))
 
-    def rows(
-        self,
-        view: Callable[..., Mapping[str, Column]],
-        *options: object,
-        also: Iterable[str] = (),
-        owners: Mapping[str, str] | None = None,
-        filters: bool = False,
-    ) -> pl.LazyFrame:
-        """Give the frame with a view's columns in it, or if that `filters`, the rows that it keeps.
-
-        `owners` names the judged column behind each of the view's, which spares those not in use.
-        """
-        made = {} if filters else _column_types(self._task, self._types(also), view, options)
-
-        def read(request: Request) -> Iterator[pl.DataFrame]:
-            frame = self._frame.filter(request.conditions) if request.conditions else self._frame
-            if request.limit is not None and self._streams and not filters:
-                frame = frame.head(request.limit)
-            used = (
-                {owners[n] for n in request.names if n in owners}
-                if owners
-                else set(self._task.columns)
-            )
-            if not used:
-                yield from self._batches(frame.select(map(col, request.names)))
-                return
-            by, task = self._narrowed(used)
-            needed = {*request.names, *task.reads, *also}
-            for batch in self._batches(frame.select(col(n) for n in self._schema if n in needed)):
-                verdicts = self._judge(batch, by)
-                patch = verdicts.select(view(verdicts, *options))
-                yield batch.filter(patch.to_series()) if filters else frame_of([*batch, *patch])
-
+    def rows(self, view: RowView, also: Sequence[str]) -> pl.LazyFrame:
+        """Give the frame with a view applied, which reads the judged columns and some `also`."""
+        types = self._types(also)
+        made = {} if view.filters else _column_types(self._task, types, view.function, view.options)
         # A model judges each row by itself, so a filter may come first.
         unchanged = {name for name in self._schema if self._streams and name not in made}
-        return scan_batches(read, pl.Schema({**self._schema, **made}), unchanged)
+        schema = pl.Schema({**self._schema, **made})
+        return scan_batches(lambda wanted: self._read(view, also, wanted), schema, unchanged)
+
+    def _read(self, view: RowView, also: Sequence[str], wanted: Pushdown) -> Iterator[pl.DataFrame]:
+        frame = self._frame.filter(wanted.conditions) if wanted.conditions else self._frame
+        if wanted.limit is not None and self._streams and not view.filters:
+            frame = frame.head(wanted.limit)
+        used = {view.sources[name] for name in wanted.names if name in view.sources}
+        if view.sources and not used:
+            yield from _stream(frame.select(map(col, wanted.names)))
+            return
+        basis, task = self._narrowed(used or set(self._task.columns))
+        if any(name in task.reads for test in wanted.conditions for name in test.meta.root_names()):
+            # Rows that were picked by their values say nothing of where the batch lies.
+            view = view._replace(warns=[kind for kind in view.warns if kind is not MovedWarning])
+        judged = list(dict.fromkeys([*task.reads, *also]))
+        frame = frame.select(map(col, (n for n in self._schema if n in {*wanted.names, *judged})))
+        if self._streams:
+            yield from self._each_judged(_stream(frame), basis, view)
+        elif (held := self._held(frame, judged)) is not None:
+            yield from self._each_judged([held], basis, view)
+        elif self._whole:
+            yield from self._by_position(frame, judged, basis, view)
+        else:
+            yield from self._by_model(frame, task, view)
+
+    def _held(self, frame: pl.LazyFrame, judged: Collection[str]) -> pl.DataFrame | None:
+        """Give all the rows, or None once the columns that aren't judged prove too large."""
+        others = [name for name in frame.collect_schema() if name not in judged]
+        if not others or unstable.is_in_memory(self._frame):
+            return frame.collect()
+        parts, size = [], 0.0
+        for batch in _stream(frame):
+            parts.append(batch)
+            if (size := size + batch[others].estimated_size()) > _MAX_HELD_BYTES:
+                return None
+        return pl.concat(parts)
+
+    def _each_judged(
+        self, batches: Iterable[pl.DataFrame], basis: Task | Parameters, view: RowView
+    ) -> Iterator[pl.DataFrame]:
+        verdicts = (judge(batch, basis, self._backend) for batch in batches)
+        for each in notices.warned(verdicts, view.warns):
+            yield view.applied(each.frame, view.of(each))
+
+    def _by_model(self, frame: pl.LazyFrame, task: Task, view: RowView) -> Iterator[pl.DataFrame]:
+        """Fit the judged columns, and stream the rows through that model, in any order."""
+        judged = frame.select(map(col, task.reads)).collect()
+        model, fitted = fit(judged, task, self._backend), _checksum(judged)
+        del judged
+
+        def checked() -> Iterator[pl.DataFrame]:
+            seen = 0
+            for batch in _stream(frame):
+                seen += _checksum(batch[list(task.reads)])
+                yield batch
+            if seen % 2**64 != fitted:
+                raise _read_twice("other rows")
+
+        yield from self._each_judged(checked(), model, view)
+
+    def _by_position(
+        self, frame: pl.LazyFrame, names: list[str], basis: Task | Parameters, view: RowView
+    ) -> Iterator[pl.DataFrame]:
+        """Judge whole groups from the judged columns, and lay the results beside the rows."""
+        judged = frame.select(map(col, names)).collect()
+        verdicts = judge(judged, basis, self._backend)
+        notices.warn_about(verdicts, view.warns)
+        result, start = view.of(verdicts), 0
+        del verdicts
+        for batch in _stream(frame):
+            if not batch[names].equals(judged.slice(start, batch.height)):
+                raise _read_twice("other rows, or another order,")
+            yield view.applied(batch, result.slice(start, batch.height))
+            start += batch.height
+        if start != judged.height:
+            raise _read_twice("fewer rows")
 
     def _narrowed(self, used: set[str]) -> tuple[Task | Parameters, Task]:
         columns = [name for name in self._task.columns if name in used]
         if len(columns) == len(self._task.columns):
-            return self._by, self._task
-        if isinstance(self._by, Parameters):
-            return (model := self._by.only(columns)), model.task
-        return (task := self._by.narrowed(columns)), task
-
-    def _batches(self, frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
-        """Give at least one batch."""
-        if not self._streams:
-            yield frame.collect()
-            return
-        parts, size = list[pl.DataFrame](), 0.0
-        with _STREAMS:
-            for part in unstable.collect_batches(frame):
-                if size >= _BATCH_BYTES * min(pool.size(), _MOST_THREADS):
-                    yield pl.concat(parts)
-                    parts, size = [], 0.0
-                parts.append(part)
-                size += part.estimated_size()
-        yield pl.concat(parts) if parts else pl.DataFrame(schema=frame.collect_schema())
+            return self._basis, self._task
+        if isinstance(self._basis, Parameters):
+            return (model := self._basis.only(columns)), model.task
+        return (task := self._basis.narrowed(columns)), task
 
     def _types(self, also: Iterable[str]) -> _Types:
         return tuple({name: self._schema[name] for name in (*self._task.reads, *also)}.items())
+
+
+def _stream(frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
+    """Give a query's rows in at least one batch."""
+    parts, size = list[pl.DataFrame](), 0.0
+    with _STREAMS:
+        for part in unstable.collect_batches(frame):
+            if size >= _BATCH_BYTES * min(pool.size(), _MOST_THREADS):
+                yield pl.concat(parts)
+                parts, size = [], 0.0
+            parts.append(part)
+            size += part.estimated_size()
+    yield pl.concat(parts) if parts else pl.DataFrame(schema=frame.collect_schema())
+
+
+def _checksum(rows: pl.DataFrame) -> int:
+    """Sum the rows' hashes, so that neither their order nor the batches matter."""
+    return int(rows.hash_rows().sum())
+
+
+def _read_twice(difference: str) -> OutlierError:
+    return OutlierError(
+        f"this lazy frame is too large to hold, so it was read twice, but it gave {difference} "
+        "the second time: collect it first, or sink it to a file and scan that"
+    )
 
 
 @lru_cache(maxsize=16)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, lru_cache
-from typing import cast
 
 import polars as pl
 
@@ -90,16 +89,6 @@ class Findings:
         unjudged = rest + lacking * (self.statuses <= status.FALLBACK).cast(pl.Int64)
         counts = {"rows": rows, "missing": missing, "unjudged": unjudged, "below": below}
         return pl.DataFrame({"status": self.statuses, **counts, "above": above, "learned": learned})
-
-    def may_flag_over(self, share: float, fewest: int) -> bool:
-        """Tell whether outliers may be over a share of any group of at least so many values."""
-        places = self._places(self.outliers)
-        most = cast(int, places.unique_counts().max()) if len(places) else 0
-        if most <= share * fewest:
-            return False
-        values = joined(self._values)
-        missing = values.null_count() + (values.is_nan().sum() if values.dtype.is_float() else 0)
-        return most > share * (cast(int, self._rows.sizes.min()) - int(missing))
 
     def at(self, cells: Cells, view: View, *options: object, placed: bool = False) -> pl.DataFrame:
         """Work out a view of some values, one column after the other.

@@ -140,12 +140,6 @@ class Judged(Verdicts):
         """The `counts`, and as `learned` those of the outliers by learned fences."""
         return pl.concat([self._of_groups(each, each.counts) for each in self._findings])
 
-    def may_flag_over(self, share: float, fewest: int) -> bool:
-        """Do what `Findings.may_flag_over` does, where that is quicker than counting."""
-        if self.frame.height >= THREADED_ROWS:
-            return True
-        return any(each.may_flag_over(share, fewest) for each in self._findings)
-
     def totals(self) -> pl.LazyFrame:
         columns = (list(map(self.frame.get_column, each.columns)) for each in self._findings)
         totals = map(self.rows.totals, columns)

@@ -34,12 +34,11 @@ def judge(
     by: Task | Parameters,
     backend: Backend = "auto",
     grains: Mapping[str, int] = _NO_GRAINS,
-    digits: bool = True,
 ) -> Judged:
     """Judge rows by a model's parameters, or by what a task learns from these very rows."""
     if isinstance(by, Parameters):
         return Judged(_rows(frame, by.task, backend, Work(False, True)), by, grains)
-    rows = _rows(frame, by, backend, Work(True, True, digits))
+    rows = _rows(frame, by, backend, Work(True, True))
     return Judged(rows, learn(by, rows.measure, for_others=False), grains)
 
 

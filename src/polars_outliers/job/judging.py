@@ -64,7 +64,7 @@ class Judge:
         frame = frame_of(rows[judged_name(ours)].alias(ours) for ours in self.inputs)
         if isinstance(self.by, Parameters):
             self.by.task.check_frame(frame.schema)
-        verdicts = judge(frame, self.by, digits=self._shows_digits)
+        verdicts = judge(frame, self.by)
         findings = Findings.of(verdicts, batch, self.top, self.labels)
         taken = [self.take(verdicts)] if self.take else []
         if self.action is None:
@@ -90,10 +90,6 @@ class Judge:
             old = self._stored(rows).filter(is_changed)[changed.search_sorted(listed[ROW])]
             record = self._record(listed, batch.numbers(listed[ROW]), old)
         return Result(findings, batch.heights(), taken, len(changed), changes, record)
-
-    @property
-    def _shows_digits(self) -> bool:
-        return self.top is not None or self.records or self.action not in ("drop", "null")
 
     def _stored(self, rows: pl.DataFrame) -> pl.DataFrame:
         working = {ROW, KEPT, *map(judged_name, self.inputs)}

@@ -16,7 +16,7 @@ from polars_outliers.base.names import Names, select
 from polars_outliers.base.unstable import collect_batches
 from polars_outliers.engine.judging import judge
 from polars_outliers.engine.views.listing import SHOWN
-from polars_outliers.io.frames.hosting import host
+from polars_outliers.io.frames import adapt
 from polars_outliers.job.batch import Batch
 from polars_outliers.job.drift import Drift
 from polars_outliers.job.findings import OUTLIERS, Findings
@@ -77,7 +77,7 @@ def render(
     >>> "1 outlier in 5 rows" in render(frame, po.fit(frame))
     True
     """
-    rows = host(frame).frame.lazy()
+    rows = adapt(frame).frame.lazy()
     labels = select(label, rows.collect_schema(), "label")
     findings = reduce(Findings.merge, _find(rows, model, labels))
     return _page(rows, model, findings, title, list(notes))

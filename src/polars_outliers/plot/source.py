@@ -13,7 +13,7 @@ import polars as pl
 from polars_outliers.base import status
 from polars_outliers.base.columns import PREFIX, as_float, col, is_measurable, tick
 from polars_outliers.base.unstable import join_small
-from polars_outliers.engine.deferred import Deferred
+from polars_outliers.engine.deferred import Deferred, RowView
 from polars_outliers.engine.formulas import Formulas
 from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.judging import judge
@@ -221,7 +221,8 @@ class Source:
             return frame.with_columns(**_drawn(judge(frame, parameters), pairs))
 
         if isinstance(self._rows, pl.LazyFrame):
-            rows = Deferred(self._rows, parameters, judge, False).rows(_drawn, pairs)
+            view = RowView(_drawn, (pairs,), {}, [])
+            rows = Deferred(self._rows, parameters, "auto", False).rows(view, [])
         elif isinstance(self._rows, Shares):
             rows = self._rows.map(judged)
         else:

@@ -8,10 +8,10 @@ from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.names import Names, select
 from polars_outliers.engine import judging
+from polars_outliers.engine.adapter import FrameAdapter
 from polars_outliers.engine.resolve import Rules, as_rules, resolve
 from polars_outliers.engine.task import Task
-from polars_outliers.io.frames.host import Host
-from polars_outliers.io.frames.hosting import host
+from polars_outliers.io.frames import adapt
 from polars_outliers.model import Model
 from polars_outliers.plot.boxes import box_chart
 from polars_outliers.plot.distances import distance_chart
@@ -47,12 +47,12 @@ def box(
     >>> po.plot.box(frame, "x", label="who").vconcat[0].title.subtitle
     ['1 outlier in 5 values.']
     """
-    hosted = host(frame)
+    adapter = adapt(frame)
     _refuse_varying(rule, "box")
-    task = resolve(hosted.schema, columns, by, rule)
+    task = resolve(adapter.schema, columns, by, rule)
     if any(each.is_joint for each in task.judged_by):
         raise OutlierError("plot.box draws level fences: for MCD, use plot.distances")
-    return box_chart(_source(hosted, task, label), task.columns)
+    return box_chart(_source(adapter, task, label), task.columns)
 
 
 def fit(
@@ -82,14 +82,14 @@ def fit(
     >>> po.plot.fit(frame, "y", rule=po.RobustFit(on="x")).title.subtitle
     ['1 outlier in 10 rows.']
     """
-    hosted = host(frame)
-    task = resolve(hosted.schema, _one(column, "column"), by, rule)
+    adapter = adapt(frame)
+    task = resolve(adapter.schema, _one(column, "column"), by, rule)
     if not task.predictors:
         raise OutlierError(
             "plot.fit needs a rule with a line, such as po.RobustFit(on='x'): for others, use "
             "plot.box"
         )
-    return fit_chart(_source(hosted, task, label), column)
+    return fit_chart(_source(adapter, task, label), column)
 
 
 def series(
@@ -120,9 +120,9 @@ def series(
     >>> po.plot.series(frame, "x", order_by="t").title.subtitle
     ['1 outlier in 9 values. Triangles lie off the scale.']
     """
-    hosted = host(frame)
-    task = resolve(hosted.schema, _one(column, "column"), by, rule, order_by=order_by)
-    return series_chart(_source(hosted, task, order_by if label is None else label), column)
+    adapter = adapt(frame)
+    task = resolve(adapter.schema, _one(column, "column"), by, rule, order_by=order_by)
+    return series_chart(_source(adapter, task, order_by if label is None else label), column)
 
 
 def scatter(
@@ -143,12 +143,14 @@ def scatter(
     >>> po.plot.scatter(frame, "pay", "bonus").title.subtitle
     ['1 outlier in 5 rows.']
     """
-    hosted = host(frame)
-    columns = select(_one(x, "x"), hosted.schema, "x") + select(_one(y, "y"), hosted.schema, "y")
+    adapter = adapt(frame)
+    columns = select(_one(x, "x"), adapter.schema, "x") + select(_one(y, "y"), adapter.schema, "y")
     if isinstance(rule, Mapping) and set(rule) != set(columns):
         raise OutlierError(f"a dict of rules must name just {x!r} and {y!r}, not {list(rule)}")
     _refuse_varying(rule, "scatter")
-    return scatter_chart(_source(hosted, resolve(hosted.schema, columns, None, rule), label), x, y)
+    return scatter_chart(
+        _source(adapter, resolve(adapter.schema, columns, None, rule), label), x, y
+    )
 
 
 def distances(
@@ -177,21 +179,21 @@ def distances(
     >>> po.plot.distances(frame).title.subtitle
     ['1 outlier in 60 rows. Blamed columns are in brackets.']
     """
-    hosted = host(frame)
-    task = resolve(hosted.schema, columns, by, rule)
+    adapter = adapt(frame)
+    task = resolve(adapter.schema, columns, by, rule)
     joint = [names[0] for each, names in task.judged_by.items() if each.is_joint]
     if not joint:
         raise OutlierError("plot.distances needs the rule po.MCD: for others, use plot.box")
-    return distance_chart(_source(hosted, task, label), joint[0])
+    return distance_chart(_source(adapter, task, label), joint[0])
 
 
-def _source(hosted: Host, task: Task, label: Names | None) -> Source:
+def _source(adapter: FrameAdapter, task: Task, label: Names | None) -> Source:
     """Read the columns that a chart needs, once, and learn from them."""
-    labels = select(label, hosted.schema, "label")
-    if hosted.lazy is None:
-        rows = hosted.take(task, labels, {})
+    labels = select(label, adapter.schema, "label")
+    if adapter.lazy is None:
+        rows = adapter.take(task, labels, {})
     else:
-        rows = hosted.lazy.select(map(col, dict.fromkeys([*task.reads, *labels]))).collect()
+        rows = adapter.lazy.select(map(col, dict.fromkeys([*task.reads, *labels]))).collect()
     return Source(rows, Model(judging.fit(rows, task)), labels)
 
 

@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import polars as pl
@@ -12,9 +13,12 @@ from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.engine.views.cleaning import any_outlier
+from polars_outliers.engine.views.tables import merge_counts
 
 _PACKAGE = str(Path(__file__).parents[2])
 _SHOWN = 6
+# The counts of a stream's batches pile up to this many rows, since each merge is a query.
+_UNMERGED_COUNTS = 100_000
 # A batch or a group has moved if learned fences flag more than this share of at least so many.
 MOVED_SHARE, MOVED_VALUES = 0.5, 20
 
@@ -91,17 +95,44 @@ def warn(warning: Warning | None) -> None:
         warnings.warn(warning, stacklevel=_callers_level())
 
 
-def warn_moved(verdicts: Judged) -> None:
-    """Give the `moved_warning` of rows in memory."""
-    flagged = int(verdicts.select({"any": any_outlier(verdicts)}).to_series().sum())
-    if flagged > MOVED_SHARE * MOVED_VALUES:
+def warn_about(verdicts: Judged, kinds: Collection[type[Warning]]) -> None:
+    """Give some kinds of warning about rows in memory. Most frames need no counting for that."""
+    if UnjudgedWarning in kinds and not verdicts.all_judged:
+        warn(unjudged_warning(verdicts.counted, verdicts.task))
+    if MovedWarning in kinds and (flagged := _outlier_rows(verdicts)) > MOVED_SHARE * MOVED_VALUES:
         warn(moved_warning(verdicts.counted, flagged, verdicts.task))
 
 
-def warn_unjudged(verdicts: Judged) -> None:
-    """Give the `unjudged_warning` of rows in memory."""
-    if not verdicts.all_judged:
-        warn(unjudged_warning(verdicts.counted, verdicts.task))
+def warned(batches: Iterator[Judged], kinds: Collection[type[Warning]]) -> Iterator[Judged]:
+    """Pass on a table's batches, and with the last one give the warnings about them all."""
+    verdicts, counts, flagged = next(batches), list[pl.DataFrame](), 0
+    task, is_alone = verdicts.task, True
+
+    def note() -> None:
+        nonlocal flagged
+        flagged += _outlier_rows(verdicts) if MovedWarning in kinds else 0
+        if MovedWarning in kinds or (kinds and not (verdicts.is_constant and verdicts.all_judged)):
+            counts.append(verdicts.counted)
+        if sum(each.height for each in counts[1:]) > _UNMERGED_COUNTS:
+            counts[:] = [merge_counts(pl.concat(counts).lazy(), task).collect()]
+
+    for following in batches:
+        yield verdicts
+        note()
+        verdicts, is_alone = following, False
+    if is_alone:
+        warn_about(verdicts, kinds)
+    else:
+        note()
+    if counts:
+        merged = merge_counts(pl.concat(counts).lazy(), task).collect()
+        warn(unjudged_warning(merged, task))
+        warn(moved_warning(merged, flagged, task) if MovedWarning in kinds else None)
+    yield verdicts
+
+
+def _outlier_rows(verdicts: Judged) -> int:
+    return int(verdicts.select({"any": any_outlier(verdicts)}).to_series().sum())
 
 
 def _reason(code: int, task: Task, position: int) -> str:

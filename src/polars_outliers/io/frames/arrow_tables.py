@@ -6,10 +6,10 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from polars_outliers.io.frames.twin import UNCONVERTIBLE, ForeignHost, from_arrow, take_arrow
+from polars_outliers.io.frames.foreign import UNCONVERTIBLE, ForeignAdapter, from_arrow, take_arrow
 
 
-class ArrowHost(ForeignHost):
+class ArrowAdapter(ForeignAdapter):
     """An Arrow Table."""
 
     def __init__(self, table: Any) -> None:
@@ -21,7 +21,7 @@ class ArrowHost(ForeignHost):
             result = result.append_column(series.name, series.to_arrow())
         return result
 
-    def patched(self, patches: Mapping[str, tuple[pl.Series, pl.Series]]) -> Any:
+    def _scattered(self, patches: Mapping[str, tuple[pl.Series, pl.Series]]) -> Any:
         result = self.original
         for name, (rows, new) in patches.items():
             if not len(rows):

@@ -1,4 +1,4 @@
-"""A frame's Polars twin, and the conversion of columns to and from it."""
+"""What pandas frames and Arrow tables share: the conversion of columns to and from Polars."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -13,8 +13,11 @@ import pyarrow.compute as pc
 
 from polars_outliers.base.columns import tick
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.engine.adapter import FrameAdapter
+from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.task import Task
-from polars_outliers.io.frames.host import Host
+from polars_outliers.engine.verdicts import ROW
+from polars_outliers.engine.views.cleaning import Action, replacements
 
 UNCONVERTIBLE = (
     pa.ArrowException,
@@ -27,10 +30,8 @@ _DAY = 86_400 * 10**9
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 
-class ForeignHost(Host, ABC):
-    """A frame with a Polars twin, in which a column that Polars can't hold is of type Object."""
-
-    patches_sparsely = True
+class ForeignAdapter(FrameAdapter, ABC):
+    """A frame of another library. A column that Polars can't hold is of type Object."""
 
     def __init__(self, original: Any, names: Sequence[str]) -> None:
         for name, count in Counter(names).items():
@@ -39,17 +40,19 @@ class ForeignHost(Host, ABC):
         self.original = original
         self._types: dict[int, Any] = {}  # The Arrow type of each column that was read and has one.
         self._positions = {name: i for i, name in enumerate(names)}
-        self._twins: dict[str, pl.Series] = {}
+        self._columns: dict[str, pl.Series] = {}
         super().__init__(original, pl.Schema({name: self._dtype(name) for name in names}))
 
     @property
     def frame(self) -> pl.DataFrame:
-        return pl.DataFrame({name: self._twin(name) for name in self._positions})
+        return pl.DataFrame({name: self._converted(name) for name in self._positions})
 
     def take(self, task: Task, also: Iterable[str], extra: Mapping[str, pl.Expr]) -> pl.DataFrame:
         exact = {*task.by, task.order_by}
         names = (*task.reads, *also)
-        frame = pl.DataFrame({n: self._twin(n) if n in exact else self._values(n) for n in names})
+        frame = pl.DataFrame(
+            {n: self._converted(n) if n in exact else self._values(n) for n in names}
+        )
         return (
             frame.hstack(self.frame.with_columns(**extra).select(list(extra))) if extra else frame
         )
@@ -69,7 +72,7 @@ class ForeignHost(Host, ABC):
         # A key gets its own type back by being copied from the first row that holds it.
         sources = {}
         for name in itertools.filterfalse(self._converts_back, keys):
-            rows = self._twin(name).to_frame("key").lazy().with_row_index("row")
+            rows = self._converted(name).to_frame("key").lazy().with_row_index("row")
             found = table[name].to_frame("key").lazy()
             found = found.join(
                 rows.group_by("key").agg(pl.col("row").min()),
@@ -84,27 +87,35 @@ class ForeignHost(Host, ABC):
     def listing(self, table: pl.DataFrame, row: str, theirs: Sequence[str]) -> Any:
         return self._assemble(table, dict.fromkeys(theirs, table[row].to_numpy()))
 
-    def _twin(self, name: str) -> pl.Series:
-        if name not in self._twins:
-            self._twins[name] = self._read(self._positions[name]).alias(name)
-        return self._twins[name]
+    def with_new_values(self, verdicts: Judged, action: Action, spared: pl.Series | None) -> Any:
+        new = replacements(verdicts, action, spared)
+        return self._scattered({name: (table[ROW], table["new"]) for name, table in new.items()})
+
+    def _converted(self, name: str) -> pl.Series:
+        if name not in self._columns:
+            self._columns[name] = self._read(self._positions[name]).alias(name)
+        return self._columns[name]
 
     def _patched_arrow(self, name: str, rows: pl.Series, new: pl.Series) -> Any:
         """Give a column with new values in some rows, in its own Arrow type."""
-        values = self._twin(name).clone().scatter(rows, new)
+        values = self._converted(name).clone().scatter(rows, new)
         return to_arrow(values, self._types[self._positions[name]])
 
     def _dtype(self, name: str) -> pl.DataType:
-        """Give the type of a column's twin, without converting the column if that can be done."""
-        return self._twin(name).dtype
+        """Give a column's Polars type, without converting it if that can be done."""
+        return self._converted(name).dtype
 
     def _values(self, name: str) -> pl.Series:
-        """Give a twin in which NaN may stand for null."""
-        return self._twin(name)
+        """Give a converted column in which NaN may stand for null."""
+        return self._converted(name)
 
     def _converts_back(self, name: str) -> bool:
-        """Tell whether the twin's values convert to the column's own type."""
+        """Tell whether the converted values convert back to the column's own type."""
         return False
+
+    @abstractmethod
+    def _scattered(self, patches: Mapping[str, tuple[pl.Series, pl.Series]]) -> Any:
+        """Return the frame with, in some rows of each named column, new values."""
 
     @abstractmethod
     def _read(self, position: int) -> pl.Series:

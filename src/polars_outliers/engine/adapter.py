@@ -1,4 +1,4 @@
-"""A Polars frame, as the host of results."""
+"""The user's frame, as the engine takes rows from it and gives results back."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -6,14 +6,13 @@ from typing import Any
 import polars as pl
 
 from polars_outliers.base.columns import frame_of
+from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.task import Task
+from polars_outliers.engine.views.cleaning import Action, cleaned
 
 
-class Host:
-    """A Polars frame. Results reach it as patches, so untouched columns are never converted."""
-
-    # Whether new values reach it by `patched`, and not as whole columns.
-    patches_sparsely = False
+class FrameAdapter:
+    """A Polars frame. Other kinds are subclasses, which convert only the columns in use."""
 
     def __init__(self, frame: Any, schema: pl.Schema | None = None) -> None:
         self.original = frame
@@ -50,9 +49,9 @@ class Host:
         """Return the frame with columns added or replaced."""
         return frame_of([*self.original, *columns])
 
-    def patched(self, patches: Mapping[str, tuple[pl.Series, pl.Series]]) -> Any:
-        """Return the frame with, in some rows of each named column, new values."""
-        raise NotImplementedError
+    def with_new_values(self, verdicts: Judged, action: Action, spared: pl.Series | None) -> Any:
+        """Return the frame with its outliers replaced, but in the `spared` rows."""
+        return self.with_columns(verdicts.select(cleaned(verdicts, action, spared)))
 
     def filter(self, mask: pl.Series) -> Any:
         """Return the rows where `mask` is true."""

@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from polars_outliers.base.columns import frame_of
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.io.frames.twin import (
+from polars_outliers.io.frames.foreign import (
     UNCONVERTIBLE,
-    ForeignHost,
+    ForeignAdapter,
     from_arrow,
     take_arrow,
     to_arrow,
@@ -22,7 +22,7 @@ from polars_outliers.kernels.sources import pool
 _PLAIN = {np.dtype(code): pl.Series(np.empty(0, code)).dtype for code in "?bhilqBHILQfd"}
 
 
-class PandasHost(ForeignHost):
+class PandasAdapter(ForeignAdapter):
     """A pandas DataFrame. Column names that are not text go by their `str`."""
 
     def __init__(self, frame: Any) -> None:
@@ -45,7 +45,7 @@ class PandasHost(ForeignHost):
         result.attrs = frame.attrs.copy()
         return result
 
-    def patched(self, patches: Mapping[str, tuple[pl.Series, pl.Series]]) -> Any:
+    def _scattered(self, patches: Mapping[str, tuple[pl.Series, pl.Series]]) -> Any:
         # `assign` copies just as much as this version of pandas needs to keep the two apart.
         result = self.original.assign()
         names = [name for name, (rows, _) in patches.items() if len(rows)]
@@ -79,7 +79,9 @@ class PandasHost(ForeignHost):
         return self._plain_type(name) or super()._dtype(name)
 
     def _values(self, name: str) -> pl.Series:
-        return pl.Series(name, self._array(name)) if self._plain_type(name) else self._twin(name)
+        return (
+            pl.Series(name, self._array(name)) if self._plain_type(name) else self._converted(name)
+        )
 
     def _converts_back(self, name: str) -> bool:
         is_text = isinstance(self.original.columns[self._positions[name]], str)
@@ -114,7 +116,7 @@ class PandasHost(ForeignHost):
         column = self._dense(position).copy()
         emptied, moved = (rows.filter(own).to_numpy() for own in (new.is_null(), new.is_not_null()))
         if len(moved):
-            self._twin(name)  # Reading it notes its Arrow type.
+            self._converted(name)  # Reading it notes its Arrow type.
             values = to_arrow(new.drop_nulls(), self._types[position])
             if column.dtype == object:
                 column.iloc[moved] = np.array(values.to_pylist(), dtype=object)

@@ -1,0 +1,177 @@
+"""One call of a verb or of a model's method: the frame is judged once, and a view is taken."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, get_args
+
+import polars as pl
+
+from polars_outliers.base import arguments
+from polars_outliers.base.columns import PREFIX, col
+from polars_outliers.base.errors import MovedWarning, OutlierError, UnjudgedWarning
+from polars_outliers.base.names import Names, select
+from polars_outliers.engine.adapter import FrameAdapter
+from polars_outliers.engine.choice import Backend, Work, check_backend, needs_kernels
+from polars_outliers.engine.deferred import Deferred, RowView
+from polars_outliers.engine.gauge import Gauge
+from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.judging import judge
+from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.polars.plan import Planned
+from polars_outliers.engine.task import Task
+from polars_outliers.engine.verdicts import Column, Verdicts
+from polars_outliers.engine.views import cleaning, drift, listing, naming, notices, tables
+from polars_outliers.engine.views.cleaning import STAYS, Action
+from polars_outliers.rules.base import SIDES
+
+_SPARED = f"{PREFIX}spared"
+
+
+class Call:
+    """A frame, and the `basis` of its verdicts: a model's parameters, or a task to learn from it.
+
+    A frame in memory is judged at once. A lazy one gets a native plan if that was asked for, and
+    otherwise a step that judges its rows as frames in memory when they arrive.
+    """
+
+    def __init__(self, adapter: FrameAdapter, basis: Task | Parameters, backend: Backend) -> None:
+        self._adapter, self._basis, self._backend = adapter, basis, check_backend(backend)
+        self._model = basis if isinstance(basis, Parameters) else None
+        self._task = basis.task if isinstance(basis, Parameters) else basis
+        work = Work(learning=self._model is None, judging=True)
+        self._is_native = backend == "polars" and not needs_kernels(self._task, work)
+
+    def fences(self) -> Any:
+        if (frame := self._adapter.lazy) is None:
+            return self._adapter.table(_fences([self._judge()]), self._task.by)
+        if self._is_native:
+            return tables.fences(Planned(frame, self._task))
+        return self._deferred(frame).table(_fences)
+
+    def summary(self) -> Any:
+        if (frame := self._adapter.lazy) is None:
+            return self._adapter.table(tables.summarise([self._judge()]), self._task.by)
+        if self._is_native:
+            return tables.summary(Planned(frame, self._task, self._model).counts(), self._task)
+        return self._deferred(frame).table(tables.summarise)
+
+    def outliers(self, label: Names | None) -> Any:
+        task, labels = self._task, select(label, self._adapter.schema, "label")
+        if (frame := self._adapter.lazy) is None:
+            verdicts = self._judge(also=labels)
+            notices.warn_about(verdicts, [UnjudgedWarning])
+            table, theirs = listing.outliers([verdicts], labels), listing.theirs(task, labels)
+            return self._adapter.listing(table, naming.free_names(["row"], theirs)["row"], theirs)
+        if self._is_native:
+            planned = Planned(frame, task, self._model)
+            return listing.finish(listing.found(planned, labels), planned.totals(), task, labels)
+        deferred = self._deferred(frame)
+        return deferred.table(listing.outliers, labels, also=labels, warns=[UnjudgedWarning])
+
+    def drift(self, memory: int | None) -> Any:
+        assert self._model is not None
+        gauge, frame = Gauge(self._model, self._backend), self._adapter.lazy
+        if frame is not None:
+            if memory is None:
+                return self._deferred(frame, whole=True).table(_drift, gauge)
+            return drift.of_scan(frame, gauge, memory)
+        if memory is None:
+            table = _drift([self._judge()], gauge)
+        else:
+            rows = self._adapter.take(self._task, (), {}).lazy()
+            table = drift.of_scan(rows, gauge, memory).collect()
+        # An adapter gives keys their own types by copying them from rows, which absent groups lack.
+        absent = table[naming.free_names(["absent"], self._task.by)["absent"]]
+        return self._adapter.table(table, () if absent.any() else self._task.by)
+
+    def flag(self, suffix: str) -> Any:
+        if not isinstance(suffix, str):
+            raise OutlierError(f"suffix must be text, not {suffix!r}")
+        added = {name + suffix: name for name in self._task.columns}
+        self._refuse_overwrite(added, "drop it, or pass another suffix")
+        return self._with_columns(RowView(cleaning.flags, (suffix,), added, [UnjudgedWarning]))
+
+    def bounds(self) -> Any:
+        added = {f"{name}_{side}": name for name in self._task.columns for side in SIDES}
+        self._refuse_overwrite(added, "rename it")
+        return self._with_columns(RowView(cleaning.fences, (), added, []))
+
+    def clean(self, action: Action, keep: pl.Expr | None) -> Any:
+        arguments.one_of("action", action, get_args(Action))
+        warns = [UnjudgedWarning, MovedWarning] if self._model else [UnjudgedWarning]
+        extra = {} if keep is None else {_SPARED: self._spared(keep)}
+        if (frame := self._adapter.lazy) is not None:
+            replaced = {} if action == "drop" else {name: name for name in self._task.columns}
+            view = RowView(_cleaned, (action,), replaced, warns, filters=action == "drop")
+            return self._lazy_rows(frame, view, extra, action in cleaning.NEEDS_NEIGHBOURS)
+        verdicts = self._judge(extra=extra)
+        notices.warn_about(verdicts, warns)
+        if action == "drop":
+            return self._adapter.filter(verdicts.select(_cleaned(verdicts, action)).to_series())
+        spared = verdicts.column(_SPARED) if extra else None
+        return self._adapter.with_new_values(verdicts, action, spared)
+
+    def _with_columns(self, view: RowView) -> Any:
+        if (frame := self._adapter.lazy) is not None:
+            return self._lazy_rows(frame, view, {})
+        verdicts = self._judge()
+        notices.warn_about(verdicts, view.warns)
+        return self._adapter.with_columns(view.of(verdicts))
+
+    def _lazy_rows(
+        self, frame: pl.LazyFrame, view: RowView, extra: Mapping[str, pl.Expr], whole: bool = False
+    ) -> pl.LazyFrame:
+        """Apply a view, which may read `extra` columns, and may need its groups `whole`."""
+        frame = frame.with_columns(**extra) if extra else frame
+        if not self._is_native:
+            rows = self._deferred(frame, whole).rows(view, also=list(extra))
+            return rows.drop(extra) if extra else rows
+        planned = Planned(frame, self._task, self._model)
+        columns = view.function(planned, *view.options)
+        rows = planned.attach(planned.frame, columns.values())
+        own = {name: col(name) for name in self._adapter.schema}
+        if view.filters:
+            return rows.filter(columns[STAYS]).select(own.values())
+        return rows.select(each.alias(name) for name, each in {**own, **columns}.items())
+
+    def _judge(
+        self, also: Iterable[str] = (), extra: Mapping[str, pl.Expr] | None = None
+    ) -> Judged:
+        frame = self._adapter.take(self._task, also, extra or {})
+        return judge(frame, self._basis, self._backend, self._adapter.grains(self._task.columns))
+
+    def _deferred(self, frame: pl.LazyFrame, whole: bool = False) -> Deferred:
+        return Deferred(frame, self._basis, self._backend, whole)
+
+    def _refuse_overwrite(self, names: Iterable[str], mend: str) -> None:
+        for name in names:
+            if name in self._adapter.schema:
+                raise OutlierError(f"the frame already has a column {name!r}: {mend}")
+
+    def _spared(self, keep: pl.Expr) -> pl.Expr:
+        wanted = "keep must be one Boolean expression, such as pl.col('name') == 'x'"
+        if not isinstance(keep, pl.Expr):
+            raise OutlierError(f"{wanted}, not {keep!r}")
+        try:
+            dtypes = (
+                pl.LazyFrame(schema=self._adapter.schema).select(keep).collect_schema().dtypes()
+            )
+        except pl.exceptions.PolarsError as error:
+            raise OutlierError(f"keep: {str(error).splitlines()[0]}") from None
+        if dtypes != [pl.Boolean]:
+            raise OutlierError(f"{wanted}; this one gives {dtypes}")
+        return keep.fill_null(False)
+
+
+def _fences(batches: Iterable[Judged]) -> pl.DataFrame:
+    [verdicts] = batches
+    return tables.fences(verdicts.parameters).collect(engine="in-memory")
+
+
+def _drift(batches: Iterable[Judged], gauge: Gauge) -> pl.DataFrame:
+    [verdicts] = batches
+    return drift.of_verdicts(verdicts, gauge).collect()
+
+
+def _cleaned(verdicts: Verdicts, action: Action) -> dict[str, Column]:
+    spared = verdicts.column(_SPARED) if _SPARED in verdicts.schema else None
+    return cleaning.cleaned(verdicts, action, spared)
