@@ -7,6 +7,7 @@ from statistics import NormalDist
 from types import SimpleNamespace
 
 import numpy as np
+import polars as pl
 
 NORMAL = NormalDist()
 REWEIGHT_CUTOFF = NORMAL.inv_cdf(0.9875)
@@ -33,6 +34,25 @@ def medcouple(values):
     return np.median(medcouple_terms(values))
 
 
+def typical_stray(distances, size, logged=False):
+    """The median distance of the values that aren't the common one, looking past codes."""
+    if len(distances) < 10:
+        return None
+
+    def reach(distance):
+        return min(100 * distance, distance + math.log(100)) if logged else 100 * distance
+
+    ordered, median = np.sort(distances), pl.Series(distances).quantile(0.5, "linear")
+    ranks = [(len(ordered) - 1) * step // 32 for step in range(33)]
+    for step in range(1, 33):
+        candidate, halfway = ordered[ranks[step]], ranks[step // 2]
+        nearer = size if step == 1 else ordered[halfway] * (halfway >= 2)
+        is_few = len(set(ordered[ranks[step:]])) <= 3
+        if is_few and nearer and reach(float(nearer)) < candidate <= reach(median):
+            return nearer
+    return median if ordered[ranks[1]] < ordered[-1] else None
+
+
 def level_fences(values, rule):
     """One group's `n`, `status`, `lower`, `upper` and `spread`. Absent fences are NaN."""
     values = values[np.isfinite(values)]
@@ -45,10 +65,9 @@ def level_fences(values, rule):
         )
 
     def without_spread(common, lower=True, upper=True):
-        distances = abs(values - common)[values != common]
-        if kind == "ZScore" or len(distances) < 10:
+        unit = typical_stray(abs(values - common)[values != common], abs(common))
+        if kind == "ZScore" or unit is None:
             return result("zero_spread")
-        unit = np.median(distances)
         fences = common - 100 * unit if lower else None, common + 100 * unit if upper else None
         return result("coarse", *fences, unit)
 

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
-from tests.core.support import INF, NAN, column, each
+from tests.core.support import INF, NAN, ROOT, column, each
 
 KINDS = [po.IQR, po.MAD, po.ZScore, po.AdjustedIQR, po.Percentile]
 # In powers of ten, the quartiles are 2 and 4 and the fences -1 and 7.
@@ -60,14 +60,31 @@ def test_rare_zeros_and_negatives_lie_below(run_both, rule):
 
 @each("rule", [po.IQR(log=True), po.RobustFit("size", log=["x", "size"])])
 def test_common_zeros_belong_and_common_negatives_are_a_poor_fit(run_both, rule):
-    frame = prices(4, 100)
+    frame = prices(4, 1000)
     for count, stays in ((4, False), (5, True)):
         zeros = frame.with_columns(frame["x"].scatter(range(count + 1), [-1] + [0] * count))
         flagged = run_both.flagged(zeros, rule=rule)
         assert (0 in flagged, 1 in flagged) == (True, not stays)
-    negative = frame.with_columns(frame["x"].scatter(range(5), -1))
+    negative = frame.with_columns(frame["x"].scatter(range(50), -1))
     summary = run_both(po.summary, negative, "x", rule=rule)
-    assert summary.select("status", "unjudged").row(0) == ("poor_fit", 100)
+    assert summary.select("status", "unjudged").row(0) == ("poor_fit", 1000)
+
+
+def test_calm_hours_stay(run_both):
+    weather = pl.read_parquet(ROOT / "examples" / "weather.parquet")
+    found = run_both(po.outliers, weather, "wind_speed", by="origin", rule=po.IQR(log=True))
+    assert found["value"].min() > 0
+
+
+def test_a_model_of_format_2_keeps_its_verdict_on_zeros():
+    frame = prices(4, 100).with_columns(prices(4, 100)["x"].scatter(range(4), 0))
+    model = po.fit(frame, "x", rule=po.IQR(log=True))
+    assert not model.flag(frame)["x_outlier"][0]
+    model = po.fit(frame, "x", rule=po.IQR(log=True))
+    tables = model.parameters.tables
+    [name] = tables["x"].select(pl.selectors.ends_with("zeros_belong")).columns
+    tables["x"] = tables["x"].with_columns(pl.lit(None, pl.Boolean).alias(name))
+    assert model.flag(frame)["x_outlier"][0]
 
 
 def test_one_zero_is_never_common(run):

@@ -24,7 +24,7 @@ SIGNS = "positives zeros negatives"
 # For each rule, the fields that each version of the format added.
 FIELDS = {
     po.IQR(): {1: f"{FENCES} q1 q3", 2: f"median {COARSE}"},
-    po.IQR(log=True): {2: f"{FENCES} q1 median q3 {COARSE} {SIGNS}"},
+    po.IQR(log=True): {2: f"{FENCES} q1 median q3 {COARSE} {SIGNS}", 3: "zeros_belong"},
     po.AdjustedIQR(): {1: f"{FENCES} q1 q3 medcouple", 2: f"median {COARSE}"},
     po.MAD(): {1: f"{FENCES} median mad", 2: f"q1 q3 {COARSE}"},
     po.ZScore(): {1: f"{FENCES} mean std", 2: "q1 median q3"},
@@ -33,7 +33,10 @@ FIELDS = {
     po.ESD(): {2: f"{FENCES} mean std low high q1 median q3 {COARSE}"},
     po.TrimFit("t", 0.1): {1: LINE, 2: f"{GROWTH} {RESIDUALS}"},
     po.RobustFit("t"): {1: LINE, 2: f"{GROWTH} {RESIDUALS}"},
-    po.RobustFit("t", log=True): {2: f"{LINE} {GROWTH} step {SIGNS} {RESIDUALS}"},
+    po.RobustFit("t", log=True): {
+        2: f"{LINE} {GROWTH} step {SIGNS} {RESIDUALS}",
+        3: "zeros_belong",
+    },
     po.Hampel(): {2: f"n status floor step {RESIDUALS}"},
     po.MCD(): {2: f"n status centre step cov0 cov1 {RESIDUALS}"},
 }

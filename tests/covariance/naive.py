@@ -1,6 +1,6 @@
 """Slow, obvious twins of the ellipsoids, the blaming and the ESD test."""
 
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 from scipy import stats
@@ -72,4 +72,22 @@ def esd(values, alpha=0.05, most=None, tail="both"):
         scores = {"both": abs(scores), "upper": scores, "lower": -scores}[tail]
         removed.append(rest.pop(scores.argmax()))
         count = len(removed) if scores.max() > critical else count
-    return np.isin(values, removed[:count])
+    flags = np.isin(values, removed[:count])
+    if most is None:
+        flags[~flags] = masked(np.array(values)[~flags], len(values), min(alpha, 0.001), tail)
+    return flags
+
+
+def masked(rest, n, alpha, tail):
+    """The flags of a cluster beyond a gap, among the values that the test left of n."""
+    offsets = rest - np.sort(rest)[(len(rest) - 1) // 2]
+    distances = {"both": abs(offsets), "upper": offsets, "lower": -offsets}[tail].clip(0)
+    if 2 * (abs(offsets) <= rest.std(ddof=1) / 3).sum() > n:
+        for inner, outer in pairwise(np.unique(distances)):
+            kept, size = rest[distances <= inner], (distances <= inner).sum()
+            if 2 * size > n and 0 < 2 * inner < outer:
+                t = stats.t.isf(alpha / (size + 1) / (2 if tail == "both" else 1), size - 1)
+                nearest = abs(rest[distances > inner] - kept.mean()).min()
+                if nearest > t * kept.std(ddof=1) * np.sqrt(1 + 1 / size):
+                    return distances > inner
+    return False

@@ -74,6 +74,19 @@ def test_about_alpha_of_clean_groups_have_a_flag(n):
     assert 0.038 < found.reshape(-1, n).any(axis=1).mean() < 0.07
 
 
+@pytest.mark.parametrize(("good", "bad"), [(10, 2), (7, 3), (40, 15), (700, 300), (6000, 4000)])
+@pytest.mark.parametrize("centres", [[1000], [-999, 9999], [100, 1e4, 1e6]])
+def test_gross_errors_cannot_mask_each_other(good, bad, centres):
+    rng = np.random.default_rng(good)
+    x = np.r_[rng.uniform(9, 11, good), np.resize(centres, bad) * rng.uniform(0.99, 1.01, bad)]
+    assert flags(pl.DataFrame({"x": x}), po.ESD()).tolist() == [False] * good + [True] * bad
+
+
+def test_a_long_tail_loses_no_more_than_a_tenth():
+    x = np.random.default_rng(0).lognormal(0, 2, 1000)
+    assert flags(pl.DataFrame({"x": x}), po.ESD()).sum() == 100
+
+
 def test_equal_values_share_their_verdict():
     x = [*np.linspace(0, 1, 880), *[9999.0] * 120]
     assert flags(pl.DataFrame({"x": x}), po.ESD()).sum() == 120
@@ -87,7 +100,8 @@ def test_equal_values_share_their_verdict():
         ([None, None, np.nan], "too_small", []),
         ([7.0] * 8, "zero_spread", []),
         ([7.0] * 8 + [8], "zero_spread", []),
-        ([0.0] * 85 + [1] * 15, "coarse", []),
+        ([0.0] * 85 + [1] * 15, "zero_spread", []),
+        ([0.0] * 85 + [1] * 14 + [2], "coarse", []),
         ([0.0] * 91 + [1] * 8 + [9999], "zero_spread", []),
         ([1, 2, 3, 1e300], "singular", []),
         ([10, 11, None, 12, np.nan, 13, 50, -np.inf], "ok", [6, 7]),

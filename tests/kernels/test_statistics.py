@@ -1,5 +1,7 @@
 """Every way to measure a column, against Polars on each group by itself."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -11,6 +13,7 @@ from polars_outliers.kernels.sources.blocks import NO_CODES, InMemory
 from polars_outliers.kernels.sources.disk import LocalStore
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.scan import SIZE, Reader, Scan, count_groups
+from tests import naive
 from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS, draw
 
 MEDIAN = Quantile(0.5)
@@ -19,9 +22,9 @@ QUARTILES = [Quantile(0.25), Quantile(0.75)]
 RANKED = [
     *(Quantile(share) for share in (0.0, 0.01, 0.75, 1.0)),
     *(Quantile(0.25, method) for method in METHODS),
-    Strays(*QUARTILES, tolerance=1e-15, fewest=3),
+    Strays(*QUARTILES, tolerance=1e-15),
 ]
-ALL = [*RANKED, MAD, Strays(MEDIAN, MAD, tolerance=1e-15, fewest=10), Mean(), Deviation()]
+ALL = [*RANKED, MAD, Strays(MEDIAN, MAD, tolerance=1e-15), Mean(), Deviation()]
 ROWS = 30_000 if COMPILED else 700
 
 patterns = pytest.mark.parametrize("pattern", PATTERNS)
@@ -44,7 +47,8 @@ def slowly(statistic, values):
         floor, distances = statistic.tolerance * abs(common), (values - common).abs()
         others = distances.filter(distances > floor)
         flat = (edge if statistic.edge.around else edge - common) <= floor
-        return slowly(MEDIAN, others) if flat and len(others) >= statistic.fewest else None
+        size = np.log(2) if statistic.logged else abs(common)
+        return naive.typical_stray(others.to_numpy(), size, statistic.logged) if flat else None
     centred = np.sort(values) - np.median(values.to_numpy())
     ups, downs = centred[centred >= 0], centred[centred <= 0][::-1]
     ties = np.count_nonzero(centred == 0)
@@ -57,7 +61,8 @@ def slowly(statistic, values):
 
 
 def job_of(statistics, log=False):
-    return LevelJob("x", {str(each): each for each in statistics}, log)
+    own = (replace(each, logged=log) if isinstance(each, Strays) else each for each in statistics)
+    return LevelJob("x", {str(each): each for each in own}, log)
 
 
 def check(answer, job, values, codes):

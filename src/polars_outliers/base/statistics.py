@@ -4,6 +4,7 @@ Rules describe their needs with these records. Native plans, kernels, passes ove
 cluster each answer them in their own way, so a new rule needs no code in any of those.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -37,19 +38,45 @@ class Medcouple:
     """The robust skewness of Brys, Hubert and Struyf (2004)."""
 
 
+# Coarse fences lie this many times farther out than a typical stray. The wettest hour of a year is
+# 40 times a typical wet one.
+COARSE_REACH = 100.0
+# Fewer strays than this give no fences, and fewer good ones than this expose no code.
+FEWEST_STRAYS, FEWEST_WITNESSES = 10, 3
+# Codes are sought among this many evenly spaced ranks of the strays, so they may be 97% of them.
+STRAY_RANKS = 32
+# More different values than this, such as 9999, -999 and a typo, are data and not codes.
+MOST_CODES = 3
+
+
 @dataclass(frozen=True)
 class Strays:
-    """In a group without spread, the median distance from `common` of the values that differ.
+    """In a group without spread, the typical distance from `common` of the values that differ.
 
     The spread is `edge` less `common`, or `edge` itself if that is a quantile of distances. It
-    is none, and a value doesn't differ, within `tolerance` times the size of `common`. The answer
-    is null for a group that has a spread, or in which fewer than `fewest` values differ.
+    is none, and a value doesn't differ, within `tolerance` times the size of `common`.
+
+    The typical distance is the median, unless that would hide a code. A code is one of the
+    farthest few distances, and lies beyond the coarse fences that the median of the nearer strays
+    gives. That median is then the answer. For the nearest strays, the size of `common` stands in.
+
+    The answer is null for a group that has a spread, too few strays, or strays that are all alike
+    and no code, since those have nothing to be compared with.
     """
 
     common: Quantile
     edge: Quantile
     tolerance: float
-    fewest: int
+    logged: bool = False
+
+
+def coarse_reach(distance: pl.Expr, logged: bool) -> pl.Expr:
+    """Give how far coarse fences lie from the common value, given the strays' typical distance.
+
+    Between logarithms, a fence is at most `COARSE_REACH` times a typical stray, or that much less.
+    """
+    reach = COARSE_REACH * distance
+    return reach.clip(upper_bound=distance + math.log(COARSE_REACH)) if logged else reach
 
 
 Statistic = Quantile | Mean | Deviation | Medcouple | Strays
@@ -122,7 +149,8 @@ class DeviateJob:
     """The generalised ESD test of one column's `tail`. None for `most` is a tenth of the group.
 
     The answer has the `mean` and `std` of the values that remain, and the fences `low` and `high`.
-    With `fewest_strays` outliers or more, `strays` is their median distance from that mean.
+    If those values are all the same, it has the `strays` of the others, as `Strays` defines them.
+    With None, a cluster of gross errors that masks itself is sought too, up to half the group.
     """
 
     column: str
@@ -130,7 +158,7 @@ class DeviateJob:
     alpha: float
     most: int | None
     tail: str
-    fewest_strays: int
+    tolerance: float
 
     @property
     def inputs(self) -> tuple[str, ...]:

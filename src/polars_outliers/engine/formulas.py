@@ -176,11 +176,20 @@ class Formulas:
         return grid.cast(grid.inward(self.fence(side), self.limit(side), side))
 
     def cap(self, side: Side) -> pl.Expr:
-        """The value of the column's type that is nearest the fence and inside both, or null."""
+        """The value of the column's type that is nearest the fence and inside both, or null.
+
+        A coarse fence is far from any real value, so the common value takes its place.
+        """
         value = self.grid.inward(self.fence(side), self.limit(side), side)
         other: Side = "upper" if side == "lower" else "lower"
         inside = OUTWARD[other] * (value * self.grid.step - self.limit(other)) <= 0
-        return self.grid.cast(pl.when(value.is_finite(), inside).then(value))
+        cap = self.grid.cast(pl.when(value.is_finite(), inside).then(value))
+        if all(fences.common is None for _, fences in self._checking(side)):
+            return cap
+        none = pl.lit(None, pl.Float64)
+        common = self._of_tightest(side, lambda _, own: none if own.common is None else own.common)
+        fits = common.is_between(self.limit("lower"), self.limit("upper"))
+        return pl.when(common.is_null()).then(cap).when(fits).then(self.grid.nearest(common))
 
     def centre(self) -> pl.Expr:
         """The centre of the first rule that has one."""

@@ -55,6 +55,8 @@ class Fences:
         The value that the rule expects, if it has learned one.
     span
         The lowest and highest value of the good rows, if fences can lie far outside those.
+    common
+        Where the fences are coarse, the value that most rows have. It is the cap in their place.
     """
 
     lower: pl.Expr
@@ -65,6 +67,7 @@ class Fences:
     judged: pl.Expr
     centre: pl.Expr | None = None
     span: tuple[pl.Expr, pl.Expr] | None = None
+    common: pl.Expr | None = None
 
     def fence(self, side: Side) -> pl.Expr:
         return self.lower if side == "lower" else self.upper

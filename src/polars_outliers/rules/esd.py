@@ -11,7 +11,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import DeviateJob, Deviation, Mean, Statistic
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 from polars_outliers.rules.base import SIDES, LearnedRule, Log, Lookup, Request, Side, too_large
-from polars_outliers.rules.level import COARSE_STRAYS, Band, LevelRule
+from polars_outliers.rules.level import Band, LevelRule
 from polars_outliers.rules.spread import Tail
 from polars_outliers.rules.subject import Subject
 
@@ -48,7 +48,8 @@ class ESD(LearnedRule, LevelRule):
         The share of clean normal groups in which something is flagged, above 0 and up to 0.5.
     max_outliers
         The most outliers to look for in a group, though always under half of it. 1 is Grubbs'
-        test, and None is a tenth of the group, and at least one.
+        test. None is a tenth of the group, and at least one; and beyond that, gross errors that
+        lie apart from the rest.
     tail, min_rows, log
         As for `IQR`. The test needs three values.
 
@@ -96,7 +97,7 @@ class ESD(LearnedRule, LevelRule):
         return "mean", "std"
 
     def requests(self, subject: Subject) -> list[Request]:
-        options = self.alpha, self.max_outliers, self.tail, COARSE_STRAYS
+        options = self.alpha, self.max_outliers, self.tail, FENCE_EPSILONS * epsilon(subject.dtype)
         job = _Deviates(subject.column, subject.is_logged, *options)
         return [Request(job, {name: name for name in job.fields})]
 

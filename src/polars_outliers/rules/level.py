@@ -1,5 +1,6 @@
 """Rules whose fences are the same for all rows of a group."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple
@@ -7,14 +8,10 @@ from typing import ClassVar, NamedTuple
 import polars as pl
 
 from polars_outliers.base import status
-from polars_outliers.base.statistics import LevelJob, Quantile, Statistic, Strays
-from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
+from polars_outliers.base.statistics import LevelJob, Quantile, Statistic, Strays, coarse_reach
+from polars_outliers.base.tolerance import FENCE_EPSILONS, LARGEST, epsilon
 from polars_outliers.rules.base import SIDES, Fences, Fields, Lookup, Request, Rule, code, is_judged
 from polars_outliers.rules.subject import Subject
-
-# A group without spread gets coarse fences this many of its strays' median distances out, if it
-# has this many strays. The wettest hour of a year lies 40 such distances from zero.
-COARSE_REACH, COARSE_STRAYS = 100.0, 10
 
 
 class Band(NamedTuple):
@@ -69,7 +66,7 @@ class LevelRule(Rule):
             assert isinstance(common, Quantile)
             assert isinstance(edge, Quantile)
             tolerance = FENCE_EPSILONS * epsilon(subject.dtype)
-            wanted["strays"] = Strays(common, edge, tolerance, COARSE_STRAYS)
+            wanted["strays"] = Strays(common, edge, tolerance, subject.is_logged)
         job = LevelJob(subject.column, wanted, subject.is_logged)
         return [Request(job, {name: name for name in ("n", *wanted)})]
 
@@ -82,18 +79,16 @@ class LevelRule(Rule):
         band["status"] = (
             pl.when(get("n") < self.fewest_rows)
             .then(code(status.TOO_SMALL))
-            .when(~band["spread"].is_finite() if self.learns else False)
+            .when(~band["spread"].is_finite().fill_null(False) if self.learns else False)
             .then(code(status.SINGULAR))
             .when(flat)
             .then(without_spread)
             .otherwise(code(status.OK))
         )
-        is_ok, final = get("status") == status.OK, {}
-        for side in SIDES:
-            # Values near the largest float can overflow a fence, which then holds nothing back.
-            final[str(side)] = pl.when(is_ok, get(side).is_finite()).then(get(side)).otherwise(None)
+        is_ok = pl.when(get("status") == status.OK)
+        final: dict[str, pl.Expr] = {side: is_ok.then(get(side)).otherwise(None) for side in SIDES}
         if self.ends:
-            common, reach = get("common"), COARSE_REACH * get("strays")
+            common, reach = get("common"), coarse_reach(get("strays"), subject.is_logged)
             size = common.abs() + reach
             coarse = Band(common - reach, common + reach, get("strays"), size, size, flat)._asdict()
             is_coarse = pl.when(get("status") == status.COARSE)
@@ -103,7 +98,17 @@ class LevelRule(Rule):
         unchecked = {
             str(side): pl.lit(None, pl.Float64) for side in SIDES if side not in self.sides
         }
-        return [band, final | unchecked]
+        return [band, final | unchecked, *self._withdraw_overflowed(get, subject)]
+
+    def _withdraw_overflowed(self, get: Lookup, subject: Subject) -> list[dict[str, pl.Expr]]:
+        """Leave a group unjudged if a fence lies beyond the largest float."""
+        if not self.learns:
+            return []
+        largest = math.log(LARGEST) if subject.is_logged else LARGEST
+        holds = pl.all_horizontal(get(side).abs() <= largest for side in self.sides)
+        lost = pl.when(is_judged(get), ~holds.fill_null(False))
+        fences = {str(side): pl.when(holds).then(get(side)) for side in self.sides}
+        return [fences | {"status": lost.then(code(status.SINGULAR)).otherwise(get("status"))}]
 
     def fences(self, get: Lookup, subject: Subject) -> Fences:
         error = FENCE_EPSILONS * max(epsilon(subject.dtype), epsilon(subject.own(subject.column)))
@@ -116,7 +121,13 @@ class LevelRule(Rule):
             unit=get("spread"),
             judged=is_judged(get),
             centre=pl.when(is_judged(get)).then(get(self.centre)) if has_centre else None,
+            common=pl.when(_is_coarse(get)).then(get("common")) if self.ends else None,
         )
 
     def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
         return {n: place(get(n)) if n in self.positions else get(n) for n in self.statistics}
+
+
+def _is_coarse(get: Lookup) -> pl.Expr:
+    """Tell whether a group's fences are coarse, be they its own or a fallback's."""
+    return (get("status") != status.OK) & is_judged(get) & (get("spread") == get("strays"))

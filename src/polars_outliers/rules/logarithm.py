@@ -8,8 +8,13 @@ from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 from polars_outliers.rules.base import Fences, Lookup, Request, code, is_judged
 from polars_outliers.rules.subject import Subject
 
-# Zeros or negative values belong to a group once they are this many, and one value in this many.
-_FEWEST, _ONE_IN = 2, 20
+# Zeros belong to a group once they are two or more, and one value in this many: calm hours are 4%
+# of wind speeds, and planted errors well under 0.5%. Negative values make the scale unsuitable.
+_FEWEST, _ZERO_IN, _NEGATIVE_IN = 2, 200, 20
+# Models of format 2 don't store whether zeros belong. This is what decided it for them.
+_ZERO_IN_FORMAT_2 = 20
+# The digits of a value that outlast a logarithm and its inverse.
+_LASTING_DIGITS = 13
 SIGNS = {"positives": "n", "zeros": "zeros", "negatives": "negatives"}
 
 
@@ -20,9 +25,10 @@ def with_signs(requests: list[Request], subject: Subject) -> list[Request]:
 
 
 def settle(get: Lookup) -> dict[str, pl.Expr]:
-    """Withdraw the fences of a group that the scale doesn't suit."""
-    poor = pl.when(_is_common(get, "negatives")).then(code(status.POOR_FIT))
-    return {"status": poor.otherwise(get("status"))}
+    """Decide whether zeros belong, and withdraw the fences where the scale doesn't suit."""
+    poor = pl.when(_is_common(get, "negatives", _NEGATIVE_IN)).then(code(status.POOR_FIT))
+    belong = _is_common(get, "zeros", _ZERO_IN)
+    return {"status": poor.otherwise(get("status")), "zeros_belong": belong}
 
 
 def in_own_units(fences: Fences, get: Lookup, subject: Subject) -> Fences:
@@ -33,7 +39,9 @@ def in_own_units(fences: Fences, get: Lookup, subject: Subject) -> Fences:
         pl.when(judged, fence.exp().is_finite()).then(fence.exp())
         for fence in (fences.lower, fences.upper)
     )
-    lower = pl.when(_is_common(get, "zeros"), judged).then(0.0).otherwise(own)
+    zeros_belong = get("zeros_belong").fill_null(_is_common(get, "zeros", _ZERO_IN_FORMAT_2))
+    common = None if fences.common is None else fences.common.exp().round_sig_figs(_LASTING_DIGITS)
+    lower = pl.when(zeros_belong, judged).then(0.0).otherwise(own)
     return Fences(
         lower=lower,
         upper=upper,
@@ -43,9 +51,10 @@ def in_own_units(fences: Fences, get: Lookup, subject: Subject) -> Fences:
         judged=judged,
         centre=None if fences.centre is None else fences.centre.exp(),
         span=fences.span and (fences.span[0].exp(), fences.span[1].exp()),
+        common=common,
     )
 
 
-def _is_common(get: Lookup, sign: str) -> pl.Expr:
+def _is_common(get: Lookup, sign: str, one_in: int) -> pl.Expr:
     values = get("positives") + get("zeros") + get("negatives")
-    return (get(sign) >= _FEWEST) & (_ONE_IN * get(sign) >= values)
+    return (get(sign) >= _FEWEST) & (one_in * get(sign) >= values)

@@ -1,5 +1,6 @@
 """Statistics as native Polars expressions: the definition that the kernels are held to."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
@@ -10,6 +11,10 @@ import polars as pl
 from polars_outliers.base.columns import PREFIX, col, struct, usable
 from polars_outliers.base.names import Schema
 from polars_outliers.base.statistics import (
+    FEWEST_STRAYS,
+    FEWEST_WITNESSES,
+    MOST_CODES,
+    STRAY_RANKS,
     Deviation,
     Job,
     LevelJob,
@@ -17,7 +22,9 @@ from polars_outliers.base.statistics import (
     Quantile,
     Statistic,
     Strays,
+    coarse_reach,
 )
+from polars_outliers.base.tolerance import LARGEST
 
 
 def is_native(job: Job) -> bool:
@@ -118,11 +125,28 @@ def _is_flat(strays: Strays, get: Callable[[str], pl.Expr]) -> pl.Expr:
 
 
 def _strays(strays: Strays, lists: pl.Expr) -> pl.Expr:
-    common = _reduce(strays.common, pl.element())
-    distances = (pl.element() - common).abs()
-    differing = distances.filter(distances > strays.tolerance * common.abs())
-    median = differing.quantile(0.5, "linear")
-    return lists.list.agg(pl.when(differing.len() >= strays.fewest).then(median))
+    common, own = _reduce(strays.common, pl.element()), pl.element()
+    distances = (own - common).abs().clip(upper_bound=LARGEST)
+    differing = distances.filter(distances > strays.tolerance * common.abs()).sort()
+    # The size of the common value leads the list, as the distance that the nearest are held to.
+    size = pl.lit(math.log(2)) if strays.logged else common.abs()
+    ordered = lists.list.eval(size.append(differing))
+    ordered = ordered.list.eval(own.filter(own.len() > FEWEST_STRAYS))
+
+    steps, last = pl.int_range(1, STRAY_RANKS + 1), own.len().cast(pl.Int64) - 2
+    halfway = last * (steps // 2) // STRAY_RANKS
+    ranked = own.gather(1 + last * steps // STRAY_RANKS, null_on_oob=True)
+    nearer = own.gather(pl.when(steps > 1).then(1 + halfway).otherwise(0), null_on_oob=True)
+    median = own.slice(1).quantile(0.5, "linear")
+    is_code = (
+        ((steps == 1) | (halfway + 1 >= FEWEST_WITNESSES))
+        & (ranked >= ranked.unique().top_k(MOST_CODES).min())
+        & (nearer > 0)
+        & (ranked > coarse_reach(nearer, strays.logged))
+        & (ranked <= coarse_reach(median, strays.logged))
+    )
+    varied = pl.when(ranked.first() < ranked.last()).then(median)
+    return ordered.list.agg(nearer.filter(is_code).first().fill_null(varied))
 
 
 def _medcouple(values: pl.Series) -> float:

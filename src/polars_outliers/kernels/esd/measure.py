@@ -12,13 +12,17 @@ from scipy.special import stdtrit
 from polars_outliers.base.statistics import DeviateJob
 from polars_outliers.kernels.esd.rosner import EXACT_SIZES, KNOTS, Outcome, Test, run_test
 from polars_outliers.kernels.jit import Floats
+from polars_outliers.kernels.quantiles.levels import measure_strays
 from polars_outliers.kernels.quantiles.select import compact
+from polars_outliers.kernels.quantiles.strays import flat_centres
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import Column, batches
 from polars_outliers.kernels.sources.grouping import Groups
 
 # The rows of one call stay in the second cache from its first pass to its last.
 _RUN_ROWS = 1 << 16
+# The error rate of the search for errors that mask themselves, which adds to that of the test.
+_STRICT_ALPHA = 0.001
 
 
 def measure(
@@ -37,9 +41,14 @@ def measure(
         if not hasattr(own, "values"):
             own.values = np.empty(starts[-1])
         groups.arrange(columns[position], values := own.values)
-        critical = _critical_values(job.alpha / (2 if job.tail == "both" else 1), largest)
-        test = Test(critical, job.tail != "upper", job.tail != "lower", job.fewest_strays)
-        counts, outcome = np.empty_like(sizes), Outcome(*np.full((5, len(sizes)), np.nan))
+        tails = 2 if job.tail == "both" else 1
+        critical = _critical_values(job.alpha / tails, largest)
+        strict = _critical_values(min(job.alpha, _STRICT_ALPHA) / tails, largest)
+        test = Test(
+            critical, strict[:0] if job.most else strict, job.tail != "upper", job.tail != "lower"
+        )
+        counts, outcome = np.empty_like(sizes), Outcome(*np.full((4, len(sizes)), np.nan))
+        strays = np.empty(len(sizes))
 
         def run(span: slice) -> None:
             ends = starts[span.start : span.stop + 1] - starts[span.start]
@@ -50,9 +59,11 @@ def measure(
             compact(part, ends, n)
             most = np.minimum(job.most or np.maximum(n // 10, 1), (n - 1) // 2)
             run_test(part, ends, n, most, test, Outcome(*(field[span] for field in outcome)))
+            centres = flat_centres(outcome.mean[span], outcome.std[span], n, job.tolerance)
+            strays[span] = measure_strays(part, ends, centres, job.logged)
 
         pool.run(run, batches(starts, _RUN_ROWS))
-        return {"n": counts, **outcome._asdict()}
+        return {"n": counts, "strays": strays, **outcome._asdict()}
 
     return pool.run_outer(answer, range(len(jobs)))
 

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polars_outliers.base.statistics import FEWEST_STRAYS
 from polars_outliers.kernels.jit import Floats, Ints, helper, kernel, summing
-from polars_outliers.kernels.quantiles.select import select_pair
+from polars_outliers.kernels.quantiles.select import SORTED, select_pair
 
 # Critical values are listed for every size up to this. Beyond it they are listed at this many
 # sizes for each unit of the logarithm, between which a line is right to nine digits.
@@ -24,43 +25,47 @@ _TENTH = 2.7
 _ROUNDS = 4
 # A sum of squares that has shrunk to this share has lost digits, and is taken afresh.
 _SHRUNK = 1e-3
+# Errors mask themselves by inflating the deviation, so that over half the values lie within this
+# many deviations of their median. Of normal values, a quarter do.
+_CROWDED = 1 / 3
+# Such errors lie apart: more than this many times as far from the median as any other value.
+_APART = 2.0
 
 
 class Test(NamedTuple):
-    """The critical values of Student's t by the size of the sample, and the tails to test."""
+    """The critical values of Student's t by the size of the sample, and the tails to test.
+
+    `strict` has those for a cluster that masks itself, or none if no such cluster is sought.
+    """
 
     critical: Floats
+    strict: Floats
     lower: bool
     upper: bool
-    fewest_strays: int
 
 
 class Outcome(NamedTuple):
-    """By group: the mean and deviation of the values that remain, and the fences.
-
-    `strays` is the outliers' median distance from that mean, where there are enough of them.
-    """
+    """By group: the mean and deviation of the values that remain, and the fences."""
 
     mean: Floats
     std: Floats
     low: Floats
     high: Floats
-    strays: Floats
 
 
 @helper
-def _student(test: Test, n: int) -> float:
+def _student(table: Floats, n: int) -> float:
     if n <= EXACT_SIZES:
-        return float(test.critical[n])
+        return float(table[n])
     place = EXACT_SIZES + math.log(n / EXACT_SIZES) * KNOTS
-    below, above = test.critical[int(place)], test.critical[int(place) + 1]
+    below, above = table[int(place)], table[int(place) + 1]
     return float(below + (above - below) * (place - int(place)))
 
 
 @helper
 def _critical(test: Test, n: int) -> float:
     """Give the square of the largest deviate that n values may have."""
-    t = _student(test, n)
+    t = _student(test.critical, n)
     return (n - 1) * (n - 1) / (n * (1 + (n - 2) / (t * t)))
 
 
@@ -192,13 +197,80 @@ def _keep_between(values: Floats, below: float, above: float) -> tuple[int, floa
 
 
 @helper
-def _median_stray(values: Floats, start: int, stop: int, centre: float) -> float:
-    """Give the median distance of the values outside a run. It overwrites the first values."""
-    size = start + len(values) - stop
-    for i in range(size):
-        values[i] = abs(values[i if i < start else i - start + stop] - centre)
-    below, above = select_pair(values[:size], (size - 1) // 2)
-    return float(below if size % 2 else below / 2 + above / 2)
+def _count_between(values: Floats, low: float, high: float) -> int:
+    count = 0
+    for i in range(len(values)):
+        count += (low <= values[i]) & (values[i] <= high)
+    return count
+
+
+@helper
+def _may_crowd(values: Floats, mean: float, reach: float, half: int) -> bool:
+    """Tell by counts alone whether over `half` the values may lie within reach of their median."""
+    # Unless the median is farther than this from the mean, a wider interval holds them all.
+    near = 0.6 * reach
+    return (
+        2 * _count_between(values, -np.inf, mean - near) >= len(values)
+        or 2 * _count_between(values, mean + near, np.inf) >= len(values)
+        or _count_between(values, mean - near - reach, mean + near + reach) > half
+    )
+
+
+@helper
+def _around(values: Floats, centre: float, radius: float, test: Test) -> tuple[int, float, float]:
+    """Count what lies within a radius on the tested tails. Give its last distance, and the next."""
+    count, inner, outer = 0, 0.0, np.inf
+    for i in range(len(values)):
+        offset = values[i] - centre
+        distance = max(offset if test.upper else 0.0, -offset if test.lower else 0.0)
+        count += distance <= radius
+        inner = max(inner, distance if distance <= radius else 0.0)
+        outer = min(outer, np.inf if distance <= radius else distance)
+    return count, inner, outer
+
+
+@helper
+def _unmask(
+    values: Floats, mean: float, squares: float, half: int, test: Test
+) -> tuple[float, float]:
+    """Find errors that lie apart, and are too many for the test: give the nearest on each side.
+
+    They are what lies beyond the first gap that has over `half` of the values inside it, and
+    whose far side fails the strict test against those.
+    """
+    n = len(values)
+    reach = _CROWDED * math.sqrt(squares / (n - 1))
+    if n > SORTED and not _may_crowd(values, mean, reach, half):
+        return -np.inf, np.inf
+    median = select_pair(values, (n - 1) // 2)[0]
+    if _count_between(values, median - reach, median + reach) <= half:
+        return -np.inf, np.inf
+    # No interval around the median that leaves out both quartiles holds half the values.
+    radius = min(
+        median - select_pair(values, n // 4)[0], select_pair(values, n - 1 - n // 4)[0] - median
+    )
+    radius = radius if test.lower and test.upper else 0.0
+    while True:
+        count, inner, outer = _around(values, median, radius, test)
+        if outer == np.inf:
+            return -np.inf, np.inf
+        if count > half and 0 < _APART * inner < outer:
+            cut = inner / 2 + outer / 2
+            lows, highs = _move_out(
+                values,
+                median - cut if test.lower else -np.inf,
+                median + cut if test.upper else np.inf,
+            )
+            below = select_pair(values[:lows], lows - 1)[0] if lows else -np.inf
+            above = select_pair(values[n - highs :], 0)[0] if highs else np.inf
+            mean, squares = _moments(values[lows : n - highs])
+            limit = _student(test.strict, count + 1) * math.sqrt(
+                squares / (count - 1) * (count + 1) / count
+            )
+            if min(mean - below, above - mean) > limit:
+                return below, above
+        # No gap starts before the last value within this radius.
+        radius = max(_APART * inner, outer)
 
 
 @helper
@@ -225,7 +297,7 @@ def run_test(
             # No fence can part equal values, so those of an outlier go with it.
             n, lowest, highest = _keep_between(group[start:stop], below, above)
             mean, squares = _moments(group[start : start + max(n, 1)])
-        if counts[g] - n >= max(most[g], test.fewest_strays):
+        if counts[g] - n >= max(most[g], FEWEST_STRAYS):
             # The test ran out of steps. If most values are one, it was only peeling off the others.
             rest = group[start : start + max(n, 1)]
             common = select_pair(rest, n // 2)[0]
@@ -234,10 +306,15 @@ def run_test(
             ]
             if 2 * ties > counts[g]:
                 n, mean, squares = ties, common, 0.0
+        if len(test.strict) and 0 < squares < np.inf and n > counts[g] // 2 + 1:
+            rest = group[start : start + n]
+            low, high = _unmask(rest, mean, squares, counts[g] // 2, test)
+            if low > -np.inf or high < np.inf:
+                below, above = max(below, low), min(above, high)
+                n, lowest, highest = _keep_between(rest, below, above)
+                mean, squares = _moments(rest[:n])
         out.mean[g], out.std[g] = mean, math.sqrt(squares / max(n - 1, 1))
         # This far out, one more value would fail the test.
-        reach = _student(test, n + 1) * math.sqrt((n + 1) / n) * out.std[g]
+        reach = _student(test.critical, n + 1) * math.sqrt((n + 1) / n) * out.std[g]
         out.low[g] = -_fence(reach - mean, -lowest, -below)
         out.high[g] = _fence(mean + reach, highest, above)
-        if counts[g] - n >= test.fewest_strays:
-            out.strays[g] = _median_stray(group, start, start + n, out.mean[g])

@@ -5,21 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from polars_outliers.base.statistics import Deviation, Mean, Strays
+from polars_outliers.base.statistics import FEWEST_STRAYS, Deviation, Mean
 from polars_outliers.kernels.jit import Floats, Ints, Mask
-from polars_outliers.kernels.quantiles import bins, select
+from polars_outliers.kernels.quantiles import bins, select, strays
 from polars_outliers.kernels.quantiles.grid import Sample
 from polars_outliers.kernels.quantiles.moments import add_offsets, moments
 from polars_outliers.kernels.quantiles.passes import Pass, Plan
 from polars_outliers.kernels.quantiles.population import Distances, Population, Subset
 from polars_outliers.kernels.quantiles.search import Counted, Search
-from polars_outliers.kernels.quantiles.wanted import (
-    MEDIAN,
-    Found,
-    Wanted,
-    deviations,
-    stray_centres,
-)
+from polars_outliers.kernels.quantiles.wanted import Found, Wanted, deviations
 from polars_outliers.kernels.sources.blocks import Block, read_only
 
 
@@ -40,21 +34,21 @@ def plan_quantiles(search: Search, wanted: Wanted, sample: Sample) -> Plan[Found
         own = Sample(distances.of(sample.values, sample.groups.codes), sample.groups)
         values = (yield from around.quantiles(quantiles, own)).values
         found |= dict(zip(quantiles.members, values, strict=True))
-    for strays in wanted.strays:
-        found[strays] = yield from _plan_strays(search, strays, found, counted)
+    for each in wanted.strays:
+        found[each] = yield from _plan_strays(search, strays.centres_of(each, found), counted)
     return found
 
 
-def _plan_strays(
-    search: Search, strays: Strays, found: Found, counted: Counted | None
-) -> Plan[Floats]:
+def _plan_strays(search: Search, centres: Floats | None, counted: Counted | None) -> Plan[Floats]:
     """Read again only the groups without spread, and of those not the common value's own bin."""
     none = np.full(len(search.sizes), np.nan)
-    if (centres := stray_centres(strays, found)) is None:
+    if centres is None:
         return none
     if counted is None:
         population = replace(search.population, distances=Distances(centres, search.log))
-        return (yield from _plan_median(replace(search, population=population), strays))
+        return (
+            yield from _plan_typical(replace(search, population=population), centres, search.log)
+        )
     grid = counted.binned.grid
     distances, everyone = Distances(centres, search.log), np.arange(grid.groups, dtype=np.uint32)
     chosen: Mask = np.zeros((grid.groups, 1 << grid.shift), np.bool_)
@@ -62,19 +56,19 @@ def _plan_strays(
     for pinned in grid.pins:
         chosen[everyone, grid.bins_of(pinned)] &= ~np.isnan(distances.of(pinned, everyone))
     sizes: Ints = (counted.counts * chosen).sum(1, np.int64)
-    chosen[sizes < strays.fewest], sizes[sizes < strays.fewest] = False, 0
+    chosen[sizes < FEWEST_STRAYS], sizes[sizes < FEWEST_STRAYS] = False, 0
     if not sizes.any():
         return none
     subset = Subset(
         counted.binned, chosen.ravel(), np.repeat(everyone, 1 << grid.shift), int(sizes.sum())
     )
     others = Search(Population(search.population.column, subset, distances), sizes, search.budget)
-    return (yield from _plan_median(others, strays))
+    return (yield from _plan_typical(others, centres, search.log))
 
 
-def _plan_median(others: Search, strays: Strays) -> Plan[Floats]:
-    n, [medians], _ = yield from others.quantiles(MEDIAN, None)
-    return np.where(n >= strays.fewest, medians, np.nan)
+def _plan_typical(others: Search, centres: Floats, logged: bool) -> Plan[Floats]:
+    n, ranks, _ = yield from others.quantiles(strays.RANKS, None)
+    return strays.typical(ranks, n, centres[:, 0], logged)
 
 
 def plan_moments(column: str, groups: int, log: bool) -> Plan[Found]:

@@ -3,18 +3,16 @@
 import numpy as np
 import polars as pl
 
-from polars_outliers.base.statistics import Deviation, Mean, Medcouple, Strays
+from polars_outliers.base.statistics import FEWEST_STRAYS, Deviation, Mean, Medcouple
 from polars_outliers.kernels.jit import Floats, Ints
-from polars_outliers.kernels.quantiles import medcouple, select, transforms
+from polars_outliers.kernels.quantiles import medcouple, select, strays, transforms
 from polars_outliers.kernels.quantiles.moments import moments
 from polars_outliers.kernels.quantiles.wanted import (
-    MEDIAN,
     Found,
     Quantiles,
     Wanted,
     deviations,
     sort_out,
-    stray_centres,
 )
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import batches, floats, offsets, read_only
@@ -76,8 +74,9 @@ def _measure_run(values: Floats, starts: Ints, wanted: Wanted) -> Found:
         distances = np.empty_like(values)
         select.distances(values, starts, counts, found[centre].copy(), distances)
         found |= _quantiles(distances, starts, counts, quantiles)
-    for strays in wanted.strays:
-        found[strays] = _strays(strays, found, values, starts, log)
+    for each in wanted.strays:
+        centres = strays.centres_of(each, found)
+        found[each] = measure_strays(values, starts, centres, wanted.log, take_logs=log)
     if wanted.medcouple:
         found[Medcouple()] = _medcouples(values, starts, counts)
     return found
@@ -102,20 +101,27 @@ def _quantiles(
     return dict(zip(quantiles.members, out, strict=True))
 
 
-def _strays(strays: Strays, found: Found, values: Floats, starts: Ints, log: bool) -> Floats:
+def measure_strays(
+    values: Floats, starts: Ints, centres: Floats | None, logged: bool, take_logs: bool = False
+) -> Floats:
+    """Give the typical distance of each group's strays, given `strays.flat_centres`."""
     answer = np.full(len(starts) - 1, np.nan)
-    if (centres := stray_centres(strays, found)) is None:
+    if centres is None:
         return answer
     flat, sizes = ~np.isnan(centres[:, 1]), np.diff(starts)
     values, sizes = values[np.repeat(flat, sizes)], sizes[flat]
-    if log:
+    if take_logs:
         transforms.logarithms(read_only(values), values)
     codes = np.repeat(np.flatnonzero(flat).astype(np.uint32), sizes)
     transforms.distances(read_only(values), codes, centres, values)
     starts, counts = offsets(sizes), np.empty_like(sizes)
     select.compact(values, starts, counts)
-    [medians] = _quantiles(values, starts, counts, MEDIAN).values()
-    answer[flat] = np.where(counts >= strays.fewest, medians, np.nan)
+    some = np.flatnonzero(counts >= FEWEST_STRAYS)
+    found = _quantiles(values, starts[some], counts[some], strays.RANKS)
+    rows = np.flatnonzero(flat)[some]
+    answer[rows] = strays.typical(
+        np.array([*found.values()]), counts[some], centres[rows, 0], logged
+    )
     return answer
 
 

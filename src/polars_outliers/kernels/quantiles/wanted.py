@@ -44,9 +44,6 @@ class Quantiles:
         return cls(members, np.array([each.share for each in members], np.float64), methods)
 
 
-MEDIAN = Quantiles.of([Quantile(0.5)])
-
-
 @dataclass(frozen=True, eq=False)
 class Wanted:
     """Statistics of a column's values, or with `log` of their logarithms."""
@@ -95,21 +92,6 @@ def answers_of(jobs: Mapping[str, LevelJob], found: Mapping[Scale, Found]) -> An
         name: {f: found[job.column, job.log][job.statistics.get(f, f)] for f in job.fields}
         for name, job in jobs.items()
     }
-
-
-def stray_centres(strays: Strays, found: Found) -> Floats | None:
-    """Give each group's common value and the distance that counts as none, for `distances`.
-
-    Groups that have a spread get NaN, and None stands for all of them.
-    """
-    common, edge = found[strays.common], found[strays.edge]
-    floors = strays.tolerance * np.abs(common)
-    with np.errstate(invalid="ignore", over="ignore"):
-        flat = np.abs(edge if strays.edge.around else edge - common) <= floors
-    if not flat.any():
-        return None
-    flat &= found["n"] >= strays.fewest
-    return np.column_stack([common, np.where(flat, floors, np.nan)])
 
 
 def deviations(squares: Floats, counts: Ints) -> Floats:
