@@ -3,6 +3,8 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from functools import reduce
+from operator import and_
 from typing import ClassVar, NamedTuple
 
 import polars as pl
@@ -71,44 +73,40 @@ class LevelRule(Rule):
         return [Request(job, {name: name for name in ("n", *wanted)})]
 
     def settle(self, get: Lookup, subject: Subject) -> list[dict[str, pl.Expr]]:
-        band = self.band(get, subject.dtype)._asdict()
-        flat, without_spread = band.pop("flat"), code(status.ZERO_SPREAD)
+        own = self.band(get, subject.dtype)
+        band, without_spread = own._asdict(), code(status.ZERO_SPREAD)
+        del band["flat"]
         if self.ends:
             has_strays = pl.when(get("strays").is_not_null())
             without_spread = has_strays.then(code(status.COARSE)).otherwise(without_spread)
         band["status"] = (
             pl.when(get("n") < self.fewest_rows)
             .then(code(status.TOO_SMALL))
-            .when(~band["spread"].is_finite().fill_null(False) if self.learns else False)
+            .when(~own.spread.is_finite().fill_null(False) if self.learns else False)
             .then(code(status.SINGULAR))
-            .when(flat)
+            .when(own.flat)
             .then(without_spread)
             .otherwise(code(status.OK))
         )
-        is_ok = pl.when(get("status") == status.OK)
-        final: dict[str, pl.Expr] = {side: is_ok.then(get(side)).otherwise(None) for side in SIDES}
+        steps = [band]
         if self.ends:
+            band["common"] = get(self.ends[0])
             common, reach = get("common"), coarse_reach(get("strays"), subject.is_logged)
             size = common.abs() + reach
-            coarse = Band(common - reach, common + reach, get("strays"), size, size, flat)._asdict()
+            coarse = Band(common - reach, common + reach, get("strays"), size, size, own.flat)
             is_coarse = pl.when(get("status") == status.COARSE)
-            for name in Band._fields[:-1]:
-                final[name] = is_coarse.then(coarse[name]).otherwise(final.get(name, get(name)))
-            band["common"] = get(self.ends[0])
-        unchecked = {
-            str(side): pl.lit(None, pl.Float64) for side in SIDES if side not in self.sides
-        }
-        return [band, final | unchecked, *self._withdraw_overflowed(get, subject)]
+            pairs = zip(Band._fields[:-1], coarse, strict=False)
+            steps.append({name: is_coarse.then(each).otherwise(get(name)) for name, each in pairs})
+        return [*steps, self._held(get, subject)]
 
-    def _withdraw_overflowed(self, get: Lookup, subject: Subject) -> list[dict[str, pl.Expr]]:
-        """Leave a group unjudged if a fence lies beyond the largest float."""
-        if not self.learns:
-            return []
+    def _held(self, get: Lookup, subject: Subject) -> dict[str, pl.Expr]:
+        """Keep the checked fences of the judged groups. One that has overflowed judges nothing."""
         largest = math.log(LARGEST) if subject.is_logged else LARGEST
-        holds = pl.all_horizontal(get(side).abs() <= largest for side in self.sides)
-        lost = pl.when(is_judged(get), ~holds.fill_null(False))
-        fences = {str(side): pl.when(holds).then(get(side)) for side in self.sides}
-        return [fences | {"status": lost.then(code(status.SINGULAR)).otherwise(get("status"))}]
+        holds = reduce(and_, (get(side).abs() <= largest for side in self.sides))
+        kept, none = pl.when(is_judged(get), holds), pl.lit(None, pl.Float64)
+        fences = {str(side): kept.then(get(side)) if side in self.sides else none for side in SIDES}
+        stands = pl.when(holds | ~is_judged(get)).then(get("status"))
+        return fences | {"status": stands.otherwise(code(status.SINGULAR))}
 
     def fences(self, get: Lookup, subject: Subject) -> Fences:
         error = FENCE_EPSILONS * max(epsilon(subject.dtype), epsilon(subject.own(subject.column)))

@@ -9,7 +9,13 @@ import polars as pl
 from polars_outliers.base.columns import PREFIX, as_float, frame_of, usable
 from polars_outliers.base.statistics import Job
 from polars_outliers.engine.parameters import Measured
-from polars_outliers.engine.polars.statistics import Stacked, answer, measuring, stacked
+from polars_outliers.engine.polars.statistics import (
+    Stacked,
+    aggregate_now,
+    answer,
+    measuring,
+    stacked,
+)
 from polars_outliers.engine.rows import Marks, Rows
 from polars_outliers.engine.series import joined, spread, tally
 from polars_outliers.engine.task import Task
@@ -40,8 +46,8 @@ def _measure_stacked(frame: pl.DataFrame, task: Task, grouped: bool, way: Stacke
     table = frame.group_by(keys).agg(way.lists) if keys else frame.select(way.lists)
     answers: dict[Job, dict[str, pl.Series]] = {}
     for jobs, statistics in way.kinds:
-        lists = joined(table.get_column(task.jobs[job]) for job in jobs).to_frame("lists")
-        found = lists.select(found=statistics).unnest("found").to_dict()
+        lists = joined(table.get_column(task.jobs[job]) for job in jobs)
+        found = aggregate_now(statistics, lists)
         found["n"] = found["n"].cast(pl.Int64)
         for i, job in enumerate(jobs):
             own = {field: found[str(job.statistics.get(field, field))] for field in job.fields}

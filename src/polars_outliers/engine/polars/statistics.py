@@ -62,14 +62,19 @@ def aggregate(statistics: Iterable[Statistic], lists: pl.Expr) -> pl.Expr:
 def _aggregating(*statistics: Statistic) -> tuple[pl.Expr, pl.Expr]:
     """Give `aggregate` as two steps over the fields of a struct."""
     simple, strays = _split(statistics)
-    lists, own, get = pl.field("lists"), pl.element(), pl.field("found").struct.field
-    # A quantile of each group's list takes half the time of a grouped quantile.
-    found = {"n": own.count()} | {str(each): _reduce(each, own) for each in simple}
+    lists, get = pl.field("lists"), pl.field("found").struct.field
+    found = _reductions(simple)
     result = {name: get(name) for name in found}
     for each in strays:
         # Only groups without a spread keep their list, so the others pay nothing for this.
         result[str(each)] = _strays(each, pl.when(_is_flat(each, get)).then(lists))
     return lists.list.agg(struct(found)), struct(result)
+
+
+def _reductions(statistics: Iterable[Statistic]) -> dict[str, pl.Expr]:
+    # A quantile of each group's list takes half the time of a grouped quantile.
+    own = pl.element()
+    return {"n": own.count()} | {str(each): _reduce(each, own) for each in statistics}
 
 
 def _aggregate_whole(statistics: Iterable[Statistic], name: str, stages: "Measuring") -> None:
@@ -121,7 +126,8 @@ def _reduce(statistic: Statistic, values: pl.Expr) -> pl.Expr:
 
 def _is_flat(strays: Strays, get: Callable[[str], pl.Expr]) -> pl.Expr:
     common, edge = get(str(strays.common)), get(str(strays.edge))
-    return (edge if strays.edge.around else edge - common) <= strays.tolerance * common.abs()
+    spread = edge if strays.edge.around else edge - common
+    return (spread <= strays.tolerance * common.abs()) & (get("n") >= FEWEST_STRAYS)
 
 
 def _strays(strays: Strays, lists: pl.Expr) -> pl.Expr:
@@ -129,24 +135,21 @@ def _strays(strays: Strays, lists: pl.Expr) -> pl.Expr:
     distances = (own - common).abs().clip(upper_bound=LARGEST)
     differing = distances.filter(distances > strays.tolerance * common.abs()).sort()
     # The size of the common value leads the list, as the distance that the nearest are held to.
-    size = pl.lit(math.log(2)) if strays.logged else common.abs()
+    size = pl.lit(math.log(2)) if strays.logged else pl.when(common != 0).then(common.abs())
     ordered = lists.list.eval(size.append(differing))
-    ordered = ordered.list.eval(own.filter(own.len() > FEWEST_STRAYS))
 
-    steps, last = pl.int_range(1, STRAY_RANKS + 1), own.len().cast(pl.Int64) - 2
-    halfway = last * (steps // 2) // STRAY_RANKS
+    # Each term costs time to plan, also where no group is flat, so these are kept few.
+    steps = pl.Series(range(1, STRAY_RANKS + 1))
+    last = own.len().cast(pl.Int64) - 2
     ranked = own.gather(1 + last * steps // STRAY_RANKS, null_on_oob=True)
-    nearer = own.gather(pl.when(steps > 1).then(1 + halfway).otherwise(0), null_on_oob=True)
-    median = own.slice(1).quantile(0.5, "linear")
-    is_code = (
-        ((steps == 1) | (halfway + 1 >= FEWEST_WITNESSES))
-        & (ranked >= ranked.unique().top_k(MOST_CODES).min())
-        & (nearer > 0)
-        & (ranked > coarse_reach(nearer, strays.logged))
-        & (ranked <= coarse_reach(median, strays.logged))
-    )
-    varied = pl.when(ranked.first() < ranked.last()).then(median)
-    return ordered.list.agg(nearer.filter(is_code).first().fill_null(varied))
+    halfway = 1 + last * (steps // 2) // STRAY_RANKS
+    place = pl.when(steps == 1).then(0).when(halfway >= FEWEST_WITNESSES).then(halfway)
+    nearer = own.gather(place, null_on_oob=True)
+    median = pl.when(own.len() > FEWEST_STRAYS).then(own.slice(1).quantile(0.5, "linear"))
+    reaches = (coarse_reach(each, strays.logged) for each in (nearer, median))
+    is_far = ranked.rank("dense", descending=True) <= MOST_CODES
+    code = nearer.filter(is_far & ranked.is_between(*reaches, closed="right")).first()
+    return ordered.list.agg(code.fill_null(pl.when(ranked.n_unique() > 1).then(median)))
 
 
 def _medcouple(values: pl.Series) -> float:
@@ -237,12 +240,11 @@ def _measuring(jobs: _Typed, grouped: bool) -> Measuring:
 class Stacked(NamedTuple):
     """A way to answer jobs with one expression for all the columns that are asked alike.
 
-    `lists` gathers each job's sample. The expression of a kind of job turns a column `lists` of
-    those into the job's fields.
+    `lists` gathers each job's sample, and `kinds` has the jobs that ask for the same statistics.
     """
 
     lists: list[pl.Expr]
-    kinds: list[tuple[list[LevelJob], pl.Expr]]
+    kinds: list[tuple[list[LevelJob], tuple[Statistic, ...]]]
 
 
 def stacked(jobs: Mapping[Job, str], dtypes: Schema) -> Stacked | None:
@@ -258,4 +260,19 @@ def _stacked(jobs: _Typed) -> Stacked | None:
             return None
         alike[tuple(job.statistics.values())].append(job)
     lists = [usable(col(job.column), dtype).implode().alias(name) for job, name, dtype in jobs]
-    return Stacked(lists, [(own, aggregate(each, pl.col("lists"))) for each, own in alike.items()])
+    return Stacked(lists, [(own, each) for each, own in alike.items()])
+
+
+def aggregate_now(statistics: Sequence[Statistic], lists: pl.Series) -> dict[str, pl.Series]:
+    """Give the fields of `aggregate` for lists at hand, and plan for strays only if need be."""
+    simple, strays = _split(statistics)
+    frame = lists.to_frame("lists")
+    frame = frame.with_columns(found=pl.col("lists").list.agg(struct(_reductions(simple))))
+    frame = frame.unnest("found")
+    found = frame.to_dict()
+    for each in strays:
+        flat = frame.select(_is_flat(each, pl.col)).to_series()
+        found[str(each)] = pl.Series(dtype=pl.Float64).extend_constant(None, frame.height)
+        if flat.any():
+            found[str(each)] = frame.select(_strays(each, pl.when(flat).then("lists"))).to_series()
+    return found
