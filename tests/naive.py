@@ -50,7 +50,7 @@ def typical_stray(distances, size, logged=False):
         is_few = len(set(ordered[ranks[step:]])) <= 3
         if is_few and nearer and reach(float(nearer)) < candidate <= reach(median):
             return nearer
-    return median if ordered[ranks[1]] < ordered[-1] else None
+    return median if ordered[ranks[1]] < ordered[-1] or ordered[-1] == 1 else None
 
 
 def level_fences(values, rule):

@@ -61,7 +61,8 @@ class Strays:
     gives. That median is then the answer. For the nearest strays, the size of `common` stands in.
 
     The answer is null for a group that has a spread, too few strays, or strays that are all alike
-    and no code, since those have nothing to be compared with.
+    and no code, since those have nothing to be compared with. A distance of 1, as in a column of
+    zeros and ones, needs no comparison.
     """
 
     common: Quantile

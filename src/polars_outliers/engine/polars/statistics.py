@@ -149,7 +149,8 @@ def _strays(strays: Strays, lists: pl.Expr) -> pl.Expr:
     reaches = (coarse_reach(each, strays.logged) for each in (nearer, median))
     is_far = ranked.rank("dense", descending=True) <= MOST_CODES
     code = nearer.filter(is_far & ranked.is_between(*reaches, closed="right")).first()
-    return ordered.list.agg(code.fill_null(pl.when(ranked.n_unique() > 1).then(median)))
+    comparable = (ranked.n_unique() > 1) | (own.last() == 1)
+    return ordered.list.agg(code.fill_null(pl.when(comparable).then(median)))
 
 
 def _medcouple(values: pl.Series) -> float:

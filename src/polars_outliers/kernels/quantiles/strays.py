@@ -63,7 +63,7 @@ def _look_past_codes(
 ) -> None:
     for g in range(len(counts)):
         median, own = medians[g], ranks[:, g]
-        if counts[g] < FEWEST_STRAYS or own[0] == own[-1]:
+        if counts[g] < FEWEST_STRAYS or own[0] == own[-1] != 1:
             medians[g] = np.nan
         different = 0
         # Inward from the farthest, so that the nearest code has the last word.
