@@ -160,7 +160,7 @@ def test_a_fallback_group_is_compared_with_all_rows(rule):
 
 
 def test_a_coarse_group_counts_in_its_strays():
-    history = pl.DataFrame({"y": [0.0] * 90 + [2.0] * 10})
+    history = pl.DataFrame({"y": [0.0] * 90 + [2.0] * 9 + [3.0]})
     model = po.fit(history)
     assert model.drift(history).select("status", "shift", "ratio").row(0) == ("coarse", 0, 1)
     assert model.drift(pl.DataFrame({"y": range(41)})).select("shift", "ratio").row(0) == (10, 10)
