@@ -10,9 +10,9 @@ from polars_outliers.base.statistics import Deviation, LevelJob, Mean, Medcouple
 from polars_outliers.kernels.quantiles import bounded, brackets, measure, ranks, search
 from polars_outliers.kernels.quantiles.select import METHODS, SORTED
 from polars_outliers.kernels.sources.blocks import NO_CODES, InMemory
-from polars_outliers.kernels.sources.disk import LocalStore
+from polars_outliers.base.batches import SIZE, Batches
 from polars_outliers.kernels.sources.grouping import Groups
-from polars_outliers.kernels.sources.scan import SIZE, Reader, Scan, count_groups
+from polars_outliers.kernels.sources.scan import Reader, Scan
 from tests import naive
 from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS, draw
 
@@ -216,9 +216,9 @@ def test_passes_over_a_scan(pattern, most):
             reads.append(names)
             return super().fold(names, step, merge)
 
-    store, keys, room = LocalStore(pl.LazyFrame({"g": codes, "x": values})), {"key": "g"}, 200_000
-    groups, job = count_groups(store, keys), job_of(QUARTILES)
-    scan = Counted(store, Reader(keys, groups, room, whole=False), ["x"])
+    table, keys, room = Batches.of(pl.LazyFrame({"g": codes, "x": values})), {"key": "g"}, 200_000
+    groups, job = table.group_sizes(keys), job_of(QUARTILES)
+    scan = Counted(table, Reader(keys, groups, room, whole=False), ["x"])
     answers = bounded.measure_source(scan, groups[SIZE].to_numpy(), {"job": job}, room)
     check(answers["job"], job, values, codes)
     assert len(reads) <= most

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
+from polars_outliers.base.memory import default_budget
 from polars_outliers.base.spill import Spill
 
 A = TypeVar("A")
@@ -38,6 +39,9 @@ class Executor(Protocol):
 
     def drive(self, job: Callable[["Executor"], T]) -> T:
         """Run a job that starts tasks of its own, near to where their results are."""
+
+    def budget(self) -> int:
+        """Give the bytes that one task may use, where nobody has said."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,9 @@ class Local:
 
     def drive(self, job: Callable[[Executor], T]) -> T:
         return job(self)
+
+    def budget(self) -> int:
+        return default_budget()
 
 
 @dataclass(frozen=True)

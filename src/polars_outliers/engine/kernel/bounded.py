@@ -1,59 +1,93 @@
-"""Measuring a table that doesn't fit in memory: by passes, or split by group."""
+"""Learning from a table that doesn't fit in memory: by passes, or split by group."""
 
 import ctypes
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.batches import (
+    SIZE,
+    Batches,
+    Piece,
+    check_groups_fit,
+    plan_partitions,
+    source_changed,
+)
+from polars_outliers.base.executor import Executor
 from polars_outliers.base.statistics import Job, LevelJob, Medcouple, answer_types
 from polars_outliers.engine.kernel.jobs import answer_jobs, answer_source
-from polars_outliers.kernels.jit import Ints
+from polars_outliers.engine.parameters import Measured, Parameters, learn
+from polars_outliers.engine.task import Task
+from polars_outliers.kernels.jit import Floats
+from polars_outliers.kernels.sources.blocks import Source
 from polars_outliers.kernels.sources.grouping import Groups, find_groups
-from polars_outliers.kernels.sources.partitions import Splitter, Store
-from polars_outliers.kernels.sources.scan import CODE, SIZE, Reader, Scan, changed, count_groups
+from polars_outliers.kernels.sources.partitions import Chunks, Splitter
+from polars_outliers.kernels.sources.scan import CODE, Reader, Scan, fingerprint
 
-# However small the budget, a partition holds this many rows.
-_FEWEST_ROWS = 1 << 16
-# In values: the least room of a fit, and what passes need for each group.
-_LEAST_ROOM, _ROOM_PER_GROUP = 1 << 14, 1 << 12
-# The share of a budget that values may fill. The rest is for copies of them in passing, and for
+# However small the budget, a partition holds this many rows, and a fit this many values.
+_MIN_ROWS, _MIN_VALUES = 1 << 16, 1 << 14
+# What passes keep for each group.
+_VALUES_PER_GROUP = 1 << 12
+# The fraction of a budget that values may fill. The rest is for copies of them in passing, and for
 # what Polars reads ahead.
-_VALUES_SHARE = 0.4
+_VALUES_FRACTION = 0.4
 
 
-def measure(
-    store: Store, keys: Mapping[str, str], jobs: Mapping[Job, str], memory: int
-) -> pl.DataFrame:
-    """Give the keys and a struct for each named job, within about `memory` bytes."""
-    room = max(int(memory * _VALUES_SHARE) // 8, _LEAST_ROOM)
-    groups = count_groups(store, keys)
-    sizes, reader = groups[SIZE].to_numpy(), Reader(keys, groups, room, store.small_parts)
+def fit_in_passes(table: Batches, task: Task) -> Parameters:
+    """Learn within about the table's budget."""
+    pieces = table.pipe(lambda rows: rows.with_columns(**task.inputs)).pieces
+    # On a cluster, samples and candidates then go to a worker, and never reach the caller.
+    return table.executor.drive(partial(_fit, task, pieces, table.max_bytes))
+
+
+def _fit(
+    task: Task, pieces: Iterable[Piece], max_bytes: int | None, executor: Executor
+) -> Parameters:
+    table = Batches(list(pieces), max_bytes, executor)
+    # Each measurement checks its own passes. This ties the groups' to the overall one after it.
+    before = fingerprint(table, task.reads) if task.fallback else None
+
+    def measure(grouped: bool) -> Measured:
+        keys = task.keys if grouped else {}
+        found = _measure(table, keys, task.jobs)
+        if not grouped and fingerprint(table, task.reads) != before:
+            raise source_changed()
+        answers = {job: found[name].struct.unnest().to_dict() for job, name in task.jobs.items()}
+        return Measured(found.select(list(keys)), answers)
+
+    return learn(task, measure, for_others=True)
+
+
+def _measure(table: Batches, keys: Mapping[str, str], jobs: Mapping[Job, str]) -> pl.DataFrame:
+    """Give the keys and a struct for each named job."""
+    assert table.max_bytes is not None
+    max_values = max(int(table.max_bytes * _VALUES_FRACTION) // 8, _MIN_VALUES)
+    groups = table.group_sizes(keys)
+    sizes = groups[SIZE].to_numpy()
+    reader = Reader(keys, groups, max_values, whole=table.executor.is_cluster)
     names = list(dict.fromkeys(name for job in jobs for name in job.inputs))
     if not sizes.any():
         empty = pl.DataFrame(schema=dict.fromkeys(names, pl.Float64))
-        table = _as_table(jobs, answer_jobs(empty, Groups.single(0), jobs)).head(groups.height)
-        return pl.DataFrame([*groups.drop(SIZE), *table])
+        found = _as_table(jobs, answer_jobs(empty, Groups.single(0), jobs)).head(groups.height)
+        return pl.DataFrame([*groups.drop(SIZE), *found])
     levels = [job for job in jobs if isinstance(job, LevelJob)]
     sorts = any(Medcouple() in job.statistics.values() for job in levels)
-    whole = sorts or len(levels) < len(jobs)
     # Passes keep a little for every group, which pays only if the groups are few and large.
-    if not whole and len(sizes) * _ROOM_PER_GROUP <= min(room, max(sizes.sum(), room // 16)):
-        table = _as_table(jobs, answer_source(Scan(store, reader, names), sizes, jobs, room))
+    are_few = len(sizes) * _VALUES_PER_GROUP <= min(max_values, max(sizes.sum(), max_values // 16))
+    if are_few and not sorts and len(levels) == len(jobs):
+        found = _as_table(jobs, answer_source(Scan(table, reader, names), sizes, jobs, max_values))
     else:
-        rows = max(2 * room // (2 * len(names) + 5 + 4 * sorts), _FEWEST_ROWS)
-        if sorts and sizes.max() > rows:
-            raise OutlierError(
-                f"AdjustedIQR must hold a whole group, but one has {sizes.max():,} rows and this "
-                f"memory holds {rows:,}: allow more memory, or use IQR or MAD"
-            )
-        table = _measure_split(store, Splitter.plan(reader, names, sizes, rows), sizes, jobs)
+        max_rows = max(2 * max_values // (2 * len(names) + 5 + 4 * sorts), _MIN_ROWS)
+        if sorts:
+            check_groups_fit(groups, max_rows, "AdjustedIQR needs")
+        found = _measure_split(table, reader, names, jobs, max_rows)
     _return_memory()
-    return pl.DataFrame([*groups.drop(SIZE), *table])
+    return pl.DataFrame([*groups.drop(SIZE), *found])
 
 
 def _return_memory() -> None:
@@ -71,22 +105,46 @@ def _as_table(jobs: Mapping[Job, str], answers: Mapping[Job, Mapping[str, Any]])
 
 
 def _measure_split(
-    store: Store, splitter: Splitter, sizes: Ints, jobs: Mapping[Job, str]
+    table: Batches, reader: Reader, names: list[str], jobs: Mapping[Job, str], max_rows: int
 ) -> pl.DataFrame:
-    with store.split(splitter) as partitions:
-        tables = partitions.map_small(partial(_measure_partition, jobs))
-        for index, code in enumerate(splitter.giants):
-            size = sizes[code : code + 1]
-            answers = answer_source(partitions.giant(index), size, jobs, splitter.reader.room)
-            table = _as_table(jobs, answers)
-            tables.append(table.with_columns(pl.lit(code).alias(CODE), pl.Series(SIZE, size)))
-    table = pl.concat(tables, how="diagonal_relaxed").sort(CODE)
-    if not np.array_equal(table[SIZE], sizes):
-        raise changed()
-    return table.select(list(jobs.values()))
+    """Measure partitions of whole groups in memory, and each larger group by passes."""
+    sizes = reader.groups[SIZE].to_numpy()
+    partition_of, count = plan_partitions(sizes, max_rows)
+    splitter = Splitter(reader, names, partition_of.astype(np.uint32), count)
+    large = {int(partition_of[code]): int(code) for code in np.flatnonzero(sizes > max_rows)}
+    measure = partial(_measure_partition, splitter, jobs, large)
+    # Passes over a large group read its own chunks, or on a cluster the files, on all workers.
+    scanned = list(large.values()) if table.executor.is_cluster else []
+    shuffled = count - len(scanned)
+    tables = list(table.executor.shuffle(splitter.split, table.pieces, shuffled, measure))
+    for code in scanned:
+        own = replace(reader, groups=reader.groups.slice(code, 1), only=True)
+        tables.append(_measure_large(Scan(table, own, names), reader, jobs, code))
+    found = pl.concat(tables, how="diagonal_relaxed").sort(CODE)
+    if not np.array_equal(found[SIZE], sizes):
+        raise source_changed()
+    return found.select(list(jobs.values()))
 
 
-def _measure_partition(jobs: Mapping[Job, str], frame: pl.DataFrame) -> pl.DataFrame:
+def _measure_partition(
+    splitter: Splitter,
+    jobs: Mapping[Job, str],
+    large: Mapping[int, int],
+    partition: int,
+    chunks: Iterable[Floats],
+) -> pl.DataFrame:
+    if (code := large.get(partition)) is not None:
+        source = Chunks(splitter, chunks, splitter.reader.groups[SIZE][code])
+        return _measure_large(source, splitter.reader, jobs, code)
+    frame = splitter.frame(partition, chunks)
     groups = find_groups([frame[CODE]], frame.height)
-    table = _as_table(jobs, answer_jobs(frame, groups, jobs))
-    return table.with_columns(frame[CODE][groups.examples], pl.Series(SIZE, groups.sizes))
+    found = _as_table(jobs, answer_jobs(frame, groups, jobs))
+    return found.with_columns(frame[CODE][groups.examples], pl.Series(SIZE, groups.sizes))
+
+
+def _measure_large(
+    source: Source, reader: Reader, jobs: Mapping[Job, str], code: int
+) -> pl.DataFrame:
+    size = reader.groups[SIZE].slice(code, 1)
+    found = _as_table(jobs, answer_source(source, size.to_numpy(), jobs, reader.max_values))
+    return found.with_columns(pl.lit(code).alias(CODE), size)

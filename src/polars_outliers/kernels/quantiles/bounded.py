@@ -65,7 +65,7 @@ def _measure_batch(
         names, share = list(dict.fromkeys(name for name, _ in searched)), room // len(searched)
         rows = min(max(_SAMPLE_PER_GROUP * len(sizes), _SAMPLE_ROWS), share // 8)
         samples, from_heads = _sample_source(source, sizes, names, max(rows, 1))
-        parts = source.parts.count if isinstance(source, Scan) else 1
+        parts = len(source.table.pieces) if isinstance(source, Scan) else 1
         # From a cluster, values travel to one worker, which repays only a close guess.
         guessed = share // 2 if parts == 1 else min(share // 2, int(sizes.sum()) // 12)
         budget = Budget(

@@ -4,73 +4,29 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
 
-from polars_outliers.base.columns import PREFIX, col
-from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.batches import SIZE, Batches, source_changed
 from polars_outliers.base.unstable import collect_batches
+from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.kernels.jit import Ints
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import BLOCK_ROWS, NO_CODES, Block, InMemory, chained
 from polars_outliers.kernels.sources.digest import digest
-from polars_outliers.kernels.sources.grouping import MOST_ROWS, Groups
+from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.keys import KeyIndex
 
 T = TypeVar("T")
 
 CODE = f"{PREFIX}code"
-SIZE = f"{PREFIX}size"
 
 
-class Parts(Protocol):
-    """A table in consecutive parts, wherever they are read."""
-
-    @property
-    def count(self) -> int:
-        """How many parts there are."""
-
-    def map(self, task: Callable[[pl.LazyFrame, int], T]) -> list[T]:
-        """Run a task on each part and the number of its first row."""
-
-
-def changed() -> OutlierError:
-    """Give the error for a source that didn't stay the same."""
-    return OutlierError(
-        "the data changed between two passes over it: wait until it is written, or sink a "
-        "query whose result varies to a file first"
-    )
-
-
-def count_groups(parts: Parts, keys: Mapping[str, str]) -> pl.DataFrame:
-    """Give each group's keys and size. A group's position here is its code."""
-    try:
-        counts = pl.concat(parts.map(partial(_count, keys)))
-    except pl.exceptions.ComputeError as error:
-        if "maximum length" not in str(error):
-            raise
-        raise OutlierError(
-            f"Polars counts up to {MOST_ROWS:,} rows, and this table has more: install "
-            "'polars[rt64]', or fit on a part of the table and apply that model to the rest"
-        ) from None
-    if not keys:
-        return counts.sum()
-    return counts.group_by(list(keys)).agg(pl.col(SIZE).sum()).sort(list(keys))
-
-
-def _count(keys: Mapping[str, str], frame: pl.LazyFrame, first: int) -> pl.DataFrame:
-    size = pl.len().cast(pl.Int64).alias(SIZE)
-    if not keys:
-        return frame.select(size).collect(engine="streaming")
-    grouped = frame.group_by(col(name).alias(key) for key, name in keys.items())
-    return grouped.agg(size).collect(engine="streaming")
-
-
-def fingerprint(parts: Parts, names: Sequence[str]) -> int:
+def fingerprint(table: Batches, names: Sequence[str]) -> int:
     """Give a checksum of some columns' rows, in a pass of its own."""
-    return sum(parts.map(partial(_fingerprint, names))) % 2**64
+    return sum(table.map_pieces(partial(_fingerprint, names))) % 2**64
 
 
 def _fingerprint(names: Sequence[str], frame: pl.LazyFrame, first: int) -> int:
@@ -80,14 +36,15 @@ def _fingerprint(names: Sequence[str], frame: pl.LazyFrame, first: int) -> int:
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads a part in batches, with each row's code. If `only`, just the rows of the one group.
+    """Reads a piece in batches, with each row's code: its group's position in `groups`.
 
-    If `whole`, a part is read before its batches are worked on, so that one thread runs at a time.
+    If `only`, just the rows of the one group. If `whole`, a piece is read before its batches are
+    worked on, so that one thread runs at a time.
     """
 
     keys: Mapping[str, str]
     groups: pl.DataFrame
-    room: int
+    max_values: int
     whole: bool
     only: bool = False
 
@@ -95,9 +52,9 @@ class Reader:
         keys = {key: col(name) for key, name in self.keys.items()}
         frame = frame.select(*map(col, names), **keys)
         index = KeyIndex([self.groups[key] for key in keys]) if keys else None
-        # Polars reads ahead by a few batches, so each takes a small part of the room.
-        block = int(np.clip(self.room // (16 * (len(names) + 1)), 1024, BLOCK_ROWS))
-        blocks = int(np.clip(self.room // (16 * (len(names) + 1) * block), 1, pool.size()))
+        # Polars reads ahead by a few batches, so each takes a small part of the budget.
+        block = int(np.clip(self.max_values // (16 * (len(names) + 1)), 1024, BLOCK_ROWS))
+        blocks = int(np.clip(self.max_values // (16 * (len(names) + 1) * block), 1, pool.size()))
         if self.whole:
             batches = frame.collect().iter_slices(block)
         else:
@@ -106,7 +63,7 @@ class Reader:
             codes = index.codes([batch[key] for key in keys]) if index else NO_CODES
             if codes.max(initial=0) >= self.groups.height:
                 if not self.only:
-                    raise changed()
+                    raise source_changed()
                 batch = batch.filter(codes < self.groups.height)
             columns = {name: batch[name] for name in names}
             codes = codes if self.groups.height > 1 else NO_CODES
@@ -116,7 +73,7 @@ class Reader:
     def check_sizes(self, sizes: Ints) -> None:
         """Refuse a pass that found other groups than were counted."""
         if not np.array_equal(sizes, self.groups[SIZE]):
-            raise changed()
+            raise source_changed()
 
     def sizes(self, batch: InMemory) -> Ints:
         """Count each group's rows in a batch."""
@@ -127,28 +84,28 @@ class Reader:
 
 @dataclass
 class Scan:
-    """A source over parts. Its first pass notes a checksum of every column in `names`."""
+    """A source over a table. Its first pass notes a checksum of every column in `names`."""
 
-    parts: Parts
+    table: Batches
     reader: Reader
     names: Sequence[str]
     digests: dict[str, int] = field(default_factory=dict)
 
     def head(self, names: Sequence[str], step: Callable[[Block], T], rows: int) -> list[T]:
-        """Run a step on the blocks of about so many rows, from the start of each part."""
-        each = -(-rows // self.parts.count)
-        return chained(self.parts.map(partial(_head, self.reader, names, step, each)))
+        """Run a step on the blocks of about so many rows, from the start of each piece."""
+        each = -(-rows // len(self.table.pieces))
+        return chained(self.table.map_pieces(partial(_head, self.reader, names, step, each)))
 
     def fold(
         self, names: Sequence[str], step: Callable[[Block], T], merge: Callable[[list[T]], T]
     ) -> T:
         read = list(names if self.digests else self.names)
-        results = self.parts.map(partial(_fold_part, self.reader, read, step, merge))
+        results = self.table.map_pieces(partial(_fold_piece, self.reader, read, step, merge))
         self.reader.check_sizes(np.sum([sizes for _, _, sizes in results], axis=0))
         for name in read:
             total = sum(digests[name] for _, digests, _ in results) % 2**64
             if self.digests.setdefault(name, total) != total:
-                raise changed()
+                raise source_changed()
         return merge([found for some, _, _ in results for found in some])
 
 
@@ -163,7 +120,7 @@ def _head(
     return chained([batch.each(step) for batch in reader.batches(frame.head(rows), first, names)])
 
 
-def _fold_part(
+def _fold_piece(
     reader: Reader,
     names: Sequence[str],
     step: Callable[[Block], T],
