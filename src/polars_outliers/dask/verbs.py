@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TypeVar, get_args
 
 import polars as pl
-from distributed import Client, worker_client
+from distributed import Client
 
 from polars_outliers.base import arguments
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.executor import Executor
 from polars_outliers.base.memory import parse_size
 from polars_outliers.base.names import Names
-from polars_outliers.dask.cluster import DaskCluster
-from polars_outliers.dask.store import limit_threads, run_one
+from polars_outliers.dask.cluster import cluster_of
 from polars_outliers.engine.resolve import Fallback, Rules, resolve
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.engine.views.notices import moved_warning, warn
@@ -159,14 +159,15 @@ def _run(client: Client, paths: Paths, memory: str | int | None, job: Callable[[
     """Run a job on a worker, since the caller may not see the files, nor have room for its work."""
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     budget = None if memory is None else parse_size(memory)
-    limit_threads(client)
-    drive: Callable[[Callable[[Request], T]], T] = partial(_drive, listed, Path.cwd(), budget)
-    return run_one(client, drive, job)
+    return cluster_of(client).drive(partial(_drive, listed, Path.cwd(), budget, job))
 
 
 def _drive(
-    paths: Sequence[PathLike], base: Path, memory: int | None, job: Callable[[Request], T]
+    paths: Sequence[PathLike],
+    base: Path,
+    memory: int | None,
+    job: Callable[[Request], T],
+    cluster: Executor,
 ) -> T:
     sources = find_sources(paths, "parquet", base)
-    with worker_client() as client:
-        return job(Request(sources=sources, memory=memory, cluster=DaskCluster(client)))
+    return job(Request(sources=sources, memory=memory, cluster=cluster))

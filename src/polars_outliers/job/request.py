@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import polars as pl
 
+from polars_outliers.base.executor import Executor
 from polars_outliers.engine.resolve import Fallback
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io.buckets import Place
@@ -14,12 +15,6 @@ from polars_outliers.io.paths import Source
 from polars_outliers.job.guards import Guards
 from polars_outliers.model import Model
 from polars_outliers.rules import Rule
-
-if TYPE_CHECKING:
-    from polars_outliers.kernels.sources.partitions import Store
-
-T = TypeVar("T")
-Item = TypeVar("Item")
 
 # Told what is being done, and the share of the whole job that is finished.
 Progress = Callable[[str, float], None]
@@ -49,28 +44,6 @@ class Piece:
     first: int
 
 
-class Cluster(Protocol):
-    """Workers that read and write the files themselves."""
-
-    def map(self, task: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
-        """Run a task on each item, a few at a time, and give the results in order."""
-
-    def shuffle(
-        self,
-        split: Callable[[Piece], list[pl.DataFrame]],
-        pieces: Sequence[Piece],
-        count: int,
-        task: Callable[[list[pl.DataFrame]], T],
-    ) -> Iterator[T]:
-        """Split each piece in `count` shares, and run a task on the first shares, and so on."""
-
-    def on_store(self, task: Callable[["Store"], T], pieces: Sequence[Piece]) -> T:
-        """Run a task that makes passes over the pieces."""
-
-    def budget(self) -> int:
-        """Give the bytes that one task may use."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """What to read, and how to judge it: by a saved `model`, or by the fences of a `lesson`."""
@@ -87,7 +60,7 @@ class Request:
     drift: bool = False  # Whether to measure it, if neither a guard nor a report needs it.
     force: bool = False
     memory: int | None = None
-    cluster: Cluster | None = None
+    cluster: Executor | None = None
     progress: Progress = lambda doing, done: None
 
 

@@ -3,7 +3,7 @@
 Each way runs the same task on every row once.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate, pairwise
@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import polars as pl
 
+from polars_outliers.base import batches
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.unstable import collect_batches, is_row_separable
@@ -110,6 +111,18 @@ class Rows:
         rows = self._job.table.stacked(list(inputs.values()), files=files)
         return rows.select(col(theirs).alias(ours) for ours, theirs in inputs.items())
 
+    @cached_property
+    def table(self) -> batches.Batches:
+        """The `judged_columns`, in batches."""
+        if self._cluster is None:
+            return batches.Batches.of(self.judged_columns(), self.memory)
+        return self.on_cluster(self.pieces(self.judged_columns))
+
+    def on_cluster(self, pieces: Sequence[Piece]) -> batches.Batches:
+        assert self._cluster is not None
+        named = [batches.Piece(p.rows, p.first, partial(naming, p.path)) for p in pieces]
+        return batches.Batches(named, self.memory, self._cluster)
+
     def spans(self, start: int, stop: int) -> list[tuple[int, int]]:
         """Cut a range of row numbers into batches."""
         if self.held is not None:
@@ -133,7 +146,7 @@ class Rows:
         if (cluster := self._cluster) is not None:
             sizes = cluster.map(partial(_piece_sizes, keys), self._marked_pieces)
             shares = Shares.plan(pl.concat(sizes), self._room)
-            split, merged = partial(_on_piece, shares.split), partial(_on_all, step)
+            split, merged = partial(_split, shares), partial(_on_all, step)
             return cluster.shuffle(split, self._marked_pieces, shares.count, merged)
         shares = Shares.plan(group_sizes(self._scan(), keys), self._room)
         spools, height = [Spool(self._job.scratch, 0) for _ in range(shares.count)], 0
@@ -229,5 +242,9 @@ def _on_piece(step: Step[T], piece: Piece) -> T:
     return step(Batch(rows, piece.first))
 
 
-def _on_all(step: Step[T], shares: list[pl.DataFrame]) -> T:
+def _split(shares: Shares, piece: Piece) -> list[list[pl.DataFrame]]:
+    return [_on_piece(shares.split, piece)]
+
+
+def _on_all(step: Step[T], _: int, shares: Iterable[pl.DataFrame]) -> T:
     return step(Batch(pl.concat(shares)))

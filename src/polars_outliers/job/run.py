@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_outliers.engine import judging
+from polars_outliers.engine.batches import fit_batches
 from polars_outliers.engine.baselines import with_baselines
 from polars_outliers.engine.gauge import Gauge
 from polars_outliers.engine.views.cleaning import NEEDS_NEIGHBOURS
@@ -96,15 +96,7 @@ def clean(request: Request, cleaning: Cleaning, report: Report | None = None) ->
 
 def _learn(job: Job, rows: Rows) -> Model:
     job.request.progress("Learning fences", FITTING)
-    task, cluster = job.task, job.request.cluster
-    if rows.memory is None:
-        return Model(judging.fit(rows.judged_columns(), task))
-    from polars_outliers.engine.kernel.stores import fit_scan, fit_store
-
-    if cluster is None:
-        return Model(fit_scan(rows.judged_columns(), task, rows.memory))
-    pieces = rows.pieces(lambda files: rows.judged_columns(files).with_columns(**task.inputs))
-    return Model(cluster.on_store(partial(fit_store, task=task, memory=rows.memory), pieces))
+    return Model(fit_batches(rows.table, job.task))
 
 
 def _judge(
