@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 
+from polars_outliers.base.batches import SIZE, Batches
 from polars_outliers.base.statistics import Deviation, LevelJob, Mean, Medcouple, Quantile, Strays
 from polars_outliers.kernels.quantiles import bounded, brackets, measure, ranks, search
 from polars_outliers.kernels.quantiles.select import METHODS, SORTED
 from polars_outliers.kernels.sources.blocks import NO_CODES, InMemory
-from polars_outliers.base.batches import SIZE, Batches
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.scan import Reader, Scan
 from tests import naive

@@ -45,8 +45,8 @@ class Batch(NamedTuple):
         return self.row_numbers[at].alias(at.name)
 
 
-def batches(rows: pl.LazyFrame, max_rows: int, first_row: int = 0) -> Iterator[Batch]:
-    """Stream a query. There is at least one batch."""
+def batches(rows: pl.LazyFrame, max_rows: int | None, first_row: int = 0) -> Iterator[Batch]:
+    """Stream a query, by default as Polars cuts it. There is at least one batch."""
     done = 0
     for batch in collect_batches(rows, max_rows):
         yield Batch(batch, first_row + done)

@@ -13,7 +13,7 @@ _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE
 # A budget that nobody gave lies between these.
 MIN_DEFAULT_BYTES, _MAX_DEFAULT_BYTES = 2**27, 2**32
 # Judging a batch costs some milliseconds whatever its size, so no budget holds fewer rows.
-_MIN_ROWS = 2**14
+MIN_ROWS = 2**14
 # Rows are in memory as they were read, read ahead, in groups and as findings.
 _COPIES = 4
 _SAMPLE_ROWS = 1000
@@ -76,4 +76,4 @@ def row_bytes(rows: pl.LazyFrame) -> int:
 
 def rows_within(max_bytes: int, rows: pl.LazyFrame) -> int:
     """Return how many of these rows can be judged at once within a budget."""
-    return max(max_bytes // row_bytes(rows), _MIN_ROWS)
+    return max(max_bytes // row_bytes(rows), MIN_ROWS)

@@ -151,7 +151,8 @@ def clean(
     if format and resources.scheduler:
         raise OutlierError("with --scheduler each input gives a file: name a folder, as in -o out/")
     record = None if changes is None else place(changes)
-    cleaning = Cleaning(action, place(output), format, parse_keep(keep), record)
+    cleaning = Cleaning(action, place(output), format, record)
+    request = replace(request, keep=parse_keep(keep))
     with running(request, resources) as request:
         outcome = run.clean(request, cleaning, report_for(report, paths))
     _finish(outcome, json)

@@ -49,4 +49,9 @@ def progress_bar() -> Iterator[Progress]:
         redirect_stdout=False,
     ) as bar:
         task = bar.add_task("Starting", total=1)
-        yield lambda doing, done: bar.update(task, description=harmless(doing), completed=done)
+
+        def show(doing: str, done: float | None) -> None:
+            bar.tasks[0].total = None if done is None else 1  # Without one, the bar pulses.
+            bar.update(task, description=harmless(doing), completed=done or 0)
+
+        yield show

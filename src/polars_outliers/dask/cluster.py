@@ -59,7 +59,9 @@ class Cluster:
         if not count:
             return iter(())
         splits = self._submit(partial(_by_partition, split, count), items)
-        partitions = deque([i, self.client.map(operator.itemgetter(i), splits)] for i in range(count))
+        partitions = deque(
+            [i, self.client.map(operator.itemgetter(i), splits)] for i in range(count)
+        )
         # Without our references, Dask frees each chunk once it is used.
         del splits
         return self.map(partial(_on_chunks, task), (partitions.popleft() for _ in range(count)))

@@ -130,7 +130,7 @@ def clean(
     """
     arguments.one_of("action", action, get_args(Action))
     model = model if columns is None else model.only(columns)
-    cleaning = Cleaning(action, place(os.fspath(out_dir), Path.cwd()), keep=keep)
+    cleaning = Cleaning(action, place(os.fspath(out_dir), Path.cwd()))
 
     limits = {}
     if max_outliers is not None:
@@ -138,7 +138,8 @@ def clean(
     guards = Guards(limits, defaults=["outliers"], from_command=False)
 
     def job(request: Request) -> tuple[pl.DataFrame, Warning | None]:
-        outcome = run.clean(replace(request, model=model, guards=guards, force=overwrite), cleaning)
+        request = replace(request, model=model, keep=keep, guards=guards, force=overwrite)
+        outcome = run.clean(request, cleaning)
         if outcome.stopped:
             raise OutlierError(f"{'; '.join(outcome.stopped)}. Nothing was written.")
         found = outcome.findings

@@ -43,7 +43,9 @@ def assemble(
             if name not in sheet.names and name not in partitions[index]:
                 raise OutlierError(f"{sheet.path} has no column {name!r}, as other files do")
         for name, fault in sheet.faults.items():
-            if name in needed or needs.to_workbook or not needs.only_named:
+            # A typed file's other columns are copied, or else refused when they are converted.
+            is_read = not sheet.is_typed and (needs.to_workbook or not needs.only_named)
+            if name in needed or is_read:
                 raise OutlierError(fault)
         detail = _layout(sheet) if sheet.is_typed else sheet.dialect and sheet.dialect.separator
         kinds[sheet.format, detail, getattr(sheet.path, "bucket", None)].append(index)

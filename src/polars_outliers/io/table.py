@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -41,6 +41,13 @@ class Part:
         """The values to write: `rows`, with those that stand for missing ones."""
         own = self.readings.items()
         return self._read({n: one.values if one.stored is None else one.stored for n, one in own})
+
+    def alone(self) -> "Part":
+        """Give the file's own columns, without those of its folders."""
+        if not self.partition:
+            return self
+        own = {name: dtype for name, dtype in self.schema.items() if name not in self.partition}
+        return dataclasses.replace(self, partition={}, schema=pl.Schema(own))
 
     def _read(self, values: Mapping[str, pl.Expr]) -> pl.LazyFrame:
         rows = self.cells
@@ -139,10 +146,20 @@ class Table:
                 holders.setdefault(name, {}).setdefault(dtype, []).extend(parts)
         return holders
 
-    @property
-    def hides(self) -> bool:
-        """Whether any part's `stored` values differ from its `rows`."""
-        return any(one.stored is not None for part in self.parts for one in part.readings.values())
+    def heights(self) -> list[int]:
+        """Give the number of rows in each file. Where opening it didn't tell, that takes a pass."""
+        known = [getattr(part.sheet, "height", None) for part in self.parts]
+        unknown = (part for part, height in zip(self.parts, known, strict=True) if height is None)
+        with self.naming_unreadable():
+            counts = iter(pl.collect_all(part.sheet.cells.select(pl.len()) for part in unknown))
+        return [next(counts).item() if height is None else height for height in known]
+
+    def check_decodable(self, names: Collection[str]) -> None:
+        """Refuse to write the values of a column that has none, but for its stored bytes."""
+        for part in self.parts:
+            for name, fault in part.sheet.faults.items():
+                if name in names:
+                    raise OutlierError(fault)
 
     @property
     def notes(self) -> list[str]:

@@ -6,13 +6,13 @@ from functools import cached_property
 
 import polars as pl
 
+from polars_outliers.base.batches import Batch
 from polars_outliers.base.columns import col, struct
 from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import COUNTS, POSITION, ROW
 from polars_outliers.engine.views import cleaning, hints, listing, naming, tables
 from polars_outliers.engine.views.ranking import worst_first
-from polars_outliers.job.batch import Batch
 
 OUTLIERS = pl.col("below") + pl.col("above")
 PRESENT = pl.col("rows") - pl.col("missing")

@@ -1,34 +1,43 @@
-"""Judging one batch. Its counts, its changes and their record come from the same verdicts."""
+"""Judging one batch. Its counts, its edits and their record come from the same verdicts."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import polars as pl
 
+from polars_outliers.base.batches import Batch
 from polars_outliers.base.columns import frame_of
 from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.judging import judge
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import ROW
-from polars_outliers.engine.views import cleaning, naming
+from polars_outliers.engine.views import cleaning
 from polars_outliers.engine.views.cleaning import Action
-from polars_outliers.io.sheet import FILE, LINE
+from polars_outliers.io.segments import VALUE, Edits
 from polars_outliers.io.text.numbers import without_noise
-from polars_outliers.job.batch import KEPT, Batch, judged_name
-from polars_outliers.job.changes import VALUE, Changes
 from polars_outliers.job.findings import Findings
+from polars_outliers.job.reading import KEPT
 
 
 class Result(NamedTuple):
-    """What a batch gave. `heights` counts the rows of each file."""
+    """What a batch gave. Its rows are numbered through the whole table.
+
+    Attributes
+    ----------
+    changed_rows
+        How many rows hold an outlier and are not kept.
+    views
+        What each of the judge's `views` gave.
+    record
+        A row for each change, as `views.cleaning.changes` gives it.
+    """
 
     findings: Findings
-    heights: dict[int, int]
-    taken: list[object]
-    changed_rows: int = 0
-    changes: Changes | None = None
+    changed_rows: int
+    views: dict[str, Any]
+    edits: Edits | None = None
     record: pl.DataFrame | None = None
 
 
@@ -46,8 +55,8 @@ class Judge:
         How many of the worst values to list, or None for no details at all.
     as_text
         Whether the new values will be written as text.
-    take
-        What else to take from the verdicts, for measuring drift.
+    views
+        What else to take from the verdicts, by name, as for drift or a report.
     """
 
     by: Task | Parameters
@@ -57,65 +66,46 @@ class Judge:
     action: Action | None
     as_text: bool
     records: bool
-    take: Callable[[Judged], object] | None
+    views: Mapping[str, Callable[[Judged, Batch], Any]] = field(default_factory=dict)
 
     def __call__(self, batch: Batch) -> Result:
-        rows = batch.rows
-        frame = frame_of(rows[judged_name(ours)].alias(ours) for ours in self.inputs)
-        if isinstance(self.by, Parameters):
-            self.by.task.check_frame(frame.schema)
-        verdicts = judge(frame, self.by)
+        verdicts = self._verdicts(batch)
+        kept = batch.rows.get_column(KEPT, default=None)
         findings = Findings.of(verdicts, batch, self.top, self.labels)
-        taken = [self.take(verdicts)] if self.take else []
+        views = {name: view(verdicts, batch) for name, view in self.views.items()}
+        changed = (
+            ~verdicts.select(cleaning.cleaned(verdicts, "drop", kept)).to_series()
+        ).arg_true()
         if self.action is None:
-            return Result(findings, batch.heights(), taken)
-
-        def places(at: pl.Series) -> pl.DataFrame:
-            lines = [rows[LINE][at]] if LINE in rows else []
-            return pl.DataFrame([batch.numbers(at), *lines])
-
-        spared = rows.get_column(KEPT, default=None)
-        is_changed = ~verdicts.select(cleaning.cleaned(verdicts, "drop", spared)).to_series()
-        changed, new = is_changed.arg_true(), self._new_values(verdicts, self.action, spared)
+            return Result(findings, len(changed), views)
+        new = self._new_values(verdicts, self.action, kept)
         values = {
-            self.inputs[name]: places(table[ROW]).hstack([table["new"].alias(VALUE)])
+            self.inputs[name]: frame_of([batch.numbers(table[ROW]), table["new"].alias(VALUE)])
             for name, table in new.items()
             if self.action != "drop"
         }
-        changes = Changes(places(changed if self.action == "drop" else changed.clear()), values)
+        edits = Edits(batch.numbers(changed if self.action == "drop" else changed.clear()), values)
         record = None
         if self.records:
-            listed = cleaning.changes(verdicts, new)
-            # A filter first, since gathering from many chunks would copy every column whole.
-            old = self._stored(rows).filter(is_changed)[changed.search_sorted(listed[ROW])]
-            record = self._record(listed, batch.numbers(listed[ROW]), old)
-        return Result(findings, batch.heights(), taken, len(changed), changes, record)
+            record = cleaning.changes(verdicts, new)
+            record = record.with_columns(batch.numbers(record[ROW]))
+        return Result(findings, len(changed), views, edits, record)
 
-    def _stored(self, rows: pl.DataFrame) -> pl.DataFrame:
-        working = {ROW, KEPT, *map(judged_name, self.inputs)}
-        return frame_of(column for column in rows if column.name not in working)
+    def _verdicts(self, batch: Batch) -> Judged:
+        """Give the verdicts that everything else rests on."""
+        frame = frame_of(batch.rows[name] for name in self.inputs)
+        if isinstance(self.by, Parameters):
+            self.by.task.check_frame(frame.schema)
+        return judge(frame, self.by)
 
     def _new_values(
-        self, verdicts: Judged, action: Action, spared: pl.Series | None
+        self, verdicts: Judged, action: Action, kept: pl.Series | None
     ) -> dict[str, pl.DataFrame]:
         if action == "drop" and not self.records:
             return {}
-        new = cleaning.replacements(verdicts, action, spared)
+        new = cleaning.replacements(verdicts, action, kept)
         if not self.as_text:
             return new
         return {
             name: each.with_columns(new=without_noise(each["new"])) for name, each in new.items()
         }
-
-    def _record(self, listed: pl.DataFrame, numbers: pl.Series, old: pl.DataFrame) -> pl.DataFrame:
-        """Put each change beside its place and its old row. The file is still a number."""
-        ours = listed.select(
-            row=numbers,
-            file=old[FILE] if FILE in old else pl.lit(0, pl.UInt32),
-            line=old[LINE] if LINE in old else pl.lit(None, pl.Int64),
-            action=pl.lit(self.action),
-            column=pl.col("column").replace(self.inputs),
-        ).hstack(listed.drop(ROW, "column"))
-        theirs = old.drop(FILE, LINE, strict=False)
-        ours = ours.rename(naming.free_names(ours.columns, theirs.columns))
-        return ours.hstack([*theirs, numbers])

@@ -4,6 +4,8 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 import polars as pl
@@ -13,6 +15,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.resolve import resolve as resolve_task
 from polars_outliers.engine.task import Task
+from polars_outliers.engine.views.cleaning import NEEDS_NEIGHBOURS
 from polars_outliers.io.assembly import assemble, names_in
 from polars_outliers.io.names import resolve, resolve_all
 from polars_outliers.io.opening import open_sheets
@@ -21,8 +24,7 @@ from polars_outliers.io.paths import check_unchanged
 from polars_outliers.io.sheet import Sheet, doubting_encoding
 from polars_outliers.io.table import Table
 from polars_outliers.io.text.readings import Needs
-from polars_outliers.job import budget
-from polars_outliers.job.request import FITTING, Cleaning, Request
+from polars_outliers.job.request import Cleaning, Request
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Job:
         A saved model may spell them otherwise.
     labels
         The columns that name a row, by their names in `inputs`.
+    kept_by
+        The columns that the condition to keep rows reads: its name for each, and the files'.
     left_out
         The columns that look like numbers but are not judged, each with the reason.
     """
@@ -50,7 +54,28 @@ class Job:
     saved: Parameters | None
     inputs: dict[str, str]
     labels: list[str]
+    kept_by: dict[str, str]
     left_out: dict[str, str]
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """The number of each file's first row, and then the count of all rows."""
+        return list(accumulate(self.table.heights(), initial=0))
+
+    @property
+    def rows(self) -> int:
+        """The table's height."""
+        return self.starts[-1]
+
+    @property
+    def needs_whole_groups(self) -> bool:
+        """Whether a verdict or a new value depends on the rows around it."""
+        action = self.cleaning and self.cleaning.action
+        return self.task.needs_neighbours or action in NEEDS_NEIGHBOURS
+
+    def show_rows(self, doing: str, done: int) -> None:
+        """Tell whoever watches how many of the rows are done."""
+        self.request.progress(f"{doing} {done:,} of {self.rows:,} rows", done / max(self.rows, 1))
 
 
 @contextmanager
@@ -86,13 +111,18 @@ def _options(request: Request) -> ReadOptions:
 
 
 def _open_sheets(request: Request, options: ReadOptions, scratch: Path) -> list[Sheet]:
-    hold = request.memory is None and budget.text_fits(request.sources)
     sheets: list[Sheet] = []
-    for sheet in open_sheets(request.sources, options, scratch, hold=hold):
+    sizes = list(accumulate(source.size for source in request.sources))
+    request.progress("Opening", None)
+    for sheet, done in zip(
+        open_sheets(request.sources, options, scratch, hold=False), sizes, strict=True
+    ):
         if request.cluster and sheet.format != "parquet":
             raise OutlierError(f"a cluster reads only Parquet, and {sheet.path} is not")
         sheets.append(sheet)
-        request.progress("Reading", FITTING * len(sheets) / (len(request.sources) + 1))
+        request.progress(
+            f"Opening {done / 1e6:,.0f} of {sizes[-1] / 1e6:,.0f} MB", done / sizes[-1]
+        )
     return sheets
 
 
@@ -105,8 +135,9 @@ def _plan(
 ) -> Job:
     names = names_in(sheets, request.sources)
     labels = resolve_all(request.labels, names)
-    kept_by = cleaning.keep.meta.root_names() if cleaning and cleaning.keep is not None else []
-    spared = [*labels, *(resolve(name, names) for name in kept_by)]
+    read_by_keep = [] if request.keep is None else request.keep.meta.root_names()
+    kept_by = {name: resolve(name, names) for name in read_by_keep}
+    spared = [*labels, *kept_by.values()]
     # Other columns need types only if they are written as values, and not copied as text.
     copies = cleaning is None or (not cleaning.record and _is_copied(cleaning, sheets))
     to_workbook = cleaning is not None and cleaning.format in (None, "xlsx")
@@ -153,7 +184,7 @@ def _plan(
     own_names = {theirs: ours for ours, theirs in inputs.items()}
     inputs |= {name: name for name in labels if name not in own_names}
     labels = [own_names.get(name, name) for name in labels]
-    return Job(request, cleaning, scratch, table, task, saved, inputs, labels, left_out)
+    return Job(request, cleaning, scratch, table, task, saved, inputs, labels, kept_by, left_out)
 
 
 def _is_copied(cleaning: Cleaning, sheets: Sequence[Sheet]) -> bool:
@@ -190,7 +221,7 @@ def _numeric(table: Table, taken: set[str]) -> list[str]:
     schema = table.schema
     if found := [name for name in schema if schema[name].is_numeric() and name not in taken]:
         return found
-    if table.stacked([]).head(1).collect().is_empty():
+    if not any(table.heights()):
         raise OutlierError(f"{table.parts[0].sheet.path} has no rows")
     aside = "".join(f"; {name!r} holds {why}" for name, why in table.left_out.items())
     raise OutlierError(

@@ -1,8 +1,7 @@
 """What a job is asked to do, and where it may run."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import polars as pl
 
@@ -16,9 +15,8 @@ from polars_outliers.job.guards import Guards
 from polars_outliers.model import Model
 from polars_outliers.rules import Rule
 
-# Told what is being done, and the share of the whole job that is finished.
-Progress = Callable[[str, float], None]
-FITTING, JUDGING, WRITING = 0.3, 0.6, 0.75  # Roughly where these stages begin.
+# Told what is being done, and the fraction of that which is finished, if it is known.
+Progress = Callable[[str, float | None], None]
 
 
 @dataclass(frozen=True)
@@ -35,15 +33,6 @@ class Lesson:
     fallback: Fallback = None
 
 
-@dataclass(frozen=True)
-class Piece:
-    """Some rows of a file, for a worker to read. `first` numbers the first through all files."""
-
-    path: Place
-    rows: pl.LazyFrame
-    first: int
-
-
 @dataclass(frozen=True, kw_only=True)
 class Request:
     """What to read, and how to judge it: by a saved `model`, or by the fences of a `lesson`."""
@@ -55,6 +44,7 @@ class Request:
     model_path: Place | None = None
     columns: Sequence[str] = ()  # Those of the model to judge, as typed. By default, all.
     labels: Sequence[str] = ()  # As typed.
+    keep: pl.Expr | None = None  # True for the rows to leave alone.
     guards: Guards = field(default_factory=Guards)
     top: int | None = None  # How many of the worst values to list, with the other details.
     drift: bool = False  # Whether to measure it, if neither a guard nor a report needs it.
@@ -71,5 +61,4 @@ class Cleaning:
     action: Action
     output: Place
     format: str | None = None
-    keep: pl.Expr | None = None
     record: Place | None = None

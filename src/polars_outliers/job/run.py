@@ -1,6 +1,5 @@
 """The three jobs: fit, check and clean."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
@@ -9,22 +8,22 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_outliers.engine.batches import fit_batches
+from polars_outliers.base.batches import Batches
+from polars_outliers.base.columns import col
 from polars_outliers.engine.baselines import with_baselines
+from polars_outliers.engine.batches import fit_batches
 from polars_outliers.engine.gauge import Gauge
-from polars_outliers.engine.views.cleaning import NEEDS_NEIGHBOURS
-from polars_outliers.io.atomic import syncing
+from polars_outliers.engine.parameters import Parameters
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.outputs import Outputs
 from polars_outliers.io.paths import check_unchanged
-from polars_outliers.job import drift
-from polars_outliers.job.changes import Ledger
+from polars_outliers.job import drift, writing
+from polars_outliers.job.edits import EditLog
 from polars_outliers.job.judging import Judge
 from polars_outliers.job.opening import Job, open_job
 from polars_outliers.job.outcome import Outcome
-from polars_outliers.job.request import FITTING, JUDGING, WRITING, Cleaning, Request
-from polars_outliers.job.rows import Rows
-from polars_outliers.job.writing import Writer
+from polars_outliers.job.reading import judged_columns
+from polars_outliers.job.request import Cleaning, Request
 from polars_outliers.model import Model
 
 
@@ -43,23 +42,21 @@ def fit(request: Request, output: Place | None = None) -> Outcome:
     """Learn a model, and save it if there is an `output`."""
     outputs = _outputs(request, [output])
     with open_job(request) as job:
-        rows = Rows(job)
-        learned = _learn(job, rows).parameters
-        model = Model(with_baselines(learned, partial(drift.measure, job, rows)))
+        table = judged_columns(job)
+        model = Model(with_baselines(_learn(job, table), partial(drift.measure, table)))
         with outputs.writing(request.sources) as drafts:
             for draft in drafts.values():
                 model.save(draft)
-        return Outcome(job, model, rows.height, rows.memory, written=list(drafts))
+        return Outcome(job, model, job.rows, table.max_bytes, written=list(drafts))
 
 
 def check(request: Request, report: Report | None = None) -> Outcome:
     """Judge the files, and test the guards."""
     _outputs(request, [report and report.path])
     with open_job(request) as job:
-        rows = Rows(job)
-        outcome, _ = _judge(job, rows, None, report)
+        outcome, _, page = _judge(job, report)
         check_unchanged(request.sources)
-        return _reported(outcome, rows, report)
+        return _reported(outcome, report, page)
 
 
 def clean(request: Request, cleaning: Cleaning, report: Report | None = None) -> Outcome:
@@ -71,79 +68,78 @@ def clean(request: Request, cleaning: Cleaning, report: Report | None = None) ->
     if report:
         _outputs(request, [*targets, record, report.path])
     with open_job(request, cleaning) as job:
-        rows = Rows(job)
-        ledger = Ledger(
-            [job.inputs[name] for name in job.task.columns if cleaning.action != "drop"],
-            job.scratch,
-            rows.memory,
-        )
-        outcome, heights = _judge(job, rows, ledger, report)
+        outcome, edits, page = _judge(job, report)
         if outcome.stopped:
             check_unchanged(request.sources)
-            return _reported(replace(outcome, changed_rows=0), rows, report)
-        request.progress("Writing", WRITING)
-        writer = Writer(job, rows, ledger, heights)
+            return _reported(replace(outcome, changed_rows=0), report, page)
         with outputs.writing(request.sources, shared=request.cluster is not None) as drafts:
             if record:
-                writer.write_record(drafts[record], record)
+                writing.write_record(job, edits, record, drafts[record])
             if cleaning.format:
-                with syncing(drafts[output]):
-                    writer.write_merged(drafts[output], output, cleaning.format)
+                writing.write_merged(job, edits, output, drafts[output], cleaning.format)
             else:
-                writer.write_each({target: drafts[target] for target in targets})
-            return _reported(replace(outcome, written=list(drafts)), rows, report)
+                writing.write_each(job, edits, {target: drafts[target] for target in targets})
+            request.progress("Saving", None)
+            return _reported(replace(outcome, written=list(drafts)), report, page)
 
 
-def _learn(job: Job, rows: Rows) -> Model:
-    job.request.progress("Learning fences", FITTING)
-    return Model(fit_batches(rows.table, job.task))
+def _learn(job: Job, table: Batches) -> Parameters:
+    job.request.progress("Learning fences", None)
+    return fit_batches(table, job.task)
 
 
-def _judge(
-    job: Job, rows: Rows, ledger: Ledger | None, report: Report | None
-) -> tuple[Outcome, list[int]]:
-    """Judge every row once, fill the ledger and test the guards. Also count each file's rows."""
-    request, cleaning = job.request, job.cleaning
-    model = Model(job.saved) if job.saved else None
+def _judge(job: Job, report: Report | None) -> tuple[Outcome, EditLog, str | None]:
+    """Judge every row once, test the guards and draw any report. No row is held after this."""
+    request, cleaning, table = job.request, job.cleaning, judged_columns(job)
+    parameters = job.saved
     # Rows in memory are learned from and judged in one step, unless the plots need a model.
-    if model is None and (rows.held is None or report):
-        model = _learn(job, rows)
-    formats = {(cleaning and cleaning.format) or part.sheet.format for part in job.table.parts}
-    limit = request.guards.limits.get("drift")
-    action = cleaning.action if cleaning else None
-    whole_groups = job.task.needs_neighbours or action in NEEDS_NEIGHBOURS
-    comparison = None
+    if parameters is None and (table.max_bytes or report):
+        parameters = _learn(job, table)
+    limit, comparison = request.guards.limits.get("drift"), None
     if job.saved and (limit or report or request.drift):
-        whole = whole_groups or rows.held is not None
-        comparison = drift.Comparison(job, rows, Gauge(job.saved), whole)
+        whole = job.needs_whole_groups or table.max_bytes is None
+        comparison = drift.Comparison(table, Gauge(job.saved), whole)
+    formats = {(cleaning and cleaning.format) or part.sheet.format for part in job.table.parts}
     judge = Judge(
-        by=model.parameters if model else job.task,
+        by=parameters or job.task,
         inputs=job.inputs,
         labels=job.labels,
         top=max(report.top, request.top or 0) if report else request.top,
-        action=action,
+        action=cleaning.action if cleaning else None,
         as_text=not formats.isdisjoint({"csv", "tsv", "jsonl"}),
         records=bool(cleaning and cleaning.record),
-        take=comparison.step if comparison else None,
+        views={"drift": comparison.view} if comparison and comparison.view else {},
     )
-    request.progress("Judging rows", JUDGING)
-    findings, heights, changed, taken = None, Counter[int](), 0, []
-    for result in rows.map_groups(judge) if whole_groups else rows.map(judge):
+    findings, changed_rows, edits = None, 0, EditLog(table.max_bytes)
+    request.progress("Judging", None)
+    by = job.task.by
+    for result in table.map_groups(judge, by) if job.needs_whole_groups else table.map(judge):
         findings = findings.merge(result.findings) if findings else result.findings
-        heights.update(result.heights)
-        changed += result.changed_rows
-        taken += result.taken
-        if ledger and result.changes:
-            ledger.add(result.changes, result.record)
+        changed_rows += result.changed_rows
+        if result.edits:
+            edits.add(result.edits)
+        if result.record is not None:
+            edits.record.add(result.record)
+        if comparison and comparison.view:
+            comparison.add(result.views["drift"])
+        job.show_rows("Judging", findings.rows)
     assert findings is not None
+    if findings.rows != job.rows:
+        raise writing.miscounted(
+            request.sources[0].path if len(request.sources) == 1 else "the files"
+        )
     stopped = request.guards.breaches(findings, job.saved)
-    found = comparison.finish(findings, taken) if comparison else None
+    found = comparison.finish(findings) if comparison else None
     if found and limit:
-        stopped += drift.breaches(found, rows, limit)
+        stopped += drift.breaches(found, table, limit)
+    model = Model(parameters) if parameters else None
     outcome = Outcome(
-        job, model, findings.rows, rows.memory, findings, stopped, changed, drift=found
+        job, model, job.rows, table.max_bytes, findings, stopped, changed_rows, drift=found
     )
-    return outcome, [heights[index] for index in range(len(job.table.parts))]
+    if report is None:
+        return outcome, edits, None
+    request.progress("Drawing the report", None)
+    return outcome, edits, report.render(outcome, table.frame.select(map(col, job.inputs)))
 
 
 def _outputs(request: Request, targets: Iterable[Place | None]) -> Outputs:
@@ -152,12 +148,10 @@ def _outputs(request: Request, targets: Iterable[Place | None]) -> Outputs:
     return Outputs(targets, inputs, request.force, advice)
 
 
-def _reported(outcome: Outcome, rows: Rows, report: Report | None) -> Outcome:
-    if report is None:
+def _reported(outcome: Outcome, report: Report | None, page: str | None) -> Outcome:
+    if report is None or page is None:
         return outcome
     request = outcome.job.request
-    request.progress("Drawing the report", 1)
-    page = report.render(outcome, rows.judged_columns())
     with _outputs(request, [report.path]).writing(request.sources) as drafts:
         Path(str(drafts[report.path])).write_text(page, "utf-8", "backslashreplace")
     return replace(outcome, written=[*outcome.written, report.path], report=report.path)

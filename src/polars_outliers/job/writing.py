@@ -1,133 +1,214 @@
-"""Writing the cleaned table and the record, by applying a ledger's changes."""
+"""Writing the cleaned table and the record of changes, from a job's edits.
 
-import dataclasses
+An output is patched from its own files if their format can do that, and else converted: decoded,
+edited and encoded again. Either way it streams.
+"""
+
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
+from polars_outliers.base import memory
+from polars_outliers.base.batches import MAX_BATCH_ROWS, Piece, batches
 from polars_outliers.base.columns import col
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.executor import Local
+from polars_outliers.base.spill import Spill
 from polars_outliers.engine.verdicts import ROW
 from polars_outliers.engine.views.naming import free_names
-from polars_outliers.io.buckets import Place
-from polars_outliers.io.sheet import LINE
-from polars_outliers.io.table import Part, naming
-from polars_outliers.io.text.rewrite import Edits, can_rewrite, rewrite
+from polars_outliers.io.atomic import replacing, syncing
+from polars_outliers.io.buckets import Address, Place
+from polars_outliers.io.segments import AllEdits, Edits, Patcher
+from polars_outliers.io.sheet import FILE, LINE
+from polars_outliers.io.table import Part, Table, naming
 from polars_outliers.io.write import output_format, write_table
-from polars_outliers.job.changes import Changes, Ledger
+from polars_outliers.job.edits import EditLog
 from polars_outliers.job.opening import Job
-from polars_outliers.job.request import WRITING
-from polars_outliers.job.rows import Rows
+from polars_outliers.job.reading import pieces
 
-# Gives the changes to the rows numbered from a start to before a stop.
-Lookup = Callable[[int, int], Changes]
-
-
-class Writer:
-    """Writes a job's outputs. `heights` has the number of rows in each file."""
-
-    def __init__(self, job: Job, rows: Rows, ledger: Ledger, heights: Sequence[int]) -> None:
-        self._job, self._rows, self._ledger = job, rows, ledger
-        self._parts = job.table.parts
-        self._starts = list(accumulate(heights, initial=0))
-        self._held = rows.held if rows.is_whole and rows.feed_the_writer else None
-
-    def write_merged(self, draft: Place, named: Place, format: str) -> None:
-        """Write all rows as one file."""
-        if can_rewrite(self._parts, format):
-            assert isinstance(draft, Path)
-            rewrite(self._parts, [self._edits(i) for i in range(len(self._parts))], draft, named)
-            return
-        table = self._job.table
-        stored = table.stacked(stored=True) if self._held is None else self._held.lazy()
-        rows = self._cleaned(stored.select(map(col, table.schema)))
-        write_table(rows, draft, format, named, like=self._parts)
-
-    def write_each(self, drafts: Mapping[Place, Place]) -> None:
-        """Write each file in its own format. Its partition stays in the folder's name."""
-        request, targets = self._job.request, list(drafts.items())
-        if request.cluster is not None:
-            # A worker gets its own file's changes alone.
-            orders = (
-                partial(
-                    _write_scanned, part, self._ledger.between(start, stop).between, start, *target
-                )
-                for part, (start, stop), target in zip(
-                    self._parts, pairwise(self._starts), targets, strict=True
-                )
-            )
-            list(request.cluster.map(operator.call, orders))
-            return
-        write = self._write_one if self._held is None else self._slice_writer()
-        # Several at once, since small files mostly wait for the disk. A budget covers only one.
-        threads = 1 if self._rows.held is None else 2 * pl.thread_pool_size()
-        with ThreadPoolExecutor(threads) as pool:
-            try:
-                done = pool.map(write, range(len(targets)), drafts, drafts.values())
-                for count, _ in enumerate(done, 1):
-                    request.progress("Writing", WRITING + (1 - WRITING) * count / len(targets))
-            finally:
-                pool.shutdown(cancel_futures=True)
-
-    def write_record(self, draft: Place, named: Place) -> None:
-        """Write a row for each value that was altered, or that its row was dropped for."""
-        record = self._ledger.record.scan(self._rows.spans(0, self._starts[-1])).drop(ROW)
-        file = free_names(["file"], self._job.table.schema)["file"]
-        # A name on disk may hold bytes that are no text.
-        paths = (str(part.sheet.path).encode(errors="backslashreplace") for part in self._parts)
-        names = pl.Series([path.decode() for path in paths])
-        record = record.with_columns(pl.col(file).replace_strict(range(len(names)), names))
-        write_table(record, draft, output_format(named), named, formula_safe=True)
-
-    def _write_one(self, index: int, named: Place, draft: Place) -> None:
-        part = self._parts[index]
-        if part.sheet.text is None:
-            _write_scanned(part, self._ledger.between, self._starts[index], named, draft)
-        else:
-            assert isinstance(draft, Path)
-            rewrite([dataclasses.replace(part, partition={})], [self._edits(index)], draft, named)
-
-    def _slice_writer(self) -> Callable[[int, Place, Place], None]:
-        """Clean the rows in memory at once, since a query for each small file would cost more."""
-        assert self._held is not None
-        cleaned = self._cleaned(
-            self._held.lazy().select(map(col, self._parts[0].sheet.names))
-        ).collect()
-        dropped, starts = self._ledger.between(0, self._starts[-1]).dropped, pl.Series(self._starts)
-        starts = starts - dropped[ROW].search_sorted(starts)
-
-        def write(index: int, named: Place, draft: Place) -> None:
-            part, rows = self._parts[index], cleaned[starts[index] : starts[index + 1]]
-            write_table(rows.lazy(), draft, part.sheet.format, named, like=[part])
-
-        return write
-
-    def _cleaned(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        return _cleaned(rows, 0, self._ledger.between)
-
-    def _edits(self, index: int) -> Iterator[Edits]:
-        for start, stop in self._rows.spans(*self._starts[index : index + 2]):
-            changes = self._ledger.between(start, stop)
-            values = {name: new.drop(ROW) for name, new in changes.values.items()}
-            yield Edits(changes.dropped[LINE], values)
+# What the whole rows of a batch may take, while the old ones are picked out of them for a record.
+_OLD_ROWS_BYTES = 2**26
 
 
-def _write_scanned(part: Part, changes: Lookup, first: int, named: Place, draft: Place) -> None:
-    with naming(part.sheet.path):
-        rows = _cleaned(part.stored, first, changes).select(map(col, part.sheet.names))
-        write_table(rows, draft, part.sheet.format, named, like=[part])
+def write_merged(job: Job, edits: EditLog, named: Place, draft: Place, format: str) -> None:
+    """Write all rows as one file."""
+    with syncing(draft):
+        output = _Output(job.table, job.starts, format, named, draft)
+        output.write(edits, pl.thread_pool_size(), partial(job.show_rows, "Writing"))
 
 
-def _cleaned(rows: pl.LazyFrame, first: int, changes: Lookup) -> pl.LazyFrame:
-    """Apply changes to a scan as it streams. Its first row has this number."""
-    numbered = rows.with_row_index(ROW)
-    return numbered.map_batches(partial(_clean_batch, first, changes), streamable=True).drop(ROW)
+def write_each(job: Job, edits: EditLog, drafts: Mapping[Place, Place]) -> None:
+    """Write each file in its own format. Its partition stays in the folder's name."""
+    outputs = [
+        _Output(Table([part.alone()], {}), span, part.sheet.format, named, draft)
+        for part, span, (named, draft) in zip(
+            job.table.parts, pairwise(job.starts), drafts.items(), strict=True
+        )
+    ]
+    threads, show = pl.thread_pool_size(), partial(job.show_rows, "Writing")
+    if cluster := job.request.cluster:
+        # A worker gets its own file's edits alone.
+        orders = (partial(_write_apart, each, edits.between(*each.starts)) for each in outputs)
+        done = cluster.map(operator.call, orders)
+    elif len(outputs) >= 2 * threads and job.request.memory is None:
+        done = Local(threads).map(lambda output: output.write(edits), outputs)
+    else:
+        done = (output.write(edits, threads, show) for output in outputs)
+    for stop, _ in zip(job.starts[1:], done, strict=True):
+        show(stop)
 
 
-def _clean_batch(first: int, changes: Lookup, batch: pl.DataFrame) -> pl.DataFrame:
-    start = first + (batch[ROW][0] if batch.height else 0)
-    return changes(start, start + batch.height).apply(batch, start)
+@dataclass(frozen=True)
+class _Output:
+    """A file to write, from a table whose files begin and end at `starts` among the job's rows."""
+
+    table: Table
+    starts: Sequence[int]
+    format: str
+    named: Place
+    draft: Place
+
+    def write(
+        self, edits: EditLog, threads: int = 1, show: Callable[[int], None] = lambda row: None
+    ) -> None:
+        """Write the draft, and `show` the row that it has got to."""
+        draft, parts = self.draft, self.table.parts
+        with replacing(draft) if isinstance(draft, Address) else nullcontext(draft) as path:
+            summary = edits.summary(self.starts[0], self.starts[-1])
+            if patcher := _patcher(parts, self.named, self.format, summary):
+                self._patch(patcher, edits, path, threads, show)
+            elif not self._rewrite(edits, path):
+                self._convert(edits, path, show)
+
+    def _rewrite(self, edits: EditLog, path: Path) -> bool:
+        from polars_outliers.io.text import rewrite
+
+        if not rewrite.can_rewrite(self.table.parts, self.format):
+            return False
+
+        def by_line(part: Part, start: int, stop: int) -> Iterator[Any]:
+            for rows, first, _ in batches(part.cells.select(LINE), MAX_BATCH_ROWS, start):
+                own, lines = edits.between(first, first + rows.height), rows.to_series()
+                values = {n: v.with_columns(lines[v[ROW]]).drop(ROW) for n, v in own.values.items()}
+                yield rewrite.Edits(lines[own.dropped], values)
+
+        spans = zip(self.table.parts, pairwise(self.starts), strict=True)
+        rewrite.rewrite(self.table.parts, [by_line(p, *s) for p, s in spans], path, self.named)
+        return True
+
+    def _patch(
+        self,
+        patcher: Patcher[Any, Any],
+        edits: EditLog,
+        path: Path,
+        threads: int,
+        show: Callable[[int], None],
+    ) -> None:
+        def segments() -> Iterator[tuple[Any, int]]:
+            for file, (row, stop) in enumerate(pairwise(self.starts)):
+                for segment in patcher.segments(file):
+                    yield segment, row
+                    row += segment.rows
+                if row != stop:
+                    raise miscounted(self.table.parts[file].sheet.path)
+
+        def patch(placed: tuple[Any, int]) -> tuple[Any, int]:
+            segment, start = placed
+            stop = start + segment.rows
+            return patcher.patch(segment, edits.between(start, stop)), stop
+
+        def patches() -> Iterator[Any]:
+            for patched, stop in Local(threads).map(patch, segments()):
+                yield patched
+                show(stop)
+
+        with path.open("wb") as file:
+            patcher.write(patches(), file)
+
+    def _convert(self, edits: EditLog, path: Path, show: Callable[[int], None]) -> None:
+        def edited(rows: pl.DataFrame) -> pl.DataFrame:
+            start = self.starts[0] + (rows[ROW][0] if rows.height else 0)
+            show(start + rows.height)
+            return edits.between(start, start + rows.height).apply(rows)
+
+        table = self.table
+        table.check_decodable(table.schema)
+        rows = table.stacked(stored=True).select(map(col, table.schema)).with_row_index(ROW)
+        rows = rows.map_batches(edited, streamable=True).drop(ROW)
+        write_table(rows, path, self.format, self.named, like=table.parts)
+
+
+def miscounted(files: object) -> OutlierError:
+    """Give the error for rows that were counted otherwise than they were read."""
+    return OutlierError(f"{files} can't be read: two readings gave different numbers of rows")
+
+
+def _patcher(
+    parts: Sequence[Part], named: Place, format: str, edits: AllEdits
+) -> Patcher[Any, Any] | None:
+    return None
+
+
+def _write_apart(output: _Output, own: Edits) -> None:
+    edits = EditLog(None)
+    edits.add(own)
+    with naming(output.table.parts[0].sheet.path):
+        replace(output, starts=[0, output.starts[-1] - output.starts[0]]).write(edits)
+
+
+def write_record(job: Job, edits: EditLog, named: Place, draft: Place) -> None:
+    """Write a row for each value that was altered, or that its row was dropped for."""
+    assert job.cleaning is not None
+    # A name on disk may hold bytes that are no text.
+    paths = (str(part.sheet.path).encode(errors="backslashreplace") for part in job.table.parts)
+    files = pl.Series([path.decode() for path in paths])
+    record = Spill[pl.DataFrame](_OLD_ROWS_BYTES)
+    for changes, old in _with_old_rows(job, edits):
+        ours = changes.select(
+            row=ROW,
+            file=files[old[FILE]],
+            line=old[LINE] if LINE in old else pl.lit(None, pl.Int64),
+            action=pl.lit(job.cleaning.action),
+            column=pl.col("column").replace(job.inputs),
+        ).hstack(changes.drop(ROW, "column"))
+        theirs = old.drop(FILE, LINE, strict=False)
+        rows = ours.rename(free_names(ours.columns, theirs.columns)).hstack(theirs.get_columns())
+        record.append(rows, rows.estimated_size())
+    with replacing(draft) if isinstance(draft, Address) else nullcontext(draft) as path:
+        write_table(record.scan(), path, output_format(named), named, formula_safe=True)
+
+
+def _with_old_rows(job: Job, edits: EditLog) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Give the changes in order, a batch at a time, and for each its row as the file has it."""
+
+    def scan(files: Sequence[int] | None) -> pl.LazyFrame:
+        return job.table.stacked(files=files, stored=True, or_text=True)
+
+    if cluster := job.request.cluster:
+        cut = pieces(job, scan, job.request.memory or cluster.budget())
+        stops = [*(piece.first_row for piece in cut[1:]), job.rows]
+        orders = (
+            partial(_read_old_rows, piece, edits.record.between(piece.first_row, stop))
+            for piece, stop in zip(cut, stops, strict=True)
+        )
+        yield from cluster.map(operator.call, orders)
+        return
+    whole = scan(None) if edits.record.any(0, job.rows) else scan(None).clear()
+    max_rows = min(memory.rows_within(_OLD_ROWS_BYTES, whole), MAX_BATCH_ROWS)
+    for rows, start, _ in batches(whole, max_rows):
+        changes = edits.record.between(start, start + rows.height)
+        yield changes, rows[changes[ROW] - start]
+        job.show_rows("Recording", start + rows.height)
+
+
+def _read_old_rows(piece: Piece, changes: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    with piece.reading():
+        rows = (piece.rows if changes.height else piece.rows.clear()).collect()
+    return changes, rows[changes[ROW] - piece.first_row]

@@ -10,6 +10,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from polars_outliers.base.batches import Batch
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import needs_extra
 from polars_outliers.base.names import Names, select
@@ -17,7 +18,6 @@ from polars_outliers.base.unstable import collect_batches
 from polars_outliers.engine.judging import judge
 from polars_outliers.engine.views.listing import SHOWN
 from polars_outliers.io.frames import adapt
-from polars_outliers.job.batch import Batch
 from polars_outliers.job.drift import Drift
 from polars_outliers.job.findings import OUTLIERS, Findings
 from polars_outliers.job.outcome import Outcome

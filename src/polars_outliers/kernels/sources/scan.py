@@ -10,8 +10,8 @@ import numpy as np
 import polars as pl
 
 from polars_outliers.base.batches import SIZE, Batches, source_changed
-from polars_outliers.base.unstable import collect_batches
 from polars_outliers.base.columns import PREFIX, col
+from polars_outliers.base.unstable import collect_batches
 from polars_outliers.kernels.jit import Ints
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import BLOCK_ROWS, NO_CODES, Block, InMemory, chained

@@ -1,0 +1,119 @@
+"""Reading the columns that are judged, and no others: held if that pays, or else in batches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import partial
+
+import polars as pl
+
+from polars_outliers.base import memory
+from polars_outliers.base.batches import MAX_BATCH_ROWS, Batches, Piece, batches
+from polars_outliers.base.columns import PREFIX, col
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.kernel_cache import kernel_state
+from polars_outliers.base.unstable import is_row_separable
+from polars_outliers.engine.choice import Work, uses_kernels
+from polars_outliers.engine.judging import judge
+from polars_outliers.engine.resolve import resolve
+from polars_outliers.io.table import naming
+from polars_outliers.job.opening import Job
+from polars_outliers.rules import IQR
+
+# True for the rows that are to be left alone.
+KEPT = f"{PREFIX}kept"
+# Beside a read, loading the kernels costs so little that a table this many times smaller repays it.
+_WARMING_GAIN = 3
+
+# Gives a query over the files at some positions, or over all.
+Scan = Callable[[Sequence[int] | None], pl.LazyFrame]
+
+
+def judged_columns(job: Job) -> Batches:
+    """Give the job's `inputs` by the task's names, and `KEPT` if it has a condition for that."""
+    request, scan = job.request, _with_kept(job)
+    if cluster := request.cluster:
+        max_bytes = request.memory or cluster.budget()
+        return Batches(pieces(job, scan, max_bytes), max_bytes, cluster)
+    rows = scan(None)
+    if max_bytes := request.memory or _budget(job, rows):
+        return Batches.of(rows, max_bytes)
+    held = []
+    with _loading_kernels(job):
+        for batch in batches(rows, None):
+            held.append(batch.rows)
+            job.show_rows("Reading", batch.first_row + batch.rows.height)
+    return Batches.of(pl.concat(held))
+
+
+def pieces(job: Job, scan: Scan, max_bytes: int) -> list[Piece]:
+    """Cut each file's rows into pieces that fit in a budget, for a cluster's workers to read."""
+    with naming(job.table.parts[0].sheet.path):
+        max_rows = min(memory.rows_within(max_bytes, scan([0])), 4 * MAX_BATCH_ROWS)
+    found: list[Piece] = []
+    for index, part in enumerate(job.table.parts):
+        rows, (start, stop) = scan([index]), job.starts[index : index + 2]
+        found += (
+            Piece(rows.slice(at, max_rows), start + at, partial(naming, part.sheet.path))
+            for at in range(0, max(stop - start, 1), max_rows)
+        )
+    return found
+
+
+def _budget(job: Job, rows: pl.LazyFrame) -> int | None:
+    """Choose a budget for rows that came without one, or give None to hold them."""
+    if job.rows <= memory.MIN_ROWS:
+        return None
+    needed_bytes = job.rows * memory.row_bytes(rows)
+    if needed_bytes <= memory.MIN_DEFAULT_BYTES:
+        return None
+    # A model looks at each row once, so it gains nothing from holding them.
+    if job.saved and not job.needs_whole_groups:
+        return memory.MIN_DEFAULT_BYTES
+    return None if needed_bytes < memory.available_bytes() else memory.default_budget()
+
+
+def _with_kept(job: Job) -> Scan:
+    """Give the scan of the judged columns, and of `KEPT` if there is a condition."""
+    table, keep = job.table, job.request.keep
+    inputs = [col(theirs).alias(ours) for ours, theirs in job.inputs.items()]
+    names = list(dict.fromkeys([*job.inputs.values(), *job.kept_by.values()]))
+
+    def scan(files: Sequence[int] | None) -> pl.LazyFrame:
+        return table.stacked(names, files=files).select(inputs)
+
+    if keep is None:
+        return scan
+
+    def marked(files: Sequence[int] | None) -> pl.LazyFrame:
+        rows = table.stacked(names, files=files)
+        rows = rows.with_columns(col(own).alias(typed) for typed, own in job.kept_by.items())
+        if (dtypes := rows.select(keep).collect_schema().dtypes()) != [pl.Boolean]:
+            raise OutlierError(f"keep must be true or false for each row, not {dtypes[0]}")
+        return rows.with_columns(keep.fill_null(False).alias(KEPT)).select(*inputs, KEPT)
+
+    if is_row_separable(keep):
+        return marked
+    # A condition that aggregates must see all files at once. Its answer is a bit for each row.
+    kept = marked(None).select(KEPT).collect()
+
+    def beside(files: Sequence[int] | None) -> pl.LazyFrame:
+        own = kept if files is None else kept[job.starts[files[0]] : job.starts[files[-1] + 1]]
+        return pl.concat([scan(files), own.lazy()], how="horizontal")
+
+    return beside
+
+
+@contextmanager
+def _loading_kernels(job: Job) -> Iterator[None]:
+    """Load the kernels while Polars reads, if they are compiled and the rows repay that."""
+    work, rows = Work(learning=job.saved is None, judging=True), _WARMING_GAIN * job.rows
+    with ThreadPoolExecutor(1) as thread:
+        if kernel_state() == "cached" and uses_kernels(job.task, rows, "auto", work):
+            thread.submit(_judge_a_little)
+        yield
+
+
+def _judge_a_little() -> None:
+    frame = pl.DataFrame({"x": [0.0, 1.0, 2.0]})
+    judge(frame, resolve(frame.schema, None, None, IQR()), "numba").flag("x")
