@@ -12,8 +12,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
-from polars_outliers.job import rows as job_rows
 
+# So many rows make several batches under the smallest budget.
+BATCHES = 36_000
 RULES = {
     "iqr": po.IQR(),
     "iqr --log": po.IQR(log=True),
@@ -50,9 +51,9 @@ def sensors(rows=900):
 
 
 def check_clean(run, rule, action, more="", ending="parquet"):
-    frame = sensors()
+    frame = sensors(BATCHES if more else 900)
     Path("in").mkdir()
-    for number, part in enumerate(frame.iter_slices(350)):
+    for number, part in enumerate(frame.iter_slices(frame.height * 2 // 5)):
         getattr(part, f"write_{ending}")(f"in/{number}.{ending}")
     words = f"clean in --columns x,n --by key --order-by time --rule {rule} --action {action}"
     found = run(f"{words} -o out/ --changes c.parquet --json {more} --keep", "n = max(n)").json
@@ -65,8 +66,9 @@ def check_clean(run, rule, action, more="", ending="parquet"):
     assert 0 < found["changed_rows"] == record["row"].n_unique() < found["outlier_rows"]
     assert record["row"].is_sorted()
     assert_frame_equal(record.select(frame.columns), frame[record["row"]])
-    for row, name, new in record.select("row", "column", "new_value").rows():
-        assert new == (None if action == "drop" else cleaned[row, name])
+    for (name,), own in record.group_by("column"):
+        new = [None] * own.height if action == "drop" else cleaned[name][own["row"]].to_list()
+        assert own["new_value"].to_list() == new
 
 
 @pytest.mark.parametrize(("rule", "action"), CASES)
@@ -78,22 +80,19 @@ def test_rows_that_are_held(run, rule, action):
     ("rule", "action", "ending"),
     [*((*case, "parquet") for case in CASES), *((*case, "csv") for case in CASES[:2])],
 )
-def test_rows_in_batches(run, monkeypatch, rule, action, ending):
-    monkeypatch.setattr(job_rows.Rows, "_room", 250)
-    check_clean(run, rule, action, "--memory 16MiB", ending)
+def test_rows_in_batches(run, rule, action, ending):
+    check_clean(run, rule, action, "--memory 1MiB", ending)
 
 
-def test_a_group_beyond_the_budget_is_named(run, monkeypatch):
-    monkeypatch.setattr(job_rows.Rows, "_room", 100)
-    sensors().write_parquet("t.parquet")
-    words = "clean t.parquet --columns x --by key --action previous -o o.csv --memory 16MiB"
-    assert "the memory budget holds 100" in run(words, status=2).err
+def test_a_group_beyond_the_budget_is_named(run):
+    sensors(BATCHES).with_columns(key=pl.lit("all")).write_parquet("t.parquet")
+    words = "clean t.parquet --columns x --by key --action previous -o o.csv --memory 1MiB"
+    assert "the group all has 36,000 rows" in run(words, status=2).err
 
 
-def test_a_total_is_seen_across_batches(run, monkeypatch):
-    monkeypatch.setattr(job_rows.Rows, "_room", 30)
-    pl.DataFrame({"x": [*range(100), sum(range(100))]}).write_parquet("t.parquet")
-    assert run("check t.parquet --memory 16MiB --json").json["worst"][0]["hint"] == "total"
+def test_a_total_is_seen_across_batches(run):
+    pl.DataFrame({"x": [*range(BATCHES), sum(range(BATCHES))]}).write_parquet("t.parquet")
+    assert run("check t.parquet --memory 1 --json").json["worst"][0]["hint"] == "total"
 
 
 @pytest.mark.parametrize("output", ["out/", "out.parquet"])
@@ -147,8 +146,7 @@ def test_a_closed_pipe_changes_no_status(sales, more, status):
 @pytest.mark.parametrize(
     "names", [("*", "^x$", ""), ("keys", "value", "file"), ("share", "row", "new")]
 )
-def test_any_names_and_types(run, monkeypatch, names, more):
-    monkeypatch.setattr(job_rows.Rows, "_room", 6)
+def test_any_names_and_types(run, names, more):
     key, judged, other = names
     days = pl.Series([10, 11, 50, 12, 13] * 2)
     frame = pl.DataFrame(

@@ -1,11 +1,11 @@
 """The bounded path gives what the in-memory one does."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
+import psutil
 import pytest
-
-from polars_outliers.job import budget
 
 WORDS = "--columns wind_speed,pressure --by origin"
 
@@ -30,11 +30,25 @@ def test_clean(run, source):
         assert Path(f"held.{ending}").read_bytes() == Path(f"streamed.{ending}").read_bytes()
 
 
-def test_it_is_chosen_when_the_table_would_not_fit(run, source, monkeypatch):
-    held = run(f"check {source} {WORDS}").out
-    monkeypatch.setattr(budget, "available", lambda: 2**20)
-    streamed = run(f"check {source} {WORDS}").out
+@pytest.fixture
+def large(run):
+    """A file whose judged columns are beyond the smallest budget that a job chooses itself."""
+    x = pl.int_range(600_000).hash() % 1000
+    pl.select(key=pl.lit("a long key " * 4), x=x * x * x).write_parquet("in.parquet")
+
+
+def test_it_is_chosen_when_the_table_would_not_fit(run, large, monkeypatch):
+    held = run("check in.parquet --by key").out
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2**20))
+    streamed = run("check in.parquet --by key").out
     assert streamed.replace(", in passes within 128 MiB", "") == held != streamed
+
+
+def test_a_model_streams(run, large):
+    run("fit in.parquet --by key -o m.parquet")
+    assert "within 128 MiB" in run("check in.parquet --model m.parquet --max-drift 2").out
+    found = run("check in.parquet --model m.parquet --json").json
+    assert found["summary"] == run("check in.parquet --by key --json").json["summary"]
 
 
 def test_messy_text_streams_too(run):

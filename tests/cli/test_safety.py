@@ -9,8 +9,6 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from polars_outliers.job.writing import Writer
-
 CLEAN = "clean sales.csv --columns price --action drop"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
 
@@ -60,17 +58,21 @@ def test_other_files_need_force(run, sales):
     assert pl.read_csv("o.csv").height == 4
 
 
-def test_a_source_that_changes_is_an_error(run, sales, monkeypatch):
-    write = Writer.write_merged
+def once_a_draft_is_made(action):
+    """Give code for `run_apart` that does something as the command begins to write."""
+    return f"""
+import signal, sys
+def hook(event, arguments):
+    if event == "open" and str(arguments[0]).endswith(".partial") and "w" in str(arguments[1]):
+        {action}
+sys.addaudithook(hook)"""
 
-    def append_then_write(*arguments):
-        with sales.open("a") as file:
-            file.write("6,a,12\n")
-        write(*arguments)
 
-    monkeypatch.setattr(Writer, "write_merged", append_then_write)
-    assert "sales.csv changed during the run" in run(f"{CLEAN} -o o.csv", status=2).err
-    assert names() == ["sales.csv"]
+def test_a_source_that_changes_is_an_error(sales):
+    setup = once_a_draft_is_made("with open('sales.csv', 'a') as file: file.write('6,a,12\\n')")
+    done = run_apart(setup, f"{CLEAN} -o o.csv")
+    assert (done.returncode, "sales.csv changed during the run" in done.stderr) == (2, True)
+    assert names() == ["sales.csv", "tmp"]
 
 
 def run_apart(setup, words):
@@ -85,10 +87,7 @@ def run_apart(setup, words):
 @pytest.mark.parametrize("kill", ["SIGTERM", "SIGKILL"])
 def test_a_kill_leaves_the_old_output(sales, kill):
     Path("o.csv").write_text("old")
-    setup = (
-        "import signal; from polars_outliers.job.writing import Writer\n"
-        f"Writer.write_merged = lambda *_: signal.raise_signal(signal.{kill})"
-    )
+    setup = once_a_draft_is_made(f"signal.raise_signal(signal.{kill})")
     done = run_apart(setup, f"{CLEAN} -o o.csv --changes c.csv --force")
     assert done.returncode == {"SIGTERM": 128 + signal.SIGTERM, "SIGKILL": -signal.SIGKILL}[kill]
     assert Path("o.csv").read_text() == "old"

@@ -7,7 +7,6 @@ import pytest
 from distributed import LocalCluster
 
 import polars_outliers as po
-from polars_outliers.job.rows import Rows
 from tests.cli.test_agreement import check_clean
 
 WORDS = "--columns wind_speed,pressure --by origin"
@@ -60,9 +59,8 @@ def test_files_are_read_as_they_are_alone(run, scheduler):
 
 
 @pytest.mark.parametrize(("rule", "action"), [("iqr", "cap"), ("hampel:window=24h", "interpolate")])
-def test_windows_and_conditions_reach_across_workers(run, scheduler, monkeypatch, rule, action):
-    monkeypatch.setattr(Rows, "_room", 250)
-    check_clean(run, rule, action, scheduler)
+def test_windows_and_conditions_reach_across_workers(run, scheduler, rule, action):
+    check_clean(run, rule, action, f"{scheduler} --memory 1MiB")
 
 
 def test_refusals(run, sales, scheduler):

@@ -41,7 +41,7 @@ def test_any_budget_gives_the_same_fences(memory):
 def test_adjusted_fences_need_whole_groups():
     small = cases.table("tiny")
     cases.check_close(partial(po.fit, small, memory="2MiB"), small, po.AdjustedIQR())
-    with pytest.raises(po.OutlierError, match=r"AdjustedIQR.*200,000 rows"):
+    with pytest.raises(po.OutlierError, match=r"200,000 rows.*AdjustedIQR"):
         po.fit(small, "y", rule=po.AdjustedIQR(), memory="2MiB")
 
 

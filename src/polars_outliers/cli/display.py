@@ -49,9 +49,8 @@ def show(outcome: Outcome) -> None:
     if findings and cleaning:
         done = _DONE.get(cleaning.action, "Filled in values in")
         spared = f"; --keep spared {findings.outlier_rows - outcome.changed_rows:,}"
-        say(
-            f"{done} {count(outcome.changed_rows, 'row')}{spared * (outcome.job.request.keep is not None)}"
-        )
+        spared *= outcome.job.request.keep is not None
+        say(f"{done} {count(outcome.changed_rows, 'row')}{spared}")
         record = f", and the changes to {cleaning.record}" if cleaning.record else ""
         say(f"Wrote {cleaning.output}{record}")
     if other := outcome.report or (cleaning is None and outcome.written and outcome.written[0]):

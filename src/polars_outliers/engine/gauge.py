@@ -123,7 +123,7 @@ class Gauge:
     def store(self, folder: Path, verdicts: Judged) -> pl.LazyFrame:
         """Give the `values` of some rows, by way of a new file in a temporary folder."""
         path = folder / f"{uuid4().hex}.arrow"
-        self._keyed(verdicts).write_ipc(path)
+        self.keyed(verdicts).write_ipc(path)
         return pl.scan_ipc(path, glob=False)
 
     def values(self, frame: pl.LazyFrame) -> pl.LazyFrame:
@@ -134,7 +134,7 @@ class Gauge:
         types = {key: schema[name] for key, name in task.keys.items()}
         types |= dict.fromkeys(starmap(self._name, self._parts), pl.Float64())
         return frame.select(map(col, task.reads)).map_batches(
-            lambda rows: self._keyed(judge(rows, self.parameters, self.backend)),
+            lambda rows: self.keyed(judge(rows, self.parameters, self.backend)),
             schema=types,
             streamable=True,
         )
@@ -236,5 +236,6 @@ class Gauge:
             found.append(own.alias(self._name(name, part)))
         return found
 
-    def _keyed(self, verdicts: Judged) -> pl.DataFrame:
+    def keyed(self, verdicts: Judged) -> pl.DataFrame:
+        """Give the `values` of rows that were judged."""
         return verdicts.frame.select(*verdicts.task.key_columns, *self._values(verdicts))

@@ -1,24 +1,24 @@
 """A job's batch against its model, and the guard on that."""
 
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from typing import Any
 
 import polars as pl
 
-from polars_outliers.base.columns import col, frame_of, struct
+from polars_outliers.base.batches import Batch, Batches
+from polars_outliers.base.columns import col, struct
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.spill import Spill
+from polars_outliers.engine.batches import fit_batches, judge_batches
 from polars_outliers.engine.gauge import Gauge
 from polars_outliers.engine.judged import Judged
-from polars_outliers.engine.judging import judge
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.engine.views import chance, drift, naming
-from polars_outliers.job.batch import Batch, judged_name
 from polars_outliers.job.findings import SMALL_GROUP, Findings
-from polars_outliers.job.opening import Job
-from polars_outliers.job.rows import Rows
 from polars_outliers.job.wording import first_few, group_name
 
 
@@ -53,59 +53,50 @@ class Drift:
         )
 
 
-@dataclass(frozen=True)
 class Comparison:
     """Measures drift with the least further reading. Batches may hold `whole` groups."""
 
-    job: Job
-    rows: Rows
-    gauge: Gauge
-    whole: bool
+    def __init__(self, table: Batches, gauge: Gauge, whole: bool) -> None:
+        self._table, self._gauge, self._whole = table, gauge, whole
+        self._taken = Spill[pl.DataFrame](math.inf if whole else 0)
 
     @property
-    def step(self) -> Callable[[Judged], object] | None:
+    def view(self) -> Callable[[Judged, Batch], pl.DataFrame] | None:
         """What to take from each batch's verdicts: its measurement, or values to measure later."""
-        gauge, job = self.gauge, self.job
-        if not gauge.baselines:
+        gauge = self._gauge
+        if not gauge.baselines or (self._table.executor.is_cluster and not self._whole):
             return None
-        if self.whole:
-            return gauge.measure
-        is_text = any(part.sheet.text for part in job.table.parts)
-        if job.request.cluster is None and (is_text or gauge.needs_verdicts):
-            return partial(gauge.store, job.scratch)
-        return None
+        return partial(_of_verdicts, gauge.measure if self._whole else gauge.keyed)
 
-    def finish(self, findings: Findings, taken: list[Any]) -> Drift:
-        """Compare, given all that the `step` has taken."""
-        gauge, rows = self.gauge, self.rows
-        if gauge.baselines and not self.whole:
-            if self.job.request.cluster:
-                taken = [measure(self.job, rows, gauge)]
-            else:
-                values = pl.concat(taken) if taken else gauge.values(rows.judged_columns())
-                # Rows that were one batch need no passes, nor the time to load their kernels.
-                fits = len(rows.spans(0, findings.rows)) == 1
-                taken = [gauge.measure_values(values, None if fits else rows.memory)]
-        return Drift(gauge, drift.compare(gauge, findings.counts, taken))
+    def add(self, taken: pl.DataFrame) -> None:
+        """Take what the `view` gave for a batch."""
+        self._taken.append(taken)
+
+    def finish(self, findings: Findings) -> Drift:
+        """Compare, once every batch has been added."""
+        gauge, table, taken = self._gauge, self._table, self._taken
+        if self._whole or not gauge.baselines:
+            measured = list(taken)
+        elif table.executor.is_cluster:
+            measured = [measure(table, gauge)]
+        else:
+            # Rows that were one batch need no passes, nor the time to load their kernels.
+            max_bytes = table.max_bytes if len(taken) > 1 else None
+            measured = [gauge.measure_values(taken.scan(), max_bytes)]
+        return Drift(gauge, drift.compare(gauge, findings.counts, measured))
 
 
-def measure(job: Job, rows: Rows, gauge: Gauge) -> pl.DataFrame:
+def measure(table: Batches, gauge: Gauge) -> pl.DataFrame:
     """Give a gauge's measurement of all rows, in passes of its own."""
-    if rows.held is not None or gauge.parameters.task.needs_neighbours:
-        return pl.concat(rows.map_groups(partial(_on_batch, gauge, gauge.measure)))
-    assert rows.memory is not None
-    if (cluster := job.request.cluster) is None:
-        return gauge.measure_scan(rows.judged_columns(), rows.memory)
-    from polars_outliers.engine.kernel.stores import fit_store
-
-    task = gauge.task(gauge.values(rows.judged_columns()).collect_schema())
-    pieces = rows.pieces(rows.judged_columns)
-    # The slice is taken first, so that a worker works out the residuals of its own rows only.
-    pieces = [replace(piece, rows=gauge.values(piece.rows)) for piece in pieces]
-    return gauge.long(cluster.on_store(partial(fit_store, task=task, memory=rows.memory), pieces))
+    if table.max_bytes is None or gauge.parameters.task.needs_neighbours:
+        return pl.concat(judge_batches(table, gauge.parameters, gauge.measure))
+    if not table.executor.is_cluster:
+        return gauge.measure_scan(table.frame, table.max_bytes)
+    values = table.pipe(gauge.values)
+    return gauge.long(fit_batches(values, gauge.task(values.frame.collect_schema())))
 
 
-def breaches(found: Drift, rows: Rows, limit: float) -> Iterator[str]:
+def breaches(found: Drift, table: Batches, limit: float) -> Iterator[str]:
     """Name the groups of each column that have drifted past the limit."""
     task, gauge = found.task, found.gauge
     if not gauge.baselines:
@@ -115,9 +106,8 @@ def breaches(found: Drift, rows: Rows, limit: float) -> Iterator[str]:
         return pl.concat(parts).group_by(*task.keys, POSITION).sum().select(parts[0].columns)
 
     def tally() -> pl.DataFrame:
-        step = partial(_on_batch, gauge, partial(gauge.tally, factor=limit))
-        parts = rows.map_groups(step) if task.needs_neighbours else rows.map(step)
-        return reduce(add, parts)
+        view = partial(gauge.tally, factor=limit)
+        return reduce(add, judge_batches(table, gauge.parameters, view))
 
     def describe(group: dict[str, Any]) -> str:
         keys = {name: group[key] for key, name in task.keys.items()}
@@ -136,8 +126,7 @@ def breaches(found: Drift, rows: Rows, limit: float) -> Iterator[str]:
         yield f"{task.columns[position]!r} has drifted in {names}, and --max-drift is {limit:g}"
 
 
-def _on_batch(gauge: Gauge, step: Callable[[Judged], pl.DataFrame], batch: Batch) -> pl.DataFrame:
-    frame = frame_of(
-        batch.rows[judged_name(name)].alias(name) for name in gauge.parameters.task.reads
-    )
-    return step(judge(frame, gauge.parameters))
+def _of_verdicts(
+    view: Callable[[Judged], pl.DataFrame], verdicts: Judged, batch: Batch
+) -> pl.DataFrame:
+    return view(verdicts)
