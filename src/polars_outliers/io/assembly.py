@@ -8,9 +8,10 @@ import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import agreement
-from polars_outliers.io.arrow.scan import TypedSheet, scan_together
+from polars_outliers.io.arrow.scan import TypedSheet
 from polars_outliers.io.names import resolve
 from polars_outliers.io.options import ReadOptions
+from polars_outliers.io.parquet.scan import scan_together
 from polars_outliers.io.paths import Source
 from polars_outliers.io.sheet import FILE, Sheet
 from polars_outliers.io.table import Part, Table, naming

@@ -3,16 +3,16 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-
-import polars as pl
+from typing import Any
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import limits, paths
-from polars_outliers.io.arrow.scan import TypedSheet, read_typed
+from polars_outliers.io.arrow.scan import TypedSheet, read_arrow
 from polars_outliers.io.buckets import Address, each
 from polars_outliers.io.excel import read_workbook
 from polars_outliers.io.names import fold
 from polars_outliers.io.options import ReadOptions
+from polars_outliers.io.parquet.scan import read_parquet
 from polars_outliers.io.paths import Source
 from polars_outliers.io.sheet import Sheet
 from polars_outliers.io.table import naming
@@ -31,7 +31,7 @@ def open_sheets(
             limits.check_width(source.path, len(sheet.names))
         return sheet
 
-    known: dict[object, pl.Schema] = {}
+    known: dict[object, Any] = {}
     spelled: dict[str, str] = {}
     spellings: dict[tuple[str, ...], dict[str, str]] = {}
     is_far = any(isinstance(source.path, Address) for source in sources)
@@ -55,7 +55,7 @@ def open_sheets(
 
 
 def _open(
-    source: Source, options: ReadOptions, scratch: Path, hold: bool, known: dict[object, pl.Schema]
+    source: Source, options: ReadOptions, scratch: Path, hold: bool, known: dict[object, Any]
 ) -> Sheet:
     path = source.path
     by_suffix = {".json": "jsonl", ".xls": "xls", ".ods": "ods"}.get(path.suffix.lower(), "csv")
@@ -63,12 +63,12 @@ def _open(
     if not source.size:
         raise OutlierError(f"{path} is empty")
     if format == "parquet":
-        return read_typed(path, format, known)
+        return read_parquet(path, known)
     if isinstance(path, Address):
         raise OutlierError(f"{path}: only Parquet is read from a bucket: copy the file here first")
     match format:
         case "ipc":
-            return read_typed(path, format, known)
+            return read_arrow(path)
         case "csv" | "tsv":
             return read_delimited(path, format, options, scratch, hold=hold)
         case "jsonl":

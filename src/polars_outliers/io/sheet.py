@@ -54,6 +54,7 @@ class Sheet:
     # A workbook's columns that store some text, each with its other values by their spelling.
     mixed: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)  # Errors for whoever needs a column.
+    height: int | None = None  # The number of rows, where it is known without counting them.
 
     @cached_property
     def names(self) -> list[str]:

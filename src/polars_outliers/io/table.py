@@ -12,8 +12,9 @@ import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import agreement
-from polars_outliers.io.arrow.scan import TypedSheet, scan_together
+from polars_outliers.io.arrow.scan import TypedSheet
 from polars_outliers.io.buckets import Place, cause_of
+from polars_outliers.io.parquet.scan import scan_together
 from polars_outliers.io.sheet import FILE, LINE, Sheet
 from polars_outliers.io.text.readings import Reading
 

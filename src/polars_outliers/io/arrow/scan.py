@@ -1,27 +1,31 @@
-"""Reading Parquet and Arrow files, and noting what their schemas say that Polars leaves out."""
+"""Reading Arrow files, and noting what an Arrow schema says that Polars leaves out."""
 
 import json
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from polars_outliers.base import unstable
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.streams import scan_batches
-from polars_outliers.io.buckets import Address, Place, connect
-from polars_outliers.io.sheet import FILE, Sheet
+from polars_outliers.io.buckets import Place
+from polars_outliers.io.sheet import Sheet
 
 # A zone such as +05:30, as pyarrow spells it. Polars knows offsets of whole hours only.
 _ODD_OFFSET = re.compile(r"tz=[+-]\d\d:?(?!00)\d\d")
+# Types that Polars lacks, and has nothing like.
+_FOREIGN = re.compile(r"\b(month_\w*interval|day_time_interval|\w+_union<|run_end_encoded<)")
 # Metadata that isn't the JSON that its key promises is carried over, and not acted on.
 MALFORMED = (json.JSONDecodeError, UnicodeError, KeyError, TypeError, AttributeError)
+
+# Gives some of a file's columns, by name, as pyarrow's record batches.
+ArrowBatches = Callable[[list[str]], Iterator[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +34,12 @@ class TypedSheet(Sheet):
 
     arrow: Any  # With the file's metadata.
     schema: pl.Schema  # As Polars reads it.
-    is_direct: bool  # `cells` is a bare scan of Parquet, which others like it can share.
+    batches: ArrowBatches
+    layout: object  # Files that have the same store their columns alike.
+    is_direct: bool = False  # `cells` is a bare scan of Parquet, which others like it can share.
     is_stream: bool = False
     is_int96: bool = False  # Every time is stored as Spark, Hive and Impala do it.
+    is_time_utc: bool = False  # Times of day count from midnight in UTC.
     # A pandas index such as 100, 101, ... is stored as its ends. With a name it is a column here.
     index: dict[str, Any] | None = None
 
@@ -49,155 +56,151 @@ class TypedSheet(Sheet):
     def renamed(self, names: dict[str, str]) -> "TypedSheet":
         """Spell some columns otherwise."""
         cells = self.cells.rename(names)
-        return replace(self, cells=cells, schema=cells.collect_schema(), is_direct=False)
+        faults = {names.get(name, name): fault for name, fault in self.faults.items()}
+        schema = cells.collect_schema()
+        return replace(self, cells=cells, schema=schema, is_direct=False, faults=faults)
+
+    def with_index(self) -> "TypedSheet":
+        """Add the column that pandas' metadata describes, if there is one."""
+        stored = tuple(self.arrow.names)
+        if not (index := _named_range((self.arrow.metadata or {}).get(b"pandas"), stored)):
+            return self
+        labels = col(index["name"]).cast(pl.Int64) * index["step"] + index["start"]
+        cells = self.cells.with_row_index(index["name"]).select(*map(col, stored), labels)
+        schema = pl.Schema({**self.schema, index["name"]: pl.Int64()})
+        return replace(self, cells=cells, schema=schema, is_direct=False, index=index)
 
 
-def read_typed(path: Place, format: str, known: dict[object, pl.Schema]) -> Sheet:
-    """Open Parquet, or an Arrow file or stream. `known` remembers how Polars reads each schema."""
+def read_arrow(path: Path) -> Sheet:
+    """Open an Arrow file or stream."""
     import pyarrow as pa
 
-    if re.search("[\ud800-\udfff]", str(path.absolute())):
-        raise OutlierError(f"{path}: Polars opens only paths that are UTF-8: rename it")
+    direct = pl.scan_ipc(polars_path(path), glob=False, hive_partitioning=False)
     try:
-        reader = _open(path, format)
-        arrow = reader.schema_arrow if format == "parquet" else reader.schema
+        reader = open_arrow(path)
     except pa.ArrowException:
         # Polars has types that pyarrow lacks, and will say so if the file is damaged.
-        return Sheet(path, format, _scan(path, format))
-    is_stream = isinstance(reader, pa.ipc.RecordBatchStreamReader)
-    is_direct = is_int96 = False
-    key = None
-    described = " ".join(map(str, arrow.types))
-    if is_stream or _ODD_OFFSET.search(described):
-        in_utc = pa.schema(field.with_type(_in_utc(field.type)) for field in arrow)
-        read = partial(_cast, path.absolute(), format, in_utc)
-        cells = scan_batches(lambda request: read(request.names), pl.Schema(in_utc))
-    else:
-        cells = _scan(path, format)
-        if is_direct := format == "parquet":
-            has_nanoseconds = "timestamp[ns" in described
-            if int96 := has_nanoseconds and sum(c.physical_type == "INT96" for c in reader.schema):
-                is_int96 = int96 == described.count("timestamp[")
-                cells, arrow = _with_far_times(path, cells, arrow)
-            else:
-                key = arrow.serialize().to_pybytes(), *(reader.metadata.metadata or {}).values()
-    if index := _named_range((arrow.metadata or {}).get(b"pandas"), tuple(arrow.names)):
-        labels = col(index["name"]).cast(pl.Int64) * index["step"] + index["start"]
-        cells = cells.with_row_index(index["name"]).select(*map(col, arrow.names), labels)
-    if key is None or (schema := known.get(key)) is None:
-        schema = known[key] = cells.collect_schema()
+        return Sheet(path, "ipc", direct)
+    arrow, is_stream = reader.schema, isinstance(reader, pa.ipc.RecordBatchStreamReader)
+    batches = partial(_batches, path.absolute())
+    cells = through_pyarrow(path, arrow, batches) if is_stream or is_odd(arrow) else direct
     return TypedSheet(
         path,
-        format,
+        "ipc",
         cells,
+        faults={f.name: undecodable(path, f.name, f.type) for f in arrow if _is_foreign(f.type)},
         arrow=arrow,
-        schema=schema,
-        is_direct=is_direct and not index,
+        schema=cells.collect_schema(),
+        batches=batches,
+        layout=arrow.remove_metadata().serialize().to_pybytes(),
         is_stream=is_stream,
-        is_int96=is_int96,
-        index=index,
-    )
+    ).with_index()
 
 
-def scan_together(sheets: Sequence[TypedSheet], added: dict[str, pl.Series]) -> pl.LazyFrame:
-    """Scan direct sheets of one schema at once, with `added` columns of a value for each file."""
-    paths = [str(sheet.path.absolute()) for sheet in sheets]
-    options = _storage_options(sheets[0].path)
-    rows = unstable.scan_parquet_as(
-        paths, sheets[0].schema, storage_options=options, include_file_paths=FILE
-    )
-    spelled = pl.Enum(path.replace(os.sep, "/") for path in paths)
-    rows = rows.with_columns(pl.col(FILE).cast(spelled).to_physical())
-    return rows.with_columns(pl.lit(added[name]).gather(pl.col(FILE)).alias(name) for name in added)
+def polars_path(path: Place) -> str:
+    """Spell a path in full, since a Dask worker in another folder may run the plan."""
+    if re.search("[\ud800-\udfff]", whole := str(path.absolute())):
+        raise OutlierError(f"{path}: Polars opens only paths that are UTF-8: rename it")
+    return whole
 
 
-def _open(path: Place, format: str, **options: Any) -> Any:
+def open_arrow(path: Path, columns: list[int] | None = None) -> Any:
+    """Give pyarrow's reader of a file or a stream, for all columns or those at some positions."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
-    if isinstance(path, Address):
-        return pq.ParquetFile(path.open(), pre_buffer=False, **options)
     file = pa.OSFile(bytes(path))
-    if format == "parquet":
-        return pq.ParquetFile(file, **options)
     is_stream = file.read(6) != b"ARROW1"
     file.seek(0)
-    return (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file)
+    options = pa.ipc.IpcReadOptions(included_fields=columns)
+    return (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file, options=options)
 
 
-def batches(path: Place, format: str, names: list[str]) -> Iterator[Any]:
-    """Give some columns of a file, as pyarrow reads them."""
-    reader = _open(path, format)
-    if format == "parquet":
-        reader = reader.iter_batches(columns=names, use_threads=False)
-    elif hasattr(reader, "get_batch"):
-        reader = map(reader.get_batch, range(reader.num_record_batches))
-    return (batch.select(names) for batch in reader)
+def record_batches(reader: Any) -> Iterator[Any]:
+    """Go through a file or a stream."""
+    if hasattr(reader, "get_batch"):
+        return map(reader.get_batch, range(reader.num_record_batches))
+    return iter(reader)
 
 
-def _cast(path: Place, format: str, schema: Any, names: list[str]) -> Iterator[pl.DataFrame]:
+def _batches(path: Path, names: list[str]) -> Iterator[Any]:
+    columns = [at for at, name in enumerate(open_arrow(path).schema.names) if name in names]
+    return (batch.select(names) for batch in record_batches(open_arrow(path, columns)))
+
+
+def undecodable(path: Place, name: str, type: object) -> str:
+    """Give the error for whoever needs the values of a column whose type Polars lacks."""
+    return (
+        f"column {name!r} of {path} has the type {type}, which Polars can't decode: it can only be "
+        f"copied, to a file of the same format and columns"
+    )
+
+
+def is_odd(arrow: Any) -> bool:
+    """Tell whether Polars would misread some column of a schema, or panic."""
+    return any(_is_foreign(type) or _readable(type) != type for type in arrow.types)
+
+
+def _is_foreign(type: Any) -> bool:
+    digits = re.findall(r"\bdecimal256\((\d+)", str(type))
+    return bool(_FOREIGN.search(str(type))) or any(int(each) > 38 for each in digits)
+
+
+def through_pyarrow(path: Place, arrow: Any, batches: ArrowBatches) -> pl.LazyFrame:
+    """Scan a file that Polars can't, with the nearest types that it has."""
     import pyarrow as pa
 
-    wanted = pa.schema(map(schema.field, names))
+    readable = pa.schema(field.with_type(_readable(field.type)) for field in arrow)
+    read = partial(_cast, path, batches, arrow, readable)
+    return scan_batches(lambda request: read(request.names), pl.Schema(readable))
+
+
+def _cast(
+    path: Place, batches: ArrowBatches, arrow: Any, readable: Any, names: list[str]
+) -> Iterator[pl.DataFrame]:
+    import pyarrow as pa
+
+    wanted = pa.schema(map(readable.field, names))
+    spelled = [name for name in names if _FOREIGN.search(str(arrow.field(name).type))]
     try:
-        yield from (pl.DataFrame(batch.cast(wanted)) for batch in batches(path, format, names))
-    except pa.ArrowException as error:
+        for batch in batches(names):
+            for name in spelled:
+                texts = [None if one is None else str(one) for one in batch[name].to_pylist()]
+                values = pl.Series(texts, dtype=pl.String).to_arrow()
+                batch = batch.set_column(names.index(name), name, values)
+            yield pl.DataFrame(batch.cast(wanted))
+    except (pa.ArrowException, OSError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
         raise OutlierError(f"{path} can't be read: {error}") from None
 
 
-def _in_utc(type: Any) -> Any:
+def _readable(type: Any) -> Any:
     import pyarrow as pa
 
-    if not _ODD_OFFSET.search(str(type)):
-        return type
-    if pa.types.is_timestamp(type):
-        return pa.timestamp(type.unit, "UTC")
+    def nearest(plain: Any) -> Any:
+        if pa.types.is_decimal256(plain):
+            is_narrow = plain.precision <= 38
+            return pa.decimal128(plain.precision, plain.scale) if is_narrow else pa.large_string()
+        return pa.timestamp(plain.unit, "UTC") if _ODD_OFFSET.search(str(plain)) else plain
+
+    if _FOREIGN.search(str(type)):
+        return pa.large_string()
+    return mapped(type, nearest) if re.search("decimal256|tz=[+-]", str(type)) else type
+
+
+def mapped(type: Any, change: Callable[[Any], Any]) -> Any:
+    """Change each type that is not nested, at any depth of one that may be."""
+    import pyarrow as pa
+
     if pa.types.is_map(type):
-        return pa.map_(_in_utc(type.key_type), _in_utc(type.item_type))
-    if pa.types.is_struct(type):
-        return pa.struct(field.with_type(_in_utc(field.type)) for field in type)
-    return pa.large_list(_in_utc(type.value_type))
-
-
-def _scan(path: Place, format: str, schema: pl.Schema | None = None) -> pl.LazyFrame:
-    # In full, since a Dask worker in another folder may run this plan.
-    whole = str(path.absolute())
-    if format == "ipc":
-        return pl.scan_ipc(whole, glob=False, hive_partitioning=False)
-    return unstable.scan_parquet_as([whole], schema, storage_options=_storage_options(path))
-
-
-def _storage_options(path: Place) -> dict[str, Any] | None:
-    return connect(path.bucket).storage_options if isinstance(path, Address) else None
-
-
-def _with_far_times(path: Place, fine: pl.LazyFrame, arrow: Any) -> tuple[pl.LazyFrame, Any]:
-    """Read INT96 times in microseconds, which reach the year 9999, unless that loses digits."""
-    import pyarrow as pa
-
-    far = _open(path, "parquet", coerce_int96_timestamp_unit="us").schema_arrow
-    times = pl.Schema(pa.schema(new for new, old in zip(far, arrow, strict=True) if new != old))
-    own = fine.collect_schema()
-    coarse = _scan(path, "parquet", pl.Schema(dict(own) | times))
-    if b"org.apache.spark.version" in (arrow.metadata or {}):  # Spark has nothing finer.
-        return coarse, far
-    needs: dict[bool, str] = {}
-    for name, dtype in times.items():
-        both = [fine.select(fine=col(name)), coarse.select(coarse=col(name))]
-        rounded = pl.col("fine").cast(dtype)
-        is_near = rounded.eq_missing(pl.col("coarse"))
-        has_nanoseconds = is_near & rounded.cast(own[name]).ne_missing(pl.col("fine"))
-        found = pl.concat(both, how="horizontal").select(
-            far=~is_near.all(), fine=has_nanoseconds.any()
-        )
-        is_far, is_fine = found.collect().row(0)
-        needs |= dict.fromkeys([True] * is_fine + [False] * is_far, name)
-    if len(needs) > 1:
-        raise OutlierError(
-            f"{path} has nanoseconds in {needs[True]!r}, and in {needs[False]!r} times outside "
-            f"the years 1677 to 2262 that nanoseconds can count: save it in microseconds"
-        )
-    return (fine, arrow) if True in needs else (coarse, far)
+        pair = [mapped(type.key_type, change), mapped(type.item_type, change)]
+        return type if pair == [type.key_type, type.item_type] else pa.map_(*pair)
+    if not type.num_fields:
+        return type if isinstance(type, pa.BaseExtensionType | pa.DictionaryType) else change(type)
+    own = [type.field(at) for at in range(type.num_fields)]
+    if (fields := [field.with_type(mapped(field.type, change)) for field in own]) == own:
+        return type
+    return pa.struct(fields) if pa.types.is_struct(type) else pa.large_list(fields[0])
 
 
 @lru_cache(16)

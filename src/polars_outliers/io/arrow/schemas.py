@@ -21,7 +21,7 @@ from polars_outliers.base import unstable
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import agreement
-from polars_outliers.io.arrow.scan import MALFORMED, TypedSheet, batches
+from polars_outliers.io.arrow.scan import MALFORMED, TypedSheet
 
 _GROUP_ROWS = 122_880  # In a row group, as Polars has it.
 # Arrow types that are coarser than Polars' own, with how many of its steps make one of theirs.
@@ -44,8 +44,11 @@ def write_like(rows: pl.LazyFrame, path: Path, format: str, like: Sequence[Typed
         rows, like = rows.rename(spelled), [like[0].renamed(spelled)]
     rows, schema = _restored(rows, like)
     is_int96 = all(sheet.is_int96 for sheet in like)
-    categories = {each.name: _categories(each, rows, like) for each in schema if _is_coded(each)}
-    if format == "parquet" and not (is_int96 or categories):
+    categories = {
+        each.name: _categories(each, rows, like) for each in schema if is_categorical(each)
+    }
+    is_time_utc = all(sheet.is_time_utc for sheet in like)
+    if format == "parquet" and not (is_int96 or is_time_utc or categories):
         dtypes = tuple(rows.collect_schema().items())
         if (options := _for_polars(dtypes, schema.serialize().to_pybytes())) is not None:
             unstable.sink_parquet_as(rows, path, *options)
@@ -58,7 +61,11 @@ def write_like(rows: pl.LazyFrame, path: Path, format: str, like: Sequence[Typed
     with path.open("wb") as file:
         if format == "parquet":
             writer = pq.ParquetWriter(
-                file, schema, compression="zstd", use_deprecated_int96_timestamps=is_int96
+                file,
+                schema,
+                compression="zstd",
+                use_deprecated_int96_timestamps=is_int96,
+                write_time_adjusted_to_utc=is_time_utc,
             )
         else:
             writer = (pa.ipc.new_stream if format == "stream" else pa.ipc.new_file)(file, schema)
@@ -82,10 +89,8 @@ def _restored(rows: pl.LazyFrame, like: Sequence[TypedSheet]) -> tuple[pl.LazyFr
         if not owners or any(s.fields[name].type != owners[0].fields[name].type for s in owners):
             continue
         fields[name], owns[name] = owners[0].fields[name].with_name(name), owners[0].schema[name]
-        if (test := agreement.survives(name, dtype, owns[name])) is not None:
+        if (test := fit_test(name, dtype, owns[name], fields[name].type)) is not None:
             tests[f"fits {name}"] = test
-        elif (step := _step(fields[name].type, dtype)) > 1:
-            tests[f"fits {name}"] = (col(name).to_physical() % step == 0).all()
         if not fields[name].nullable:
             tests[f"full {name}"] = ~col(name).has_nulls()
     if index := len(like) == 1 and like[0].index:
@@ -100,12 +105,25 @@ def _restored(rows: pl.LazyFrame, like: Sequence[TypedSheet]) -> tuple[pl.LazyFr
     if index and "every row" not in failed:
         rows = rows.select(col(name) for name in dtypes if name != index["name"])
     written = []
-    for plain in _exported(tuple(rows.collect_schema().items())):
+    for plain in exported(tuple(rows.collect_schema().items())):
         field = fields.get(plain.name, plain)
-        if field.name not in kept:  # Polars' notes on a dictionary would not suit the new type.
-            field = plain if pa.types.is_dictionary(field.type) else field.with_type(plain.type)
+        if field.name not in kept:
+            field = with_type(field, plain)
         written.append(field.with_nullable(True) if f"full {field.name}" in failed else field)
-    return rows, pa.schema(written, _metadata(like, pa.schema(written), kept))
+    return rows, pa.schema(written, joint_metadata(like, pa.schema(written), kept))
+
+
+def fit_test(name: str, dtype: pl.DataType, own: pl.DataType, type: Any) -> pl.Expr | None:
+    """Give the test that values fit an Arrow type that Polars reads as `own`, or None if any do."""
+    tests = [] if (test := agreement.survives(name, dtype, own)) is None else [test]
+    if (step := _step(type, own)) > 1:
+        tests.append((agreement.conform(name, dtype, own).to_physical() % step == 0).all())
+    return pl.all_horizontal(tests) if tests else None
+
+
+def with_type(field: Any, plain: Any) -> Any:
+    """Give a field the type of another. Polars' notes on a dictionary would not suit that."""
+    return plain if pa.types.is_dictionary(field.type) else field.with_type(plain.type)
 
 
 def _step(type: Any, dtype: pl.DataType) -> int:
@@ -115,11 +133,12 @@ def _step(type: Any, dtype: pl.DataType) -> int:
 
 
 @lru_cache(16)
-def _exported(dtypes: tuple[tuple[str, pl.DataType], ...]) -> Any:
+def exported(dtypes: tuple[tuple[str, pl.DataType], ...]) -> Any:
+    """Give the Arrow schema of Polars' columns."""
     return pl.DataFrame(schema=dict(dtypes)).to_arrow().schema
 
 
-def _metadata(like: Sequence[TypedSheet], schema: Any, kept: set[str]) -> dict[bytes, bytes]:
+def joint_metadata(like: Sequence[TypedSheet], schema: Any, kept: set[str]) -> dict[bytes, bytes]:
     """Keep what the files agree on, and mend what describes rows or columns that have changed."""
     values: dict[bytes, dict[bytes, TypedSheet]] = {}
     for sheet in like:
@@ -178,7 +197,7 @@ def _for_polars(
     wanted = pa.ipc.read_schema(pa.py_buffer(serialized))
     # Parquet has one type of text and one of list. The copy of the Arrow schema tells them apart.
     fields = pa.schema(
-        field.with_type(plain.type) for field, plain in zip(wanted, _exported(dtypes), strict=True)
+        field.with_type(plain.type) for field, plain in zip(wanted, exported(dtypes), strict=True)
     )
     if "duration[s]" in str(wanted.types):  # Polars stores milliseconds, under no unit at all.
         return None
@@ -193,7 +212,7 @@ def _for_polars(
     return None
 
 
-def _is_coded(field: Any) -> bool:
+def is_categorical(field: Any) -> bool:
     """Tell pandas' categories, whose order Polars forgets, from its own, which it keeps."""
     is_own = any(key.startswith(b"_PL_") for key in field.metadata or ())
     return bool(pa.types.is_dictionary(field.type)) and not is_own
@@ -204,7 +223,7 @@ def _categories(field: Any, rows: pl.LazyFrame, like: Sequence[TypedSheet]) -> A
     known = pa.nulls(0, field.type.value_type)
     for sheet in like:
         if field.name in sheet.fields:
-            for batch in batches(sheet.path, sheet.format, [sheet.fields[field.name].name]):
+            for batch in sheet.batches([sheet.fields[field.name].name]):
                 known = pa.concat_arrays([known, batch[0].dictionary]).unique()
     used = rows.select(col(field.name).drop_nulls().unique().sort()).collect().to_series()
     return pa.concat_arrays([known, used.to_arrow().cast(known.type)]).unique()

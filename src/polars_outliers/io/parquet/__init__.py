@@ -1,0 +1,1 @@
+"""Parquet files: their footers, scans of their columns, and patches of their column chunks."""
