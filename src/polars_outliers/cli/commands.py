@@ -21,8 +21,8 @@ from polars_outliers.cli.options import (
     Resources,
     RuleOptions,
 )
-from polars_outliers.cli.request import parse_keep, report_for, request_for, running
 from polars_outliers.cli.signature import with_groups
+from polars_outliers.cli.spec import parse_keep, report_for, running, spec_for
 from polars_outliers.cli.terminal import say
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io.buckets import place
@@ -30,7 +30,7 @@ from polars_outliers.io.outputs import names_folder
 from polars_outliers.io.write import output_format
 from polars_outliers.job import run
 from polars_outliers.job.outcome import Outcome
-from polars_outliers.job.request import Cleaning
+from polars_outliers.job.spec import Cleaning
 
 app = typer.Typer(
     add_completion=False,
@@ -98,10 +98,10 @@ def check(
     resources: Resources,
 ) -> None:
     """Count each column's outliers, and list the worst. Judges every number by default."""
-    request = request_for(paths, choice, rules, files, model)
-    request = replace(request, guards=guards.parse(cleans=False), top=top, force=force)
-    with running(request, resources) as request:
-        outcome = run.check(request, report_for(report, paths))
+    spec = spec_for(paths, choice, rules, files, model)
+    spec = replace(spec, guards=guards.parse(cleans=False), top=top, force=force)
+    with running(spec, resources) as spec:
+        outcome = run.check(spec, report_for(report, paths))
     _finish(outcome, json)
 
 
@@ -143,18 +143,18 @@ def clean(
     resources: Resources,
 ) -> None:
     """Write the table without its outliers. Needs --columns or --model."""
-    request = request_for(paths, choice, rules, files, model)
+    spec = spec_for(paths, choice, rules, files, model)
     limits = guards.parse(cleans=True, chose_rule=bool(model or rules.rule))
-    request = replace(request, guards=limits, force=force)
-    inputs = [source.path for source in request.sources]
+    spec = replace(spec, guards=limits, force=force)
+    inputs = [source.path for source in spec.sources]
     format = None if names_folder(output) else output_format(place(output), inputs, files.format)
     if format and resources.scheduler:
         raise OutlierError("with --scheduler each input gives a file: name a folder, as in -o out/")
     record = None if changes is None else place(changes)
     cleaning = Cleaning(action, place(output), format, record)
-    request = replace(request, keep=parse_keep(keep))
-    with running(request, resources) as request:
-        outcome = run.clean(request, cleaning, report_for(report, paths))
+    spec = replace(spec, keep=parse_keep(keep))
+    with running(spec, resources) as spec:
+        outcome = run.clean(spec, cleaning, report_for(report, paths))
     _finish(outcome, json)
 
 
@@ -179,9 +179,9 @@ def fit(
     resources: Resources,
 ) -> None:
     """Learn fences, and save them for --model."""
-    request = replace(request_for(paths, choice, rules, files), force=force)
-    with running(request, resources) as request:
-        outcome = run.fit(request, place(output))
+    spec = replace(spec_for(paths, choice, rules, files), force=force)
+    with running(spec, resources) as spec:
+        outcome = run.fit(spec, place(output))
     _finish(outcome, json)
 
 

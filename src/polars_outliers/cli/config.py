@@ -10,7 +10,7 @@ from typing import Any
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.cli.options import Choice, RuleOptions, flag
-from polars_outliers.cli.rules import lesson
+from polars_outliers.cli.rules import fit_spec
 from polars_outliers.engine.resolve import resolve
 from polars_outliers.io.buckets import place
 from polars_outliers.model import load
@@ -99,7 +99,7 @@ def _refuse_stale(given: Mapping[str, Any]) -> None:
     saved = load(place(given["model"])).parameters.task
     stale = f"{given['model']} wasn't fitted by the job file's settings, so run fit again"
     try:
-        own = lesson(choice, options, saved.reads)
+        own = fit_spec(choice, options, saved.reads)
         rules = own.rules or dict.fromkeys(saved.rules, own.shared)
         rules = saved.rules if options == RuleOptions() else rules
         task = resolve(saved.dtypes, None, own.by, rules, own.fallback, own.order_by)

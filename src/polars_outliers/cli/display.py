@@ -7,8 +7,8 @@ import polars as pl
 from rich.cells import cell_len, set_cell_size
 
 from polars_outliers.cli.terminal import harmless, say
-from polars_outliers.job.findings import OUTLIERS, Findings
 from polars_outliers.job.outcome import Outcome
+from polars_outliers.job.tally import OUTLIERS, Tally
 from polars_outliers.job.wording import WHY, count, first_few, group_name, percent, why
 
 _MENDS = {
@@ -29,27 +29,27 @@ _WIDEST_CELL = 40
 def show(outcome: Outcome) -> None:
     """Print how the files were read, what was learned or found, and what was written."""
     say(*outcome.notes, "")
-    findings, cleaning = outcome.findings, outcome.job.cleaning
-    if findings is None:
+    tally, cleaning = outcome.tally, outcome.plan.cleaning
+    if tally is None:
         _show_statuses(outcome)
     else:
-        totals = findings.totals.select(
+        totals = tally.totals.select(
             "column", OUTLIERS.alias("outliers"), "below", "above", "missing", "unjudged"
         )
         _table(totals.columns, totals.rows())
-        _show_unjudged(findings)
+        _show_unjudged(tally)
         if cleaning is None or outcome.stopped:
-            _show_affected(findings)
-        _show_worst(findings, outcome.job.request.top or 0)
-        share = f" ({percent(findings.outlier_share)})" * bool(findings.outlier_rows)
-        rows = f"Rows with an outlier: {findings.outlier_rows:,} of {findings.rows:,}{share}"
+            _show_affected(tally)
+        _show_worst(tally, outcome.plan.spec.top or 0)
+        share = f" ({percent(tally.outlier_share)})" * bool(tally.outlier_rows)
+        rows = f"Rows with an outlier: {tally.outlier_rows:,} of {tally.rows:,}{share}"
         say("", *outcome.doubts, rows)
     if outcome.stopped:
         return
-    if findings and cleaning:
+    if tally and cleaning:
         done = _DONE.get(cleaning.action, "Filled in values in")
-        spared = f"; --keep spared {findings.outlier_rows - outcome.changed_rows:,}"
-        spared *= outcome.job.request.keep is not None
+        spared = f"; --keep spared {tally.outlier_rows - outcome.changed_rows:,}"
+        spared *= outcome.plan.spec.keep is not None
         say(f"{done} {count(outcome.changed_rows, 'row')}{spared}")
         record = f", and the changes to {cleaning.record}" if cleaning.record else ""
         say(f"Wrote {cleaning.output}{record}")
@@ -72,43 +72,43 @@ def _show_statuses(outcome: Outcome) -> None:
     say(*(f"  {_why(status)}" for status in others if status in WHY), "")
 
 
-def _show_unjudged(findings: Findings) -> None:
-    unjudged = findings.groups.filter(pl.col("unjudged") > 0)
+def _show_unjudged(tally: Tally) -> None:
+    unjudged = tally.groups.filter(pl.col("unjudged") > 0)
     if unjudged.height:
         say("", "Not judged, and left as they are", bold=True)
     unjudged = unjudged.sort("column", "status", -pl.col("unjudged"), maintain_order=True)
     for (name, status), groups in unjudged.group_by("column", "status", maintain_order=True):
         named = map(group_name, groups["keys"])
-        where = f" in {first_few(named, groups.height)}" if findings.task.by else ""
+        where = f" in {first_few(named, groups.height)}" if tally.task.by else ""
         say(f"  {name}: {count(int(groups['unjudged'].sum()), 'value')}{where} ({_why(status)})")
     for status, words in _JUDGED_OTHERWISE.items():
-        groups = findings.groups.filter(status=status)
+        groups = tally.groups.filter(status=status)
         if groups.height:
             columns = ", ".join(groups["column"].unique().sort())
-            where = f" in {count(groups['keys'].n_unique(), 'group')}" * bool(findings.task.by)
+            where = f" in {count(groups['keys'].n_unique(), 'group')}" * bool(tally.task.by)
             say("", f"{words}: {columns}{where}")
 
 
-def _show_affected(findings: Findings) -> None:
-    if findings.task.by and findings.affected.height:
+def _show_affected(tally: Tally) -> None:
+    if tally.task.by and tally.affected.height:
         say("", "Most affected groups", bold=True)
         rows = [
             [group_name(keys), column, outliers, values, round(100 * share, 1)]
-            for keys, column, outliers, values, share in findings.affected.head(
+            for keys, column, outliers, values, share in tally.affected.head(
                 _AFFECTED_GROUPS
             ).rows()
         ]
-        _table(["/".join(findings.task.by), "column", "outliers", "of", "%"], rows)
+        _table(["/".join(tally.task.by), "column", "outliers", "of", "%"], rows)
 
 
-def _show_worst(findings: Findings, top: int) -> None:
-    worst = findings.worst.head(top)
+def _show_worst(tally: Tally, top: int) -> None:
+    worst = tally.worst.head(top)
     if worst.is_empty():
         return
-    say("", f"Worst {worst.height} of {findings.outliers:,} (rows count from 0)", bold=True)
-    row, score, hint = map(findings.ours, ("row", "score", "hint"))
+    say("", f"Worst {worst.height} of {tally.outliers:,} (rows count from 0)", bold=True)
+    row, score, hint = map(tally.ours, ("row", "score", "hint"))
     # Row numbers, keys and labels are names, to be searched for as they are printed.
-    ids = pl.selectors.by_name(row, *findings.names) & pl.selectors.numeric()
+    ids = pl.selectors.by_name(row, *tally.names) & pl.selectors.numeric()
     worst = worst.with_columns(ids.cast(pl.String), pl.col(score).round(2))
     worst = worst if worst[hint].count() else worst.drop(hint)
     _table(worst.columns, worst.rows())

@@ -13,40 +13,40 @@ from polars_outliers.rules.codec import describe
 
 def as_json(outcome: Outcome) -> str:
     """Write an outcome as strict JSON, with infinities and times as text."""
-    job, task, findings = outcome.job, outcome.job.task, outcome.findings
+    plan, task, tally = outcome.plan, outcome.plan.task, outcome.tally
     document: dict[str, Any] = {
-        "files": [source.path for source in job.request.sources],
-        "read_as": job.table.notes,
-        "left_out": job.left_out,
+        "files": [source.path for source in plan.spec.sources],
+        "read_as": plan.table.notes,
+        "left_out": plan.left_out,
         "rows": outcome.rows,
         "by": task.by,
     }
     details: dict[str, dict[str, Any]]
-    if findings is None:
+    if tally is None:
         details = {name: {"groups": groups} for name, groups in outcome.statuses.items()}
     else:
-        details = {total["column"]: total for total in findings.totals.to_dicts()}
+        details = {total["column"]: total for total in tally.totals.to_dicts()}
     document["columns"] = [
         {"column": name, **own, "rules": list(map(describe, task.rules[name]))}
         for name, own in details.items()
     ]
-    if findings is not None:
+    if tally is not None:
         document |= {
-            "outlier_rows": findings.outlier_rows,
-            "outlier_share": findings.outlier_share,
-            "summary": findings.summary,
+            "outlier_rows": tally.outlier_rows,
+            "outlier_share": tally.outlier_share,
+            "summary": tally.summary,
             "stopped": outcome.stopped,
         }
-    if findings is not None and job.request.top is not None:
+    if tally is not None and plan.spec.top is not None:
         document |= {
-            "worst": findings.worst.head(job.request.top),
-            "placeholders": findings.placeholders,
+            "worst": tally.worst.head(plan.spec.top),
+            "placeholders": tally.placeholders,
             "small_group_outliers": outcome.small_group_outliers,
         }
     if outcome.drift is not None:
         document["drift"] = outcome.drift.table
-    if job.cleaning is not None:
-        document |= {"action": job.cleaning.action, "changed_rows": outcome.changed_rows}
+    if plan.cleaning is not None:
+        document |= {"action": plan.cleaning.action, "changed_rows": outcome.changed_rows}
     return json.dumps(_strict(document | {"written": outcome.written}), indent=2, allow_nan=False)
 
 

@@ -8,12 +8,12 @@ from functools import partial
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.cli.options import Choice, RuleOptions, flag
 from polars_outliers.io.names import resolve, resolve_all
-from polars_outliers.job.request import Lesson
+from polars_outliers.job.spec import FitSpec
 from polars_outliers.rules import RULES, Rule
 from polars_outliers.rules.codec import options_of, parse, parse_value, spelled
 
 
-def lesson(choice: Choice, options: RuleOptions, names: Collection[str]) -> Lesson:
+def fit_spec(choice: Choice, options: RuleOptions, names: Collection[str]) -> FitSpec:
     """Give each column its own rules, and those that name no column."""
     common = {key: value for key, value in vars(options).items() if value is not None}
     common.pop("rule", None)
@@ -51,7 +51,7 @@ def lesson(choice: Choice, options: RuleOptions, names: Collection[str]) -> Less
         raise OutlierError(f"{flag(key)} is an option of {takers}: {mend}, or leave it out")
 
     shared = rules.pop(None)
-    return Lesson(
+    return FitSpec(
         {str(name): [*each, *shared] for name, each in rules.items()},
         shared,
         resolve_all(choice.by, names),

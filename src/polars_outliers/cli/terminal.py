@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import typer
 
-from polars_outliers.job.request import Progress
+from polars_outliers.job.spec import Progress
 
 # Control characters, line separators, and the marks that reverse the direction of text.
 _ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -23,9 +23,9 @@ from polars_outliers.io.buckets import place
 from polars_outliers.io.paths import find_sources
 from polars_outliers.job import run
 from polars_outliers.job.guards import Guards
-from polars_outliers.job.opening import schema_of
 from polars_outliers.job.outcome import Outcome
-from polars_outliers.job.request import Cleaning, Lesson, Request
+from polars_outliers.job.plan import schema_of
+from polars_outliers.job.spec import Cleaning, FitSpec, JobSpec
 from polars_outliers.model import Model
 from polars_outliers.rules import IQR
 
@@ -75,11 +75,13 @@ def fit(
     5
     """
 
-    def job(request: Request) -> Model:
-        task = resolve(schema_of(request), columns, by, rule, fallback, order_by)
+    def job(spec: JobSpec) -> Model:
+        task = resolve(schema_of(spec), columns, by, rule, fallback, order_by)
         shared = task.rules[task.columns[0]]
-        lesson = Lesson(task.rules if task.named else {}, shared, task.by, task.order_by, fallback)
-        model = run.fit(replace(request, lesson=lambda _: lesson)).model
+        fit_spec = FitSpec(
+            task.rules if task.named else {}, shared, task.by, task.order_by, fallback
+        )
+        model = run.fit(replace(spec, fit_spec=lambda _: fit_spec)).model
         assert model is not None
         return model
 
@@ -98,8 +100,8 @@ def drift(
 ) -> pl.DataFrame:
     """Give `model.drift` of all the files together. See `fit` for an example."""
 
-    def job(request: Request) -> pl.DataFrame:
-        found = run.check(replace(request, model=model, drift=True)).drift
+    def job(spec: JobSpec) -> pl.DataFrame:
+        found = run.check(replace(spec, model=model, drift=True)).drift
         assert found is not None
         return found.table
 
@@ -137,12 +139,12 @@ def clean(
         limits["outliers"] = arguments.number("max_outliers", max_outliers, 0, 1)
     guards = Guards(limits, defaults=["outliers"], from_command=False)
 
-    def job(request: Request) -> tuple[pl.DataFrame, Warning | None]:
-        request = replace(request, model=model, keep=keep, guards=guards, force=overwrite)
-        outcome = run.clean(request, cleaning)
+    def job(spec: JobSpec) -> tuple[pl.DataFrame, Warning | None]:
+        spec = replace(spec, model=model, keep=keep, guards=guards, force=overwrite)
+        outcome = run.clean(spec, cleaning)
         if outcome.stopped:
             raise OutlierError(f"{'; '.join(outcome.stopped)}. Nothing was written.")
-        found = outcome.findings
+        found = outcome.tally
         assert found is not None
         return found.summary, moved_warning(found.counts, found.outlier_rows, found.task)
 
@@ -152,11 +154,11 @@ def clean(
 
 
 def _summary(outcome: Outcome) -> pl.DataFrame:
-    assert outcome.findings is not None
-    return outcome.findings.summary
+    assert outcome.tally is not None
+    return outcome.tally.summary
 
 
-def _run(client: Client, paths: Paths, memory: str | int | None, job: Callable[[Request], T]) -> T:
+def _run(client: Client, paths: Paths, memory: str | int | None, job: Callable[[JobSpec], T]) -> T:
     """Run a job on a worker, since the caller may not see the files, nor have room for its work."""
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     budget = None if memory is None else parse_size(memory)
@@ -167,8 +169,8 @@ def _drive(
     paths: Sequence[PathLike],
     base: Path,
     memory: int | None,
-    job: Callable[[Request], T],
+    job: Callable[[JobSpec], T],
     cluster: Executor,
 ) -> T:
     sources = find_sources(paths, "parquet", base)
-    return job(Request(sources=sources, memory=memory, cluster=cluster))
+    return job(JobSpec(sources=sources, memory=memory, cluster=cluster))

@@ -18,7 +18,7 @@ from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.engine.views import chance, drift, naming
-from polars_outliers.job.findings import SMALL_GROUP, Findings
+from polars_outliers.job.tally import SMALL_GROUP, Tally
 from polars_outliers.job.wording import first_few, group_name
 
 
@@ -72,7 +72,7 @@ class Comparison:
         """Take what the `view` gave for a batch."""
         self._taken.append(taken)
 
-    def finish(self, findings: Findings) -> Drift:
+    def finish(self, tally: Tally) -> Drift:
         """Compare, once every batch has been added."""
         gauge, table, taken = self._gauge, self._table, self._taken
         if self._whole or not gauge.baselines:
@@ -83,7 +83,7 @@ class Comparison:
             # Rows that were one batch need no passes, nor the time to load their kernels.
             max_bytes = table.max_bytes if len(taken) > 1 else None
             measured = [gauge.measure_values(taken.scan(), max_bytes)]
-        return Drift(gauge, drift.compare(gauge, findings.counts, measured))
+        return Drift(gauge, drift.compare(gauge, tally.counts, measured))
 
 
 def measure(table: Batches, gauge: Gauge) -> pl.DataFrame:
@@ -105,7 +105,7 @@ def breaches(found: Drift, table: Batches, limit: float) -> Iterator[str]:
     def add(*parts: pl.DataFrame) -> pl.DataFrame:
         return pl.concat(parts).group_by(*task.keys, POSITION).sum().select(parts[0].columns)
 
-    def tally() -> pl.DataFrame:
+    def tallies() -> pl.DataFrame:
         view = partial(gauge.tally, factor=limit)
         return reduce(add, judge_batches(table, gauge.parameters, view))
 
@@ -120,7 +120,7 @@ def breaches(found: Drift, table: Batches, limit: float) -> Iterator[str]:
             how.append(f"{ratio:.3g} times the spread")
         return f"{group_name(keys) if keys else 'the table'} ({', '.join(how)})"
 
-    drifted = chance.drifted(found.compared, gauge, limit, tally)
+    drifted = chance.drifted(found.compared, gauge, limit, tallies)
     for (position,), groups in drifted.group_by(POSITION, maintain_order=True):
         names = first_few(map(describe, groups.iter_rows(named=True)), groups.height)
         yield f"{task.columns[position]!r} has drifted in {names}, and --max-drift is {limit:g}"

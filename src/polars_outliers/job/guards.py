@@ -9,7 +9,7 @@ import polars as pl
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.slots import find_slots
 from polars_outliers.engine.views.notices import MOVED_SHARE, batch_moved, moved
-from polars_outliers.job.findings import OUTLIERS, PRESENT, Findings
+from polars_outliers.job.tally import OUTLIERS, PRESENT, Tally
 from polars_outliers.job.wording import count, first_few, group_name, percent
 
 _BORROWING = pl.when(status="fallback").then(PRESENT).otherwise(0)
@@ -37,11 +37,11 @@ class Guards:
     chose_rule: bool = True
     from_command: bool = True
 
-    def breaches(self, findings: Findings, saved: Parameters | None) -> list[str]:
+    def breaches(self, tally: Tally, saved: Parameters | None) -> list[str]:
         """Say which limits are passed."""
-        if self.limits and not findings.rows:
+        if self.limits and not tally.rows:
             return ["the batch has no rows"]
-        tests: dict[str, Callable[[Findings, float], Iterator[str]]] = {
+        tests: dict[str, Callable[[Tally, float], Iterator[str]]] = {
             "outliers": _outliers,
             "group_outliers": _group_outliers,
             "unjudged": partial(_share_of, PRESENT, pl.col("unjudged"), "are unjudged"),
@@ -53,25 +53,25 @@ class Guards:
         for name, test in tests.items():
             if name in self.limits:
                 limit, note = self.limits[name], ""
-            elif name in self.defaults and (default := self._default(name, findings, saved)):
+            elif name in self.defaults and (default := self._default(name, tally, saved)):
                 limit, note = default
             else:
                 continue
             ending = f", and {self._option(name)} is {100 * limit:g}%{note}"
-            found += (breach + ending for breach in test(findings, limit))
+            found += (breach + ending for breach in test(tally, limit))
         return found
 
     def _default(
-        self, name: str, findings: Findings, saved: Parameters | None
+        self, name: str, tally: Tally, saved: Parameters | None
     ) -> tuple[float, str] | None:
         """Give the limit of a guard that wasn't given, if it applies, and how to go on past it."""
-        rows, enough = findings.rows, 100
+        rows, enough = tally.rows, 100
         limit, mend = MOVED_SHARE, "check the batch or fit again" if saved else "pick another rule"
         if name == "outliers":
-            enough = -(-100 * findings.outlier_rows // max(rows, 1))
+            enough = -(-100 * tally.outlier_rows // max(rows, 1))
             if not self.chose_rule and rows >= _UNCHOSEN_ROWS:
                 limit, mend = _UNCHOSEN_SHARE, "no rule was named, so pick one with --rule"
-            elif not batch_moved(findings.counts, findings.outlier_rows, rows):
+            elif not batch_moved(tally.counts, tally.outlier_rows, rows):
                 return None
         value = f" {enough}%" if self.from_command else f"={enough / 100:g}"
         return limit, f" by default: {mend}, or go on with {self._option(name)}{value}"
@@ -80,29 +80,29 @@ class Guards:
         return f"--max-{name.replace('_', '-')}" if self.from_command else f"max_{name}"
 
 
-def _outliers(findings: Findings, limit: float) -> Iterator[str]:
-    if findings.outlier_share > limit:
-        where = _most_in(findings, findings.groups.with_columns(part=OUTLIERS))
+def _outliers(tally: Tally, limit: float) -> Iterator[str]:
+    if tally.outlier_share > limit:
+        where = _most_in(tally, tally.groups.with_columns(part=OUTLIERS))
         yield (
-            f"{findings.outlier_rows:,} of {findings.rows:,} rows hold an outlier "
-            f"({percent(findings.outlier_share)}{where})"
+            f"{tally.outlier_rows:,} of {tally.rows:,} rows hold an outlier "
+            f"({percent(tally.outlier_share)}{where})"
         )
 
 
-def _group_outliers(findings: Findings, limit: float) -> Iterator[str]:
-    for (column,), groups in moved(findings.groups, limit).group_by("column", maintain_order=True):
+def _group_outliers(tally: Tally, limit: float) -> Iterator[str]:
+    for (column,), groups in moved(tally.groups, limit).group_by("column", maintain_order=True):
         names = (
-            f"{group_name(group['keys']) if findings.task.by else 'the table'} "
+            f"{group_name(group['keys']) if tally.task.by else 'the table'} "
             f"({group['learned']:,} of {group['values']:,})"
             for group in groups.iter_rows(named=True)
         )
         yield f"too many values of {column!r} are outliers in {first_few(names, groups.height)}"
 
 
-def _absent(saved: Parameters | None, findings: Findings, limit: float) -> Iterator[str]:
+def _absent(saved: Parameters | None, tally: Tally, limit: float) -> Iterator[str]:
     if saved is None or not saved.task.by:
         return
-    seen = find_slots(findings.counts[list(saved.task.keys)], saved)
+    seen = find_slots(tally.counts[list(saved.task.keys)], saved)
     absent = saved.keys.filter(~pl.int_range(pl.len()).is_in(seen.cast(pl.Int64).implode()))
     if absent.height / max(saved.groups, 1) > limit:
         names = first_few(map(group_name, absent.iter_rows(named=True)), absent.height)
@@ -113,21 +113,21 @@ def _absent(saved: Parameters | None, findings: Findings, limit: float) -> Itera
 
 
 def _share_of(
-    whole: pl.Expr, part: pl.Expr, what: str, findings: Findings, limit: float
+    whole: pl.Expr, part: pl.Expr, what: str, tally: Tally, limit: float
 ) -> Iterator[str]:
     """Test the share that some `part` of each column's values is of a `whole`."""
-    groups = findings.groups.select("keys", "column", part=part, whole=whole)
+    groups = tally.groups.select("keys", "column", part=part, whole=whole)
     totals = groups.group_by("column").agg(pl.sum("part", "whole")).sort("column")
     for column, some, every in totals.iter_rows():
         if every and some / every > limit:
-            where = _most_in(findings, groups.filter(pl.col("column") == column))
+            where = _most_in(tally, groups.filter(pl.col("column") == column))
             share = percent(some / every)
             yield f"{some:,} of {every:,} values of {column!r} {what} ({share}{where})"
 
 
-def _most_in(findings: Findings, groups: pl.DataFrame) -> str:
+def _most_in(tally: Tally, groups: pl.DataFrame) -> str:
     """Name the groups with the largest `part`."""
-    if not findings.task.by:
+    if not tally.task.by:
         return ""
     worst = groups.group_by("keys").agg(pl.sum("part")).filter(pl.col("part") > 0)
     worst = worst.sort("part", "keys", descending=[True, False])

@@ -17,8 +17,8 @@ from polars_outliers.engine.views import cleaning
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io.segments import VALUE, Edits
 from polars_outliers.io.text.numbers import without_noise
-from polars_outliers.job.findings import Findings
 from polars_outliers.job.reading import KEPT
+from polars_outliers.job.tally import Tally
 
 
 class Result(NamedTuple):
@@ -34,7 +34,7 @@ class Result(NamedTuple):
         A row for each change, as `views.cleaning.changes` gives it.
     """
 
-    findings: Findings
+    tally: Tally
     changed_rows: int
     views: dict[str, Any]
     edits: Edits | None = None
@@ -50,7 +50,7 @@ class Judge:
     by
         The parameters, or the task if the batch is the whole table and they are to be learned.
     inputs, labels
-        As in a `Job`.
+        As in a `Plan`.
     top
         How many of the worst values to list, or None for no details at all.
     as_text
@@ -71,13 +71,13 @@ class Judge:
     def __call__(self, batch: Batch) -> Result:
         verdicts = self._verdicts(batch)
         kept = batch.rows.get_column(KEPT, default=None)
-        findings = Findings.of(verdicts, batch, self.top, self.labels)
+        tally = Tally.of(verdicts, batch, self.top, self.labels)
         views = {name: view(verdicts, batch) for name, view in self.views.items()}
         changed = (
             ~verdicts.select(cleaning.cleaned(verdicts, "drop", kept)).to_series()
         ).arg_true()
         if self.action is None:
-            return Result(findings, len(changed), views)
+            return Result(tally, len(changed), views)
         new = self._new_values(verdicts, self.action, kept)
         values = {
             self.inputs[name]: frame_of([batch.numbers(table[ROW]), table["new"].alias(VALUE)])
@@ -89,7 +89,7 @@ class Judge:
         if self.records:
             record = cleaning.changes(verdicts, new)
             record = record.with_columns(batch.numbers(record[ROW]))
-        return Result(findings, len(changed), views, edits, record)
+        return Result(tally, len(changed), views, edits, record)
 
     def _verdicts(self, batch: Batch) -> Judged:
         """Give the verdicts that everything else rests on."""

@@ -10,8 +10,8 @@ import polars as pl
 from polars_outliers.engine.views.naming import free_names
 from polars_outliers.io.buckets import Place
 from polars_outliers.job.drift import Drift
-from polars_outliers.job.findings import PRESENT, SMALL_GROUP, Findings
-from polars_outliers.job.opening import Job
+from polars_outliers.job.plan import Plan
+from polars_outliers.job.tally import PRESENT, SMALL_GROUP, Tally
 from polars_outliers.job.wording import count
 from polars_outliers.model import Model
 from polars_outliers.rules.codec import describe
@@ -19,7 +19,7 @@ from polars_outliers.rules.codec import describe
 
 @dataclass(frozen=True)
 class Outcome:
-    """A job's result. `fit` judges nothing, so it has no `findings`.
+    """A job's result. `fit` judges nothing, so it has no `tally`.
 
     Attributes
     ----------
@@ -33,11 +33,11 @@ class Outcome:
         How many rows were dropped or altered.
     """
 
-    job: Job
+    plan: Plan
     model: Model | None
     rows: int
     memory: int | None
-    findings: Findings | None = None
+    tally: Tally | None = None
     stopped: Sequence[str] = ()
     changed_rows: int = 0
     written: Sequence[Place] = ()
@@ -47,13 +47,13 @@ class Outcome:
     @property
     def notes(self) -> list[str]:
         """Say what was read and how, and by which rules it was judged."""
-        request, task = self.job.request, self.job.task
-        sources = request.sources
+        spec, task = self.plan.spec, self.plan.task
+        sources = spec.sources
         source = str(sources[0].path) if len(sources) == 1 else count(len(sources), "file")
-        notes = [f"{source}: {count(self.rows, 'row')}, read as {', '.join(self.job.table.notes)}"]
+        notes = [f"{source}: {count(self.rows, 'row')}, read as {', '.join(self.plan.table.notes)}"]
         notes += (
             f"Not judged: {name!r} holds {why}. Name it in --columns to judge it."
-            for name, why in self.job.left_out.items()
+            for name, why in self.plan.left_out.items()
         )
         rules = {name: " + ".join(map(describe, task.rules[name])) for name in task.columns}
         if len(set(rules.values())) > 1:
@@ -63,9 +63,9 @@ class Outcome:
             how.append(f"by {', '.join(task.by)}")
         if task.order_by is not None:
             how.append(f"in order of {task.order_by}")
-        if request.model_path:
-            how.append(f"from {request.model_path}")
-        if request.cluster:
+        if spec.model_path:
+            how.append(f"from {spec.model_path}")
+        if spec.cluster:
             how.append("on a cluster")
         elif self.memory:
             how.append(f"in passes within {self.memory / 2**20:,.0f} MiB")
@@ -74,10 +74,10 @@ class Outcome:
     @property
     def doubts(self) -> list[str]:
         """Say where the counts may mislead."""
-        if self.findings is None:
+        if self.tally is None:
             return []
         doubts = []
-        for column, value, values in self.findings.placeholders.iter_rows():
+        for column, value, values in self.tally.placeholders.iter_rows():
             code = f"{value:.2f}".rstrip("0").removesuffix(".")
             doubts.append(
                 f"{column!r} has {code} in {count(values, 'row')}, and no fence catches it. If "
@@ -86,16 +86,16 @@ class Outcome:
         if small := self.small_group_outliers:
             doubts.append(
                 f"Outliers in groups under {SMALL_GROUP} values: {small:,} of "
-                f"{self.findings.outliers:,}. Fences from so few also flag good values."
+                f"{self.tally.outliers:,}. Fences from so few also flag good values."
             )
         return doubts
 
     @property
     def small_group_outliers(self) -> int:
         """The number of outliers by fences that this job learned from few values."""
-        if self.findings is None or self.findings.details is None or self.job.saved:
+        if self.tally is None or self.tally.details is None or self.plan.saved:
             return 0
-        small = self.findings.groups.filter(PRESENT < SMALL_GROUP, pl.col("status") != "fallback")
+        small = self.tally.groups.filter(PRESENT < SMALL_GROUP, pl.col("status") != "fallback")
         return int(small["learned"].sum())
 
     @cached_property

@@ -17,7 +17,7 @@ from polars_outliers.engine.choice import Work, uses_kernels
 from polars_outliers.engine.judging import judge
 from polars_outliers.engine.resolve import resolve
 from polars_outliers.io.table import naming
-from polars_outliers.job.opening import Job
+from polars_outliers.job.plan import Plan
 from polars_outliers.rules import IQR
 
 # True for the rows that are to be left alone.
@@ -29,30 +29,30 @@ _WARMING_GAIN = 3
 Scan = Callable[[Sequence[int] | None], pl.LazyFrame]
 
 
-def judged_columns(job: Job) -> Batches:
+def judged_columns(plan: Plan) -> Batches:
     """Give the job's `inputs` by the task's names, and `KEPT` if it has a condition for that."""
-    request, scan = job.request, _with_kept(job)
-    if cluster := request.cluster:
-        max_bytes = request.memory or cluster.budget()
-        return Batches(pieces(job, scan, max_bytes), max_bytes, cluster)
+    spec, scan = plan.spec, _with_kept(plan)
+    if cluster := spec.cluster:
+        max_bytes = spec.memory or cluster.budget()
+        return Batches(pieces(plan, scan, max_bytes), max_bytes, cluster)
     rows = scan(None)
-    if max_bytes := request.memory or _budget(job, rows):
+    if max_bytes := spec.memory or _budget(plan, rows):
         return Batches.of(rows, max_bytes)
     held = []
-    with _loading_kernels(job):
+    with _loading_kernels(plan):
         for batch in batches(rows, None):
             held.append(batch.rows)
-            job.show_rows("Reading", batch.first_row + batch.rows.height)
+            plan.show_rows("Reading", batch.first_row + batch.rows.height)
     return Batches.of(pl.concat(held))
 
 
-def pieces(job: Job, scan: Scan, max_bytes: int) -> list[Piece]:
+def pieces(plan: Plan, scan: Scan, max_bytes: int) -> list[Piece]:
     """Cut each file's rows into pieces that fit in a budget, for a cluster's workers to read."""
-    with naming(job.table.parts[0].sheet.path):
+    with naming(plan.table.parts[0].sheet.path):
         max_rows = min(memory.rows_within(max_bytes, scan([0])), 4 * MAX_BATCH_ROWS)
     found: list[Piece] = []
-    for index, part in enumerate(job.table.parts):
-        rows, (start, stop) = scan([index]), job.starts[index : index + 2]
+    for index, part in enumerate(plan.table.parts):
+        rows, (start, stop) = scan([index]), plan.starts[index : index + 2]
         found += (
             Piece(rows.slice(at, max_rows), start + at, partial(naming, part.sheet.path))
             for at in range(0, max(stop - start, 1), max_rows)
@@ -60,24 +60,24 @@ def pieces(job: Job, scan: Scan, max_bytes: int) -> list[Piece]:
     return found
 
 
-def _budget(job: Job, rows: pl.LazyFrame) -> int | None:
+def _budget(plan: Plan, rows: pl.LazyFrame) -> int | None:
     """Choose a budget for rows that came without one, or give None to hold them."""
-    if job.rows <= memory.MIN_ROWS:
+    if plan.rows <= memory.MIN_ROWS:
         return None
-    needed_bytes = job.rows * memory.row_bytes(rows)
+    needed_bytes = plan.rows * memory.row_bytes(rows)
     if needed_bytes <= memory.MIN_DEFAULT_BYTES:
         return None
     # A model looks at each row once, so it gains nothing from holding them.
-    if job.saved and not job.needs_whole_groups:
+    if plan.saved and not plan.needs_whole_groups:
         return memory.MIN_DEFAULT_BYTES
     return None if needed_bytes < memory.available_bytes() else memory.default_budget()
 
 
-def _with_kept(job: Job) -> Scan:
+def _with_kept(plan: Plan) -> Scan:
     """Give the scan of the judged columns, and of `KEPT` if there is a condition."""
-    table, keep = job.table, job.request.keep
-    inputs = [col(theirs).alias(ours) for ours, theirs in job.inputs.items()]
-    names = list(dict.fromkeys([*job.inputs.values(), *job.kept_by.values()]))
+    table, keep = plan.table, plan.spec.keep
+    inputs = [col(theirs).alias(ours) for ours, theirs in plan.inputs.items()]
+    names = list(dict.fromkeys([*plan.inputs.values(), *plan.kept_by.values()]))
 
     def scan(files: Sequence[int] | None) -> pl.LazyFrame:
         return table.stacked(names, files=files).select(inputs)
@@ -87,7 +87,7 @@ def _with_kept(job: Job) -> Scan:
 
     def marked(files: Sequence[int] | None) -> pl.LazyFrame:
         rows = table.stacked(names, files=files)
-        rows = rows.with_columns(col(own).alias(typed) for typed, own in job.kept_by.items())
+        rows = rows.with_columns(col(own).alias(typed) for typed, own in plan.kept_by.items())
         if (dtypes := rows.select(keep).collect_schema().dtypes()) != [pl.Boolean]:
             raise OutlierError(f"keep must be true or false for each row, not {dtypes[0]}")
         return rows.with_columns(keep.fill_null(False).alias(KEPT)).select(*inputs, KEPT)
@@ -98,18 +98,18 @@ def _with_kept(job: Job) -> Scan:
     kept = marked(None).select(KEPT).collect()
 
     def beside(files: Sequence[int] | None) -> pl.LazyFrame:
-        own = kept if files is None else kept[job.starts[files[0]] : job.starts[files[-1] + 1]]
+        own = kept if files is None else kept[plan.starts[files[0]] : plan.starts[files[-1] + 1]]
         return pl.concat([scan(files), own.lazy()], how="horizontal")
 
     return beside
 
 
 @contextmanager
-def _loading_kernels(job: Job) -> Iterator[None]:
+def _loading_kernels(plan: Plan) -> Iterator[None]:
     """Load the kernels while Polars reads, if they are compiled and the rows repay that."""
-    work, rows = Work(learning=job.saved is None, judging=True), _WARMING_GAIN * job.rows
+    work, rows = Work(learning=plan.saved is None, judging=True), _WARMING_GAIN * plan.rows
     with ThreadPoolExecutor(1) as thread:
-        if kernel_state() == "cached" and uses_kernels(job.task, rows, "auto", work):
+        if kernel_state() == "cached" and uses_kernels(plan.task, rows, "auto", work):
             thread.submit(_judge_a_little)
         yield
 

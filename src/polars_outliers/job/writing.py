@@ -30,38 +30,38 @@ from polars_outliers.io.sheet import FILE, LINE
 from polars_outliers.io.table import Part, Table, naming
 from polars_outliers.io.write import output_format, write_table
 from polars_outliers.job.edits import EditLog
-from polars_outliers.job.opening import Job
+from polars_outliers.job.plan import Plan
 from polars_outliers.job.reading import pieces
 
 # What the whole rows of a batch may take, while the old ones are picked out of them for a record.
 _OLD_ROWS_BYTES = 2**26
 
 
-def write_merged(job: Job, edits: EditLog, named: Place, draft: Place, format: str) -> None:
+def write_merged(plan: Plan, edits: EditLog, named: Place, draft: Place, format: str) -> None:
     """Write all rows as one file."""
     with syncing(draft):
-        output = _Output(job.table, job.starts, format, named, draft)
-        output.write(edits, pl.thread_pool_size(), partial(job.show_rows, "Writing"))
+        output = _Output(plan.table, plan.starts, format, named, draft)
+        output.write(edits, pl.thread_pool_size(), partial(plan.show_rows, "Writing"))
 
 
-def write_each(job: Job, edits: EditLog, drafts: Mapping[Place, Place]) -> None:
+def write_each(plan: Plan, edits: EditLog, drafts: Mapping[Place, Place]) -> None:
     """Write each file in its own format. Its partition stays in the folder's name."""
     outputs = [
         _Output(Table([part.alone()], {}), span, part.sheet.format, named, draft)
         for part, span, (named, draft) in zip(
-            job.table.parts, pairwise(job.starts), drafts.items(), strict=True
+            plan.table.parts, pairwise(plan.starts), drafts.items(), strict=True
         )
     ]
-    threads, show = pl.thread_pool_size(), partial(job.show_rows, "Writing")
-    if cluster := job.request.cluster:
+    threads, show = pl.thread_pool_size(), partial(plan.show_rows, "Writing")
+    if cluster := plan.spec.cluster:
         # A worker gets its own file's edits alone.
         orders = (partial(_write_apart, each, edits.between(*each.starts)) for each in outputs)
         done = cluster.map(operator.call, orders)
-    elif len(outputs) >= 2 * threads and job.request.memory is None:
+    elif len(outputs) >= 2 * threads and plan.spec.memory is None:
         done = Local(threads).map(lambda output: output.write(edits), outputs)
     else:
         done = (output.write(edits, threads, show) for output in outputs)
-    for stop, _ in zip(job.starts[1:], done, strict=True):
+    for stop, _ in zip(plan.starts[1:], done, strict=True):
         show(stop)
 
 
@@ -163,20 +163,20 @@ def _write_apart(output: _Output, own: Edits) -> None:
         replace(output, starts=[0, output.starts[-1] - output.starts[0]]).write(edits)
 
 
-def write_record(job: Job, edits: EditLog, named: Place, draft: Place) -> None:
+def write_record(plan: Plan, edits: EditLog, named: Place, draft: Place) -> None:
     """Write a row for each value that was altered, or that its row was dropped for."""
-    assert job.cleaning is not None
+    assert plan.cleaning is not None
     # A name on disk may hold bytes that are no text.
-    paths = (str(part.sheet.path).encode(errors="backslashreplace") for part in job.table.parts)
+    paths = (str(part.sheet.path).encode(errors="backslashreplace") for part in plan.table.parts)
     files = pl.Series([path.decode() for path in paths])
     record = Spill[pl.DataFrame](_OLD_ROWS_BYTES)
-    for changes, old in _with_old_rows(job, edits):
+    for changes, old in _with_old_rows(plan, edits):
         ours = changes.select(
             row=ROW,
             file=files[old[FILE]],
             line=old[LINE] if LINE in old else pl.lit(None, pl.Int64),
-            action=pl.lit(job.cleaning.action),
-            column=pl.col("column").replace(job.inputs),
+            action=pl.lit(plan.cleaning.action),
+            column=pl.col("column").replace(plan.inputs),
         ).hstack(changes.drop(ROW, "column"))
         theirs = old.drop(FILE, LINE, strict=False)
         rows = ours.rename(free_names(ours.columns, theirs.columns)).hstack(theirs.get_columns())
@@ -185,27 +185,27 @@ def write_record(job: Job, edits: EditLog, named: Place, draft: Place) -> None:
         write_table(record.scan(), path, output_format(named), named, formula_safe=True)
 
 
-def _with_old_rows(job: Job, edits: EditLog) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+def _with_old_rows(plan: Plan, edits: EditLog) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Give the changes in order, a batch at a time, and for each its row as the file has it."""
 
     def scan(files: Sequence[int] | None) -> pl.LazyFrame:
-        return job.table.stacked(files=files, stored=True, or_text=True)
+        return plan.table.stacked(files=files, stored=True, or_text=True)
 
-    if cluster := job.request.cluster:
-        cut = pieces(job, scan, job.request.memory or cluster.budget())
-        stops = [*(piece.first_row for piece in cut[1:]), job.rows]
+    if cluster := plan.spec.cluster:
+        cut = pieces(plan, scan, plan.spec.memory or cluster.budget())
+        stops = [*(piece.first_row for piece in cut[1:]), plan.rows]
         orders = (
             partial(_read_old_rows, piece, edits.record.between(piece.first_row, stop))
             for piece, stop in zip(cut, stops, strict=True)
         )
         yield from cluster.map(operator.call, orders)
         return
-    whole = scan(None) if edits.record.any(0, job.rows) else scan(None).clear()
+    whole = scan(None) if edits.record.any(0, plan.rows) else scan(None).clear()
     max_rows = min(memory.rows_within(_OLD_ROWS_BYTES, whole), MAX_BATCH_ROWS)
     for rows, start, _ in batches(whole, max_rows):
         changes = edits.record.between(start, start + rows.height)
         yield changes, rows[changes[ROW] - start]
-        job.show_rows("Recording", start + rows.height)
+        plan.show_rows("Recording", start + rows.height)
 
 
 def _read_old_rows(piece: Piece, changes: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -19,8 +19,8 @@ from polars_outliers.engine.judging import judge
 from polars_outliers.engine.views.listing import SHOWN
 from polars_outliers.io.frames import adapt
 from polars_outliers.job.drift import Drift
-from polars_outliers.job.findings import OUTLIERS, Findings
 from polars_outliers.job.outcome import Outcome
+from polars_outliers.job.tally import OUTLIERS, Tally
 from polars_outliers.job.wording import why
 from polars_outliers.model import Model
 from polars_outliers.plot import text
@@ -79,49 +79,47 @@ def render(
     """
     rows = adapt(frame).frame.lazy()
     labels = select(label, rows.collect_schema(), "label")
-    findings = reduce(Findings.merge, _find(rows, model, labels))
-    return _page(rows, model, findings, title, list(notes))
+    tally = reduce(Tally.merge, _find(rows, model, labels))
+    return _page(rows, model, tally, title, list(notes))
 
 
 def render_outcome(outcome: Outcome, rows: pl.LazyFrame, *, title: str) -> str:
     """Give the page of a job. Its tables show the job's own verdicts."""
     assert outcome.model is not None
-    assert outcome.findings is not None
+    assert outcome.tally is not None
     notes = [*outcome.notes, *outcome.doubts]
-    return _page(
-        rows, outcome.model, outcome.findings, title, notes, outcome.stopped, outcome.drift
-    )
+    return _page(rows, outcome.model, outcome.tally, title, notes, outcome.stopped, outcome.drift)
 
 
-def _find(rows: pl.LazyFrame, model: Model, labels: Sequence[str]) -> Iterator[Findings]:
+def _find(rows: pl.LazyFrame, model: Model, labels: Sequence[str]) -> Iterator[Tally]:
     task, first = model.parameters.task, 0
     task.check_frame(rows.collect_schema())
     rows = rows.select(map(col, dict.fromkeys([*task.reads, *labels])))
     batches = [rows.collect()] if task.needs_neighbours else collect_batches(rows, _BATCH_ROWS)
     for batch in chain(batches, [rows.clear().collect()]):
-        yield Findings.of(judge(batch, model.parameters), Batch(batch, first), MOST_ROWS, labels)
+        yield Tally.of(judge(batch, model.parameters), Batch(batch, first), MOST_ROWS, labels)
         first += batch.height
 
 
 def _page(
     rows: pl.LazyFrame,
     model: Model,
-    findings: Findings,
+    tally: Tally,
     title: str,
     notes: Sequence[str],
     stopped: Sequence[str] = (),
     drift: Drift | None = None,
 ) -> str:
-    assert findings.details is not None
-    source = Source(rows, model, findings.details.labels)
-    plotted = findings.totals.sort(OUTLIERS, descending=True, maintain_order=True)["column"]
+    assert tally.details is not None
+    source = Source(rows, model, tally.details.labels)
+    plotted = tally.totals.sort(OUTLIERS, descending=True, maintain_order=True)["column"]
     plotted = plotted[:MOST_COLUMNS]
     # Columns that are judged together share a chart.
     charted = {source.partners(name) or name: name for name in model.columns if name in plotted}
-    headline = f"{text.count(findings.outliers, 'outlier')} in {text.count(findings.rows, 'row')}"
+    headline = f"{text.count(tally.outliers, 'outlier')} in {text.count(tally.rows, 'row')}"
     scope = f"{text.count(len(model.columns), 'column')} checked"
     if model.by:
-        groups = text.count(findings.groups.height // len(model.columns), "group")
+        groups = text.count(tally.groups.height // len(model.columns), "group")
         scope += f", in {groups} by {', '.join(map(text.word, model.by))}"
     return _template().render(
         title=text.word(title),
@@ -129,20 +127,20 @@ def _page(
         headline=headline,
         scope=scope,
         notes=[text.word(note) for note in notes],
-        affected=_affected(findings),
+        affected=_affected(tally),
         drift=drift and _drift(drift),
-        summary=_summary(findings),
-        unjudged=_unjudged(findings),
+        summary=_summary(tally),
+        unjudged=_unjudged(tally),
         charts=[_spec(source, column) for column in charted.values()],
         plotted=len(plotted),
         columns=len(model.columns),
-        worst=_worst(findings),
+        worst=_worst(tally),
         vega=_vega(),
     )
 
 
-def _affected(findings: Findings) -> _Table:
-    found, by = findings.affected, findings.task.by
+def _affected(tally: Tally) -> _Table:
+    found, by = tally.affected, tally.task.by
     rows = [
         [*_keys(keys), _cell(column), text.number(outliers), text.number(values), _share(share)]
         for keys, column, outliers, values, share in found.head(MOST_AFFECTED if by else 0).rows()
@@ -172,22 +170,22 @@ def _drift(drift: Drift) -> _Table:
     return _Table(header, rows, range(len(header) - 5, len(header) - 1), note)
 
 
-def _summary(findings: Findings) -> _Table:
+def _summary(tally: Tally) -> _Table:
     rows = [
         [
             _cell(total["column"]),
-            text.rules(findings.task.rules[total["column"]]),
+            text.rules(tally.task.rules[total["column"]]),
             *(text.number(total[name]) for name in (*_COUNTS, "outliers")),
             _share(total["outliers"] / max(total["rows"] - total["missing"], 1)),
         ]
-        for total in findings.totals.with_columns(outliers=OUTLIERS).iter_rows(named=True)
+        for total in tally.totals.with_columns(outliers=OUTLIERS).iter_rows(named=True)
     ]
     header = ["column", "rule", *_COUNTS, "outliers", "share"]
     return _Table(header, rows, range(2, len(header)))
 
 
-def _unjudged(findings: Findings) -> _Table:
-    found, by = findings.groups.filter(pl.col("unjudged") > 0), findings.task.by
+def _unjudged(tally: Tally) -> _Table:
+    found, by = tally.groups.filter(pl.col("unjudged") > 0), tally.task.by
     found = found.sort("unjudged", descending=True, maintain_order=True)
     shown = found.head(MOST_GROUPS).select("keys", "column", "unjudged", "status")
     rows = [
@@ -199,9 +197,9 @@ def _unjudged(findings: Findings) -> _Table:
     return _Table(header, rows, range(len(by) + 1, len(by) + 2), note)
 
 
-def _worst(findings: Findings) -> _Table:
-    found = findings.worst.head(MOST_ROWS)
-    value, lower, upper, score, hint = map(findings.ours, (*SHOWN, "hint"))
+def _worst(tally: Tally) -> _Table:
+    found = tally.worst.head(MOST_ROWS)
+    value, lower, upper, score, hint = map(tally.ours, (*SHOWN, "hint"))
     spell: dict[str, Callable[[Any], str]] = {
         value: text.number,
         **dict.fromkeys((lower, upper), lambda at: "" if at is None else text.number(at, 6)),
@@ -211,7 +209,7 @@ def _worst(findings: Findings) -> _Table:
     rows = [
         [spell.get(name, _cell)(each) for name, each in row.items()] for row in found.to_dicts()
     ]
-    note = f"The worst {len(rows)} of {findings.outliers:,}." * (len(rows) < findings.outliers)
+    note = f"The worst {len(rows)} of {tally.outliers:,}." * (len(rows) < tally.outliers)
     numbers = range(found.columns.index(value), found.columns.index(hint))
     return _Table([*map(_cell, found.columns)], rows, numbers, note)
 

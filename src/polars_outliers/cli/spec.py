@@ -1,4 +1,4 @@
-"""From the options to a job's request."""
+"""From the options to a job's spec."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,46 +9,46 @@ import polars as pl
 from polars_outliers.base.errors import OutlierError, needs_extra
 from polars_outliers.base.memory import parse_size
 from polars_outliers.cli.options import Choice, FileOptions, Resources, RuleOptions, flag
-from polars_outliers.cli.rules import lesson
+from polars_outliers.cli.rules import fit_spec
 from polars_outliers.cli.terminal import progress_bar
 from polars_outliers.io.buckets import place
 from polars_outliers.io.paths import find_sources
-from polars_outliers.job.request import Request
 from polars_outliers.job.run import Report
+from polars_outliers.job.spec import JobSpec
 from polars_outliers.model import load
 
 
-def request_for(
+def spec_for(
     paths: Sequence[str],
     choice: Choice,
     rules: RuleOptions,
     files: FileOptions,
     model: str | None = None,
-) -> Request:
+) -> JobSpec:
     """Find the files, and the model or else what is to be learned."""
-    request = Request(
+    spec = JobSpec(
         sources=find_sources(paths), reading=files.for_reader(), labels=choice.label or ()
     )
     if model is None:
-        return replace(request, lesson=lambda names: lesson(choice, rules, names))
+        return replace(spec, fit_spec=lambda names: fit_spec(choice, rules, names))
     for name, value in (vars(choice) | vars(rules)).items():
         if value is not None and name not in ("columns", "label"):
             raise OutlierError(f"--model brings its own keys and rules: give {flag(name)} to 'fit'")
     path = place(model)
-    return replace(request, model=load(path), model_path=path, columns=choice.columns or ())
+    return replace(spec, model=load(path), model_path=path, columns=choice.columns or ())
 
 
 @contextmanager
-def running(request: Request, resources: Resources) -> Iterator[Request]:
-    """Give a request its budget, its cluster and a progress bar, for the length of the block."""
+def running(spec: JobSpec, resources: Resources) -> Iterator[JobSpec]:
+    """Give a spec its budget, its cluster and a progress bar, for the length of the block."""
     memory = None if resources.memory is None else parse_size(resources.memory)
     with ExitStack() as stack:
-        request = replace(request, memory=memory, progress=stack.enter_context(progress_bar()))
+        spec = replace(spec, memory=memory, progress=stack.enter_context(progress_bar()))
         if resources.scheduler is not None:
             from polars_outliers.dask.cluster import connect
 
-            request = replace(request, cluster=stack.enter_context(connect(resources.scheduler)))
-        yield request
+            spec = replace(spec, cluster=stack.enter_context(connect(resources.scheduler)))
+        yield spec
 
 
 def report_for(path: str | None, inputs: Sequence[str]) -> Report | None:

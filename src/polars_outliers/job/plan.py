@@ -24,11 +24,11 @@ from polars_outliers.io.paths import check_unchanged
 from polars_outliers.io.sheet import Sheet, doubting_encoding
 from polars_outliers.io.table import Table
 from polars_outliers.io.text.readings import Needs
-from polars_outliers.job.request import Cleaning, Request
+from polars_outliers.job.spec import Cleaning, JobSpec
 
 
 @dataclass(frozen=True)
-class Job:
+class Plan:
     """An open table, and what is to be judged in it.
 
     Attributes
@@ -46,7 +46,7 @@ class Job:
         The columns that look like numbers but are not judged, each with the reason.
     """
 
-    request: Request
+    spec: JobSpec
     cleaning: Cleaning | None
     scratch: Path
     table: Table
@@ -75,67 +75,65 @@ class Job:
 
     def show_rows(self, doing: str, done: int) -> None:
         """Tell whoever watches how many of the rows are done."""
-        self.request.progress(f"{doing} {done:,} of {self.rows:,} rows", done / max(self.rows, 1))
+        self.spec.progress(f"{doing} {done:,} of {self.rows:,} rows", done / max(self.rows, 1))
 
 
 @contextmanager
-def open_job(request: Request, cleaning: Cleaning | None = None) -> Iterator[Job]:
+def open_plan(spec: JobSpec, cleaning: Cleaning | None = None) -> Iterator[Plan]:
     """Read the files' layout and types. Temporary files last as long as the block."""
     with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
         try:
-            options = _options(request)
-            sheets = _open_sheets(request, options, Path(scratch))
+            options = _options(spec)
+            sheets = _open_sheets(spec, options, Path(scratch))
             with doubting_encoding(sheets):
-                job = _plan(request, cleaning, Path(scratch), sheets, options)
-            with job.table.naming_unreadable():
-                yield job
+                plan = _plan(spec, cleaning, Path(scratch), sheets, options)
+            with plan.table.naming_unreadable():
+                yield plan
         except (Exception, pl.exceptions.PanicException):
             # A file that is being written fails in many ways, and this is the cause of them all.
-            check_unchanged(request.sources)
+            check_unchanged(spec.sources)
             raise
 
 
-def schema_of(request: Request) -> pl.Schema:
+def schema_of(spec: JobSpec) -> pl.Schema:
     """Give the columns of typed files, which need no temporary ones to be read."""
-    sheets = _open_sheets(request, request.reading, Path())
-    return assemble(sheets, request.sources, request.reading, Needs()).schema
+    sheets = _open_sheets(spec, spec.reading, Path())
+    return assemble(sheets, spec.sources, spec.reading, Needs()).schema
 
 
-def _options(request: Request) -> ReadOptions:
+def _options(spec: JobSpec) -> ReadOptions:
     """Read a key as the model has it, whatever today's few values look like."""
-    if request.model is None:
-        return request.reading
-    task = request.model.parameters.task
+    if spec.model is None:
+        return spec.reading
+    task = spec.model.parameters.task
     text = [key for key in task.by if family(task.dtypes[key]) == "text"]
-    return replace(request.reading, text=(*request.reading.text, *text))
+    return replace(spec.reading, text=(*spec.reading.text, *text))
 
 
-def _open_sheets(request: Request, options: ReadOptions, scratch: Path) -> list[Sheet]:
+def _open_sheets(spec: JobSpec, options: ReadOptions, scratch: Path) -> list[Sheet]:
     sheets: list[Sheet] = []
-    sizes = list(accumulate(source.size for source in request.sources))
-    request.progress("Opening", None)
+    sizes = list(accumulate(source.size for source in spec.sources))
+    spec.progress("Opening", None)
     for sheet, done in zip(
-        open_sheets(request.sources, options, scratch, hold=False), sizes, strict=True
+        open_sheets(spec.sources, options, scratch, hold=False), sizes, strict=True
     ):
-        if request.cluster and sheet.format != "parquet":
+        if spec.cluster and sheet.format != "parquet":
             raise OutlierError(f"a cluster reads only Parquet, and {sheet.path} is not")
         sheets.append(sheet)
-        request.progress(
-            f"Opening {done / 1e6:,.0f} of {sizes[-1] / 1e6:,.0f} MB", done / sizes[-1]
-        )
+        spec.progress(f"Opening {done / 1e6:,.0f} of {sizes[-1] / 1e6:,.0f} MB", done / sizes[-1])
     return sheets
 
 
 def _plan(
-    request: Request,
+    spec: JobSpec,
     cleaning: Cleaning | None,
     scratch: Path,
     sheets: list[Sheet],
     options: ReadOptions,
-) -> Job:
-    names = names_in(sheets, request.sources)
-    labels = resolve_all(request.labels, names)
-    read_by_keep = [] if request.keep is None else request.keep.meta.root_names()
+) -> Plan:
+    names = names_in(sheets, spec.sources)
+    labels = resolve_all(spec.labels, names)
+    read_by_keep = [] if spec.keep is None else spec.keep.meta.root_names()
     kept_by = {name: resolve(name, names) for name in read_by_keep}
     spared = [*labels, *kept_by.values()]
     # Other columns need types only if they are written as values, and not copied as text.
@@ -145,10 +143,10 @@ def _plan(
     def typed(values: Sequence[str], keys: Sequence[str], every_number: bool = False) -> Table:
         needs = Needs(values, spared=[*keys, *spared], every_number=every_number)
         needs = replace(needs, only_named=copies and not every_number, to_workbook=to_workbook)
-        return assemble(sheets, request.sources, options, needs)
+        return assemble(sheets, spec.sources, options, needs)
 
     left_out: dict[str, str] = {}
-    if saved := _saved(request, cleaning):
+    if saved := _saved(spec, cleaning):
         task, inputs = saved.task, _find(saved.task.reads, names)
         kinds = {inputs[name]: task.dtypes[name] for name in task.reads}
         values = [
@@ -156,26 +154,29 @@ def _plan(
         ]
         table = typed(values, [name for name in kinds if name not in values])
     else:
-        assert request.lesson is not None
-        lesson = request.lesson(names)
-        rules = lesson.rules
+        assert spec.fit_spec is not None
+        fit_spec = spec.fit_spec(names)
+        rules = fit_spec.rules
         if cleaning and not rules:
             raise OutlierError(
                 "name the columns to clean with --columns, since IDs are numbers too"
             )
-        every = [rule for own in (lesson.shared, *rules.values()) for rule in own]
+        every = [rule for own in (fit_spec.shared, *rules.values()) for rule in own]
         values = [*rules, *(name for rule in every for name in rule.predictors)]
-        keys = [*lesson.by, *filter(None, [lesson.order_by])]
-        if lesson.order_by and not all(sheet.is_typed for sheet in sheets):
-            values.append(lesson.order_by)  # Dates that stayed text would sort by their day.
+        keys = [*fit_spec.by, *filter(None, [fit_spec.order_by])]
+        if fit_spec.order_by and not all(sheet.is_typed for sheet in sheets):
+            values.append(fit_spec.order_by)  # Dates that stayed text would sort by their day.
         table = typed(values, keys, every_number=not rules)
         if not rules:
             taken = {*values, *keys, *spared}
-            rules = dict.fromkeys(_numeric(table, taken), lesson.shared)
+            rules = dict.fromkeys(_numeric(table, taken), fit_spec.shared)
             left_out = {name: why for name, why in table.left_out.items() if name not in taken}
         schema = table.stacked(list(dict.fromkeys([*rules, *values, *keys]))).collect_schema()
-        task = resolve_task(schema, None, lesson.by, rules, lesson.fallback, lesson.order_by)
-        task, inputs = replace(task, named=bool(lesson.rules)), {name: name for name in task.reads}
+        task = resolve_task(schema, None, fit_spec.by, rules, fit_spec.fallback, fit_spec.order_by)
+        task, inputs = (
+            replace(task, named=bool(fit_spec.rules)),
+            {name: name for name in task.reads},
+        )
 
     if cleaning and cleaning.action != "drop":
         in_folders = {key for part in table.parts for key in part.partition}
@@ -184,28 +185,28 @@ def _plan(
     own_names = {theirs: ours for ours, theirs in inputs.items()}
     inputs |= {name: name for name in labels if name not in own_names}
     labels = [own_names.get(name, name) for name in labels]
-    return Job(request, cleaning, scratch, table, task, saved, inputs, labels, kept_by, left_out)
+    return Plan(spec, cleaning, scratch, table, task, saved, inputs, labels, kept_by, left_out)
 
 
 def _is_copied(cleaning: Cleaning, sheets: Sequence[Sheet]) -> bool:
     return cleaning.format is None or [sheet.format for sheet in sheets] == [cleaning.format]
 
 
-def _saved(request: Request, cleaning: Cleaning | None) -> Parameters | None:
+def _saved(spec: JobSpec, cleaning: Cleaning | None) -> Parameters | None:
     """Give the model's parameters for the columns that were asked for."""
-    if (model := request.model) is None:
-        for name in {"absent", "drift"}.intersection(request.guards.limits):
+    if (model := spec.model) is None:
+        for name in {"absent", "drift"}.intersection(spec.guards.limits):
             raise OutlierError(f"--max-{name} compares the batch with a model: add --model")
         return None
-    if request.columns:
+    if spec.columns:
         try:
-            return model.parameters.only(resolve_all(request.columns, model.columns))
+            return model.parameters.only(resolve_all(spec.columns, model.columns))
         except OutlierError as error:
             raise OutlierError(f"in the model, {error}") from None
     if cleaning and not model.parameters.task.named:
         raise OutlierError(
             "the model was fitted on every number, and IDs are numbers too: name the ones to clean "
-            f"in {'--' * request.reading.from_command}columns, from {list(model.columns)}"
+            f"in {'--' * spec.reading.from_command}columns, from {list(model.columns)}"
         )
     return model.parameters
 

@@ -72,7 +72,7 @@ def _codes(verdicts: Judged, name: str) -> pl.LazyFrame:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Tally:
     """The verdicts' `counts`, the rows that hold an outlier, and any `details`."""
 
     task: Task
@@ -81,21 +81,17 @@ class Findings:
     details: Details | None
 
     @classmethod
-    def of(
-        cls, verdicts: Judged, batch: Batch, top: int | None, labels: Sequence[str]
-    ) -> "Findings":
+    def of(cls, verdicts: Judged, batch: Batch, top: int | None, labels: Sequence[str]) -> "Tally":
         """Sum up a batch. A `top` asks for the details."""
         flagged = verdicts.select({"any": cleaning.any_outlier(verdicts)}).to_series()
         details = None if top is None else Details.of(verdicts, batch, top, labels)
         return cls(verdicts.task, verdicts.counted, int(flagged.sum()), details)
 
-    def merge(self, other: "Findings") -> "Findings":
+    def merge(self, other: "Tally") -> "Tally":
         """Add the findings in other rows."""
         counts = tables.merge_counts(pl.concat([self.counts, other.counts]).lazy(), self.task)
         details = self.details and other.details and self.details.merge(other.details, self.task)
-        return Findings(
-            self.task, counts.collect(), self.outlier_rows + other.outlier_rows, details
-        )
+        return Tally(self.task, counts.collect(), self.outlier_rows + other.outlier_rows, details)
 
     @property
     def summary(self) -> pl.DataFrame:

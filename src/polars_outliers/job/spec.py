@@ -20,7 +20,7 @@ Progress = Callable[[str, float | None], None]
 
 
 @dataclass(frozen=True)
-class Lesson:
+class FitSpec:
     """What to learn, by the files' own names.
 
     `rules` has each column that was named. With none, `shared` judges every number.
@@ -34,12 +34,12 @@ class Lesson:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    """What to read, and how to judge it: by a saved `model`, or by the fences of a `lesson`."""
+class JobSpec:
+    """What to read, and how to judge it: by a saved `model`, or by the fences of a `fit_spec`."""
 
     sources: Sequence[Source]
     reading: ReadOptions = field(default_factory=ReadOptions)
-    lesson: Callable[[list[str]], Lesson] | None = None  # Told the names of the files' columns.
+    fit_spec: Callable[[list[str]], FitSpec] | None = None  # Told the names of the files' columns.
     model: Model | None = None
     model_path: Place | None = None
     columns: Sequence[str] = ()  # Those of the model to judge, as typed. By default, all.
