@@ -149,7 +149,7 @@ class Table:
 
     def heights(self) -> list[int]:
         """Give the number of rows in each file. Where opening it didn't tell, that takes a pass."""
-        known = [getattr(part.sheet, "height", None) for part in self.parts]
+        known = [part.sheet.height for part in self.parts]
         unknown = (part for part, height in zip(self.parts, known, strict=True) if height is None)
         with self.naming_unreadable():
             counts = iter(pl.collect_all(part.sheet.cells.select(pl.len()) for part in unknown))

@@ -153,6 +153,15 @@ def miscounted(files: object) -> OutlierError:
 def _patcher(
     parts: Sequence[Part], named: Place, format: str, edits: AllEdits
 ) -> Patcher[Any, Any] | None:
+    """Ask the output's format for a patcher. Each loads libraries that the others don't need."""
+    if format == "parquet":
+        from polars_outliers.io.parquet import patch as parquet
+
+        return parquet.patcher(parts, named, format, edits)
+    if format == "ipc":
+        from polars_outliers.io.arrow import patch as arrow
+
+        return arrow.patcher(parts, named, format, edits)
     return None
 
 
