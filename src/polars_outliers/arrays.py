@@ -91,7 +91,7 @@ def robust_fit(
     seed
         Seeds the search. The same seed gives the same result.
     spread
-        With `"auto"`, the margin widens towards an end of the line where the noise clearly grows.
+        With `"auto"`, the margin widens where the noise grows, and on a side where rows crowd it.
 
     Examples
     --------

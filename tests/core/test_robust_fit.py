@@ -80,7 +80,15 @@ def test_bad_leverage_is_flagged_and_good_leverage_is_not(shared):
     assert rows(po.robust_fit(*reference(shared, "hbk")[:2]).outliers) == list(range(10))
 
 
-@each("name", SETS)
+def test_the_long_tail_of_the_soil_samples_stays(shared):
+    X, y, _ = reference(shared, "condroz")
+    textbook = po.robust_fit(X, y, spread="constant")
+    scores = textbook.residuals / textbook.scale
+    assert textbook.outliers.sum() == 28
+    assert rows(po.robust_fit(X, y).outliers) == rows((scores > 6) | (scores < -3))
+
+
+@each("name", [name for name in SETS if name != "condroz"])
 def test_the_published_sets_keep_a_constant_margin(shared, name):
     X, y, _ = reference(shared, name)
     line = po.robust_fit(X, y)

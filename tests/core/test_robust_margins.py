@@ -247,3 +247,71 @@ def test_passes_over_a_scan_give_the_same_margin():
     frame, rule = pl.DataFrame({"x": x, "y": y}), po.RobustFit("x")
     flagged = po.fit(frame.lazy(), "y", rule=rule, memory="1MiB").flag(frame)["y_outlier"]
     assert 0 < flagged.mean() <= 0.006
+
+
+@each(
+    ("table", "column", "on", "by"),
+    [
+        ("taxis", "total", ["fare", "tip", "tolls"], None),
+        ("weather", "dewp", ["temp", "humid"], "origin"),
+    ],
+)
+def test_a_margin_cuts_through_no_crowd_of_real_rows(shared, table, column, on, by):
+    frame = pl.read_parquet(shared / f"real/{table}.parquet").drop_nulls([column, *on])
+    values, kind = frame[column].to_numpy(), np.arange(frame.height) % 200
+    spoiled = np.select([kind == 0, kind == 1], [100 * values, 9999], values)
+    frame, wrong = frame.with_columns(pl.Series(column, spoiled)), spoiled != values
+    flagged, textbook = (
+        po.flag(frame, column, by=by, rule=po.RobustFit(on, spread=spread))[:, -1].to_numpy()
+        for spread in ("auto", "constant")
+    )
+    assert flagged[wrong].all()
+    assert flagged[~wrong].mean() < 0.012
+    assert textbook[~wrong].mean() > 0.1
+
+
+@each(("n", "memory"), [(2000, None), (LARGE, None), (300_000, "1MiB")])
+def test_only_the_side_with_a_second_mode_widens(n, memory, tmp_path):
+    x, noise = np.random.default_rng(11).normal(size=(2, n))
+    noise[::8] += 5
+    noise[1:40:8], noise[2:40:8] = -5, 30
+    frame = pl.DataFrame({"x": x, "y": x + noise})
+    po.fit(frame.lazy(), "y", rule=po.RobustFit("x"), memory=memory).save(tmp_path / "model")
+    flagged = po.load(tmp_path / "model").flag(frame)["y_outlier"].to_numpy()
+    assert flagged[1:40:8].all()
+    assert flagged[2:40:8].all()
+    assert flagged[40:].mean() < 0.012
+    if memory is None:
+        assert_array_equal(flagged, po.robust_fit(x, x + noise).outliers)
+
+
+@each("cutoff", [2, 3])
+def test_normal_rows_keep_the_textbook_s_flags(cutoff):
+    x, noise = np.random.default_rng(12).normal(size=(2, 20_000))
+    rules = (po.RobustFit("x", cutoff=cutoff, spread=spread) for spread in ("auto", "constant"))
+    assert_array_equal(*(flags(x, x + noise, 20, rule)[0] for rule in rules))
+
+
+@each("action", ["cap", "expected"])
+def test_no_negative_amount_is_invented(action):
+    x = np.linspace(10, 20, 200)
+    y = 2 * x + np.random.default_rng(7).normal(size=200) / 10
+    x[50], y[50] = -5, 9999
+    frame = pl.DataFrame({"x": x, "y": y})
+    assert po.clean(frame, "y", rule=po.RobustFit("x"), action=action)["y"][50] is None
+
+
+@each("lazy", [False, True])
+def test_values_whose_predictor_has_no_logarithm_are_warned_of(lazy):
+    x, y = proportional(np.linspace(1, 100, 200))
+    x[:3], y[:3] = 0, 9999
+    frame, rule = pl.DataFrame({"x": x, "y": y}), po.RobustFit("x", log=["x", "y"])
+    with pytest.warns(po.UnjudgedWarning, match="3 values.*has no logarithm"):
+        po.flag(frame.lazy() if lazy else frame, "y", rule=rule).lazy().collect()
+
+
+def test_a_margin_that_overflows_is_no_margin():
+    x = np.r_[np.full(9, 1e-300), 1e153, 2e153, 3e153]
+    frame = pl.DataFrame({"x": x, "y": x * np.r_[np.full(9, 0.01), 1, 1.001, 1]})
+    fences = po.fences(frame, "y", rule=po.RobustFit("x", log=["x", "y"]))
+    assert fences["status"].item() != "ok" or np.isfinite(fences["margin"].item())

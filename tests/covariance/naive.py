@@ -33,7 +33,7 @@ def limit(cells, cutoff=3):
 
 
 def blame(row, centre, cov):
-    """Each blamed cell's conditional centre, and how far from it the fences lie."""
+    """Each blamed cell's conditional centre, and how far from it the fences lie; those in doubt."""
     offsets = row - centre
 
     def distance(cells):
@@ -50,12 +50,22 @@ def blame(row, centre, cov):
             break
         aside.remove(best)
         good.append(best)
-    found = {}
-    for j in aside:
-        slopes = np.linalg.solve(cov[np.ix_(good, good)], cov[good, j])
-        variance, room = cov[j, j] - slopes @ cov[good, j], limit(len(good) + 1) - distance(good)
-        found[j] = centre[j] + slopes @ offsets[good], np.sqrt(variance * room)
-    return found
+
+    def fences(j, given):
+        slopes = np.linalg.solve(cov[np.ix_(given, given)], cov[given, j])
+        variance, spare = (
+            cov[j, j] - slopes @ cov[given, j],
+            limit(len(given) + 1) - distance(given),
+        )
+        return centre[j] + slopes @ offsets[given], np.sqrt(variance * spare)
+
+    found, in_doubt = {j: fences(j, good) for j in aside}, set()
+    for j in sorted(aside):
+        for k in good:
+            if distance(others := [j, *(each for each in good if each != k)]) < limit(len(good)):
+                found[k] = fences(k, others)
+                in_doubt |= {j, k}
+    return found, in_doubt
 
 
 def esd(values, alpha=0.05, most=None, tail="both"):

@@ -35,16 +35,21 @@ def test_the_blamed_cells_and_their_fences_are_those_of_the_plain_way(seed):
     X[:8] += rng.normal(0, 3, (8, 4))
     X[rng.random(X.shape) < 0.05] = np.nan
     fit, frame = po.robust_cov(X), table(X)
-    plain = {
-        (i, NAMES[j]): (centre, centre - margin, centre + margin)
-        for i, row in enumerate(X)
-        for j, (centre, margin) in naive.blame(row, fit.center, fit.cov).items()
-    }
+    plain, in_doubt = {}, set()
+    for i, row in enumerate(X):
+        blamed, doubted = naive.blame(row, fit.center, fit.cov)
+        plain |= {
+            (i, NAMES[j]): (at, at - margin, at + margin) for j, (at, margin) in blamed.items()
+        }
+        in_doubt |= {(i, NAMES[j]) for j in doubted}
     mended = po.clean(frame, NAMES, rule=RULE, action="expected")
     found = po.outliers(frame, rule=RULE).select("row", "column", "lower", "upper").rows()
     assert {(row, name) for row, name, *_ in found} == set(plain)
     for row, name, *fences in found:
-        assert (mended[row, name], *fences) == pytest.approx(plain[row, name])
+        centre, *limits = plain[row, name]
+        assert fences == pytest.approx(limits)
+        assert mended[row, name] == (None if (row, name) in in_doubt else pytest.approx(centre))
+    assert 0 < len(in_doubt) < len(plain)
     assert (mended.to_numpy() != X).sum() == len(plain) + np.isnan(X).sum()
 
 
@@ -67,8 +72,8 @@ def test_a_typo_is_found_in_every_cut_of_diamonds(shared, log):
     model = po.fit(diamonds, names, by="cut", rule=po.MCD(log=log))
     found = model.outliers(diamonds)
     assert found.filter(pl.col("row").is_in([*rows, 48410]))["column"].to_list() == ["z"] * 6
-    assert found["row"].n_unique() < (0.01 if log else 0.002) * diamonds.height
-    assert (model.fences["status"] == "coarse").mean() == (0.8 if log else 1)
+    assert found["row"].n_unique() < 0.01 * diamonds.height
+    assert set(model.fences["status"]) == {"coarse"}
 
 
 @pytest.mark.parametrize("size", [300, 30_000])
@@ -79,14 +84,63 @@ def test_a_long_tail_is_judged_for_gross_errors_only(size):
     assert set(model.fences["status"]) == {"coarse"}
     found = set(model.outliers(frame).select("row", "column").rows())
     assert {(row, "b") for row in range(0, len(X), 100)} <= found
-    assert len({row for row, _ in found}) < (0.01 + 0.005) * len(X)
+    assert len({row for row, _ in found}) < (0.01 + 0.015) * len(X)
 
 
-def test_a_column_with_many_zeros_loses_nothing():
+def test_a_column_with_many_zeros_keeps_its_tail():
     z = np.random.default_rng(0).normal(size=(2000, 3))
-    frame = table(np.c_[z[:, 1:], (z[:, 0] > 0.3) * np.exp(2 * z[:, 0])])
-    with pytest.warns(po.UnjudgedWarning, match="poor_fit.*log=True"):
-        assert not cells(frame)
+    assert share(table(np.c_[z[:, 1:], (z[:, 0] > 0.3) * np.exp(2 * z[:, 0])])) < 0.02
+
+
+@pytest.mark.parametrize("size", [2000, 60_000])
+@pytest.mark.parametrize(("shift", "status"), [(3, "coarse"), (100, "poor_fit")])
+@unjudged
+def test_incomplete_rows_of_another_kind_are_not_condemned(size, shift, status):
+    X = related(size)
+    X[size // 2 :] += [np.nan, shift, shift, shift]
+    assert set(po.fences(table(X), rule=RULE)["status"]) == {status}
+    assert share(table(X)) < 0.012
+
+
+def test_storms_without_a_hurricane_s_diameter_stay(shared):
+    names = ["wind", "pressure", "hurricane_force_diameter"]
+    assert share(pl.read_parquet(shared / "tables/storms.parquet")[names], po.MCD(log=True)) < 0.01
+
+
+@pytest.mark.parametrize("action", ["expected", "cap"])
+def test_no_size_or_weight_is_invented(shared, action):
+    diamonds = pl.read_parquet(shared / "real/diamonds.parquet")[["carat", *"xyz"]]
+    diamonds[diamonds["x"].arg_min(), "carat"] = 9999
+    mended = po.clean(diamonds, diamonds.columns, rule=RULE, action=action)
+    assert mended.min_horizontal().min() >= 0
+
+
+@pytest.mark.parametrize("action", ["expected", "cap"])
+def test_where_either_cell_explains_the_row_neither_gets_a_value(shared, action):
+    real = pl.read_parquet(shared / "real/diamonds.parquet")[["price", "carat"]]
+    typos = real.with_columns(pl.col("price") * np.where(np.arange(real.height) % 100, 1, 10))
+    model = po.fit(typos, real.columns, rule=po.MCD(log=True))
+    flags, mended = model.flag(typos)[::100], model.clean(typos, action=action)[::100]
+    assert flags["price_outlier"].all()
+    assert 0 < flags["carat_outlier"].sum() < flags.height
+    assert mended["price"].is_null().equals(flags["carat_outlier"], check_names=False)
+    assert (mended["carat"] == real["carat"][::100]).all()
+
+
+def test_errors_beyond_a_gap_are_caught_beside_a_long_tail(shared):
+    flights = pl.read_parquet(shared / "real/flights.parquet")[
+        ["air_time", "distance"]
+    ].drop_nulls()
+    wrong = np.arange(flights.height) % 100 == 0
+    typos = flights.with_columns(pl.col("air_time") * np.where(wrong, 10, 1))
+    flags = po.flag(typos, typos.columns, rule=RULE)
+    assert flags["air_time_outlier"].to_numpy()[wrong].all()
+    assert (flags["air_time_outlier"] | flags["distance_outlier"]).to_numpy()[~wrong].mean() < 0.01
+
+
+def test_the_textbook_s_ellipsoid_is_not_widened_and_says_so():
+    fit = po.robust_cov(np.exp(related(3000, 3)))
+    assert (fit.status, fit.outliers.mean() > 0.1) == ("poor_fit", True)
 
 
 @unjudged
@@ -145,8 +199,9 @@ def test_orders_keep_their_rows_and_a_wrong_total_is_found():
     quantity, price = rng.integers(1, 20, 1000), rng.lognormal(2, 0.5, 1000).round(2)
     X = np.c_[quantity, price, (quantity * price * 1.0825).round(2)]
     X[3, 2] *= 10
-    assert cells(table(X), po.MCD(log=True)) == {(3, "c")}
-    assert cells(table(X), po.MCD(log=True, cutoff=6)) == {(3, "c")}
+    # One relation ties the three, so any of them could be the wrong one.
+    for cutoff in 3, 6:
+        assert cells(table(X), po.MCD(log=True, cutoff=cutoff)) == {(3, name) for name in "abc"}
 
 
 def test_gross_errors_are_caught_among_rounded_readings_and_in_numbers():

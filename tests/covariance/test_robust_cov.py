@@ -8,7 +8,6 @@ import polars_outliers as po
 from polars_outliers.kernels.covariance.ellipsoid import new_fits
 from polars_outliers.kernels.covariance.factors import subset_sizes
 from polars_outliers.kernels.covariance.small import SmallGroups
-from polars_outliers.kernels.trimming.batch import Batch
 from polars_outliers.kernels.trimming.steps import concentrate
 from tests.covariance import naive
 
@@ -60,7 +59,7 @@ def test_many_rows_end_where_plain_steps_do(n, trim):
 @pytest.mark.parametrize("seed", range(4))
 def test_no_swap_of_one_row_improves_the_subset(seed):
     X, h = spoiled(40, 6, seed) ** 3, np.array([23])
-    rows = SmallGroups(Batch.of_usable(X.T.copy(), np.array([0, 40])))
+    rows = SmallGroups.of_rows(X.T.copy(), np.array([0, 40]))
     rows.chosen[:23], fits, only = True, new_fits(1, 6), np.array([0])
     rows.refit(fits, only)
     [objective] = concentrate(rows, fits, h, only).objective

@@ -9,10 +9,14 @@ from polars_outliers.kernels.crowd import crowd_factors
 
 
 def slow_factor(distances, size):
-    allowed, steps = size / 100 + 2 * math.sqrt(size / 100) + 1, 0
-    while sum(2 ** (steps / 4) < each <= 2 * 2 ** (steps / 4) for each in distances) > allowed:
-        steps += 1
-    return 2 ** (steps / 4)
+    def between(low):
+        return sum(low < each <= 2 * low for each in distances)
+
+    allowed, steps, fence = max(size / 100 + 2 * math.sqrt(size / 100) + 1, 4), 0, 1
+    while between(fence) > allowed and between(2 * fence) <= 8 * between(fence):
+        allowed, steps = size / 100 + 1, steps + 1
+        fence = 2 ** (steps / 4)
+    return fence
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -34,6 +38,11 @@ def test_normal_rows_and_errors_beyond_a_gap_move_no_fence():
     distances = np.random.default_rng(0).normal(size=5000) / 3
     distances[:1000] += 10
     assert crowd_factors(distances, None, np.array([5000])).tolist() == [[1], [1]]
+
+
+def test_a_few_small_errors_are_no_bridge_to_a_cluster():
+    distances = np.repeat([1.9, 3], [20, 200])
+    assert crowd_factors(distances, None, np.array([1000])).tolist() == [[1], [1]]
 
 
 def test_only_the_side_with_the_crowd_moves():

@@ -117,7 +117,7 @@ class Recipe:
     cutoff: float | None = None
     seed: int = 0
     intercept: bool = True
-    growing: bool = False  # Whether the margin may follow noise that changes along the line.
+    growing: bool = False  # Whether the margin may widen for growing noise, and for crowds.
 
 
 @dataclass(frozen=True)
@@ -125,8 +125,8 @@ class EllipsoidJob:
     """The reweighted minimum covariance determinant of `inputs`, or of their logarithms.
 
     `epsilons` holds each one's precision. The answer has the centre and the covariances. Unless
-    it is to be the `textbook`'s, it has the step to which each column is rounded, and a long tail
-    widens the covariances.
+    it is to be the `textbook`'s, it has the step to which each column is rounded and the range of
+    its good values, and a crowd at the ellipsoid's edge widens the covariances.
     """
 
     inputs: tuple[str, ...]
@@ -141,8 +141,9 @@ class EllipsoidJob:
     @property
     def fields(self) -> tuple[str, ...]:
         indices = range(len(self.inputs))
-        own = [f"{term}{j}" for term in ("centre", "step") for j in indices]
-        return ("n", "status", *own, *(f"cov{j} {k}" for j in indices for k in range(j + 1)))
+        own = [f"{term}{j}" for term in ("centre", "step", "kept_min", "kept_max") for j in indices]
+        covariances = [f"cov{j} {k}" for j in indices for k in range(j + 1)]
+        return ("n", "status", "shares_blame", *own, *covariances)
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,8 @@ class LineJob:
     The answer puts a row's fitted value at `level + sum(coef * (x - centre))`, and its rounding
     error at `slack + sum(drift * abs(x - centre))`. Where the noise grows, its margin is the
     largest of `margin`, `low_margin + low_slope * height` and `high_margin + high_slope * height`,
-    with `height` the fitted value less `level`. The responses that aren't outliers range from
+    with `height` the fitted value less `level`. On a side where it would cut through a crowd, it
+    is multiplied by `lower_factor` or `upper_factor`. The responses that aren't outliers range from
     `kept_min` to `kept_max`. If the response is `logged`, `step` is that to which it was rounded
     before, or 0.
     """
@@ -198,7 +200,8 @@ class LineJob:
         terms = [f"{term}{j}" for term in ("centre", "coef", "drift") for j in indices]
         growth = ("low_margin", "low_slope", "high_margin", "high_slope")
         kept = ("kept_min", "kept_max", *["step"] * self.logged)
-        return ("n", "status", "scale", "margin", "level", "slack", *terms, *growth, *kept)
+        margin = ("margin", *growth, "lower_factor", "upper_factor")
+        return ("n", "status", "scale", "level", "slack", *terms, *margin, *kept)
 
 
 class Job(Protocol):

@@ -12,6 +12,11 @@ from numpy.typing import NDArray
 
 # Normal data has 0.27% of its rows beyond the usual margin, and so never makes a crowd of 1%.
 _CROWD_SHARE = 0.01
+# So few rows are no crowd in a group of any size: they are what small groups' errors look like.
+_FEW_ROWS = 4
+# A fence stands in a gap, before a cluster of errors, if this many times more rows lie from twice
+# to four times its distance than before that. Second modes of real tables had up to three times.
+CLUSTER_RATIO = 8
 # A fence doubles in four steps, and so ends at most a fifth further out than it must.
 _STEPS_TO_DOUBLE = 4
 # A cutoff under this many deviations flags good rows on purpose. Crowds are then sought beyond
@@ -41,10 +46,16 @@ def crowd_factors(
     outside = np.flatnonzero(np.abs(distances) > 1)
     sides = (distances[outside] > 0) * len(sizes) + (0 if codes is None else codes[outside])
     distances, sides = np.abs(distances[outside]), sides.astype(np.intp)
-    most_rows = np.tile(largest_handful(sizes), 2)
-    factors, steps, fence = np.ones(len(most_rows)), 0, 1.0
+    # It takes more than chance can gather to show a crowd, and less to show that it goes on.
+    max_rows, max_rows_later = np.tile([largest_handful(sizes), _CROWD_SHARE * sizes + 1], 2)
+    factors, steps, fence = np.ones(len(max_rows)), 0, 1.0
     while len(sides):
-        crowded = np.bincount(sides[distances <= 2 * fence], minlength=len(factors)) > most_rows
+        near, further = (
+            np.bincount(sides[distances <= times * fence], minlength=len(factors))
+            for times in (2, 4)
+        )
+        crowded = (near > max_rows) & (further - near <= CLUSTER_RATIO * near)
+        max_rows = max_rows_later
         steps += 1
         factors[crowded] = fence = 2 ** (steps / _STEPS_TO_DOUBLE)
         remaining = crowded[sides] & (distances > fence)
@@ -55,4 +66,4 @@ def crowd_factors(
 def largest_handful(sizes: NDArray[Any]) -> NDArray[np.float64]:
     """Give the most rows that are no crowd: 1% of a group, two standard errors, and one row."""
     expected = _CROWD_SHARE * sizes
-    return np.asarray(expected + 2 * np.sqrt(expected) + 1)
+    return np.maximum(expected + 2 * np.sqrt(expected) + 1, _FEW_ROWS)

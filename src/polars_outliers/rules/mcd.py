@@ -1,5 +1,6 @@
 """Fences for each cell, from an ellipsoid around several columns."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -61,6 +62,7 @@ class MCD(LearnedRule):
 
     In a row outside the ellipsoid, the cells that add most to its distance are blamed until the
     rest pass. Only those are outliers. Their centres and fences follow from the row's good cells.
+    Where either of two cells explains the row, both are outliers, and neither gets a new value.
 
     Parameters
     ----------
@@ -92,7 +94,7 @@ class MCD(LearnedRule):
     log: Log = False
 
     is_joint = True
-    row_terms = ("expected", "spread", "margin")
+    row_terms = ("expected", "spread", "margin", "in_doubt")
 
     def __post_init__(self) -> None:
         trim, cutoff, seed = check_options(self.trim, self.cutoff, self.seed)
@@ -120,7 +122,8 @@ class MCD(LearnedRule):
             min_rows=self.min_rows or ROWS_PER_COLUMN * len(names),
         )
         j = names.index(subject.column)
-        fields = {"n": "n", "status": "status", "centre": f"centre{j}", "step": f"step{j}"}
+        fields = {name: name for name in ("n", "status", "shares_blame")}
+        fields |= {name: f"{name}{j}" for name in ("centre", "step", "kept_min", "kept_max")}
         fields |= {f"cov{k}": f"cov{max(j, k)} {min(j, k)}" for k in range(len(names))}
         return [Request(job, fields)]
 
@@ -138,6 +141,10 @@ class MCD(LearnedRule):
             unit=get("spread"),
             judged=is_judged(get),
             centre=centre,
+            span=(
+                pl.when(get("in_doubt") == 1).then(math.inf).otherwise(get("kept_min")),
+                get("kept_max"),
+            ),
         )
 
     def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:

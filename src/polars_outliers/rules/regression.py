@@ -14,6 +14,7 @@ from polars_outliers.base.statistics import LineJob, Recipe
 from polars_outliers.base.tolerance import ONE_STEP, epsilon
 from polars_outliers.kernels.regression.recipes import robust_recipe, trim_recipe
 from polars_outliers.rules.base import (
+    SIDES,
     Batch,
     Examination,
     Fences,
@@ -97,7 +98,8 @@ class LineRule(LearnedRule):
         for j, name in enumerate(self.predictors):
             if error := subject.added_error(name):
                 errors.append(error * (get(f"coef{j}") * values[j]).abs())
-        lower, upper = fitted - margin, fitted + margin
+        below, above = (margin * get(f"{side}_factor").fill_null(1.0) for side in SIDES)
+        lower, upper = fitted - below, fitted + above
         if subject.is_logged:
             lower, upper = _around_steps(lower, upper, fitted, get("step"))
         lower, upper = (pl.when(fence.is_finite()).then(fence) for fence in (lower, upper))
@@ -196,7 +198,7 @@ class RobustFit(LineRule):
     log
         Fit the logarithms: True for those of the responses, or names, which may be predictors.
     spread
-        With `"auto"`, the margin widens towards an end of the line where the noise clearly grows.
+        With `"auto"`, the margin widens where the noise grows, and on a side where rows crowd it.
 
     Examples
     --------

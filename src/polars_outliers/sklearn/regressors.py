@@ -140,7 +140,7 @@ class RobustRegressor(_LineRegressor):
     cutoff
         How many scales from the line an inlier may lie.
     spread
-        `"constant"` keeps the inliers' margin from following noise that grows along the line.
+        `"constant"` keeps the inliers' margin from widening for growing noise or a long tail.
     random_state
         Seeds the search. An integer is `robust_fit`'s `seed`, and gives the same line every time.
     fit_intercept

@@ -21,7 +21,8 @@ class Ellipsoids(NamedTuple):
     """By group: centres, inverse covariances, and the steps to which each column is rounded.
 
     The step of a `logged` column is in its own units. `limits[k]` is the largest squared distance
-    that k cells may have together.
+    that k cells may have together. Where a group `shares_blame`, a cell is blamed along with any
+    other whose fault would explain the row as well.
     """
 
     centres: Floats
@@ -29,14 +30,19 @@ class Ellipsoids(NamedTuple):
     steps: Floats
     logged: Mask
     limits: Floats
+    shares_blame: Mask
 
 
 class Cells(NamedTuple):
-    """By column and row: the conditional mean and deviation, and how far the fences lie out."""
+    """By column and row: the conditional mean and deviation, and how far the fences lie out.
+
+    `in_doubt` is 1 for a blamed cell that may be good, as another explains the row too, or else 0.
+    """
 
     expected: Floats
     spread: Floats
     margin: Floats
+    in_doubt: Floats
 
 
 class _Row(NamedTuple):
@@ -47,13 +53,23 @@ class _Row(NamedTuple):
     swept: Floats
     pulls: Floats
 
+    @classmethod
+    def new(cls, p: int) -> "_Row":
+        return cls(np.empty(p), np.empty(p, np.bool_), np.empty((p, p)), np.empty(p))
+
 
 def explain(data: Floats, codes: Indices, ellipsoids: Ellipsoids) -> Cells:
     """Give every cell its fences. Just the blamed cells lie outside theirs."""
-    p, cells = len(data), Cells(*np.empty((3, *data.shape)))
-    row = _Row(np.empty(p), np.empty(p, np.bool_), np.empty((p, p)), np.empty(p))
-    _explain(np.ascontiguousarray(data), codes, ellipsoids, row, cells)
+    cells = Cells(*np.zeros((len(Cells._fields), *data.shape)))
+    _explain(np.ascontiguousarray(data), codes, ellipsoids, _Row.new(len(data)), cells)
     return cells
+
+
+def relative_distances(data: Floats, codes: Indices, ellipsoids: Ellipsoids) -> Floats:
+    """Give each row's distance over its limit, both by the finite cells that it has."""
+    out = np.empty(len(codes))
+    _relative_distances(np.ascontiguousarray(data), codes, ellipsoids, _Row.new(len(data)), out)
+    return out
 
 
 def blamed(data: Floats, cells: Cells) -> Mask:
@@ -134,33 +150,76 @@ def _blame(row: _Row, limits: Floats) -> tuple[float, int]:
     return distance, count
 
 
+@helper
+def _load(values: Floats, g: int, ellipsoids: Ellipsoids, row: _Row) -> None:
+    """Take up a row of group g, with its missing and hopeless cells aside."""
+    centre, precision = ellipsoids.centres[g], ellipsoids.precisions[g]
+    for j in range(len(values)):
+        row.offsets[j], row.good[j] = values[j] - centre[j], True
+        for k in range(len(values)):
+            row.swept[j, k] = precision[j, k]
+    for j in range(len(values)):
+        if _is_hopeless(row, precision, j):
+            _toggle(row, j)
+
+
+@helper
+def _is_hopeless(row: _Row, precision: Floats, cell: int) -> bool:
+    return not abs(row.offsets[cell]) * math.sqrt(precision[cell, cell]) < _HOPELESS
+
+
+@helper
+def _fences(
+    row: _Row, cell: int, distance: float, count: int, g: int, ellipsoids: Ellipsoids
+) -> tuple[float, float, float]:
+    """Give a cell's centre, deviation and margin, beside `count` good cells at some distance."""
+    offset, deviation = _given_others(row, cell)
+    expected, limits = ellipsoids.centres[g, cell] + offset, ellipsoids.limits
+    # The fences lie where this cell would take the good ones to their limit.
+    if row.good[cell]:
+        spare = limits[count] - distance + _share(row, cell)
+    else:
+        spare = limits[count + 1] - distance
+    step = ellipsoids.steps[g, cell]
+    floor = ONE_STEP * step
+    if step > 0 and ellipsoids.logged[cell]:
+        # Take the wider of the two sides. No reading lies between zero and one step.
+        level = math.exp(expected)
+        floor = math.log(max(1 + floor / max(level, 1e-300), level / max(level - floor, step / 2)))
+    return expected, deviation, max(deviation * math.sqrt(spare), floor)
+
+
 @kernel
 def _explain(data: Floats, codes: Indices, ellipsoids: Ellipsoids, row: _Row, cells: Cells) -> None:
     p, limits = len(data), ellipsoids.limits
     for i in range(len(codes)):
-        centre, precision = ellipsoids.centres[codes[i]], ellipsoids.precisions[codes[i]]
-        for j in range(p):
-            row.offsets[j], row.good[j] = data[j, i] - centre[j], True
-            for k in range(p):
-                row.swept[j, k] = precision[j, k]
-        for j in range(p):
-            if not abs(row.offsets[j]) * math.sqrt(precision[j, j]) < _HOPELESS:
-                _toggle(row, j)
+        g = codes[i]
+        _load(data[:, i], g, ellipsoids, row)
         distance, count = _blame(row, limits)
         for j in range(p):
-            expected, deviation = _given_others(row, j)
-            # The fences lie where this cell would take the good ones to their limit.
-            if row.good[j]:
-                room = limits[count] - distance + _share(row, j)
-            else:
-                room = limits[count + 1] - distance
-            step = ellipsoids.steps[codes[i], j]
-            floor = ONE_STEP * step
-            if step > 0 and ellipsoids.logged[j]:
-                # Take the wider of the two sides. No reading lies between zero and one step.
-                level = math.exp(centre[j] + expected)
-                floor = math.log(
-                    max(1 + floor / max(level, 1e-300), level / max(level - floor, step / 2))
-                )
-            cells.expected[j, i], cells.spread[j, i] = centre[j] + expected, deviation
-            cells.margin[j, i] = max(deviation * math.sqrt(room), floor)
+            fences = _fences(row, j, distance, count, g, ellipsoids)
+            cells.expected[j, i], cells.spread[j, i], cells.margin[j, i] = fences
+        for j in range(p if ellipsoids.shares_blame[g] else 0):
+            is_blamed = abs(data[j, i] - cells.expected[j, i]) > cells.margin[j, i]
+            if row.good[j] or not is_blamed or _is_hopeless(row, ellipsoids.precisions[g], j):
+                continue
+            # Put the cell back, and see whether the row passes without another one instead.
+            _toggle(row, j)
+            distance = _distance(row)[0]
+            for k in range(p):
+                if k != j and row.good[k] and distance - _share(row, k) < limits[count]:
+                    fences = _fences(row, k, distance, count + 1, g, ellipsoids)
+                    if abs(data[k, i] - fences[0]) > fences[2]:
+                        cells.expected[k, i], cells.spread[k, i], cells.margin[k, i] = fences
+                        cells.in_doubt[j, i] = cells.in_doubt[k, i] = 1.0
+            _toggle(row, j)
+
+
+@kernel
+def _relative_distances(
+    data: Floats, codes: Indices, ellipsoids: Ellipsoids, row: _Row, out: Floats
+) -> None:
+    for i in range(len(codes)):
+        _load(data[:, i], codes[i], ellipsoids, row)
+        distance, count = _distance(row)
+        out[i] = math.sqrt(distance / ellipsoids.limits[count]) if count else 0.0

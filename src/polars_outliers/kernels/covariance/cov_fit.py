@@ -16,7 +16,6 @@ from polars_outliers.kernels.covariance.options import check_columns, check_opti
 from polars_outliers.kernels.covariance.small import SmallGroups
 from polars_outliers.kernels.jit import Floats
 from polars_outliers.kernels.regression.result import as_matrix, epsilon_of
-from polars_outliers.kernels.trimming.batch import Batch
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +92,7 @@ def robust_cov(X: ArrayLike, *, trim: float = 0.25, cutoff: float = 3.0, seed: i
     if n > SAMPLE_ROWS:
         rows: SmallGroups | LargeGroup = LargeGroup(columns, job.seed)
     else:
-        rows = SmallGroups(Batch.of_usable(columns.read(), np.array([0, n])))
+        rows = SmallGroups.of_rows(columns.read(), np.array([0, n]))
     fitted = fit_groups(rows, job)
     [count], [code], [fit] = fitted.counts, fitted.statuses, fitted.fits
     if code == status.TOO_SMALL:

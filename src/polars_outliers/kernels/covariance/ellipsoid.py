@@ -182,3 +182,18 @@ def choose_nearest(
     for g in groups:
         start, stop = batch.starts[g], batch.starts[g] + batch.counts[g]
         keep_nearest(squares[start:stop], h[g], 0.0, scratch, chosen[start:stop])
+
+
+@kernel
+def find_ranges(
+    batch: Batch, groups: Ints, squares: Floats, limits: Floats, lowest: Floats, highest: Floats
+) -> None:
+    """Give each column's range among the rows whose squared distance is within their limit."""
+    for g in groups:
+        for j in range(len(batch.data)):
+            low = high = np.nan
+            for i in range(batch.starts[g], batch.starts[g] + batch.counts[g]):
+                if squares[i] <= limits[g]:
+                    value = batch.data[j, i]
+                    low, high = low if low < value else value, high if high > value else value
+            lowest[g, j], highest[g, j] = low, high

@@ -33,7 +33,8 @@ class Examiner:
         ellipsoid.whiten(self._fits)
         self._judged = ~np.isnan(self._fits[:, CENTRE, 0])
         steps = np.stack([own["step"] for own in parameters], axis=1).astype(np.float64)
-        self._ellipsoids = ellipsoids(self._fits, steps, columns.logged, cutoff)
+        shares_blame = parameters[0]["shares_blame"] == 1
+        self._ellipsoids = ellipsoids(self._fits, steps, columns.logged, cutoff, shares_blame)
         blocks = columns.each(self._blame)
         # For each column: the rows of its blamed cells, and their terms.
         self.suspects = [np.concatenate([rows[j] for rows, _ in blocks]) for j in range(p)]

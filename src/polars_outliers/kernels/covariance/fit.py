@@ -8,17 +8,22 @@ import numpy as np
 from polars_outliers.base import status
 from polars_outliers.base.statistics import EllipsoidJob
 from polars_outliers.kernels.covariance import ellipsoid, factors, suitability
-from polars_outliers.kernels.covariance.blame import Ellipsoids
+from polars_outliers.kernels.covariance.blame import Ellipsoids, blamed, explain, relative_distances
 from polars_outliers.kernels.covariance.ellipsoid import CENTRE, WHITENING
 from polars_outliers.kernels.covariance.large import LargeGroup
 from polars_outliers.kernels.covariance.small import SmallGroups
-from polars_outliers.kernels.jit import Floats, Ints, Mask
+from polars_outliers.kernels.crowd import USUAL_CUTOFF, crowd_factors, largest_handful
+from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
+from polars_outliers.kernels.trimming.batch import most_flags
 from polars_outliers.kernels.trimming.factors import (
     REWEIGHTED_SHARE,
     consistency,
     reweighting_limit,
 )
 from polars_outliers.kernels.trimming.steps import best_descent
+
+# The textbook's ellipsoid, which isn't widened, is poor if that would spare this share of the rows.
+_SPARED_SHARE = 0.04
 
 
 class Fitted(NamedTuple):
@@ -29,6 +34,9 @@ class Fitted(NamedTuple):
     objectives: Floats
     fits: Floats
     steps: Floats
+    # By column, the range of the values in the rows that are no outliers.
+    lowest: Floats
+    highest: Floats
 
     @property
     def covariances(self) -> Floats:
@@ -61,44 +69,68 @@ def fit_groups(rows: SmallGroups | LargeGroup, job: EllipsoidJob) -> Fitted:
     solved = _has_volume(fits, job)
     fits[~solved], steps = np.nan, np.zeros((len(n), p))
     statuses = np.select([solved, enough], [status.OK, status.SINGULAR], status.TOO_SMALL)
+    lowest, highest = np.full((2, len(n), p), np.nan)
+    fitted = Fitted(rows.counts, statuses, objectives, fits, steps, lowest, highest)
     if len(groups := np.flatnonzero(solved)):
-        if not job.textbook:
-            steps[groups] = suitability.rounding_steps(rows.sample.batch, groups, job)
-        poor = _poor_groups(rows.sample, groups, fits, steps, job)
-        statuses[poor] = status.POOR_FIT
-        if len(poor) and not job.textbook:
-            statuses[_widen(rows.sample, poor, fits, steps, job)] = status.COARSE
-    return Fitted(rows.counts, statuses, objectives, fits, steps)
+        _suit_rows(fitted, rows.sample, groups, job)
+    return fitted
 
 
-def _poor_groups(
-    rows: SmallGroups, groups: Ints, fits: Floats, steps: Floats, job: EllipsoidJob
-) -> Ints:
-    """List the groups that their fits don't suit."""
+def _suit_rows(fitted: Fitted, rows: SmallGroups, groups: Ints, job: EllipsoidJob) -> None:
+    """Widen the ellipsoids that cut through a crowd, and withdraw those that flag too many rows."""
+    fits, size = fitted.fits, len(fitted.fits)
+    if not job.textbook:
+        fitted.steps[groups] = suitability.rounding_steps(rows.batch, groups, job)
     rows.measure(fits, groups)
-    shapes = ellipsoids(fits, steps, job.logged, max(job.cutoff, suitability.LEAST_CUTOFF))
-    return groups[suitability.is_poor(rows, groups, shapes, job.trim)]
-
-
-def _widen(rows: SmallGroups, groups: Ints, fits: Floats, steps: Floats, job: EllipsoidJob) -> Ints:
-    """Widen the ellipsoids that then leave out only gross errors, and list their groups."""
-    limit = factors.limits(len(job.inputs), max(job.cutoff, suitability.LEAST_CUTOFF))[-1]
-    # Beside a pile of zeros, the spread says nothing of how large the other values may be.
-    groups, wider = groups[~np.any(suitability.piles(rows.batch, groups), axis=0)], fits.copy()
-    wider[groups, WHITENING:] /= suitability.tail_ends(rows, groups, limit)[:, None, None]
-    groups = groups[np.isfinite(wider[groups, WHITENING, 0])]
-    if len(groups):
-        groups = np.setdiff1d(groups, _poor_groups(rows, groups, wider, steps, job))
-    fits[groups] = wider[groups]
-    return groups
-
-
-def ellipsoids(fits: Floats, steps: Floats, logged: Sequence[bool], cutoff: float) -> Ellipsoids:
-    """Give fits in the form that cells are blamed by."""
-    limits = factors.limits(steps.shape[1], cutoff)
-    return Ellipsoids(
-        fits[:, CENTRE].copy(), ellipsoid.precisions(fits), steps, np.array(logged), limits
+    distances, codes, judged = _flagged_rows(fitted, rows, groups, job)
+    widening = crowd_factors(distances, codes, judged)[1]
+    remaining = np.bincount(codes[distances > widening[codes]], minlength=size)
+    poor = remaining > most_flags(judged, job.trim)
+    if job.textbook:
+        spared = np.bincount(codes, minlength=size) - remaining
+        fitted.statuses[poor | (spared > _SPARED_SHARE * judged + largest_handful(judged))] = (
+            status.POOR_FIT
+        )
+        return
+    fitted.statuses[widening > 1], fitted.statuses[poor] = status.COARSE, status.POOR_FIT
+    fits[:, WHITENING:] /= widening[:, None, None]
+    limits = factors.limits(rows.columns, job.cutoff)[-1] * widening**2
+    ellipsoid.find_ranges(
+        rows.batch, groups[~poor[groups]], rows.squares, limits, fitted.lowest, fitted.highest
     )
+
+
+def _flagged_rows(
+    fitted: Fitted, rows: SmallGroups, groups: Ints, job: EllipsoidJob
+) -> tuple[Floats, Indices, Ints]:
+    """Give the flagged rows' distances over their limit, their groups, and each group's size.
+
+    Incomplete rows count too, as they may be of another kind than those that were learned from.
+    """
+    cutoff, size = max(job.cutoff, USUAL_CUTOFF), len(fitted.fits)
+    shapes = ellipsoids(fitted.fits, fitted.steps, job.logged, cutoff, np.zeros(size, np.bool_))
+    far = np.flatnonzero(rows.of_groups(groups) & (rows.squares > shapes.limits[-1]))
+    data, codes = rows.batch.data[:, far], rows.codes[far].astype(np.uint32)
+    distances, judged = np.sqrt(rows.squares[far] / shapes.limits[-1]), rows.counts
+    if len(rows.incomplete.codes):
+        own = relative_distances(*rows.incomplete, shapes)
+        judged = judged + np.bincount(rows.incomplete.codes, minlength=size)
+        data = np.hstack([data, rows.incomplete.data[:, own > 1]])
+        codes = np.append(codes, rows.incomplete.codes[own > 1])
+        distances = np.append(distances, own[own > 1])
+    # Rounding alone can put a row far out, and then none of its cells is blamed.
+    with np.errstate(invalid="ignore"):
+        flagged = (blamed(data, explain(data, codes, shapes)) & np.isfinite(data)).any(axis=0)
+    return distances[flagged], codes[flagged], judged
+
+
+def ellipsoids(
+    fits: Floats, steps: Floats, logged: Sequence[bool], cutoff: float, shares_blame: Mask
+) -> Ellipsoids:
+    """Give fits in the form that cells are blamed by."""
+    centres, limits = fits[:, CENTRE].copy(), factors.limits(steps.shape[1], cutoff)
+    precisions = ellipsoid.precisions(fits)
+    return Ellipsoids(centres, precisions, steps, np.array(logged), limits, shares_blame)
 
 
 def _has_volume(fits: Floats, job: EllipsoidJob) -> Mask:

@@ -10,13 +10,15 @@ from polars_outliers.kernels.covariance import ellipsoid
 from polars_outliers.kernels.covariance.columns import Columns
 from polars_outliers.kernels.covariance.ellipsoid import Sums
 from polars_outliers.kernels.covariance.small import SmallGroups, ranking
-from polars_outliers.kernels.jit import Floats, Ints, Mask
+from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
 from polars_outliers.kernels.trimming.batch import Batch
 from polars_outliers.kernels.trimming.search import FINALIST_ROWS
 from polars_outliers.kernels.trimming.steps import Ranking, concentrate
 
 # More than the search's finalists see, so that it also names their rivals.
 SAMPLE_ROWS = 2 * FINALIST_ROWS
+# Incomplete rows are sampled at the same rate, up to this many, when they outweigh the rest anyway.
+_MAX_INCOMPLETE_ROWS = 10 * SAMPLE_ROWS
 # The share of the rows on each side of the cut that a band holds. The first must allow for the
 # error of a fit to the sample, and later ones only for what the first missed.
 _FIRST_BAND, _LATER_BAND = 0.04, 0.01
@@ -28,11 +30,11 @@ class LargeGroup:
     def __init__(self, columns: Columns, seed: int) -> None:
         self._rows, self.columns = columns, len(columns.columns)
         complete = np.concatenate(columns.each(lambda block, _: np.isfinite(block).all(axis=0)))
-        n = int(np.count_nonzero(complete))
-        drawn = np.sort(np.random.default_rng(seed).choice(n, min(n, SAMPLE_ROWS), replace=False))
-        drawn = drawn if n == columns.size else np.flatnonzero(complete)[drawn]
-        self._drawn = drawn.astype(np.uint32)
-        self.sample = SmallGroups(_batch_of(columns.only(self._drawn).read()))
+        n, random = int(np.count_nonzero(complete)), np.random.default_rng(seed)
+        self._drawn = _draw(complete, min(n, SAMPLE_ROWS), random)
+        others = min((columns.size - n) * len(self._drawn) // max(n, 1), _MAX_INCOMPLETE_ROWS)
+        data = columns.only(np.append(self._drawn, _draw(~complete, others, random))).read()
+        self.sample = SmallGroups.of_rows(data, np.array([0, data.shape[1]]))
         self.counts, self.singular = np.array([n]), self.sample.singular
         self.squares, self.chosen = np.empty(columns.size), complete
         self._h = n
@@ -112,6 +114,13 @@ class _Band:
         sums = self._inner._replace(products=self._inner.products.copy())
         ellipsoid.add_rows(self._batch.data, 0, self.fitted, sums)
         return np.array([ellipsoid.solve(sums, fits[0])])
+
+
+def _draw(among: Mask, count: int, random: np.random.Generator) -> Indices:
+    """List some of the marked rows, in their order."""
+    marked = np.count_nonzero(among)
+    drawn = np.sort(random.choice(marked, count, replace=False))
+    return (drawn if marked == len(among) else np.flatnonzero(among)[drawn]).astype(np.uint32)
 
 
 def _batch_of(data: Floats) -> Batch:

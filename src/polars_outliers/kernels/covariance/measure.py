@@ -15,7 +15,6 @@ from polars_outliers.kernels.jit import Indices, Ints
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import batches, offsets
 from polars_outliers.kernels.sources.grouping import Groups
-from polars_outliers.kernels.trimming.batch import Batch
 
 # The rows of a batch: enough to hide the cost of Python, and few enough to copy.
 _FEWEST_ROWS, _MOST_ROWS = 1 << 11, 1 << 15
@@ -33,7 +32,7 @@ def measure(columns: Columns, groups: Groups, job: EllipsoidJob) -> dict[str, ND
         ends = offsets(sizes[own])
         places = np.repeat(starts[own] - ends[:-1], sizes[own]) + np.arange(ends[-1])
         data = (columns if order is None else columns.only(order[places])).read()
-        return fit_groups(SmallGroups(Batch.of_usable(data, ends)), job)
+        return fit_groups(SmallGroups.of_rows(data, ends), job)
 
     def fit_large(g: int) -> Fitted:
         own = columns if order is None else columns.only(order[starts[g] : starts[g + 1]])
@@ -47,10 +46,12 @@ def measure(columns: Columns, groups: Groups, job: EllipsoidJob) -> dict[str, ND
     answer: dict[str, NDArray[Any]] = {
         "n": fitted.counts,
         "status": fitted.statuses.astype(np.uint8),
+        "shares_blame": np.ones(len(sizes)),
     }
     covariances = fitted.covariances
     for j in range(len(job.inputs)):
         answer |= {f"centre{j}": fitted.fits[:, CENTRE, j], f"step{j}": fitted.steps[:, j]}
+        answer |= {f"kept_min{j}": fitted.lowest[:, j], f"kept_max{j}": fitted.highest[:, j]}
         answer |= {f"cov{j} {k}": covariances[:, j, k] for k in range(j + 1)}
     return answer
 

@@ -1,12 +1,13 @@
 """Concentration steps on groups whose complete rows are all at hand."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from polars_outliers.kernels.covariance import ellipsoid
 from polars_outliers.kernels.covariance.exchange import swap_rows
-from polars_outliers.kernels.jit import Floats, Ints, Mask
+from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
 from polars_outliers.kernels.trimming.batch import Batch
 from polars_outliers.kernels.trimming.search import Goal, best_subsets
 from polars_outliers.kernels.trimming.steps import Ranking
@@ -15,15 +16,35 @@ from polars_outliers.kernels.trimming.steps import Ranking
 _SWAPPED_ROWS = 5000
 
 
-class SmallGroups:
-    """A batch, with each row's last squared distance, and the rows that were last chosen."""
+class Incomplete(NamedTuple):
+    """Rows that lack some of their cells, as `data[column, row]`, and the group of each."""
 
-    def __init__(self, batch: Batch) -> None:
+    data: Floats
+    codes: Indices
+
+
+class SmallGroups:
+    """A batch, with each row's last squared distance, and the rows that were last chosen.
+
+    The `incomplete` rows take no part in a fit, but will be judged by it.
+    """
+
+    def __init__(self, batch: Batch, incomplete: Incomplete) -> None:
+        self.incomplete = incomplete
         self.batch, self.counts = batch, batch.counts
         self.columns, size = batch.data.shape
         self.squares, self.chosen = np.full(size, np.inf), np.zeros(size, np.bool_)
         self.singular = np.zeros(len(self.counts), np.bool_)
         self._sums = ellipsoid.Sums.around(np.zeros(self.columns))
+
+    @classmethod
+    def of_rows(cls, data: Floats, starts: Ints) -> "SmallGroups":
+        """Take over `data[column, row]`, in which groups begin at `starts`, and end at its last."""
+        finite = np.isfinite(data)
+        rows = np.flatnonzero(finite.any(axis=0) & ~finite.all(axis=0))
+        codes = (starts.searchsorted(rows, "right") - 1).astype(np.uint32)
+        incomplete = Incomplete(data[:, rows], codes)
+        return cls(Batch.of_usable(data, starts), incomplete)
 
     @property
     def sample(self) -> "SmallGroups":

@@ -7,7 +7,8 @@ half of the rows, beyond a gap.
 import numpy as np
 
 from polars_outliers.base.tolerance import ONE_STEP
-from polars_outliers.kernels.jit import Floats, Ints, Mask
+from polars_outliers.kernels.crowd import CLUSTER_RATIO, USUAL_CUTOFF, largest_handful
+from polars_outliers.kernels.jit import Floats, Mask
 from polars_outliers.kernels.regression.fit import Fit
 from polars_outliers.kernels.regression.growth import Residuals, grow
 from polars_outliers.kernels.regression.margins import MARGIN, new_margins
@@ -15,33 +16,21 @@ from polars_outliers.kernels.regression.scales import trimmed_scale
 from polars_outliers.kernels.regression.small import SmallGroups, judge
 from polars_outliers.kernels.regression.terms import level
 from polars_outliers.kernels.trimming.batch import kept_rows
+from polars_outliers.kernels.trimming.factors import reweighting_limit
 from polars_outliers.kernels.trimming.steps import concentrate
 
-# A fit that flags more than this share, or than `trim`, has not found the group's one line.
-_POOR_SHARE = 0.25
 # The search for the best half only has to find its neighbourhood, and takes this share of the work.
 _HALF_EFFORT = 0.04
-# The half's line is refitted to the rows within these many scales, one after the other.
-_REACHES = (1.8, 2.6)
-# Rows are far from that line at this many of its scales, and more where it has few rows for each
-# coefficient, as those line up by chance. Normal groups of the least size pass 99 times in 100.
-_FAR, _FEW, _FEW_EACH = 3.5, 3.5, 1.5
-# From this share of that distance on, bad rows leave a gap: it holds under this share of their
-# number. A long tail or a curve leaves none.
-_GAP, _GAP_SHARE = 0.7, 0.12
-# Good rows may fill that gap by chance, so it is also sought at these multiples of the distance.
-_TRIED = (1.0, 1.5, 4.0)
-# A fit may miss one far row, unless that is this many times as far.
-_GROSS = 4.0
+# Few rows line up by chance, so the half's margin is widened by e to the power of this number of
+# rows for each coefficient and the scale, over the spare rows. Of normal groups, 99.5% then pass.
 
-
-def most_flags(n: Ints, trim: float) -> Ints:
-    """Give the number of flags beyond which a fit is poor."""
-    return np.asarray(n - kept_rows(n, max(trim, _POOR_SHARE)))
+_CHANCE_ROWS = 2.5
+# A gap is sought between each two of these multiples of that margin.
+_MULTIPLES = np.sqrt(2) ** np.arange(-1, 5)
 
 
 def is_swamped(fit: Fit, sample: SmallGroups, distinct: SmallGroups, steps: Floats) -> Mask:
-    """Tell where more than `trim` of the rows are bad, and the fit fails to flag them.
+    """Tell where more than `trim` of the rows lie beyond a gap, and the fit fails to flag them.
 
     The best half is taken of the `distinct` rows, which are the sample less any pile.
     """
@@ -57,8 +46,8 @@ def is_swamped(fit: Fit, sample: SmallGroups, distinct: SmallGroups, steps: Floa
     scale = np.maximum(trimmed_scale(squares, half, rest, coefficients), steps / 2)
     withstood, kept = n - kept_rows(n, recipe.trim), half.copy()
     # That scale takes the other half for normal tails, so the more are bad, the wider it is.
-    for reach in _REACHES:
-        near = new_margins(reach * scale)
+    for _ in range(2):
+        near = new_margins(np.sqrt(reweighting_limit(1)) * scale)
         groups = np.flatnonzero(sample.census(lines, near, groups).flagged > withstood)
         if not len(groups):
             return np.zeros(len(n), np.bool_)
@@ -67,25 +56,15 @@ def is_swamped(fit: Fit, sample: SmallGroups, distinct: SmallGroups, steps: Floa
         lines[better], kept[better] = refit.lines[better], refit.counts[better]
         own = np.sqrt(refit.squares / (kept - coefficients))
         scale[better] = np.maximum(own, steps / 2)[better]
-    widths = _FAR * np.exp((_FEW + _FEW_EACH * coefficients) / (kept - coefficients))
-    margins = new_margins(widths * scale)
-
-    def count_beyond(times: float) -> Ints:
-        scaled = (times * margins.view(np.float64)).view(MARGIN)
-        return sample.census(lines, scaled, groups).flagged
-
-    if not len(groups := np.flatnonzero(count_beyond(1.0) > withstood)):
-        return np.zeros(len(n), np.bool_)
+    widths = USUAL_CUTOFF * np.exp(_CHANCE_ROWS * (coefficients + 1) / (kept - coefficients))
+    margins, noisy = new_margins(widths * scale), distinct.view(groups[scale[groups] > 0])
     # Noise that grows is no contamination, even where the margin is to stay constant.
-    residuals = judge(distinct.view(groups), lines, margins)[0].residuals
-    found = Residuals(residuals, level(lines), scale, ONE_STEP * steps)
-    grow(margins, distinct.view(groups[scale[groups] > 0]), found, widths)
-    flagged, gross = sample.census(fit.lines, fit.margins, groups).flagged, count_beyond(_GROSS)
-    swamped = np.zeros(len(n), np.bool_)
-    for times in _TRIED:
-        far = count_beyond(times)
-        apart = count_beyond(_GAP * times) - far <= _GAP_SHARE * far
-        # With little trimming, a few stray rows exceed `trim`. Then most must go unflagged.
-        needed = np.where(far > most_flags(n, recipe.trim), np.maximum(far - 1, gross), far / 2)
-        swamped |= (far > withstood) & apart & (flagged < needed)
-    return swamped
+    residuals = judge(noisy, lines, margins)[0].residuals
+    grow(margins, noisy, Residuals(residuals, level(lines), scale, ONE_STEP * steps), widths)
+    scaled = ((times * margins.view(np.float64)).view(MARGIN) for times in _MULTIPLES)
+    beyond = np.array([sample.census(lines, each, groups).flagged for each in scaled])
+    far, in_gap = beyond[1:], -np.diff(beyond, axis=0)
+    flagged = sample.census(fit.lines, fit.margins, groups).flagged
+    # A fit may miss a handful of those rows, but none of the farthest.
+    missed = flagged < np.maximum(far - largest_handful(n), beyond[-1])
+    return np.asarray(((far > withstood) & (far >= CLUSTER_RATIO * in_gap) & missed).any(axis=0))

@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polars_outliers.kernels.crowd import crowd_factors
 from polars_outliers.kernels.jit import Floats, Ints, Mask
 from polars_outliers.kernels.regression.group_kernels import GroupedRows
 from polars_outliers.kernels.regression.margins import Margins
+from polars_outliers.kernels.regression.rows import Judged
 
 _TENTHS = np.arange(10)
 # A group gives each tenth the largest of these numbers of rows that it can, so that groups of many
@@ -142,3 +144,19 @@ def _fit(tenths: Tenths) -> tuple[Floats, Floats]:
         slope = (weights * offsets * spreads).sum(axis=1) / (weights * offsets**2).sum(axis=1)
         expected = np.maximum(mean[:, None] + slope[:, None] * offsets, spreads / 2)
     return mean - slope * middle, slope
+
+
+def clear_crowds(
+    margins: Margins, groups: GroupedRows, judged: Judged, levels: Floats, stretch: float = 1.0
+) -> None:
+    """Set the factors by which the lower and upper margins, times `stretch`, clear any crowd.
+
+    `judged` holds the rows' residuals, and flags at least those beyond the margins.
+    """
+    rows = np.flatnonzero(judged.flags)
+    codes, residuals = groups.starts.searchsorted(rows, "right") - 1, judged.residuals[rows]
+    own, heights = margins[codes], groups.rows.y[rows] - residuals - levels[codes]
+    low, high = (own[f"{end}_margin"] + own[f"{end}_slope"] * heights for end in ("low", "high"))
+    widths = stretch * np.fmax(own["margin"], np.fmax(low, high))
+    factors = crowd_factors(residuals / widths, codes, groups.counts)
+    margins["lower_factor"], margins["upper_factor"] = np.where(factors > 1, factors, np.nan)

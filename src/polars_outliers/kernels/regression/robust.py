@@ -6,12 +6,13 @@ import numpy as np
 
 from polars_outliers.base import status
 from polars_outliers.base.tolerance import ONE_STEP
+from polars_outliers.kernels.crowd import USUAL_CUTOFF
 from polars_outliers.kernels.jit import Floats, Ints, Mask
 from polars_outliers.kernels.regression import rounding
-from polars_outliers.kernels.regression.contamination import is_swamped, most_flags
+from polars_outliers.kernels.regression.contamination import is_swamped
 from polars_outliers.kernels.regression.fit import Fit, LineModel
 from polars_outliers.kernels.regression.group_kernels import Census, GroupedRows, Refit
-from polars_outliers.kernels.regression.growth import Residuals, grow
+from polars_outliers.kernels.regression.growth import Residuals, clear_crowds, grow
 from polars_outliers.kernels.regression.margins import new_margins
 from polars_outliers.kernels.regression.piles import mark_piles
 from polars_outliers.kernels.regression.rounding import Clues
@@ -19,7 +20,7 @@ from polars_outliers.kernels.regression.scales import Reweighting, raw_scale, re
 from polars_outliers.kernels.regression.small import SmallGroups, judge
 from polars_outliers.kernels.regression.terms import is_exact, level, slack
 from polars_outliers.kernels.sources.blocks import read_only
-from polars_outliers.kernels.trimming.batch import kept_rows
+from polars_outliers.kernels.trimming.batch import kept_rows, most_flags
 from polars_outliers.kernels.trimming.factors import consistency, reweighting_limit
 from polars_outliers.kernels.trimming.steps import Descent, best_descent
 
@@ -83,6 +84,7 @@ def fit_robust(rows: LineModel, remember: bool = False) -> Fit:
     poor = _flags_too_many(rows, fit, refit, n - piled, kept / others)
     poor |= is_swamped(fit, sample, distinct, steps)
     fit.withdraw(groups[poor[groups]], status.POOR_FIT)
+    fit.withdraw(np.flatnonzero(np.isinf(fit.margins["margin"])), status.SINGULAR)
     return fit
 
 
@@ -132,10 +134,11 @@ def _find_steps_of_logged(
 
 
 def _widen(fit: Fit, sample: SmallGroups, steps: Floats) -> None:
-    """Widen the margins of noisy groups for rounding, and where their noise grows."""
+    """Widen the margins of noisy groups for rounding, for noise that grows, and for crowds."""
     margins, recipe = fit.margins, sample.job.recipe
     view = sample.view(np.flatnonzero(margins["margin"] > 0))
-    residuals = judge(view, fit.lines, margins)[0].residuals
+    judged = judge(view, fit.lines, margins)[0]
+    residuals = judged.residuals
     if len(rounded := view.wanted[steps[view.wanted] > 0]):
         alignment, step = np.zeros(len(steps)), steps[rounded]
         clues = Clues(residuals, slack(fit.lines).copy(), margins["margin"] + steps)
@@ -146,3 +149,5 @@ def _widen(fit: Fit, sample: SmallGroups, steps: Floats) -> None:
     if recipe.growing:
         found = Residuals(residuals, level(fit.lines), fit.scale, ONE_STEP * steps)
         grow(margins, view, found, np.full(len(margins), recipe.cutoff))
+        assert recipe.cutoff is not None
+        clear_crowds(margins, view, judged, level(fit.lines), max(USUAL_CUTOFF / recipe.cutoff, 1))

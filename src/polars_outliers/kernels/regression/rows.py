@@ -18,7 +18,7 @@ from polars_outliers.kernels.lanes import (
     write,
     write_within,
 )
-from polars_outliers.kernels.regression.margins import margin_at
+from polars_outliers.kernels.regression.margins import is_constant, margin_at
 from polars_outliers.kernels.regression.terms import Line
 from polars_outliers.kernels.sources.blocks import read_only
 from polars_outliers.kernels.trimming.products import BLOCK, TILE, new_tile
@@ -151,10 +151,10 @@ def flag_tile(rows: Rows, start: int, line: Line, margin: Any, tile: Tile, out: 
     load_tile(rows, start, count, p, data)
     find_offsets(rows, start, count, line, tile)
     limit = margin["margin"] + response["error"]
-    if margin["low_slope"] < 0 or margin["high_slope"] > 0:
+    if not is_constant(margin):
         limit = response["error"]
         for i in range(count):
-            reaches[i] += margin_at(margin, y[i] - residuals[i] - response["centre"])
+            reaches[i] += margin_at(margin, y[i] - residuals[i] - response["centre"], residuals[i])
     for i in range(0, count, LANES):
         residual = read(residuals, i, 1, LANES)
         beyond = pack(magnitude(residual) > read(reaches, i, 1, LANES) + limit)

@@ -46,9 +46,9 @@ def list_rows(
     for i in range(len(values)):
         g = codes[i] if len(codes) else np.uint32(0)
         response, height = lines[g, lines.shape[1] - 1], fitted.heights[i]
-        limit = _MARGIN_SHARE * margin_at(margins[g], height)
-        limit += _ERROR_SHARE * (response["error"] + fitted.errors[i])
         expected, value = response["centre"] + height, values[i]
+        limit = _MARGIN_SHARE * margin_at(margins[g], height, value - expected)
+        limit += _ERROR_SHARE * (response["error"] + fitted.errors[i])
         if abs(value - expected) > limit or abs(value) == np.inf:
             out.suspects[suspects] = i
             suspects += 1

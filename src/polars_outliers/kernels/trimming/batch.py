@@ -8,6 +8,9 @@ from polars_outliers.base.tolerance import EPSILON
 from polars_outliers.kernels.jit import Floats, Ints, Mask, helper, kernel
 from polars_outliers.kernels.quantiles.select import select_pair
 
+# A fit that flags more than this share, or than `trim`, has not found the shape of its group.
+_POOR_SHARE = 0.25
+
 
 class Batch(NamedTuple):
     """Variable j of group g is `data[j, starts[g] : starts[g] + counts[g]]`, and is finite."""
@@ -46,6 +49,11 @@ def _compact(batch: Batch, keep: Mask) -> None:
 def kept_rows(n: Any, trim: float) -> Any:
     """Return n less floor(trim n), where 0.29 of 100 is 29."""
     return n - (trim * (1 + 4 * EPSILON) * np.asarray(n)).astype(np.int64)
+
+
+def most_flags(n: Ints, trim: float) -> Ints:
+    """Give the number of flags beyond which a fit is poor."""
+    return np.asarray(n - kept_rows(n, max(trim, _POOR_SHARE)))
 
 
 @helper
