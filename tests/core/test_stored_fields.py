@@ -16,6 +16,7 @@ FENCES = "n status lower upper spread lower_size upper_size"
 LINE = "n status scale margin level slack centre0 coef0 drift0"
 COARSE = "common strays"
 GROWTH = "low_margin low_slope high_margin high_slope kept_min kept_max"
+FACTORS = "lower_factor upper_factor"
 RESIDUALS = "residual_n residual_low residual_centre residual_high"
 # Version 3 added these to every rule that learns, and `residual_unusable` to those with residuals.
 DEPARTURES = "departure_n departure"
@@ -31,14 +32,17 @@ FIELDS = {
     po.Percentile(): {1: FENCES, 2: f"q1 median q3 {COARSE}"},
     po.Range(0, 1): {1: FENCES},
     po.ESD(): {2: f"{FENCES} mean std low high q1 median q3 {COARSE}"},
-    po.TrimFit("t", 0.1): {1: LINE, 2: f"{GROWTH} {RESIDUALS}"},
-    po.RobustFit("t"): {1: LINE, 2: f"{GROWTH} {RESIDUALS}"},
+    po.TrimFit("t", 0.1): {1: LINE, 2: f"{GROWTH} {RESIDUALS}", 3: FACTORS},
+    po.RobustFit("t"): {1: LINE, 2: f"{GROWTH} {RESIDUALS}", 3: FACTORS},
     po.RobustFit("t", log=True): {
         2: f"{LINE} {GROWTH} step {SIGNS} {RESIDUALS}",
-        3: "zeros_belong",
+        3: f"zeros_belong {FACTORS}",
     },
     po.Hampel(): {2: f"n status floor step {RESIDUALS}"},
-    po.MCD(): {2: f"n status centre step cov0 cov1 {RESIDUALS}"},
+    po.MCD(): {
+        2: f"n status centre step cov0 cov1 {RESIDUALS}",
+        3: "kept_min kept_max shares_blame",
+    },
 }
 
 

@@ -42,13 +42,19 @@ def test_the_blamed_cells_and_their_fences_are_those_of_the_plain_way(seed):
             (i, NAMES[j]): (at, at - margin, at + margin) for j, (at, margin) in blamed.items()
         }
         in_doubt |= {(i, NAMES[j]) for j in doubted}
+    good = X[np.isfinite(fit.distances) & ~fit.outliers]
+    spans = dict(zip(NAMES, zip(good.min(axis=0), good.max(axis=0), strict=False), strict=False))
     mended = po.clean(frame, NAMES, rule=RULE, action="expected")
     found = po.outliers(frame, rule=RULE).select("row", "column", "lower", "upper").rows()
     assert {(row, name) for row, name, *_ in found} == set(plain)
     for row, name, *fences in found:
         centre, *limits = plain[row, name]
         assert fences == pytest.approx(limits)
-        assert mended[row, name] == (None if (row, name) in in_doubt else pytest.approx(centre))
+        old_gap, new_gap = (
+            abs(at - np.clip(at, *spans[name])) for at in (frame[row, name], centre)
+        )
+        is_written = (row, name) not in in_doubt and new_gap <= old_gap
+        assert mended[row, name] == (pytest.approx(centre) if is_written else None)
     assert 0 < len(in_doubt) < len(plain)
     assert (mended.to_numpy() != X).sum() == len(plain) + np.isnan(X).sum()
 

@@ -288,7 +288,10 @@ class Formulas:
         return self.by_side(distance).fill_null(number)
 
     def plausible(self, new: pl.Expr) -> pl.Expr:
-        """Give null for a new value that lies further from the good rows' than the old one does."""
+        """Give null for a new value that lies further from the good rows' than the old one does.
+
+        Null too for one that is negative where they are all positive, or if their span is empty.
+        """
         if not any(fences.span for fences in self._fences):
             return new
         lowest, highest = (self.term(Formulas._span, side) for side in SIDES)
@@ -296,7 +299,8 @@ class Formulas:
             pl.max_horizontal(lowest - number, number - highest, 0.0)
             for number in (self.number(), self.number(new))
         )
-        return pl.when(new_gap <= old_gap).then(new)
+        barred = (lowest > highest) | ((lowest > 0) & (self.number(new) < 0))
+        return pl.when(new_gap <= old_gap, ~barred.fill_null(False)).then(new)
 
     def _past(self, side: Side, learned_only: bool = False) -> pl.Expr:
         limit = self.term(Formulas.learned_limit if learned_only else Formulas.limit, side)

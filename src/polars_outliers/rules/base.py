@@ -55,6 +55,7 @@ class Fences:
         The value that the rule expects, if it has learned one.
     span
         The lowest and highest value of the good rows, if fences can lie far outside those.
+        It is empty where the cell may be a good one, for which no new value is to be written.
     common
         Where the fences are coarse, the value that most rows have. It is the cap in their place.
     """

@@ -63,12 +63,17 @@ def moved_warning(counts: pl.DataFrame, outlier_rows: int, task: Task) -> MovedW
 
 
 def unjudged_warning(counts: pl.DataFrame, task: Task) -> UnjudgedWarning | None:
-    """Give the warning for groups that hold values, of which none has learned fences."""
+    """Give the warning for groups that hold values, of which none has learned fences.
+
+    Where predictors are logged, one value is enough: nothing shows that a zero there is missing.
+    """
+    logged = [task.positions[name] for name in task.columns if _has_logged_predictor(task, name)]
     beyond_a_range = pl.col("below") + pl.col("above") - pl.col("learned")
     none_judged = pl.col("unjudged") + pl.col("missing") + beyond_a_range == pl.col("rows")
+    warned = (pl.col("status") > status.FALLBACK) | none_judged | pl.col(POSITION).is_in(logged)
     counts = (
         counts.lazy()
-        .filter((pl.col("status") > status.FALLBACK) | none_judged, pl.col("unjudged") > 0)
+        .filter(warned, pl.col("unjudged") > 0)
         .group_by(POSITION, "status")
         .agg(pl.len(), pl.col("unjudged").sum())
         .sort(POSITION, "status")
@@ -142,9 +147,14 @@ def _reason(code: int, task: Task, position: int) -> str:
     reasons = {
         "too few neighbours": any(rule.needs_neighbours for rule in rules),
         "no usable predictors": any(rule.predictors or rule.is_joint for rule in rules),
+        "a predictor has no logarithm": _has_logged_predictor(task, task.columns[position]),
         f"no {task.order_by!r}": task.order_by is not None,
     }
     return ", or ".join(reason for reason, may_hold in reasons.items() if may_hold)
+
+
+def _has_logged_predictor(task: Task, column: str) -> bool:
+    return any(set(rule.predictors) & set(rule.logged([column])) for rule in task.rules[column])
 
 
 def _count(number: int, noun: str) -> str:
