@@ -85,6 +85,23 @@ def grid(works, results):
     return markdown(["Interface", "Table", *verbs, "Target"], cells)
 
 
+def processes(works, results):
+    """Give a line for each job that whole processes do, with each one's time and peak."""
+    lines = []
+    for work in (work for work in works if work.key in results):
+        row, (speed, *peaks) = measured(results[work.key]), work.goals
+        cells = {
+            name: [wording.duration(row[name]), f"{wording.number(row[f'MiB, {name}'])} MiB"]
+            for name in (OURS, *speed.over)
+        }
+        if not all(goal.met(goal.value(row)) for goal in peaks):
+            cells[OURS][1] = f"**{cells[OURS][1]}**"
+        lines.append(
+            [work.title, outcome(speed, speed.value(row)), *map(", ".join, cells.values())]
+        )
+    return markdown(["Job", "Speed-up", "Ours", "A Polars script", "DuckDB"], lines)
+
+
 def shortfalls(results):
     """Count the targets, and list the missed ones that the matrix doesn't show beside theirs."""
     judged = [figure for figure in figures(WORKS.values(), results) if wording.target(figure[1])]
@@ -121,6 +138,7 @@ def page(results):
     tables = {name: section(works, results) for name, works in TABLE.items()}
     return Template((HERE / "page.md").read_text(encoding="utf-8")).substitute(
         tables | {"matrix": grid(TABLE["matrix"], results)},
+        flights=processes(TABLE["flights"], results),
         shortfalls=shortfalls(results),
         settings=settings(results),
     )

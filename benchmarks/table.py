@@ -11,6 +11,31 @@ FLAG_PATTERNS = (*PATTERNS, "two clusters", "mostly zero")
 FORMS = ("Float32", "Decimal", "Datetime", "50 chunks", "sorted keys", "Categorical keys")
 RULE_NAMES = ("IQR, log", "MAD", "MAD, log", "ZScore", "Percentile", "AdjustedIQR")
 
+# By table and action: the title, and the least speed-up.
+FLIGHTS = {
+    "parquet-null": ("Parquet, `null`", 3),
+    "parquet-cap": ("Parquet, `cap`", 3),
+    "parquet-expected": ("Parquet, `expected`", 3),
+    "wide-null": ("Parquet of 60 columns, `null`", 5),
+    "pyarrow-null": ("Parquet as pyarrow saves it, `null`", 3),
+    "parquet-drop": ("Parquet, `drop`", 1.1),
+    "pyarrow-drop": ("Parquet as pyarrow saves it, `drop`", 1.1),
+    "csv-null": ("CSV, `null`", 2),
+    "csv-drop": ("CSV, `drop`", 2),
+    "quoted_csv-cap": ("CSV with quoted text, `cap`", 2),
+    "parquet-check": ("`check` on Parquet", 1.2),
+    "csv-check": ("`check` on CSV", 1.2),
+    "lazy-drop": ('`po.clean(scan, action="drop")`, then `sink_parquet`', 1),
+}
+
+
+def _flights(key, title, at_least):
+    """The command stays within 1 GB, and a lazy verb near the script that sinks as it does."""
+    peak = amount("our peak", f"MiB, {OURS}", "MiB", None if "lazy" in key else 954)
+    against = ratio("our peak against the script's", f"MiB, {OURS}", "MiB, a script", 1.2)
+    speed = faster("the faster peer", at_least, ["a script", "DuckDB"])
+    return work(f"flights[{key}]", title, speed, peak, *[against] * ("lazy" in key))
+
 
 def _flag(key, title, at_least=5, native=1.15, pandas=None):
     label = "native plan's time against the best Polars plan"
@@ -119,6 +144,7 @@ def _plot(key, title):
 
 # The keys are the places in page.md.
 TABLE = {
+    "flights": [_flights(key, *each) for key, each in FLIGHTS.items()],
     "matrix": matrix.works(),
     "fences": [
         _flag("100_groups", "`flag`, 100 groups", pandas=5),
@@ -259,8 +285,8 @@ TABLE = {
         work("read_csv[decimal_commas]", "`read_table`, decimal commas", within("Polars")),
         work("read_csv_from_r", "`read_table`, quoted text and `NA`", within("Polars")),
         work("clean_csv", "The `clean` command, CSV to CSV", within("Polars")),
-        *_command("parquet", "Parquet", "20M", 1.1),
-        *_command("csv", "CSV", "6M", 0.8),
+        *_command("parquet", "Parquet", "20M", 1.2),
+        *_command("csv", "CSV", "6M", 1),
         *(
             work(
                 f"command_files[{output}]",
