@@ -15,6 +15,7 @@ from benchmarks.pages import put_table
 from polars_outliers.engine.gauge import Gauge
 from polars_outliers.engine.judging import judge
 from polars_outliers.engine.views import chance, drift
+from polars_outliers.rules.base import Scope
 
 NOISE = {
     "normal": lambda rng, size: rng.standard_normal(size),
@@ -46,7 +47,7 @@ def simulate(rule, noise, groups, largest, trials, seed=0, spoil=None):
         scales = 2.0 ** rng.integers(-3, 8, count)
         history, batch = (_draw(rng, noise, scales, largest) for _ in range(2))
         batch = spoil(batch) if spoil else batch
-        model = po.fit(history, ["x", "y"] if rule.is_joint else "y", by="g", rule=rule)
+        model = po.fit(history, ["x", "y"] if rule.scope is Scope.JOINT else "y", by="g", rule=rule)
         gauge, verdicts = Gauge(model.parameters), judge(batch, model.parameters, "numba")
         compared = drift.compare(gauge, verdicts.counted, [gauge.measure(verdicts)])
         tallies, [key] = gauge.tally(verdicts, 2), model.parameters.task.keys

@@ -11,7 +11,7 @@ import polars_outliers as po
 from benchmarks.goals import OURS
 from benchmarks.matrix import CASES, RIVALS, VERBS, WINDOW
 from benchmarks.peers.verbs import ByHand, assert_same
-from polars_outliers.engine import choice
+from polars_outliers.engine import judging as choice
 
 RULES = {
     "iqr": {},

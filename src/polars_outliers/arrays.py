@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from polars_outliers.base import status
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.statistics import LineJob, Recipe
+from polars_outliers.base.statistics import LineRequest, Recipe
 from polars_outliers.kernels.jit import Mask
 from polars_outliers.kernels.regression import terms
 from polars_outliers.kernels.regression.block_kernels import finish_block
@@ -108,10 +108,10 @@ def robust_fit(
 def _fit(x: NDArray[Any], response: ArrayLike, recipe: Recipe, needs: str) -> LineFit:
     y, p = as_vector(response, len(x)), x.shape[1]
     epsilons = (*[epsilon_of(x)] * p, epsilon_of(y))
-    job = LineJob("y", tuple(f"x{j}" for j in range(p)), epsilons, recipe)
+    request = LineRequest("y", tuple(f"x{j}" for j in range(p)), epsilons, recipe)
     judged = Judged(np.empty(len(y)), np.empty(len(y), np.bool_))
     kept = np.zeros(len(y), np.bool_)
-    fit = (_fit_large if len(y) > KERNEL_ROWS else _fit_small)(x, y, job, judged, kept)
+    fit = (_fit_large if len(y) > KERNEL_ROWS else _fit_small)(x, y, request, judged, kept)
     if fit.status[0] == status.TOO_SMALL:
         raise OutlierError(
             f"too few rows: {fit.counts[0]} are usable for {p + recipe.intercept} "
@@ -135,23 +135,27 @@ def _fit(x: NDArray[Any], response: ArrayLike, recipe: Recipe, needs: str) -> Li
     )
 
 
-def _fit_small(x: NDArray[Any], y: NDArray[Any], job: LineJob, out: Judged, kept: Mask) -> Fit:
+def _fit_small(
+    x: NDArray[Any], y: NDArray[Any], request: LineRequest, out: Judged, kept: Mask
+) -> Fit:
     data = np.ascontiguousarray(np.vstack([x.T, y], dtype=np.float64))
-    group = SmallGroups(Batch.of_usable(data.copy(), np.array([0, len(y)])), job)
+    group = SmallGroups(Batch.of_usable(data.copy(), np.array([0, len(y)])), request)
     fit = fit_lines(group, remember=True)
     judge(one_group(Rows.of_columns(data)), fit.lines, fit.margins, out)
     kept[np.isfinite(data).all(axis=0)] = group.kept
     return fit
 
 
-def _fit_large(x: NDArray[Any], y: NDArray[Any], job: LineJob, out: Judged, kept: Mask) -> Fit:
-    passes = Passes.of_arrays(x, y, job)
+def _fit_large(
+    x: NDArray[Any], y: NDArray[Any], request: LineRequest, out: Judged, kept: Mask
+) -> Fit:
+    passes = Passes.of_arrays(x, y, request)
     group = LargeGroup(passes)
     fit = fit_lines(group, remember=True)
 
     def finish(rows: Rows) -> None:
         span = slice(rows.first, rows.first + len(rows.y))
-        own, room = Judged(out.residuals[span], out.flags[span]), Tile.new(len(job.inputs))
+        own, room = Judged(out.residuals[span], out.flags[span]), Tile.new(len(request.inputs))
         finish_block(rows, fit.lines[0], fit.margins[0], group.gate, room, own, kept[span])
 
     passes.fold(finish, lambda _: None)

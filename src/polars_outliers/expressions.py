@@ -8,15 +8,14 @@ import polars as pl
 from polars_outliers.base import unstable
 from polars_outliers.base.columns import col, struct
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.statistics import LevelJob
-from polars_outliers.engine import settle
+from polars_outliers.base.statistics import LevelRequest
+from polars_outliers.engine import derive
 from polars_outliers.engine.formulas import Formulas, parameter
 from polars_outliers.engine.polars.statistics import aggregate, sample, signs
-from polars_outliers.engine.resolve import as_rules, check_task
-from polars_outliers.engine.task import Task
+from polars_outliers.engine.task import Task, as_rules, check_task
 from polars_outliers.engine.views.cleaning import capped
 from polars_outliers.rules import IQR, Rule
-from polars_outliers.rules.check import Check
+from polars_outliers.rules.base import BoundRule, Scope
 
 Rules = Rule | Sequence[Rule]
 _DEFAULT = IQR()
@@ -84,7 +83,7 @@ def _upper(formulas: Formulas) -> pl.Expr:
 def _build(expr: pl.Expr | str, rule: Rules, result: Callable[[Formulas], pl.Expr]) -> pl.Expr:
     rules = as_rules(rule)
     for each in rules:
-        if not each.is_constant:
+        if each.scope is not Scope.GROUP:
             kind = "a regression rule" if each.predictors else type(each).__name__
             raise OutlierError(f"{kind} needs other columns or rows: use a verb such as po.flag")
     if not isinstance(expr, pl.Expr | str):
@@ -94,11 +93,11 @@ def _build(expr: pl.Expr | str, rule: Rules, result: Callable[[Formulas], pl.Exp
 
     def for_column(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         name = values.meta.output_name(raise_if_undetermined=False) or ""
-        checks, terms, outcome = _formulas(name, dtype, rules, result, is_lone)
+        bound_rules, terms, outcome = _formulas(name, dtype, rules, result, is_lone)
         # Polars doesn't merge repeated quantiles in `over` or `agg`. So they are taken once, into
         # a struct, and all that follows refers to that struct's fields.
-        found = _statistics(values, dtype, checks)
-        for stage in settle.settling(checks, "", pl.field):
+        found = _statistics(values, dtype, bound_rules)
+        for stage in derive.deriving(bound_rules, "", pl.field):
             found = found.struct.with_fields(stage)
         if result in (_lower, _upper):
             return found.struct.with_fields(**terms).struct.field(*terms).alias(name)
@@ -117,36 +116,36 @@ def _formulas(
     rules: tuple[Rule, ...],
     result: Callable[[Formulas], pl.Expr],
     is_lone: bool,
-) -> tuple[tuple[Check, ...], dict[str, pl.Expr], pl.Expr]:
+) -> tuple[tuple[BoundRule, ...], dict[str, pl.Expr], pl.Expr]:
     """Give a column's checks, and its terms and result as expressions over a struct's fields."""
     # Of several columns we see one at a time, so `log` may name the others.
     others = [] if is_lone else [other for rule in rules for other in rule.logged([name])]
     dtypes = dict.fromkeys(others, pl.Float64()) | {name: dtype}
     task = Task(dict.fromkeys(dtypes, rules), (), dtypes, centred=False)
     check_task(task)
-    checks = task.checks[name]
-    formulas = Formulas(checks, in_struct=True)
+    bound_rules = task.bound_rules[name]
+    formulas = Formulas(bound_rules, in_struct=True)
     outcome = result(formulas)
-    return checks, formulas.terms, outcome
+    return bound_rules, formulas.terms, outcome
 
 
-def _statistics(values: pl.Expr, dtype: pl.DataType, checks: Sequence[Check]) -> pl.Expr:
+def _statistics(values: pl.Expr, dtype: pl.DataType, bound_rules: Sequence[BoundRule]) -> pl.Expr:
     """Give a struct of what the checks ask for, under the names of their parameters."""
     answers, renamed = {}, []
-    for position, check in enumerate(checks):
-        for job, fields in check.requests:
-            if not isinstance(job, LevelJob):
-                raise OutlierError(f"{type(check.rule).__name__} needs a verb such as po.flag")
+    for position, bound in enumerate(bound_rules):
+        for request, fields in bound.requests:
+            if not isinstance(request, LevelRequest):
+                raise OutlierError(f"{type(bound.rule).__name__} needs a verb such as po.flag")
             found = f"answer{position}"
             if found not in answers:
                 answers[found] = aggregate(
-                    job.statistics.values(), sample(values, dtype, job.log).implode()
+                    request.statistics.values(), sample(values, dtype, request.log).implode()
                 )
-            answers |= signs(values, dtype) if job.log else {}
+            answers |= signs(values, dtype) if request.log else {}
             for name, field in fields.items():
-                inner = pl.field(found).struct.field(str(job.statistics.get(field, field)))
+                inner = pl.field(found).struct.field(str(request.statistics.get(field, field)))
                 each = pl.field(field) if field in ("zeros", "negatives") else inner
-                each = each if field in job.statistics else each.cast(pl.Int64)
+                each = each if field in request.statistics else each.cast(pl.Int64)
                 renamed.append(each.alias(parameter("", position, name)))
     return struct(answers).struct.with_fields(renamed)
 

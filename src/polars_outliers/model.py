@@ -10,7 +10,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.memory import parse_size
 from polars_outliers.base.names import Names, select
 from polars_outliers.engine.call import Call
-from polars_outliers.engine.choice import Backend
+from polars_outliers.engine.judging import BackendName
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.views import tables
 from polars_outliers.engine.views.cleaning import Action
@@ -70,17 +70,19 @@ class Model:
         """A row for each group and column, as `po.fences` gives."""
         return tables.fences(self.parameters).collect(engine="in-memory")
 
-    def flag(self, frame: Frame, *, suffix: str = "_outlier", backend: Backend = "auto") -> Frame:
+    def flag(
+        self, frame: Frame, *, suffix: str = "_outlier", backend: BackendName = "auto"
+    ) -> Frame:
         """Add a Boolean column for each checked one, as `po.flag` does."""
         return cast(Frame, self._call(frame, backend).flag(suffix))
 
     def outliers(
-        self, frame: Frame, *, label: Names | None = None, backend: Backend = "auto"
+        self, frame: Frame, *, label: Names | None = None, backend: BackendName = "auto"
     ) -> Frame:
         """List the outlying values, as `po.outliers` does."""
         return cast(Frame, self._call(frame, backend).outliers(label))
 
-    def summary(self, frame: Frame, *, backend: Backend = "auto") -> Frame:
+    def summary(self, frame: Frame, *, backend: BackendName = "auto") -> Frame:
         """Count what becomes of each group's values, as `po.summary` does."""
         return cast(Frame, self._call(frame, backend).summary())
 
@@ -91,7 +93,7 @@ class Model:
         action: Action,
         columns: Names | None = None,
         keep: pl.Expr | None = None,
-        backend: Backend = "auto",
+        backend: BackendName = "auto",
     ) -> Frame:
         """Drop or replace the outliers, as `po.clean` does.
 
@@ -107,7 +109,7 @@ class Model:
         return cast(Frame, model._call(frame, backend).clean(action, keep))
 
     def drift(
-        self, frame: Frame, *, memory: str | int | None = None, backend: Backend = "auto"
+        self, frame: Frame, *, memory: str | int | None = None, backend: BackendName = "auto"
     ) -> Frame:
         """Compare each group and column with what it was when the model was fitted.
 
@@ -139,7 +141,7 @@ class Model:
             raise OutlierError(f"columns names none of the model's: {list(own)}")
         return Model(self.parameters.only(chosen))
 
-    def bounds(self, frame: Frame, *, backend: Backend = "auto") -> Frame:
+    def bounds(self, frame: Frame, *, backend: BackendName = "auto") -> Frame:
         """Add each row's fences, as `<column>_lower` and `<column>_upper`.
 
         Examples
@@ -153,7 +155,7 @@ class Model:
         """Write the model as one Parquet file, which appears whole or not at all."""
         models.write(self.parameters, path)
 
-    def _call(self, frame: object, backend: Backend) -> Call:
+    def _call(self, frame: object, backend: BackendName) -> Call:
         adapter = adapt(frame)
         self.parameters.task.check_frame(adapter.schema)
         return Call(adapter, self.parameters, backend)

@@ -10,8 +10,8 @@ from polars_outliers.base.memory import parse_size
 from polars_outliers.base.names import Names
 from polars_outliers.engine.baselines import fit_model
 from polars_outliers.engine.call import Call
-from polars_outliers.engine.choice import Backend, check_backend
-from polars_outliers.engine.resolve import Fallback, Rules, resolve
+from polars_outliers.engine.judging import BackendName, check_backend
+from polars_outliers.engine.task import Fallback, Rules, resolve
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io.frames import adapt
 from polars_outliers.model import Frame, Model
@@ -25,7 +25,7 @@ def _call(
     columns: Names | None,
     by: Names | None,
     rule: Rules,
-    backend: Backend,
+    backend: BackendName,
     fallback: Fallback,
     order_by: str | None,
     centred: bool = False,
@@ -41,7 +41,7 @@ def fit(
     *,
     by: Names | None = None,
     rule: Rules = _DEFAULT,
-    backend: Backend = "auto",
+    backend: BackendName = "auto",
     fallback: Fallback = None,
     order_by: str | None = None,
     memory: str | int | None = None,
@@ -90,7 +90,7 @@ def fences(
     *,
     by: Names | None = None,
     rule: Rules = _DEFAULT,
-    backend: Backend = "auto",
+    backend: BackendName = "auto",
     fallback: Fallback = None,
     order_by: str | None = None,
 ) -> Frame:
@@ -110,7 +110,7 @@ def flag(
     *,
     by: Names | None = None,
     rule: Rules = _DEFAULT,
-    backend: Backend = "auto",
+    backend: BackendName = "auto",
     fallback: Fallback = None,
     order_by: str | None = None,
     suffix: str = "_outlier",
@@ -131,7 +131,7 @@ def outliers(
     *,
     by: Names | None = None,
     rule: Rules = _DEFAULT,
-    backend: Backend = "auto",
+    backend: BackendName = "auto",
     fallback: Fallback = None,
     order_by: str | None = None,
     label: Names | None = None,
@@ -157,7 +157,7 @@ def summary(
     *,
     by: Names | None = None,
     rule: Rules = _DEFAULT,
-    backend: Backend = "auto",
+    backend: BackendName = "auto",
     fallback: Fallback = None,
     order_by: str | None = None,
 ) -> Frame:
@@ -180,7 +180,7 @@ def clean(
     action: Action,
     by: Names | None = None,
     rule: Rules = _DEFAULT,
-    backend: Backend = "auto",
+    backend: BackendName = "auto",
     fallback: Fallback = None,
     order_by: str | None = None,
     keep: pl.Expr | None = None,

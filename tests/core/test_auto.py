@@ -4,9 +4,9 @@ import polars as pl
 import pytest
 
 import polars_outliers as po
-from polars_outliers.engine import choice
-from polars_outliers.engine.choice import REPAYING, Work, uses_kernels
-from polars_outliers.engine.resolve import resolve
+from polars_outliers.engine import judging as choice
+from polars_outliers.engine.judging import REPAYING, Work, uses_kernels
+from polars_outliers.engine.task import resolve
 
 LARGE = REPAYING["cached"] // 10
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from polars_outliers.base.statistics import LineJob
+from polars_outliers.base.statistics import LineRequest
 from polars_outliers.base.tolerance import EPSILON
 from polars_outliers.kernels.regression import large, lines
 from polars_outliers.kernels.regression.passes import Passes
@@ -40,7 +40,7 @@ def draw(kind, seed, p):
 
 def job_for(x, recipe):
     names = tuple(map(str, range(x.shape[1])))
-    return LineJob("y", names, (EPSILON,) * (len(names) + 1), recipe)
+    return LineRequest("y", names, (EPSILON,) * (len(names) + 1), recipe)
 
 
 def fitted(fit, x):
@@ -48,9 +48,9 @@ def fitted(fit, x):
     return line["centre"][-1] + (x - line["centre"][:-1]) @ line["coef"][:-1]
 
 
-def at_hand(x, y, job):
+def at_hand(x, y, request):
     batch = Batch.of_usable(np.ascontiguousarray(np.vstack([x.T, y])), np.array([0, len(y)]))
-    return lines.fit_lines(SmallGroups(batch, job))
+    return lines.fit_lines(SmallGroups(batch, request))
 
 
 def by_passes(passes):
@@ -74,13 +74,13 @@ def slowly(x, y, trim, rounds):
 @pytest.mark.parametrize("way", ["kernel", "bands", "passes"])
 def test_trimming(way, kind, p, order, seed, monkeypatch):
     x, y = draw(kind, seed, p)
-    job = job_for(x, trim_recipe(p + 1, 0.125, ROUNDS, None))
+    request = job_for(x, trim_recipe(p + 1, 0.125, ROUNDS, None))
     if way == "kernel":
-        fit = at_hand(x, y, job)
+        fit = at_hand(x, y, request)
     else:
         if way == "passes":
             monkeypatch.setattr(large, "plan_zone", lambda *_: None)
-        passes = Passes.of_arrays(np.asarray(x, order=order), y, job)
+        passes = Passes.of_arrays(np.asarray(x, order=order), y, request)
         source = replace(passes.source, block_rows=ROWS // 3)
         fit = by_passes(replace(passes, source=source))
     values, objective = slowly(x, y, 0.125, ROUNDS)
@@ -117,9 +117,9 @@ def test_later_rounds_make_no_pass(monkeypatch):
 def test_both_robust_fits_find_the_line():
     x, y = (values[: ROWS if COMPILED else 24] for values in draw("plain", 0, 1))
     y[:3] += 50
-    job = job_for(x, robust_recipe(2, 0.25, 3.0, 0, None))
-    small = at_hand(x, y, job)
-    swept = by_passes(Passes.of_arrays(x, y, job))
+    request = job_for(x, robust_recipe(2, 0.25, 3.0, 0, None))
+    small = at_hand(x, y, request)
+    swept = by_passes(Passes.of_arrays(x, y, request))
     assert swept.objective == pytest.approx(small.objective, rel=1e-3)
     for fit in (small, swept):
         assert np.abs(fitted(fit, x) - 3 - x[:, 0]).mean() < 4 / np.sqrt(len(y))
@@ -147,11 +147,11 @@ def test_a_group_gets_the_same_line_alone_and_among_others(responses):
         "growing": x * (1 + noise / 10),
         "swamped": np.where(noise > 0.4, 9999, 2 * x + noise),
     }.get(responses, x + noise)
-    job = job_for(x[:, None], robust_recipe(2, 0.25, 3.0, 0, None))
-    together = lines.measure([x, y], Groups.of_codes(codes, len(sizes)), job)
+    request = job_for(x[:, None], robust_recipe(2, 0.25, 3.0, 0, None))
+    together = lines.measure([x, y], Groups.of_codes(codes, len(sizes)), request)
     for g, size in enumerate(sizes):
-        alone = lines.measure([x[codes == g], y[codes == g]], Groups.single(size), job)
-        for field in job.fields:
+        alone = lines.measure([x[codes == g], y[codes == g]], Groups.single(size), request)
+        for field in request.fields:
             np.testing.assert_array_equal(together[field][g], alone[field][0], field)
 
 

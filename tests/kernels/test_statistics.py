@@ -7,7 +7,14 @@ import polars as pl
 import pytest
 
 from polars_outliers.base.batches import SIZE, Batches
-from polars_outliers.base.statistics import Deviation, LevelJob, Mean, Medcouple, Quantile, Strays
+from polars_outliers.base.statistics import (
+    Deviation,
+    LevelRequest,
+    Mean,
+    Medcouple,
+    Quantile,
+    Strays,
+)
 from polars_outliers.kernels.quantiles import bounded, brackets, measure, ranks, search
 from polars_outliers.kernels.quantiles.select import METHODS, SORTED
 from polars_outliers.kernels.sources.blocks import NO_CODES, InMemory
@@ -62,17 +69,17 @@ def slowly(statistic, values):
 
 def job_of(statistics, log=False):
     own = (replace(each, logged=log) if isinstance(each, Strays) else each for each in statistics)
-    return LevelJob("x", {str(each): each for each in own}, log)
+    return LevelRequest("x", {str(each): each for each in own}, log)
 
 
-def check(answer, job, values, codes):
+def check(answer, request, values, codes):
     groups = [values[(codes == g) & np.isfinite(values)] for g in range(len(answer["n"]))]
-    if job.log:
+    if request.log:
         assert answer["zeros"].tolist() == [np.sum(group == 0) for group in groups]
         assert answer["negatives"].tolist() == [np.sum(group < 0) for group in groups]
-    groups = [pl.Series(own[own > 0]).log() if job.log else pl.Series(own) for own in groups]
+    groups = [pl.Series(own[own > 0]).log() if request.log else pl.Series(own) for own in groups]
     assert answer["n"].tolist() == list(map(len, groups))
-    for field, statistic in job.statistics.items():
+    for field, statistic in request.statistics.items():
         expected = np.array([slowly(statistic, group) for group in groups], float)
         if isinstance(statistic, Quantile | Strays):
             np.testing.assert_array_equal(answer[field], expected, field)
@@ -82,13 +89,13 @@ def check(answer, job, values, codes):
             np.testing.assert_allclose(answer[field], expected, 1e-12, error, err_msg=field)
 
 
-def in_memory(job, values, codes, groups):
+def in_memory(request, values, codes, groups):
     found = Groups.of_codes(codes, groups) if groups > 1 else Groups.single(len(values))
-    answers = measure.measure_levels({"x": pl.Series(values)}, found, {"job": job})
-    check(answers["job"], job, values, codes)
+    answers = measure.measure_levels({"x": pl.Series(values)}, found, {"job": request})
+    check(answers["job"], request, values, codes)
 
 
-def by_passes(job, values, codes, groups, room):
+def by_passes(request, values, codes, groups, room):
     """Check the answer, and count the passes."""
     reads = []
 
@@ -99,7 +106,9 @@ def by_passes(job, values, codes, groups, room):
 
     source = Counted({"x": values}, len(values), codes if groups > 1 else NO_CODES, block_rows=4999)
     sizes = np.bincount(codes, minlength=groups)
-    check(bounded.measure_source(source, sizes, {"job": job}, room)["job"], job, values, codes)
+    check(
+        bounded.measure_source(source, sizes, {"job": request}, room)["job"], request, values, codes
+    )
     return len(reads)
 
 
@@ -217,10 +226,10 @@ def test_passes_over_a_scan(pattern, most):
             return super().fold(names, step, merge)
 
     table, keys, room = Batches.of(pl.LazyFrame({"g": codes, "x": values})), {"key": "g"}, 200_000
-    groups, job = table.group_sizes(keys), job_of(QUARTILES)
+    groups, request = table.group_sizes(keys), job_of(QUARTILES)
     scan = Counted(table, Reader(keys, groups, room, whole=False), ["x"])
-    answers = bounded.measure_source(scan, groups[SIZE].to_numpy(), {"job": job}, room)
-    check(answers["job"], job, values, codes)
+    answers = bounded.measure_source(scan, groups[SIZE].to_numpy(), {"job": request}, room)
+    check(answers["job"], request, values, codes)
     assert len(reads) <= most
 
 

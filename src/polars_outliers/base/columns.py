@@ -1,6 +1,7 @@
-"""Columns by their literal names, and their values as Float64."""
+"""Columns: by their literal names, as Float64, and one below the other."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import polars as pl
 import polars.selectors as cs
@@ -68,3 +69,30 @@ def usable(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Read values as Float64, with null for those that statistics leave out."""
     numbers = as_float(values, dtype)
     return pl.when(numbers.is_finite()).then(numbers) if dtype.is_float() else numbers
+
+
+def joined(parts: Iterable[pl.Series]) -> pl.Series:
+    """Put Series one after the other, in one piece of memory."""
+    first, *others = parts
+    whole = first.clone()
+    for other in others:
+        whole.append(other)
+    return whole.rechunk(in_place=True)
+
+
+def repeat_each(numbers: Sequence[int], lengths: Iterable[int]) -> pl.Series:
+    """Repeat each number as often as its length says."""
+    source = _numbers(*numbers)
+    return joined(source.new_from_index(i, length) for i, length in enumerate(lengths))
+
+
+@lru_cache(maxsize=256)
+def _numbers(*numbers: int) -> pl.Series:
+    # Building a Series takes longer than repeating its values for a small frame.
+    return pl.Series(numbers, dtype=pl.UInt32)
+
+
+def bincount(codes: pl.Series, size: int) -> pl.Series:
+    """Count how often each number below `size` occurs."""
+    counts = _numbers(0).cast(pl.Int64).new_from_index(0, size)
+    return counts.scatter(*codes.alias("code").value_counts()) if len(codes) else counts

@@ -84,7 +84,7 @@ Statistic = Quantile | Mean | Deviation | Medcouple | Strays
 
 
 @dataclass(frozen=True)
-class LevelJob:
+class LevelRequest:
     """Statistics of one column. The answer has a field for each, and the count `n`.
 
     With `log` they are those of the logarithms of the positive values, which `n` counts, and the
@@ -121,7 +121,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class EllipsoidJob:
+class EllipsoidRequest:
     """The reweighted minimum covariance determinant of `inputs`, or of their logarithms.
 
     `epsilons` holds each one's precision. The answer has the centre and the covariances. Unless
@@ -147,7 +147,7 @@ class EllipsoidJob:
 
 
 @dataclass(frozen=True)
-class DeviateJob:
+class EsdRequest:
     """The generalised ESD test of one column's `tail`. None for `most` is a tenth of the group.
 
     The answer has the `mean` and `std` of the values that remain, and the fences `low` and `high`.
@@ -172,7 +172,7 @@ class DeviateJob:
 
 
 @dataclass(frozen=True)
-class LineJob:
+class LineRequest:
     """A line through one column. `epsilons` holds the precision of each of `inputs`.
 
     The answer puts a row's fitted value at `level + sum(coef * (x - centre))`, and its rounding
@@ -204,8 +204,8 @@ class LineJob:
         return ("n", "status", "scale", "level", "slack", *terms, *margin, *kept)
 
 
-class Job(Protocol):
-    """Something to measure in each group. Equal jobs are run once, so it must be hashable."""
+class Request(Protocol):
+    """Something to measure in each group. Equal requests are run once, so it must be hashable."""
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -216,19 +216,21 @@ class Job(Protocol):
         """The numbers in each group's answer."""
 
 
-class GroupJob(Job, Protocol):
-    """Any job but a `LevelJob`. It knows its own way to the kernels."""
+class GroupRequest(Request, Protocol):
+    """Any request but a `LevelRequest`. It knows its own way to the kernels."""
 
     @staticmethod
-    def measure(jobs: Sequence[Any], frame: pl.DataFrame, groups: Any) -> list[Mapping[str, Any]]:
-        """Answer some jobs of this kind on rows in memory, with an array for each field."""
+    def measure(
+        requests: Sequence[Any], frame: pl.DataFrame, groups: Any
+    ) -> list[Mapping[str, Any]]:
+        """Answer some requests of this kind on rows in memory, with an array for each field."""
 
     def measure_source(self, source: Any, size: int, room: int) -> Mapping[str, Any]:
         """Answer for one group that is too large to hold, or say why that can't be done."""
 
 
-def answer_types(job: Job) -> dict[str, pl.DataType]:
-    """Give the type of each field that answers a job."""
+def answer_types(request: Request) -> dict[str, pl.DataType]:
+    """Give the type of each field that answers a request."""
     counts = dict.fromkeys(("n", "zeros", "negatives"), pl.Int64())
     types: dict[str, pl.DataType] = {**counts, "status": pl.UInt8()}
-    return {field: types.get(field, pl.Float64()) for field in job.fields}
+    return {field: types.get(field, pl.Float64()) for field in request.fields}

@@ -11,7 +11,7 @@ from typing import Any
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.cli.options import Choice, RuleOptions, flag
 from polars_outliers.cli.rules import fit_spec
-from polars_outliers.engine.resolve import resolve
+from polars_outliers.engine.task import resolve
 from polars_outliers.io.buckets import place
 from polars_outliers.model import load
 

@@ -16,7 +16,7 @@ from polars_outliers.base.executor import Executor
 from polars_outliers.base.memory import parse_size
 from polars_outliers.base.names import Names
 from polars_outliers.dask.cluster import cluster_of
-from polars_outliers.engine.resolve import Fallback, Rules, resolve
+from polars_outliers.engine.task import Fallback, Rules, resolve
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.engine.views.notices import moved_warning, warn
 from polars_outliers.io.buckets import place

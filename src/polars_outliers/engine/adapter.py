@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from polars_outliers.base.columns import frame_of
-from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.views.cleaning import Action, cleaned
 
@@ -33,7 +33,7 @@ class FrameAdapter:
         assert isinstance(self.frame, pl.DataFrame)
         return self.frame.with_columns(**extra) if extra else self.frame
 
-    def grains(self, names: Iterable[str]) -> dict[str, int]:
+    def tick_multiples(self, names: Iterable[str]) -> dict[str, int]:
         """Tell how many steps of a column's Polars type make one of its own, if more than one."""
         return {}
 
@@ -49,7 +49,9 @@ class FrameAdapter:
         """Return the frame with columns added or replaced."""
         return frame_of([*self.original, *columns])
 
-    def with_new_values(self, verdicts: Judged, action: Action, spared: pl.Series | None) -> Any:
+    def with_new_values(
+        self, verdicts: EagerVerdicts, action: Action, spared: pl.Series | None
+    ) -> Any:
         """Return the frame with its outliers replaced, but in the `spared` rows."""
         return self.with_columns(verdicts.select(cleaned(verdicts, action, spared)))
 

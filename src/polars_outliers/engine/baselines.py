@@ -7,19 +7,18 @@ import polars as pl
 
 from polars_outliers.base import status
 from polars_outliers.base.columns import col
-from polars_outliers.engine.choice import Backend
 from polars_outliers.engine.formulas import lookup, parameter
 from polars_outliers.engine.gauge import Gauge
-from polars_outliers.engine.judging import fit, judge
-from polars_outliers.engine.parameters import Parameters
-from polars_outliers.engine.slots import find_slots
+from polars_outliers.engine.judging import BackendName, fit, judge
+from polars_outliers.engine.parameters import Parameters, find_model_rows
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
+from polars_outliers.rules.base import Scope
 from polars_outliers.rules.baseline import DEPARTURES, MARKS, residual_name
 
 
 def fit_model(
-    frame: pl.DataFrame | pl.LazyFrame, task: Task, backend: Backend, memory: int | None
+    frame: pl.DataFrame | pl.LazyFrame, task: Task, backend: BackendName, memory: int | None
 ) -> Parameters:
     """Learn all that a model holds, within `memory` bytes if that is given."""
     if memory is not None:
@@ -27,7 +26,7 @@ def fit_model(
 
         parameters = fit_scan(frame.lazy(), task, memory)
         return with_baselines(parameters, lambda gauge: gauge.measure_scan(frame.lazy(), memory))
-    if not all(rule.is_constant for rule in task.judged_by):
+    if not all(rule.scope is Scope.GROUP for rule in task.judged_by):
         frame = frame.lazy().select(map(col, task.reads)).collect()
 
     def measure(gauge: Gauge) -> pl.DataFrame:
@@ -38,7 +37,7 @@ def fit_model(
 
 
 def with_baselines(
-    parameters: Parameters, measure: Callable[[Gauge], pl.DataFrame], backend: Backend = "auto"
+    parameters: Parameters, measure: Callable[[Gauge], pl.DataFrame], backend: BackendName = "auto"
 ) -> Parameters:
     """Add what drift is measured from. `measure` runs a gauge over the rows that were fitted."""
     baselines = Gauge(parameters).baselines
@@ -53,7 +52,9 @@ def with_baselines(
     parameters = replace(parameters, tables=tables)
     if names := [name for name in baselines if gauge.fitted(name)["least_departure"].count()]:
         chosen = parameters.only(names)
-        backend = backend if all(rule.is_constant for rule in chosen.task.judged_by) else "numba"
+        backend = (
+            backend if all(rule.scope is Scope.GROUP for rule in chosen.task.judged_by) else "numba"
+        )
         gauge = Gauge(chosen, backend, learns_departures=True)
         parameters = _add(parameters, gauge, measure, {field: field for field in DEPARTURES})
     return parameters
@@ -68,7 +69,7 @@ def _add(
     """Store some `fields` of a gauge's measurement, each under the name that it maps to."""
     task, chosen, tables = parameters.task, gauge.parameters, dict(parameters.tables)
     own, overall = measure(gauge), None
-    slots = find_slots(own[list(task.keys)], parameters) if task.by else own[POSITION] * 0
+    model_rows = find_model_rows(own[list(task.keys)], parameters) if task.by else own[POSITION] * 0
     if task.fallback and not chosen.task.needs_neighbours:
         lent = {name: table.tail(1) for name, table in chosen.tables.items()}
         ungrouped = replace(chosen.task, by=(), fallback=False)
@@ -77,8 +78,8 @@ def _add(
     for position, (name, baseline) in enumerate(gauge.baselines.items()):
         is_its, state, added = own[POSITION] == position, lookup("", baseline.index)("status"), {}
         for field, stored in fields.items():
-            found = pl.repeat(None, parameters.slots, dtype=own[field].dtype, eager=True)
-            found.scatter(slots.filter(is_its), own[field].filter(is_its))
+            found = pl.repeat(None, parameters.height, dtype=own[field].dtype, eager=True)
+            found.scatter(model_rows.filter(is_its), own[field].filter(is_its))
             added[parameter("", baseline.index, stored)] = (
                 pl.when(state < status.FALLBACK)
                 .then(found)

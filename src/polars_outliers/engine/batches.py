@@ -8,16 +8,15 @@ import polars as pl
 
 from polars_outliers.base.batches import Batch, Batches
 from polars_outliers.base.columns import col
-from polars_outliers.engine.choice import Backend
-from polars_outliers.engine.judged import Judged
-from polars_outliers.engine.judging import fit, judge
+from polars_outliers.engine.eager import EagerVerdicts
+from polars_outliers.engine.judging import BackendName, fit, judge
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.task import Task
 
 T = TypeVar("T")
 
 
-def fit_batches(table: Batches, task: Task, backend: Backend = "auto") -> Parameters:
+def fit_batches(table: Batches, task: Task, backend: BackendName = "auto") -> Parameters:
     """Learn parameters: in memory, or in passes if the table has a budget."""
     if table.max_bytes is None:
         return fit(table.frame, task, backend)
@@ -27,7 +26,10 @@ def fit_batches(table: Batches, task: Task, backend: Backend = "auto") -> Parame
 
 
 def judge_batches(
-    table: Batches, parameters: Parameters, view: Callable[[Judged], T], backend: Backend = "auto"
+    table: Batches,
+    parameters: Parameters,
+    view: Callable[[EagerVerdicts], T],
+    backend: BackendName = "auto",
 ) -> Iterator[T]:
     """Give a view of the verdicts on each batch. Windows get batches of whole groups."""
     task, step = parameters.task, partial(_view_batch, parameters, view, backend)
@@ -36,13 +38,13 @@ def judge_batches(
 
 
 def _view_batch(
-    parameters: Parameters, view: Callable[[Judged], T], backend: Backend, batch: Batch
+    parameters: Parameters, view: Callable[[EagerVerdicts], T], backend: BackendName, batch: Batch
 ) -> T:
     return view(judge(batch.rows, parameters, backend))
 
 
 def judge_scan(
-    frame: pl.LazyFrame, parameters: Parameters, backend: Backend, memory: int
-) -> Iterator[Judged]:
+    frame: pl.LazyFrame, parameters: Parameters, backend: BackendName, memory: int
+) -> Iterator[EagerVerdicts]:
     """Judge within about `memory` bytes."""
     return judge_batches(Batches.of(frame, memory), parameters, lambda found: found, backend)

@@ -10,18 +10,17 @@ from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.errors import MovedWarning, OutlierError, UnjudgedWarning
 from polars_outliers.base.names import Names, select
 from polars_outliers.engine.adapter import FrameAdapter
-from polars_outliers.engine.choice import Backend, Work, check_backend, needs_kernels
 from polars_outliers.engine.deferred import Deferred, RowView
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.gauge import Gauge
-from polars_outliers.engine.judged import Judged
-from polars_outliers.engine.judging import judge
+from polars_outliers.engine.judging import BackendName, Work, check_backend, judge, needs_kernels
 from polars_outliers.engine.parameters import Parameters
-from polars_outliers.engine.polars.plan import Planned
+from polars_outliers.engine.polars.plan import NativeVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import Column, Verdicts
 from polars_outliers.engine.views import cleaning, drift, listing, naming, notices, tables
 from polars_outliers.engine.views.cleaning import STAYS, Action
-from polars_outliers.rules.base import SIDES
+from polars_outliers.rules.fences import SIDES
 
 _SPARED = f"{PREFIX}spared"
 
@@ -33,7 +32,9 @@ class Call:
     otherwise a step that judges its rows as frames in memory when they arrive.
     """
 
-    def __init__(self, adapter: FrameAdapter, basis: Task | Parameters, backend: Backend) -> None:
+    def __init__(
+        self, adapter: FrameAdapter, basis: Task | Parameters, backend: BackendName
+    ) -> None:
         self._adapter, self._basis, self._backend = adapter, basis, check_backend(backend)
         self._model = basis if isinstance(basis, Parameters) else None
         self._task = basis.task if isinstance(basis, Parameters) else basis
@@ -44,14 +45,16 @@ class Call:
         if (frame := self._adapter.lazy) is None:
             return self._adapter.table(_fences([self._judge()]), self._task.by)
         if self._is_native:
-            return tables.fences(Planned(frame, self._task))
+            return tables.fences(NativeVerdicts(frame, self._task))
         return self._deferred(frame).table(_fences)
 
     def summary(self) -> Any:
         if (frame := self._adapter.lazy) is None:
             return self._adapter.table(tables.summarise([self._judge()]), self._task.by)
         if self._is_native:
-            return tables.summary(Planned(frame, self._task, self._model).counts(), self._task)
+            return tables.summary(
+                NativeVerdicts(frame, self._task, self._model).counts(), self._task
+            )
         return self._deferred(frame).table(tables.summarise)
 
     def outliers(self, label: Names | None) -> Any:
@@ -62,7 +65,7 @@ class Call:
             table, theirs = listing.outliers([verdicts], labels), listing.theirs(task, labels)
             return self._adapter.listing(table, naming.free_names(["row"], theirs)["row"], theirs)
         if self._is_native:
-            planned = Planned(frame, task, self._model)
+            planned = NativeVerdicts(frame, task, self._model)
             return listing.finish(listing.found(planned, labels), planned.totals(), task, labels)
         deferred = self._deferred(frame)
         return deferred.table(listing.outliers, labels, also=labels, warns=[UnjudgedWarning])
@@ -125,7 +128,7 @@ class Call:
         if not self._is_native:
             rows = self._deferred(frame, whole).rows(view, also=list(extra))
             return rows.drop(extra) if extra else rows
-        planned = Planned(frame, self._task, self._model)
+        planned = NativeVerdicts(frame, self._task, self._model)
         columns = view.function(planned, *view.options)
         rows = planned.attach(planned.frame, columns.values())
         own = {name: col(name) for name in self._adapter.schema}
@@ -135,9 +138,11 @@ class Call:
 
     def _judge(
         self, also: Iterable[str] = (), extra: Mapping[str, pl.Expr] | None = None
-    ) -> Judged:
+    ) -> EagerVerdicts:
         frame = self._adapter.take(self._task, also, extra or {})
-        return judge(frame, self._basis, self._backend, self._adapter.grains(self._task.columns))
+        return judge(
+            frame, self._basis, self._backend, self._adapter.tick_multiples(self._task.columns)
+        )
 
     def _deferred(self, frame: pl.LazyFrame, whole: bool = False) -> Deferred:
         return Deferred(frame, self._basis, self._backend, whole)
@@ -162,12 +167,12 @@ class Call:
         return keep.fill_null(False)
 
 
-def _fences(batches: Iterable[Judged]) -> pl.DataFrame:
+def _fences(batches: Iterable[EagerVerdicts]) -> pl.DataFrame:
     [verdicts] = batches
     return tables.fences(verdicts.parameters).collect(engine="in-memory")
 
 
-def _drift(batches: Iterable[Judged], gauge: Gauge) -> pl.DataFrame:
+def _drift(batches: Iterable[EagerVerdicts], gauge: Gauge) -> pl.DataFrame:
     [verdicts] = batches
     return drift.of_verdicts(verdicts, gauge).collect()
 

@@ -19,9 +19,8 @@ from polars_outliers.base import unstable
 from polars_outliers.base.columns import col, frame_of
 from polars_outliers.base.errors import MovedWarning, OutlierError
 from polars_outliers.base.streams import Pushdown, scan_batches
-from polars_outliers.engine.choice import Backend
-from polars_outliers.engine.judged import Judged
-from polars_outliers.engine.judging import fit, judge, judge_nothing
+from polars_outliers.engine.eager import EagerVerdicts
+from polars_outliers.engine.judging import BackendName, fit, judge, judge_nothing
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import Column
@@ -51,7 +50,7 @@ class RowView(NamedTuple):
     warns: Collection[type[Warning]]
     filters: bool = False
 
-    def of(self, verdicts: Judged) -> pl.DataFrame:
+    def of(self, verdicts: EagerVerdicts) -> pl.DataFrame:
         return verdicts.select(self.function(verdicts, *self.options))
 
     def applied(self, rows: pl.DataFrame, result: pl.DataFrame) -> pl.DataFrame:
@@ -62,7 +61,7 @@ class Deferred:
     """A lazy frame and what judges it. `whole` says that a view needs all of a group at once."""
 
     def __init__(
-        self, frame: pl.LazyFrame, basis: Task | Parameters, backend: Backend, whole: bool
+        self, frame: pl.LazyFrame, basis: Task | Parameters, backend: BackendName, whole: bool
     ) -> None:
         self._frame, self._basis, self._backend = frame, basis, backend
         self._task = basis.task if isinstance(basis, Parameters) else basis

@@ -6,59 +6,64 @@ from functools import cached_property, lru_cache
 import polars as pl
 
 from polars_outliers.base import status
-from polars_outliers.base.columns import PREFIX, frame_of
+from polars_outliers.base.columns import PREFIX, bincount, frame_of, joined, repeat_each
+from polars_outliers.engine.backend import Backend, Masks
 from polars_outliers.engine.formulas import Formulas, View, parameter
-from polars_outliers.engine.parameters import Bundle
-from polars_outliers.engine.rows import Marks, Rows
-from polars_outliers.engine.series import joined, spread, tally
+from polars_outliers.engine.parameters import Stack
 from polars_outliers.engine.verdicts import PLACE, ROW
 from polars_outliers.kernels.sources import pool
 from polars_outliers.rules import Rule
-from polars_outliers.rules.base import SIDES, Examination
+from polars_outliers.rules.base import Candidates, Scope
+from polars_outliers.rules.fences import SIDES
 
 # From this many rows, a column's share of the work repays a thread.
 THREADED_ROWS = 50_000
 # What `order_by` is called beside the values, since it may be checked as well.
 ORDER = f"{PREFIX}order"
 
-# Some rows of each of some columns, which go by their position in the bundle.
+# Some rows of each of some columns, which go by their position in the stack.
 Cells = Mapping[int, pl.Series]
 
 
 class Findings:
-    """A bundle against some rows.
+    """A stack against some rows.
 
     The engine marks the values beyond the fences that are constant in a group, and the other
     rules name their suspects. From then on only those few values are touched. The
-    `timeless` rows have no place in the order, and so are suspects too.
+    `null_order_rows` rows have no place in the order, and so are suspects too.
     """
 
     def __init__(
         self,
-        bundle: Bundle,
-        rows: Rows,
-        slots: pl.Series | None,
-        examined: Callable[[Rule], Mapping[str, Examination] | None],
-        timeless: pl.Series,
+        stack: Stack,
+        backend: Backend,
+        model_rows: pl.Series | None,
+        examined: Callable[[Rule], Mapping[str, Candidates] | None],
+        null_order_rows: pl.Series,
     ) -> None:
-        self._timeless = timeless
-        self.columns, self.formulas = bundle.columns, bundle.formulas
-        self._bundle, self._rows, self._slots, self._examined = bundle, rows, slots, examined
-        self._values = [rows.frame.get_column(name) for name in self.columns]
+        self._null_order_rows = null_order_rows
+        self.columns, self.formulas = stack.columns, stack.formulas
+        self._stack, self._backend, self._model_rows, self._examined = (
+            stack,
+            backend,
+            model_rows,
+            examined,
+        )
+        self._values = [backend.frame.get_column(name) for name in self.columns]
 
     @cached_property
     def flags(self) -> list[pl.Series]:
         """For each column, whether each row's value is an outlier."""
         if self.formulas.is_constant:
-            return self._marks.flags
-        none = pl.Series([False]).new_from_index(0, self._rows.frame.height)
+            return self._masks.flags
+        none = pl.Series([False]).new_from_index(0, self._backend.frame.height)
         return [none.clone().scatter(rows, True) for rows in self.outliers.values()]
 
     @cached_property
     def outliers(self) -> Cells:
         """The rows of each column's outliers, in rising order."""
         if self.formulas.is_constant:
-            return dict(enumerate(self._marks.rows))
+            return dict(enumerate(self._masks.rows))
         flags = self.split(self._suspects, self._verdicts["below"] | self._verdicts["above"])
         return {i: rows.filter(flags[i]) for i, rows in self._suspects.items()}
 
@@ -77,14 +82,14 @@ class Findings:
     @cached_property
     def counts(self) -> pl.DataFrame:
         """The counts of each group of each column. `learned` are the outliers by learned fences."""
-        missing, below, above = self._marks.counts["missing", "below", "above"]
+        missing, below, above = self._masks.counts["missing", "below", "above"]
         lacking: pl.Series | int = 0
         if not self.formulas.is_constant:
             below, above, lacking = (self._count(self._suspects, each) for each in self._verdicts)
         learned = below + above
-        if not all(check.rule.learns for check in self.formulas.checks):
+        if not all(bound.rule.learns for bound in self.formulas.bound_rules):
             learned = self._count(self.outliers, self.at(self.outliers, _learned).to_series())
-        rows = pl.concat([self._rows.sizes] * len(self.columns))
+        rows = pl.concat([self._backend.sizes] * len(self.columns))
         rest = (rows - missing - below - above) * (self.statuses > status.FALLBACK)
         unjudged = rest + lacking * (self.statuses <= status.FALLBACK).cast(pl.Int64)
         counts = {"rows": rows, "missing": missing, "unjudged": unjudged, "below": below}
@@ -96,9 +101,13 @@ class Findings:
         If `placed`, it also has each one's `ROW`, and its `PLACE` in the tables of groups.
         """
         stages = self.formulas.stages(view, *options)
-        terms = self._bundle.carried(stages)
-        frame, codes, order_by = self._rows.frame, self._rows.codes, self._rows.task.order_by
-        names = {name for check in self.formulas.checks for name in check.rule.predictors}
+        terms = self._stack.carried(stages)
+        frame, codes, order_by = (
+            self._backend.frame,
+            self._backend.codes,
+            self._backend.task.order_by,
+        )
+        names = {name for bound in self.formulas.bound_rules for name in bound.rule.predictors}
         others = [frame.get_column(name) for name in names]
         if self.formulas.order is not None and order_by is not None:
             others.append(frame.get_column(order_by).alias(ORDER))
@@ -106,10 +115,10 @@ class Findings:
         def work_out(cells: Cells) -> pl.DataFrame:
             rows = joined(cells.values())
             groups = codes[rows]
-            slots = groups if self._slots is None else self._slots[groups]
-            slots += _firsts(cells, self._bundle.slots)
+            model_rows = groups if self._model_rows is None else self._model_rows[groups]
+            model_rows += _firsts(cells, self._stack.height)
             values = joined(self._values[i][own] for i, own in cells.items())
-            columns = [values.alias(self.formulas.column), *(term[slots] for term in terms)]
+            columns = [values.alias(self.formulas.column), *(term[model_rows] for term in terms)]
             columns += (other[rows] for other in others)
             table = frame_of([*columns, *self._row_terms(cells)])
             if stages.per_row:
@@ -120,7 +129,7 @@ class Findings:
                 table = table.select(**stages.results)
             if not placed:
                 return table
-            places = groups + _firsts(cells, self._rows.group_count)
+            places = groups + _firsts(cells, self._backend.group_count)
             return table.hstack([rows.alias(ROW), places.alias(PLACE)])
 
         if sum(map(len, cells.values())) < THREADED_ROWS:
@@ -130,7 +139,7 @@ class Findings:
     def of_groups(self, table: pl.DataFrame, view: View, *options: object) -> pl.DataFrame:
         """Add to a table of each column's groups a view that needs only constant terms."""
         stages = self.formulas.stages(view, *options)
-        terms = list(map(self._local, self._bundle.carried(stages)))
+        terms = list(map(self._local, self._stack.carried(stages)))
         return table.hstack(terms).select(*table.columns, **stages.results)
 
     def split(self, cells: Cells, values: pl.Series) -> dict[int, pl.Series]:
@@ -142,38 +151,44 @@ class Findings:
 
     @cached_property
     def _of_groups(self) -> list[pl.Series]:
-        return [self._local(term) for term in self._bundle.evaluate(_marking_terms(self.formulas))]
+        return [self._local(term) for term in self._stack.evaluate(_marking_terms(self.formulas))]
 
     @cached_property
-    def _marks(self) -> Marks:
+    def _masks(self) -> Masks:
         values = self._values
-        if self.formulas.grid.step != 1:
+        if self.formulas.rounding.step != 1:
             values = [pl.select(self.formulas.number(pl.lit(each))).to_series() for each in values]
         lower, upper, _ = self._of_groups
-        return self._rows.mark(values, lower, upper)
+        return self._backend.mark(values, lower, upper)
 
     @cached_property
     def _suspects(self) -> Cells:
-        varying = [check.rule for check in self.formulas.checks if not check.rule.is_constant]
+        varying = [
+            bound.rule for bound in self.formulas.bound_rules if bound.rule.scope is not Scope.GROUP
+        ]
         found = [examined for rule in varying if (examined := self._examined(rule)) is not None]
         if len(found) < len(varying):
-            everyone = pl.int_range(self._rows.frame.height, dtype=pl.UInt32, eager=True)
+            everyone = pl.int_range(self._backend.frame.height, dtype=pl.UInt32, eager=True)
             return dict.fromkeys(range(len(self.columns)), everyone)
 
         def gather(name: str, marked: pl.Series) -> pl.Series:
             named = [pl.Series(rows, dtype=pl.UInt32) for each in found for rows in each[name][:2]]
-            return pl.concat([marked, self._timeless, *named]).sort().unique(maintain_order=True)
+            return (
+                pl.concat([marked, self._null_order_rows, *named])
+                .sort()
+                .unique(maintain_order=True)
+            )
 
-        return dict(enumerate(map(gather, self.columns, self._marks.rows)))
+        return dict(enumerate(map(gather, self.columns, self._masks.rows)))
 
     @cached_property
     def _verdicts(self) -> pl.DataFrame:
         return self.at(self._suspects, _verdicts)
 
     def _row_terms(self, cells: Cells) -> Iterator[pl.Series]:
-        for i, check in enumerate(self.formulas.checks):
-            if names := check.rule.row_terms:
-                examined = self._examined(check.rule) or {}
+        for i, bound in enumerate(self.formulas.bound_rules):
+            if names := bound.rule.row_terms:
+                examined = self._examined(bound.rule) or {}
                 asked = {self.columns[n]: rows for n, rows in cells.items() if len(rows)}
                 found = [examined[name].terms(rows.to_numpy()) for name, rows in asked.items()]
                 for name in names:
@@ -183,28 +198,34 @@ class Findings:
                     yield joined(own or [pl.Series(dtype=pl.Float64)]).alias(parameter("", i, name))
 
     def _count(self, cells: Cells, chosen: pl.Series) -> pl.Series:
-        return tally(self._places(cells).filter(chosen), len(self.columns) * self._rows.group_count)
+        return bincount(
+            self._places(cells).filter(chosen), len(self.columns) * self._backend.group_count
+        )
 
     def _places(self, cells: Cells) -> pl.Series:
         """Give the row of the counts that each cell belongs to."""
-        return self._rows.codes[joined(cells.values())] + _firsts(cells, self._rows.group_count)
+        return self._backend.codes[joined(cells.values())] + _firsts(
+            cells, self._backend.group_count
+        )
 
     def _local(self, term: pl.Series) -> pl.Series:
         """Take a term from a model's groups to those of the rows."""
-        return term if self._slots is None else term[self._index]
+        return term if self._model_rows is None else term[self._index]
 
     @cached_property
     def _index(self) -> pl.Series:
-        assert self._slots is not None
+        assert self._model_rows is not None
         count = len(self.columns)
-        firsts = spread([i * self._bundle.slots for i in range(count)], [len(self._slots)] * count)
-        return joined([self._slots] * count) + firsts
+        firsts = repeat_each(
+            [i * self._stack.height for i in range(count)], [len(self._model_rows)] * count
+        )
+        return joined([self._model_rows] * count) + firsts
 
 
 def _firsts(cells: Cells, height: int) -> pl.Series | int:
     """Give where each cell's column starts, in a table that has so many rows for each."""
     firsts = [i * height for i in cells]
-    return firsts[0] if len(firsts) == 1 else spread(firsts, map(len, cells.values()))
+    return firsts[0] if len(firsts) == 1 else repeat_each(firsts, map(len, cells.values()))
 
 
 @lru_cache(maxsize=2048)

@@ -17,9 +17,9 @@ import polars as pl
 from polars_outliers.base.columns import PREFIX, as_float, col, is_present
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.tolerance import LARGEST
-from polars_outliers.engine.rounding import Grid
-from polars_outliers.rules.base import OUTWARD, SIDES, Fences, Lookup, Side
-from polars_outliers.rules.check import Check
+from polars_outliers.engine.rounding import Rounding
+from polars_outliers.rules.base import BoundRule, Scope
+from polars_outliers.rules.fences import OUTWARD, SIDES, Fences, Lookup, Side
 
 # Gives named expressions for one column. It must be a plain function, since its result is kept.
 View = Callable[..., Mapping[str, pl.Expr]]
@@ -70,9 +70,9 @@ class Formulas:
         Whether the expressions run on a struct with the fields `value` and `terms`.
     """
 
-    checks: tuple[Check, ...]
+    bound_rules: tuple[BoundRule, ...]
     tag: str = ""
-    grain: int = 1
+    tick_multiple: int = 1
     order: Order = None
     positions: tuple[int, ...] | None = None
     in_struct: bool = False
@@ -83,36 +83,40 @@ class Formulas:
 
     @cached_property
     def column(self) -> str:
-        return self.checks[0].subject.column
+        return self.bound_rules[0].column
 
     @cached_property
     def dtype(self) -> pl.DataType:
-        return self.checks[0].subject.own(self.column)
+        return self.bound_rules[0].own(self.column)
 
     @cached_property
-    def grid(self) -> Grid:
-        return Grid(self.dtype, self.checks[0].subject.step(self.column), self.grain)
+    def rounding(self) -> Rounding:
+        return Rounding(self.dtype, self.bound_rules[0].step(self.column), self.tick_multiple)
 
     @cached_property
     def is_constant(self) -> bool:
         """Whether all rows of a group have the same fences."""
-        return self.order is None and all(check.rule.is_constant for check in self.checks)
+        return self.order is None and all(
+            bound.rule.scope is Scope.GROUP for bound in self.bound_rules
+        )
 
     @cached_property
     def sides(self) -> list[Side]:
-        return [side for side in SIDES if any(side in check.rule.sides for check in self.checks)]
+        return [
+            side for side in SIDES if any(side in bound.rule.sides for bound in self.bound_rules)
+        ]
 
     @cached_property
     def lookups(self) -> list[Lookup]:
         """The way to each rule's parameters."""
         refer = pl.field if self.in_struct else pl.col
-        return [lookup(self.tag, i, refer) for i in self.positions or range(len(self.checks))]
+        return [lookup(self.tag, i, refer) for i in self.positions or range(len(self.bound_rules))]
 
-    def only(self, wanted: Callable[[Check], bool]) -> "Formulas":
+    def only(self, wanted: Callable[[BoundRule], bool]) -> "Formulas":
         """Give the formulas of some of the rules."""
-        pairs = zip(self.positions or range(len(self.checks)), self.checks, strict=True)
-        chosen = {position: check for position, check in pairs if wanted(check)}
-        return replace(self, checks=tuple(chosen.values()), positions=tuple(chosen))
+        pairs = zip(self.positions or range(len(self.bound_rules)), self.bound_rules, strict=True)
+        chosen = {position: bound for position, bound in pairs if wanted(bound)}
+        return replace(self, bound_rules=tuple(chosen.values()), positions=tuple(chosen))
 
     def term(
         self, define: Callable[["Formulas", *_Arguments], pl.Expr], *arguments: *_Arguments
@@ -161,10 +165,10 @@ class Formulas:
 
     def constant_limit(self, side: Side) -> pl.Expr:
         """The limit of the rules that are constant. Beyond it lies all that has no logarithm."""
-        constant = replace(self, order=None).only(lambda check: check.rule.is_constant)
+        constant = replace(self, order=None).only(lambda bound: bound.rule.scope is Scope.GROUP)
         limit = self._limit_among(side, constant._checking(side))
-        varying = [check for check in self.checks if not check.rule.is_constant]
-        if side == "lower" and any(check.subject.is_logged for check in varying):
+        varying = [bound for bound in self.bound_rules if bound.rule.scope is not Scope.GROUP]
+        if side == "lower" and any(bound.is_logged for bound in varying):
             return limit.clip(5e-324)
         return limit
 
@@ -172,30 +176,30 @@ class Formulas:
         """The fence as results show it: a Float64, or a value of the temporal type."""
         if not self.dtype.is_temporal():
             return self.fence(side)
-        grid = self.grid._replace(grain=1)
-        return grid.cast(grid.inward(self.fence(side), self.limit(side), side))
+        rounding = self.rounding._replace(tick_multiple=1)
+        return rounding.cast(rounding.inward(self.fence(side), self.limit(side), side))
 
     def cap(self, side: Side) -> pl.Expr:
         """The value of the column's type that is nearest the fence and inside both, or null.
 
         A coarse fence is far from any real value, so the common value takes its place.
         """
-        value = self.grid.inward(self.fence(side), self.limit(side), side)
+        value = self.rounding.inward(self.fence(side), self.limit(side), side)
         other: Side = "upper" if side == "lower" else "lower"
-        inside = OUTWARD[other] * (value * self.grid.step - self.limit(other)) <= 0
-        cap = self.grid.cast(pl.when(value.is_finite(), inside).then(value))
+        inside = OUTWARD[other] * (value * self.rounding.step - self.limit(other)) <= 0
+        cap = self.rounding.cast(pl.when(value.is_finite(), inside).then(value))
         if all(fences.common is None for _, fences in self._checking(side)):
             return cap
         none = pl.lit(None, pl.Float64)
         common = self._of_tightest(side, lambda _, own: none if own.common is None else own.common)
         fits = common.is_between(self.limit("lower"), self.limit("upper"))
-        return pl.when(common.is_null()).then(cap).when(fits).then(self.grid.nearest(common))
+        return pl.when(common.is_null()).then(cap).when(fits).then(self.rounding.nearest(common))
 
     def centre(self) -> pl.Expr:
         """The centre of the first rule that has one."""
         centres = [fences.centre for fences in self._fences if fences.centre is not None]
         if not centres:
-            stored = any(check.rule.learns for check in self.checks)
+            stored = any(bound.rule.learns for bound in self.bound_rules)
             mend = "fit the model again" if stored else "add a rule such as po.IQR()"
             raise OutlierError(
                 f"the rules of {self.column!r} have no centre for the action "
@@ -205,13 +209,13 @@ class Formulas:
 
     def expected(self) -> pl.Expr:
         """The centre as a value of the column's type."""
-        return self.grid.nearest(self.centre())
+        return self.rounding.nearest(self.centre())
 
     def residual(self) -> pl.Expr:
         """The value less the centre of the first learned rule, on the scale that it learns on."""
         first = self._deciding[0]
-        rule, subject = self.checks[first].rule, self.checks[first].subject
-        return subject.scaled(subject.column) - rule.fences(self.lookups[first], subject).centre
+        rule, bound = self.bound_rules[first].rule, self.bound_rules[first]
+        return bound.scaled(bound.column) - rule.fences(self.lookups[first], bound).centre
 
     def judged(self) -> pl.Expr:
         return reduce(or_, (self._fences[i].judged for i in self._deciding)).fill_null(False)
@@ -222,7 +226,7 @@ class Formulas:
     def _per_unit(self, side: Side) -> pl.Expr:
         """One over the unit of scores, of the rule that sets the fence."""
 
-        def inverse(_: Check, fences: Fences) -> pl.Expr:
+        def inverse(_: BoundRule, fences: Fences) -> pl.Expr:
             is_usable = pl.when(fences.unit > 0, fences.unit.is_finite())
             return 1 / is_usable.then(fences.unit).otherwise(1.0)
 
@@ -230,7 +234,7 @@ class Formulas:
 
     def _is_logged(self, side: Side) -> pl.Expr:
         """Whether the rule that sets the fence scores logarithms."""
-        return self._of_tightest(side, lambda check, _: pl.lit(check.subject.is_logged))
+        return self._of_tightest(side, lambda bound, _: pl.lit(bound.is_logged))
 
     def _span(self, side: Side) -> pl.Expr:
         """An end of the good rows' values, where a rule has noted them."""
@@ -246,7 +250,7 @@ class Formulas:
     def number(self, values: pl.Expr | None = None) -> pl.Expr:
         """The values, or others of their type, as the fences count them."""
         numbers = as_float(self.value if values is None else values, self.dtype)
-        return numbers if self.grid.step == 1 else numbers * self.grid.step
+        return numbers if self.rounding.step == 1 else numbers * self.rounding.step
 
     def flag(self) -> pl.Expr:
         """True for an outlier, and never null."""
@@ -255,7 +259,7 @@ class Formulas:
     def beyond(self, side: Side, learned_only: bool = False) -> pl.Expr:
         """True for an outlier on this side. Where rules' fences cross, below comes first."""
         test = self._past(side, learned_only)
-        if side == "upper" and len(self.checks) > 1:
+        if side == "upper" and len(self.bound_rules) > 1:
             test &= ~self._past("lower", learned_only)
         return self._present(test)
 
@@ -278,7 +282,7 @@ class Formulas:
         def distance(side: Side) -> pl.Expr:
             fence = self.term(Formulas.fence, side)
             gap = number - fence
-            if any(check.subject.is_logged for check in self.checks):
+            if any(bound.is_logged for bound in self.bound_rules):
                 ratio = pl.when(number > 0).then(number.log() - fence.log())
                 is_logged = pl.when(self.term(Formulas._is_logged, side))
                 gap = is_logged.then(ratio.otherwise(float("-inf"))).otherwise(gap)
@@ -313,27 +317,29 @@ class Formulas:
     @cached_property
     def _deciding(self) -> Sequence[int]:
         """Fixed limits hold for any group, so they must not hide that nothing was learned of it."""
-        learning = [i for i, check in enumerate(self.checks) if check.rule.learns]
-        return learning or range(len(self.checks))
+        learning = [i for i, bound in enumerate(self.bound_rules) if bound.rule.learns]
+        return learning or range(len(self.bound_rules))
 
     @cached_property
     def _fences(self) -> list[Fences]:
-        found = [check.fences(get) for check, get in zip(self.checks, self.lookups, strict=True)]
+        found = [
+            bound.fences(get) for bound, get in zip(self.bound_rules, self.lookups, strict=True)
+        ]
         if self.order is None:
             return found
         return [each.where(is_present(col(self.order[0]), self.order[1])) for each in found]
 
-    def _checking(self, side: Side) -> list[tuple[Check, Fences]]:
-        pairs = zip(self.checks, self._fences, strict=True)
-        return [(check, fences) for check, fences in pairs if side in check.rule.sides]
+    def _checking(self, side: Side) -> list[tuple[BoundRule, Fences]]:
+        pairs = zip(self.bound_rules, self._fences, strict=True)
+        return [(bound, fences) for bound, fences in pairs if side in bound.rule.sides]
 
-    def _limit_among(self, side: Side, rules: list[tuple[Check, Fences]]) -> pl.Expr:
+    def _limit_among(self, side: Side, rules: list[tuple[BoundRule, Fences]]) -> pl.Expr:
         if side not in self.sides:
             return pl.lit(OUTWARD[side] * float("inf"))
         limit = _tightest([fences.limit(side).fill_nan(None) for _, fences in rules], side)
         return limit.clip(-LARGEST, LARGEST).fill_null(OUTWARD[side] * LARGEST)
 
-    def _of_tightest(self, side: Side, term: Callable[[Check, Fences], pl.Expr]) -> pl.Expr:
+    def _of_tightest(self, side: Side, term: Callable[[BoundRule, Fences], pl.Expr]) -> pl.Expr:
         if len(checking := self._checking(side)) == 1:
             return term(*checking[0])
         tightest = self.fence(side)
@@ -348,12 +354,14 @@ def _tightest(fences: list[pl.Expr], side: Side) -> pl.Expr:
 
 @lru_cache(maxsize=2048)
 def formulas_of(
-    checks: tuple[Check, ...], tag: str = "", grain: int = 1, order: Order = None
+    bound_rules: tuple[BoundRule, ...], tag: str = "", tick_multiple: int = 1, order: Order = None
 ) -> Formulas:
     """Give the one object for these rules, which keeps the expressions that it has built."""
-    return Formulas(checks, tag, grain, order)
+    return Formulas(bound_rules, tag, tick_multiple, order)
 
 
-def meeting(checks: tuple[Check, ...], schema: Mapping[str, pl.DataType]) -> tuple[Check, ...]:
-    """Give checks as they stand in a frame that is to be judged."""
-    return tuple(Check(check.rule, check.subject.meeting(schema)) for check in checks)
+def in_frame(
+    bound_rules: tuple[BoundRule, ...], schema: Mapping[str, pl.DataType]
+) -> tuple[BoundRule, ...]:
+    """Give rules as they stand in a frame that is to be judged."""
+    return tuple(bound.in_frame(schema) for bound in bound_rules)

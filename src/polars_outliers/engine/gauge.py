@@ -17,16 +17,14 @@ from polars_outliers.base import status
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.statistics import Quantile
 from polars_outliers.engine.batches import judge_scan
-from polars_outliers.engine.choice import Backend
-from polars_outliers.engine.formulas import lookup, meeting, parameter
-from polars_outliers.engine.judged import Judged
-from polars_outliers.engine.judging import fit, judge
-from polars_outliers.engine.parameters import Parameters
-from polars_outliers.engine.slots import find_slots
+from polars_outliers.engine.eager import EagerVerdicts
+from polars_outliers.engine.formulas import in_frame, lookup, parameter
+from polars_outliers.engine.judging import BackendName, fit, judge
+from polars_outliers.engine.parameters import Parameters, find_model_rows
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
+from polars_outliers.rules.base import BoundRule
 from polars_outliers.rules.baseline import DEPARTURES, MARKS, Baseline, Marking
-from polars_outliers.rules.subject import Subject
 
 # What `Gauge.tally` counts: the values below and above each mark.
 TALLIES = [f"{side} {mark}" for side in ("below", "above") for mark in MARKS]
@@ -45,15 +43,15 @@ class Gauge:
     """
 
     parameters: Parameters
-    backend: Backend = "auto"
+    backend: BackendName = "auto"
     learns_departures: bool = False
 
     @cached_property
     def baselines(self) -> dict[str, Baseline]:
         """The columns that have a learned rule."""
         task = self.parameters.task
-        found = {name: Baseline.of(task.checks[name]) for name in task.columns}
-        return {name: each for name, each in found.items() if each.check.rule.learns}
+        found = {name: Baseline.of(task.bound_rules[name]) for name in task.columns}
+        return {name: each for name, each in found.items() if each.bound.rule.learns}
 
     @cached_property
     def _parts(self) -> list[tuple[str, str]]:
@@ -75,7 +73,7 @@ class Gauge:
         """Give `Baseline.numbers` for each of the model's groups in a column."""
         table, baseline = (
             self.parameters.tables[name],
-            Baseline.of(self.parameters.task.checks[name]),
+            Baseline.of(self.parameters.task.bound_rules[name]),
         )
         get, start = lookup("", baseline.index), parameter("", baseline.index, "")
         stored = [each.removeprefix(start) for each in table.columns if each.startswith(start)]
@@ -87,12 +85,12 @@ class Gauge:
         """Give `Baseline.numbers` for rows that have the keys and a `POSITION`."""
         parameters, task = self.parameters, self.parameters.task
         tables = map(self.fitted, task.columns)
-        slots = find_slots(groups[list(task.keys)], parameters) if task.by else 0
-        return pl.concat(tables)[groups[POSITION] * parameters.slots + slots]
+        model_rows = find_model_rows(groups[list(task.keys)], parameters) if task.by else 0
+        return pl.concat(tables)[groups[POSITION] * parameters.height + model_rows]
 
-    def measure(self, verdicts: Judged) -> pl.DataFrame:
+    def measure(self, verdicts: EagerVerdicts) -> pl.DataFrame:
         """Measure rows in memory, which hold whole groups."""
-        rows, grouped = verdicts.rows, bool(verdicts.task.by)
+        rows, grouped = verdicts.backend, bool(verdicts.task.by)
         # The rows are grouped already, and codes are quicker to group again than keys.
         codes = [rows.codes.alias(_CODE)] if grouped else []
         values = pl.DataFrame([*codes, *self._values(verdicts)])
@@ -120,7 +118,7 @@ class Gauge:
 
         return self.long(fit_scan(values, task, memory))
 
-    def store(self, folder: Path, verdicts: Judged) -> pl.LazyFrame:
+    def store(self, folder: Path, verdicts: EagerVerdicts) -> pl.LazyFrame:
         """Give the `values` of some rows, by way of a new file in a temporary folder."""
         path = folder / f"{uuid4().hex}.arrow"
         self.keyed(verdicts).write_ipc(path)
@@ -173,9 +171,9 @@ class Gauge:
             tables.append(pl.DataFrame(table).with_columns(position))
         return pl.concat([*tables, pl.DataFrame(schema=types)], how="diagonal_relaxed")
 
-    def tally(self, verdicts: Judged, factor: float) -> pl.DataFrame:
+    def tally(self, verdicts: EagerVerdicts, factor: float) -> pl.DataFrame:
         """Give the keys, `POSITION` and all tallies of any rows. Those of batches add up."""
-        rows, tables = verdicts.rows, []
+        rows, tables = verdicts.backend, []
         for name in self.baselines:
             groups, values = self._groups(verdicts, name), self._value(verdicts, name)
             fitted = self.expected(groups).fill_null(float("nan"))
@@ -192,40 +190,38 @@ class Gauge:
     def _name(self, name: str, part: str = "value") -> str:
         return f"{PREFIX}{part}{self.parameters.task.positions[name]}"
 
-    def _groups(self, verdicts: Judged, name: str) -> pl.DataFrame:
-        rows, position = verdicts.rows, verdicts.task.positions[name]
+    def _groups(self, verdicts: EagerVerdicts, name: str) -> pl.DataFrame:
+        rows, position = verdicts.backend, verdicts.task.positions[name]
         positions = pl.repeat(position, rows.group_count, dtype=pl.UInt32, eager=True)
         return pl.DataFrame([*rows.keys, positions.alias(POSITION)])
 
-    def _subject(self, name: str, schema: Mapping[str, pl.DataType]) -> Subject:
-        return meeting((self.baselines[name].check,), schema)[0].subject
+    def _bound(self, name: str, schema: Mapping[str, pl.DataType]) -> BoundRule:
+        return in_frame((self.baselines[name].bound,), schema)[0]
 
     def _scaled(self, schema: Mapping[str, pl.DataType]) -> dict[str, pl.Expr]:
-        return {
-            self._name(name): self._subject(name, schema).scaled(name) for name in self.baselines
-        }
+        return {self._name(name): self._bound(name, schema).scaled(name) for name in self.baselines}
 
-    def _value(self, verdicts: Judged, name: str) -> pl.Series:
+    def _value(self, verdicts: EagerVerdicts, name: str) -> pl.Series:
         if (baseline := self.baselines[name]).of_residuals:
-            return verdicts.residuals(name, baseline.check.rule)
-        return verdicts.frame.select(self._subject(name, verdicts.schema).scaled(name)).to_series()
+            return verdicts.residuals(name, baseline.bound.rule)
+        return verdicts.frame.select(self._bound(name, verdicts.schema).scaled(name)).to_series()
 
-    def _departures(self, verdicts: Judged, name: str, values: pl.Series) -> pl.Series:
+    def _departures(self, verdicts: EagerVerdicts, name: str, values: pl.Series) -> pl.Series:
         """Give the distances from the centre of the values that depart from it, and else null."""
         fitted = self.expected(self._groups(verdicts, name)).select("centre", "least_departure")
         distance = (pl.lit(values) - pl.col("centre")).abs()
         departs = distance.is_finite() & (distance > pl.col("least_departure"))
-        return fitted[verdicts.rows.codes].select(pl.when(departs).then(distance)).to_series()
+        return fitted[verdicts.backend.codes].select(pl.when(departs).then(distance)).to_series()
 
-    def _unusable(self, verdicts: Judged, name: str) -> pl.Series:
+    def _unusable(self, verdicts: EagerVerdicts, name: str) -> pl.Series:
         """Give 0 for each value that is there, in a row that the rule can't use, and else null."""
-        subject = self._subject(name, verdicts.schema)
-        needed = {name, *subject.partners, *self.baselines[name].check.rule.predictors}
-        usable = pl.all_horizontal(subject.scaled(n).is_finite().fill_null(False) for n in needed)
-        is_there = subject.number(name).is_not_nan()
+        bound = self._bound(name, verdicts.schema)
+        needed = {name, *bound.partners, *self.baselines[name].bound.rule.predictors}
+        usable = pl.all_horizontal(bound.scaled(n).is_finite().fill_null(False) for n in needed)
+        is_there = bound.number(name).is_not_nan()
         return verdicts.frame.select(pl.when(is_there, ~usable).then(0.0)).to_series()
 
-    def _values(self, verdicts: Judged) -> list[pl.Series]:
+    def _values(self, verdicts: EagerVerdicts) -> list[pl.Series]:
         values, found = {name: self._value(verdicts, name) for name in self.baselines}, []
         for name, part in self._parts:
             own = values[name]
@@ -236,6 +232,6 @@ class Gauge:
             found.append(own.alias(self._name(name, part)))
         return found
 
-    def keyed(self, verdicts: Judged) -> pl.DataFrame:
+    def keyed(self, verdicts: EagerVerdicts) -> pl.DataFrame:
         """Give the `values` of rows that were judged."""
         return verdicts.frame.select(*verdicts.task.key_columns, *self._values(verdicts))

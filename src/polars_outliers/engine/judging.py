@@ -1,25 +1,81 @@
 """Fitting and judging, on whichever engine suits."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import lru_cache, partial
 from types import MappingProxyType
+from typing import Literal, NamedTuple, get_args
 
 import polars as pl
 
+from polars_outliers.base import arguments
 from polars_outliers.base.columns import col
+from polars_outliers.base.kernel_cache import kernel_state
 from polars_outliers.base.names import Schema
 from polars_outliers.base.statistics import answer_types
-from polars_outliers.engine.choice import Backend, Work, needs_kernels, uses_kernels
-from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.backend import Backend
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.parameters import Measured, Parameters, learn
-from polars_outliers.engine.polars.rows import PolarsRows, measure
-from polars_outliers.engine.rows import Rows
+from polars_outliers.engine.polars.backend import PolarsBackend, measure
+from polars_outliers.engine.polars.statistics import has_sums, is_native
 from polars_outliers.engine.task import Task
+from polars_outliers.rules.base import Scope
 
-_NO_GRAINS: Mapping[str, int] = MappingProxyType({})
+BackendName = Literal["auto", "polars", "numba"]
+
+# The kernels save the time that they take to load, or to compile, on about this many values that
+# are learned from in groups. benchmarks/test_startup.py measures it.
+REPAYING = {"loaded": 0, "cached": 15_000_000, "uncompiled": 250_000_000}
+# Polars takes this many times longer over a value whose fences vary by row.
+_VARYING = 30
+_values_seen = 0
 
 
-def fit(frame: pl.DataFrame | pl.LazyFrame, task: Task, backend: Backend = "auto") -> Parameters:
+class Work(NamedTuple):
+    """What is asked of an engine."""
+
+    learning: bool
+    judging: bool
+
+
+def check_backend(backend: BackendName) -> BackendName:
+    """Refuse an unknown name."""
+    return arguments.one_of("backend", backend, get_args(BackendName))
+
+
+@lru_cache(maxsize=64)
+def needs_kernels(task: Task, work: Work) -> bool:
+    """Tell whether Polars alone can't do the work."""
+    if work.learning and not all(map(is_native, task.requests)):
+        return True
+    return work.judging and any(
+        rule.scope in (Scope.JOINT, Scope.WINDOW) for rule in task.judged_by
+    )
+
+
+def uses_kernels(task: Task, rows: int, backend: BackendName, work: Work) -> bool:
+    """Choose the faster engine, counting the time that the kernels take to get ready."""
+    if check_backend(backend) == "numba" or needs_kernels(task, work):
+        return True
+    if backend == "polars":
+        return False
+    values = rows * len(task.columns)
+    # Sums differ between the engines in the last bit, and the same call must repeat exactly.
+    if work.learning and any(map(has_sums, task.requests)):
+        return values >= REPAYING["cached"]
+    # A process that keeps coming back repays the loading too, so all its calls count.
+    global _values_seen
+    if not all(rule.scope is Scope.GROUP for rule in task.judged_by):
+        values *= _VARYING
+    _values_seen += values if task.by and work.learning else values // 3
+    return _values_seen >= REPAYING[kernel_state()]
+
+
+_NO_TICK_MULTIPLES: Mapping[str, int] = MappingProxyType({})
+
+
+def fit(
+    frame: pl.DataFrame | pl.LazyFrame, task: Task, backend: BackendName = "auto"
+) -> Parameters:
     """Learn parameters for any frame."""
     work = Work(learning=True, judging=False)
     if isinstance(frame, pl.LazyFrame):
@@ -32,19 +88,21 @@ def fit(frame: pl.DataFrame | pl.LazyFrame, task: Task, backend: Backend = "auto
 def judge(
     frame: pl.DataFrame,
     by: Task | Parameters,
-    backend: Backend = "auto",
-    grains: Mapping[str, int] = _NO_GRAINS,
-) -> Judged:
+    backend: BackendName = "auto",
+    tick_multiples: Mapping[str, int] = _NO_TICK_MULTIPLES,
+) -> EagerVerdicts:
     """Judge rows by a model's parameters, or by what a task learns from these very rows."""
     if isinstance(by, Parameters):
-        return Judged(_rows(frame, by.task, backend, Work(False, True)), by, grains)
+        return EagerVerdicts(_rows(frame, by.task, backend, Work(False, True)), by, tick_multiples)
     rows = _rows(frame, by, backend, Work(True, True))
-    return Judged(rows, learn(by, rows.measure, for_others=False), grains)
+    return EagerVerdicts(rows, learn(by, rows.measure, for_others=False), tick_multiples)
 
 
-def judge_nothing(schema: Schema, task: Task) -> Judged:
+def judge_nothing(schema: Schema, task: Task) -> EagerVerdicts:
     """Give verdicts on no rows, which show the types of a view's result. No kernel is loaded."""
-    return Judged(PolarsRows(pl.DataFrame(schema=schema), task), blank(task), _NO_GRAINS)
+    return EagerVerdicts(
+        PolarsBackend(pl.DataFrame(schema=schema), task), blank(task), _NO_TICK_MULTIPLES
+    )
 
 
 def blank(task: Task) -> Parameters:
@@ -53,15 +111,18 @@ def blank(task: Task) -> Parameters:
     def measure(grouped: bool) -> Measured:
         size = 0 if grouped and task.by else 1
         keys = pl.DataFrame(schema={key: task.dtypes[name] for key, name in task.keys.items()})
-        tables = {job: pl.DataFrame(schema=answer_types(job)).clear(size) for job in task.jobs}
-        return Measured(keys, {job: table.to_dict() for job, table in tables.items()})
+        tables = {
+            request: pl.DataFrame(schema=answer_types(request)).clear(size)
+            for request in task.requests
+        }
+        return Measured(keys, {request: table.to_dict() for request, table in tables.items()})
 
     return learn(task, measure, for_others=False)
 
 
-def _rows(frame: pl.DataFrame, task: Task, backend: Backend, work: Work) -> Rows:
+def _rows(frame: pl.DataFrame, task: Task, backend: BackendName, work: Work) -> Backend:
     if not uses_kernels(task, frame.height, backend, work):
-        return PolarsRows(frame, task)
-    from polars_outliers.engine.kernel.rows import KernelRows
+        return PolarsBackend(frame, task)
+    from polars_outliers.engine.kernel.backend import KernelBackend
 
-    return KernelRows(frame, task)
+    return KernelBackend(frame, task)

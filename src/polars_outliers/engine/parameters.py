@@ -8,41 +8,40 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from polars_outliers.base import status
-from polars_outliers.base.columns import PREFIX, family
+from polars_outliers.base.columns import PREFIX, family, joined
 from polars_outliers.base.names import Schema
-from polars_outliers.base.statistics import Job
-from polars_outliers.engine import settle
+from polars_outliers.base.statistics import Request
+from polars_outliers.engine import derive
 from polars_outliers.engine.formulas import (
     Formulas,
     Order,
     Stages,
     View,
     formulas_of,
-    meeting,
+    in_frame,
     parameter,
 )
-from polars_outliers.engine.series import joined
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
-from polars_outliers.rules.base import code
+from polars_outliers.rules.fences import code
 
-SLOT = f"{PREFIX}slot"
+MODEL_ROW = f"{PREFIX}model row"
 _OF_NO_ROWS = {"n": 0, "status": status.TOO_SMALL}
 
 
 class Measured(NamedTuple):
-    """Each group's keys, and each job's answer: a Series or an array for each field."""
+    """Each group's keys, and each request's answer: a Series or an array for each field."""
 
     keys: pl.DataFrame
-    answers: Mapping[Job, Mapping[str, Any]]
+    answers: Mapping[Request, Mapping[str, Any]]
 
 
-# Measures a task's jobs in each group, or, given False, in all rows together.
+# Measures a task's requests in each group, or, given False, in all rows together.
 Measure = Callable[[bool], Measured]
 
 
 @dataclass(frozen=True, eq=False)
-class Bundle:
+class Stack:
     """Columns that share their formulas, and their parameters, one column after the other.
 
     `formulas` is that of the first column, and serves them all.
@@ -54,7 +53,7 @@ class Bundle:
     _terms: dict[str, pl.Series] = field(default_factory=dict, repr=False)
 
     @property
-    def slots(self) -> int:
+    def height(self) -> int:
         """The rows of the table that each column has."""
         return self.table.height // len(self.columns)
 
@@ -67,7 +66,7 @@ class Bundle:
     def evaluate(self, terms: Mapping[str, pl.Expr]) -> list[pl.Series]:
         """Work out terms for each group of each column, and keep them for later batches."""
         if new := {name: each for name, each in terms.items() if name not in self._terms}:
-            table = settle.run(self.table, [[each.alias(name) for name, each in new.items()]])
+            table = derive.run(self.table, [[each.alias(name) for name, each in new.items()]])
             self._terms.update({name: table.get_column(name).rechunk() for name in new})
         return [self._terms[name] for name in terms]
 
@@ -80,12 +79,12 @@ class KeyMatch:
     casts
         What the frame's keys need before they are compared.
     known
-        The model's keys in those types, each with its `SLOT`.
+        The model's keys in those types, each with its `MODEL_ROW`.
     """
 
     def __init__(self, learned_keys: pl.DataFrame, dtypes: Sequence[pl.DataType]) -> None:
         self._unseen = learned_keys.height
-        self.casts, known = list[pl.Expr](), learned_keys.with_row_index(SLOT)
+        self.casts, known = list[pl.Expr](), learned_keys.with_row_index(MODEL_ROW)
         for (name, learned), dtype in zip(learned_keys.schema.items(), dtypes, strict=True):
             key = pl.col(name)
             if dtype == learned:
@@ -107,13 +106,13 @@ class KeyMatch:
         found = self._cast(keys).join(
             self.known, on=keys.columns, how="left", nulls_equal=True, maintain_order="left"
         )
-        slots = found.get_column(SLOT)
-        return slots.fill_null(self._unseen) if slots.has_nulls() else slots
+        model_rows = found.get_column(MODEL_ROW)
+        return model_rows.fill_null(self._unseen) if model_rows.has_nulls() else model_rows
 
     def by_kernels(self, keys: pl.DataFrame) -> pl.Series:
         """Give the same from an index that is built once, and so suits many batches."""
-        index, slots = self._index
-        return pl.Series(slots[index.codes(self._cast(keys).get_columns())])
+        index, model_rows = self._index
+        return pl.Series(model_rows[index.codes(self._cast(keys).get_columns())])
 
     def _cast(self, keys: pl.DataFrame) -> pl.DataFrame:
         return keys.with_columns(self.casts) if self.casts else keys
@@ -122,8 +121,8 @@ class KeyMatch:
     def _index(self) -> tuple[Any, Any]:
         from polars_outliers.kernels.sources.keys import KeyIndex
 
-        slots = self.known[SLOT].clone().extend_constant(self._unseen, 1).to_numpy()
-        return KeyIndex(self.known.drop(SLOT).get_columns()), slots
+        model_rows = self.known[MODEL_ROW].clone().extend_constant(self._unseen, 1).to_numpy()
+        return KeyIndex(self.known.drop(MODEL_ROW).get_columns()), model_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,14 +138,14 @@ class Parameters:
     has_unseen: bool
     # What a model works out once, and keeps for its later calls.
     _subsets: dict[tuple[str, ...], "Parameters"] = field(init=False, default_factory=dict)
-    _bundles: dict[object, list[Bundle]] = field(init=False, default_factory=dict)
+    _stacks: dict[object, list[Stack]] = field(init=False, default_factory=dict)
     _matches: dict[object, KeyMatch] = field(init=False, default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Parameters, (replace(self.task), self.keys, self.tables, self.has_unseen)
 
     @property
-    def slots(self) -> int:
+    def height(self) -> int:
         """The rows in each table."""
         return self.groups + self.has_unseen
 
@@ -169,41 +168,46 @@ class Parameters:
     def show(self, view: View, *options: object) -> list[pl.LazyFrame]:
         """Give tables that have the keys, `POSITION` and a view of each group of each column."""
         tables = []
-        for bundle in self.bundles(self.task.dtypes, {}):
-            row = pl.int_range(len(bundle.columns) * self.groups, eager=True)
+        for stack in self.stacks(self.task.dtypes, {}):
+            row = pl.int_range(len(stack.columns) * self.groups, eager=True)
             column, group = row // max(self.groups, 1), row % max(self.groups, 1)
-            positions = pl.Series(POSITION, map(self.task.positions.get, bundle.columns), pl.UInt32)
-            table = bundle.table[column * self.slots + group] if self.has_unseen else bundle.table
+            positions = pl.Series(POSITION, map(self.task.positions.get, stack.columns), pl.UInt32)
+            table = stack.table[column * self.height + group] if self.has_unseen else stack.table
             table = table.hstack([positions[column], *(key[group] for key in self.keys)])
-            table = table.with_columns(settle.disclosing(bundle.formulas.checks))
+            table = table.with_columns(derive.redacting(stack.formulas.bound_rules))
             tables.append(
-                table.lazy().select(*self.task.keys, POSITION, **view(bundle.formulas, *options))
+                table.lazy().select(*self.task.keys, POSITION, **view(stack.formulas, *options))
             )
         return tables
 
-    def bundles(
-        self, schema: Schema, grains: Mapping[str, int], order: Order = None
-    ) -> list[Bundle]:
-        """Give the bundles that judge a frame with these types."""
+    def stacks(
+        self, schema: Schema, tick_multiples: Mapping[str, int], order: Order = None
+    ) -> list[Stack]:
+        """Give the stacks that judge a frame with these types."""
         task = self.task
-        key = (*(schema[name] for name in task.reads), *grains.items(), order)
-        if key not in self._bundles:
+        key = (*(schema[name] for name in task.reads), *tick_multiples.items(), order)
+        if key not in self._stacks:
             split: list[list[str]] = []
-            is_small = self.slots * len(task.columns) < settle.STREAMED_ROWS
-            for names in task.bundles(task.columns, schema):
-                kinds = {grains.get(name, 1) for name in names}
-                split += [[name for name in names if grains.get(name, 1) == g] for g in kinds]
-            self._bundles[key] = [
-                Bundle(
+            is_small = self.height * len(task.columns) < derive.STREAMED_ROWS
+            for names in task.stacks(task.columns, schema):
+                kinds = {tick_multiples.get(name, 1) for name in names}
+                split += [
+                    [name for name in names if tick_multiples.get(name, 1) == g] for g in kinds
+                ]
+            self._stacks[key] = [
+                Stack(
                     names,
                     formulas_of(
-                        meeting(task.checks[names[0]], schema), "", grains.get(names[0], 1), order
+                        in_frame(task.bound_rules[names[0]], schema),
+                        "",
+                        tick_multiples.get(names[0], 1),
+                        order,
                     ),
                     pl.concat([self.tables[name] for name in names], rechunk=is_small),
                 )
                 for names in split
             ]
-        return self._bundles[key]
+        return self._stacks[key]
 
 
 def learn(task: Task, measure: Measure, for_others: bool) -> Parameters:
@@ -214,41 +218,46 @@ def learn(task: Task, measure: Measure, for_others: bool) -> Parameters:
     if for_others and task.by:
         keys = keys.with_row_index(POSITION).sort(list(task.keys), nulls_last=True)
         order = keys.drop_in_place(POSITION).extend_constant(None, 1)
-    slots = groups + (order is not None)
+    height = groups + (order is not None)
     tables: dict[str, pl.DataFrame] = {}
-    for names in task.bundles(task.rules, task.dtypes):
-        checks = task.checks[names[0]]
-        table = settle.run(_statistics(task, names, answers, order), settle.settling(checks))
-        statuses = [parameter("", i, "status") for i in range(len(checks))]
+    for names in task.stacks(task.rules, task.dtypes):
+        bound_rules = task.bound_rules[names[0]]
+        table = derive.run(_statistics(task, names, answers, order), derive.deriving(bound_rules))
+        statuses = [parameter("", i, "status") for i in range(len(bound_rules))]
         if task.fallback and any((table[name] == status.TOO_SMALL).any() for name in statuses):
-            lent = settle.run(_statistics(task, names, overall(), None), settle.settling(checks))
-            lent = lent[pl.int_range(table.height, eager=True) // max(slots, 1)]
-            beside = table.hstack(lent.rename(lambda name: name + settle.OVERALL))
-            table = beside.with_columns(settle.falling_back(checks)).select(table.columns)
+            lent = derive.run(
+                _statistics(task, names, overall(), None), derive.deriving(bound_rules)
+            )
+            lent = lent[pl.int_range(table.height, eager=True) // max(height, 1)]
+            beside = table.hstack(lent.rename(lambda name: name + derive.OVERALL))
+            table = beside.with_columns(derive.falling_back(bound_rules)).select(table.columns)
         if for_others:
-            table = settle.run(table, [settle.disclosing(checks)])
+            table = derive.run(table, [derive.redacting(bound_rules)])
         if order is not None:
-            is_seen = pl.int_range(pl.len()) % slots < groups
+            is_seen = pl.int_range(pl.len()) % height < groups
             table = table.with_columns(
                 pl.when(is_seen | (each != status.TOO_SMALL))
                 .then(each)
                 .otherwise(code(status.UNSEEN))
                 for each in map(pl.col, statuses)
             )
-        tables |= {name: table.slice(i * slots, slots) for i, name in enumerate(names)}
+        tables |= {name: table.slice(i * height, height) for i, name in enumerate(names)}
     return Parameters(task, keys, tables, order is not None)
 
 
 def _statistics(
-    task: Task, names: list[str], answers: Mapping[Job, Mapping[str, Any]], order: pl.Series | None
+    task: Task,
+    names: list[str],
+    answers: Mapping[Request, Mapping[str, Any]],
+    order: pl.Series | None,
 ) -> pl.DataFrame:
     """Stack the statistics of some columns. A null in `order` stands for a group without rows."""
     parts: dict[tuple[int, str], list[Any]] = {}
     for name in names:
-        for position, check in enumerate(task.checks[name]):
-            for job, fields in check.requests:
+        for position, bound in enumerate(task.bound_rules[name]):
+            for request, fields in bound.requests:
                 for statistic, answer in fields.items():
-                    parts.setdefault((position, statistic), []).append(answers[job][answer])
+                    parts.setdefault((position, statistic), []).append(answers[request][answer])
     columns = []
     for (position, statistic), pieces in parts.items():
         if order is not None:
@@ -260,7 +269,7 @@ def _statistics(
 
 
 def _joined(pieces: list[Any]) -> pl.Series:
-    if len(pieces[0]) >= settle.STREAMED_ROWS:
+    if len(pieces[0]) >= derive.STREAMED_ROWS:
         # A table that is streamed needn't be in one piece.
         return pl.concat([pl.Series(piece, nan_to_null=True) for piece in pieces], rechunk=False)
     if isinstance(pieces[0], pl.Series):
@@ -268,3 +277,8 @@ def _joined(pieces: list[Any]) -> pl.Series:
     import numpy as np
 
     return pl.Series(np.concatenate(pieces), nan_to_null=True)
+
+
+def find_model_rows(keys: pl.DataFrame, parameters: Parameters) -> pl.Series:
+    """Give the model's group for each row of `keys`, or the slot of the unseen."""
+    return parameters.key_match(tuple(keys.dtypes)).by_join(keys)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import polars as pl
 
 from polars_outliers.base.tolerance import epsilon
-from polars_outliers.rules.base import OUTWARD, Side
+from polars_outliers.rules.fences import OUTWARD, Side
 
 # The smallest step and the largest value of the narrow float types.
 _FLOAT32 = (2.0**-149, (2 - 2.0**-23) * 2.0**127)
@@ -14,22 +14,26 @@ _FLOAT16 = (2.0**-24, 65504.0)
 _FLOAT_DIGITS = 15
 
 
-class Grid(NamedTuple):
+class Rounding(NamedTuple):
     """The values that a column can hold.
 
     One step of `dtype` is `step` steps of the numbers that are given. A time is a multiple of
-    `grain` steps of its type, where its host has a coarser unit than Polars.
+    `tick_multiple` steps of its type, where its host has a coarser unit than Polars.
     """
 
     dtype: pl.DataType
     step: float = 1.0
-    grain: int = 1
+    tick_multiple: int = 1
 
     def nearest(self, number: pl.Expr) -> pl.Expr:
         """Give the nearest value, or null if the type has none near."""
         if not self.dtype.is_float():
             digits = self._steps_per_unit(number)
-            number = (number * digits / (self.step * self.grain)).round() * self.grain / digits
+            number = (
+                (number * digits / (self.step * self.tick_multiple)).round()
+                * self.tick_multiple
+                / digits
+            )
         typed = self.cast(number)
         return pl.when(typed.is_finite()).then(typed) if self.dtype.is_float() else typed
 
@@ -46,10 +50,10 @@ class Grid(NamedTuple):
             inner = (nearest - out * step).cast(dtype).cast(pl.Float64)
             return pl.when(out * (nearest - fence) > 0).then(inner).otherwise(nearest)
         digits = self._steps_per_unit(fence)
-        scale = out * digits / (self.step * self.grain)
+        scale = out * digits / (self.step * self.tick_multiple)
         # The next whole step outward still counts as on the fence if rounding error reaches it.
         outer, reached = (fence * scale).ceil(), (limit * scale).floor()
-        return out * self.grain * outer.clip(upper_bound=reached) / digits
+        return out * self.tick_multiple * outer.clip(upper_bound=reached) / digits
 
     def cast(self, rounded: pl.Expr) -> pl.Expr:
         """Cast a Float64 that is rounded already. What the type can't hold gives null."""

@@ -13,8 +13,8 @@ from polars_outliers.base.columns import col, struct
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.spill import Spill
 from polars_outliers.engine.batches import fit_batches, judge_batches
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.gauge import Gauge
-from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.engine.views import chance, drift, naming
@@ -61,7 +61,7 @@ class Comparison:
         self._taken = Spill[pl.DataFrame](math.inf if whole else 0)
 
     @property
-    def view(self) -> Callable[[Judged, Batch], pl.DataFrame] | None:
+    def view(self) -> Callable[[EagerVerdicts, Batch], pl.DataFrame] | None:
         """What to take from each batch's verdicts: its measurement, or values to measure later."""
         gauge = self._gauge
         if not gauge.baselines or (self._table.executor.is_cluster and not self._whole):
@@ -127,6 +127,6 @@ def breaches(found: Drift, table: Batches, limit: float) -> Iterator[str]:
 
 
 def _of_verdicts(
-    view: Callable[[Judged], pl.DataFrame], verdicts: Judged, batch: Batch
+    view: Callable[[EagerVerdicts], pl.DataFrame], verdicts: EagerVerdicts, batch: Batch
 ) -> pl.DataFrame:
     return view(verdicts)

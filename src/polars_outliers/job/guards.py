@@ -6,8 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from polars_outliers.engine.parameters import Parameters
-from polars_outliers.engine.slots import find_slots
+from polars_outliers.engine.parameters import Parameters, find_model_rows
 from polars_outliers.engine.views.notices import MOVED_SHARE, batch_moved, moved
 from polars_outliers.job.tally import OUTLIERS, PRESENT, Tally
 from polars_outliers.job.wording import count, first_few, group_name, percent
@@ -102,7 +101,7 @@ def _group_outliers(tally: Tally, limit: float) -> Iterator[str]:
 def _absent(saved: Parameters | None, tally: Tally, limit: float) -> Iterator[str]:
     if saved is None or not saved.task.by:
         return
-    seen = find_slots(tally.counts[list(saved.task.keys)], saved)
+    seen = find_model_rows(tally.counts[list(saved.task.keys)], saved)
     absent = saved.keys.filter(~pl.int_range(pl.len()).is_in(seen.cast(pl.Int64).implode()))
     if absent.height / max(saved.groups, 1) > limit:
         names = first_few(map(group_name, absent.iter_rows(named=True)), absent.height)

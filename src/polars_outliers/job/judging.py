@@ -8,7 +8,7 @@ import polars as pl
 
 from polars_outliers.base.batches import Batch
 from polars_outliers.base.columns import frame_of
-from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.judging import judge
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.task import Task
@@ -66,7 +66,7 @@ class Judge:
     action: Action | None
     as_text: bool
     records: bool
-    views: Mapping[str, Callable[[Judged, Batch], Any]] = field(default_factory=dict)
+    views: Mapping[str, Callable[[EagerVerdicts, Batch], Any]] = field(default_factory=dict)
 
     def __call__(self, batch: Batch) -> Result:
         verdicts = self._verdicts(batch)
@@ -91,7 +91,7 @@ class Judge:
             record = record.with_columns(batch.numbers(record[ROW]))
         return Result(tally, len(changed), views, edits, record)
 
-    def _verdicts(self, batch: Batch) -> Judged:
+    def _verdicts(self, batch: Batch) -> EagerVerdicts:
         """Give the verdicts that everything else rests on."""
         frame = frame_of(batch.rows[name] for name in self.inputs)
         if isinstance(self.by, Parameters):
@@ -99,7 +99,7 @@ class Judge:
         return judge(frame, self.by)
 
     def _new_values(
-        self, verdicts: Judged, action: Action, kept: pl.Series | None
+        self, verdicts: EagerVerdicts, action: Action, kept: pl.Series | None
     ) -> dict[str, pl.DataFrame]:
         if action == "drop" and not self.records:
             return {}

@@ -13,8 +13,8 @@ import polars as pl
 from polars_outliers.base.columns import family, is_measurable
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine.parameters import Parameters
-from polars_outliers.engine.resolve import resolve as resolve_task
 from polars_outliers.engine.task import Task
+from polars_outliers.engine.task import resolve as resolve_task
 from polars_outliers.engine.views.cleaning import NEEDS_NEIGHBOURS
 from polars_outliers.io.assembly import assemble, names_in
 from polars_outliers.io.names import resolve, resolve_all

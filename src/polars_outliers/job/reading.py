@@ -13,9 +13,8 @@ from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.kernel_cache import kernel_state
 from polars_outliers.base.unstable import is_row_separable
-from polars_outliers.engine.choice import Work, uses_kernels
-from polars_outliers.engine.judging import judge
-from polars_outliers.engine.resolve import resolve
+from polars_outliers.engine.judging import Work, judge, uses_kernels
+from polars_outliers.engine.task import resolve
 from polars_outliers.io.table import naming
 from polars_outliers.job.plan import Plan
 from polars_outliers.rules import IQR

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from polars_outliers.base.executor import Executor
-from polars_outliers.engine.resolve import Fallback
+from polars_outliers.engine.task import Fallback
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.options import ReadOptions

@@ -8,11 +8,11 @@ import polars as pl
 
 from polars_outliers.base.batches import Batch
 from polars_outliers.base.columns import col, struct
-from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import COUNTS, POSITION, ROW
 from polars_outliers.engine.views import cleaning, hints, listing, naming, tables
-from polars_outliers.engine.views.ranking import worst_first
+from polars_outliers.engine.views.listing import worst_first
 
 OUTLIERS = pl.col("below") + pl.col("above")
 PRESENT = pl.col("rows") - pl.col("missing")
@@ -42,7 +42,9 @@ class Details:
     codes: pl.DataFrame
 
     @classmethod
-    def of(cls, verdicts: Judged, batch: Batch, top: int, labels: Sequence[str]) -> "Details":
+    def of(
+        cls, verdicts: EagerVerdicts, batch: Batch, top: int, labels: Sequence[str]
+    ) -> "Details":
         """Look at a batch."""
         worst = worst_first(listing.found(verdicts, labels)).head(top).collect()
         worst = worst.with_columns(batch.numbers(worst[ROW]))
@@ -57,7 +59,7 @@ class Details:
         return replace(self, worst=worst.collect(), totals=totals.collect(), codes=codes)
 
 
-def _codes(verdicts: Judged, name: str) -> pl.LazyFrame:
+def _codes(verdicts: EagerVerdicts, name: str) -> pl.LazyFrame:
     value, dtype = pl.col("value"), verdicts.schema[name]
     inside = pl.LazyFrame({"value": verdicts.frame[name], "flag": verdicts.flag(name)})
     inside = inside.filter(~pl.col("flag")).select(
@@ -81,7 +83,9 @@ class Tally:
     details: Details | None
 
     @classmethod
-    def of(cls, verdicts: Judged, batch: Batch, top: int | None, labels: Sequence[str]) -> "Tally":
+    def of(
+        cls, verdicts: EagerVerdicts, batch: Batch, top: int | None, labels: Sequence[str]
+    ) -> "Tally":
         """Sum up a batch. A `top` asks for the details."""
         flagged = verdicts.select({"any": cleaning.any_outlier(verdicts)}).to_series()
         details = None if top is None else Details.of(verdicts, batch, top, labels)

@@ -10,7 +10,8 @@ from polars_outliers.plot import text
 from polars_outliers.plot.panel import FAINT, INK, POINTS, Panel, heading, styled
 from polars_outliers.plot.scale import Scale
 from polars_outliers.plot.source import Groups, Source, lot
-from polars_outliers.rules.base import SIDES
+from polars_outliers.rules.base import Scope
+from polars_outliers.rules.fences import SIDES
 
 MOST_COLUMNS = 12
 MOST_GROUPS = 40
@@ -33,7 +34,7 @@ def _panel(source: Source, column: str, room: int) -> alt.LayerChart:
     rows = source.rows(x=column).with_columns(drawable=pl.col("x").is_not_null())
     inlier = pl.when(~pl.col("outlier"), pl.col("x").is_finite()).then("x")
     # Fences that differ from row to row have no place beside a box.
-    level = pl.when(all(rule.is_constant for rule in source.model.rules[column]))
+    level = pl.when(all(rule.scope is Scope.GROUP for rule in source.model.rules[column]))
     fences: dict[str, pl.Expr] = {side: level.then(pl.col(f"x_{side}").max()) for side in SIDES}
     groups = source.groups(rows, MOST_GROUPS, {"min": inlier.min(), "max": inlier.max(), **fences})
     boxes = _boxes(rows, groups).with_columns(y=-pl.col("group").cast(pl.Float64))

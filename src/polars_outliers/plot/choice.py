@@ -7,6 +7,7 @@ from polars_outliers.plot.distances import distance_chart
 from polars_outliers.plot.lines import fit_chart
 from polars_outliers.plot.series import series_chart
 from polars_outliers.plot.source import Source
+from polars_outliers.rules.base import Scope
 
 
 def chart_for(source: Source, column: str) -> alt.ConcatChart | alt.VConcatChart:
@@ -15,7 +16,7 @@ def chart_for(source: Source, column: str) -> alt.ConcatChart | alt.VConcatChart
         return distance_chart(source, column)
     if source.predictors(column):
         return fit_chart(source, column)
-    in_order = any(rule.needs_neighbours for rule in source.model.rules[column])
+    in_order = any(rule.scope is Scope.WINDOW for rule in source.model.rules[column])
     if in_order or source.model.order_by is not None:
         return series_chart(source, column)
     return box_chart(source, [column])

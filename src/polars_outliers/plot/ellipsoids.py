@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_outliers.base.statistics import EllipsoidJob
+from polars_outliers.base.statistics import EllipsoidRequest
 from polars_outliers.engine.formulas import parameter
-from polars_outliers.engine.slots import find_slots
+from polars_outliers.engine.parameters import find_model_rows
 from polars_outliers.plot.source import Source
+from polars_outliers.rules.base import Scope
 
 _CORNERS = 120
 
@@ -45,18 +46,24 @@ class Ellipsoids:
         from polars_outliers.kernels.covariance.factors import limits
 
         self._parameters = source.model.parameters
-        check = next(each for each in self._parameters.task.checks[column] if each.rule.is_joint)
-        job = next(job for job, _ in check.requests if isinstance(job, EllipsoidJob))
-        self._rule, self.names = check.rule, check.subject.partners
-        self._logged = np.array(job.logged)
-        self.limit = float(np.sqrt(limits(len(self.names), job.cutoff)[-1]))
+        bound = next(
+            each
+            for each in self._parameters.task.bound_rules[column]
+            if each.rule.scope is Scope.JOINT
+        )
+        request = next(
+            request for request, _ in bound.requests if isinstance(request, EllipsoidRequest)
+        )
+        self._rule, self.names = bound.rule, bound.partners
+        self._logged = np.array(request.logged)
+        self.limit = float(np.sqrt(limits(len(self.names), request.cutoff)[-1]))
 
     def of_groups(self, keys: pl.DataFrame) -> list[Ellipsoid | None]:
         """Give the ellipsoid for each row of keys, or None where a group has no volume."""
         if not (names := list(self._parameters.task.keys)):
             return [self._at(0)]
         keys = keys.rename(dict(zip(keys.columns, names, strict=True)))
-        return list(map(self._at, find_slots(keys, self._parameters)))
+        return list(map(self._at, find_model_rows(keys, self._parameters)))
 
     def _at(self, slot: int) -> Ellipsoid | None:
         fields, rows = ["centre", *(f"cov{k}" for k in range(len(self.names)))], []

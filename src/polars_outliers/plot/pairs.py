@@ -8,7 +8,8 @@ from polars_outliers.plot import text
 from polars_outliers.plot.ellipsoids import Ellipsoids
 from polars_outliers.plot.panel import POINTS, Panel, heading, styled
 from polars_outliers.plot.source import Source
-from polars_outliers.rules.base import SIDES
+from polars_outliers.rules.base import Scope
+from polars_outliers.rules.fences import SIDES
 
 _WIDTH, _HEIGHT = 620, 420
 
@@ -56,7 +57,7 @@ def _level_fences(source: Source, column: str) -> list[float | None]:
 
 
 def _of_constant_rules(formulas: Formulas) -> dict[str, pl.Expr]:
-    constant = formulas.only(lambda check: check.rule.is_constant)
+    constant = formulas.only(lambda bound: bound.rule.scope is Scope.GROUP)
     return {side: constant.fence(side) for side in SIDES}
 
 

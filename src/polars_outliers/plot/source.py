@@ -14,15 +14,15 @@ from polars_outliers.base import status
 from polars_outliers.base.columns import PREFIX, as_float, col, is_measurable, tick
 from polars_outliers.base.unstable import join_small
 from polars_outliers.engine.deferred import Deferred, RowView
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.formulas import Formulas
-from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.judging import judge
 from polars_outliers.engine.verdicts import ROW, Column
 from polars_outliers.model import Model
 from polars_outliers.plot import text
 from polars_outliers.plot.scale import Scale
 from polars_outliers.plot.shares import Shares
-from polars_outliers.rules.base import SIDES, Side
+from polars_outliers.rules.fences import SIDES, Side
 
 Fields = dict[str, pl.Expr]
 
@@ -116,7 +116,7 @@ class Groups:
         return notes
 
 
-def _drawn(verdicts: Judged, axes: tuple[tuple[str, str], ...]) -> dict[str, Column]:
+def _drawn(verdicts: EagerVerdicts, axes: tuple[tuple[str, str], ...]) -> dict[str, Column]:
     """Give what is drawn of each row's verdict, for the column of each axis."""
     placed, scores = verdicts.every_row(_placed), verdicts.new_values(_badness)
     fields: dict[str, Column] = {}
@@ -131,14 +131,14 @@ def _drawn(verdicts: Judged, axes: tuple[tuple[str, str], ...]) -> dict[str, Col
 def _placed(formulas: Formulas) -> Fields:
     fields: Fields = {side: formulas.term(Formulas.fence, side) for side in SIDES}
     fields["status"] = formulas.term(Formulas.status)
-    if any(check.rule.predictors for check in formulas.checks):
+    if any(bound.rule.predictors for bound in formulas.bound_rules):
         fields["fitted"] = formulas.term(_line_centre)
         fields |= {f"line_{side}": formulas.term(_line_fence, side) for side in SIDES}
     return fields
 
 
 def _line(formulas: Formulas) -> Formulas:
-    first = next(check for check in formulas.checks if check.rule.predictors)
+    first = next(bound for bound in formulas.bound_rules if bound.rule.predictors)
     return formulas.only(first.__eq__)
 
 
@@ -181,7 +181,7 @@ class Source:
     def is_logged(self, column: str, predictor: str | None = None) -> bool:
         """Tell whether a column's rules take its logarithm, or that of one of its predictors."""
         name = column if predictor is None else predictor
-        return any(name in check.subject.logged for check in self._task.checks[column])
+        return any(name in bound.logged for bound in self._task.bound_rules[column])
 
     def scale(
         self, column: str, bulk: Iterable[float | None], rest: Iterable[float | None]
@@ -242,8 +242,8 @@ class Source:
 
     def partners(self, column: str) -> tuple[str, ...]:
         """Give the columns of a column's first joint rule, if it has one."""
-        subjects = (check.subject for check in self._task.checks[column])
-        return next((subject.partners for subject in subjects if subject.partners), ())
+        bound_rules = (bound for bound in self._task.bound_rules[column])
+        return next((bound.partners for bound in bound_rules if bound.partners), ())
 
     def groups(self, rows: pl.LazyFrame, most: int, fields: Fields) -> Groups:
         """Total each group of `rows`, which say if they are `drawable`, and pick the worst."""

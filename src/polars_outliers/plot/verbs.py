@@ -9,8 +9,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.names import Names, select
 from polars_outliers.engine import judging
 from polars_outliers.engine.adapter import FrameAdapter
-from polars_outliers.engine.resolve import Rules, as_rules, resolve
-from polars_outliers.engine.task import Task
+from polars_outliers.engine.task import Rules, Task, as_rules, resolve
 from polars_outliers.io.frames import adapt
 from polars_outliers.model import Model
 from polars_outliers.plot.boxes import box_chart
@@ -20,6 +19,7 @@ from polars_outliers.plot.pairs import scatter_chart
 from polars_outliers.plot.series import series_chart
 from polars_outliers.plot.source import Source
 from polars_outliers.rules import IQR, MCD, Hampel
+from polars_outliers.rules.base import Scope
 
 _DEFAULT, _HAMPEL, _MCD = IQR(), Hampel(), MCD()
 
@@ -50,7 +50,7 @@ def box(
     adapter = adapt(frame)
     _refuse_varying(rule, "box")
     task = resolve(adapter.schema, columns, by, rule)
-    if any(each.is_joint for each in task.judged_by):
+    if any(each.scope is Scope.JOINT for each in task.judged_by):
         raise OutlierError("plot.box draws level fences: for MCD, use plot.distances")
     return box_chart(_source(adapter, task, label), task.columns)
 
@@ -181,7 +181,7 @@ def distances(
     """
     adapter = adapt(frame)
     task = resolve(adapter.schema, columns, by, rule)
-    joint = [names[0] for each, names in task.judged_by.items() if each.is_joint]
+    joint = [names[0] for each, names in task.judged_by.items() if each.scope is Scope.JOINT]
     if not joint:
         raise OutlierError("plot.distances needs the rule po.MCD: for others, use plot.box")
     return distance_chart(_source(adapter, task, label), joint[0])
@@ -206,7 +206,7 @@ def _one(name: object, argument: str) -> str:
 def _refuse_varying(rule: Rules, plot: str) -> None:
     for entry in rule.values() if isinstance(rule, Mapping) else [rule]:
         for each in as_rules(entry):
-            if each.predictors or each.needs_neighbours:
+            if each.predictors or each.scope is Scope.WINDOW:
                 other = "fit" if each.predictors else "series"
                 raise OutlierError(
                     f"plot.{plot} draws level fences: for {type(each).__name__}, use plot.{other}"

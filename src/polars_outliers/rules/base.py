@@ -1,90 +1,159 @@
 """What the engines know about a rule.
 
-A rule `requests` statistics for each group, `settles` those into parameters, and gives each row's
+A rule `requests` statistics for each group, `derives` those into parameters, and gives each row's
 `fences` from them. The last two are Polars expressions, which every engine runs.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol
+from enum import Enum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 import polars as pl
 
 from polars_outliers.base import arguments, status
+from polars_outliers.base.columns import PREFIX, as_float, col, tick
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.statistics import Job
-from polars_outliers.rules.subject import Subject
+from polars_outliers.base.statistics import LevelRequest, Quantile, Request
+from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
+from polars_outliers.rules import logarithm
+from polars_outliers.rules.fences import SIDES, Fences, Fields, Lookup, Requests, Side
 
 if TYPE_CHECKING:
     from polars_outliers.kernels.jit import Floats, Indices, Ints
     from polars_outliers.kernels.sources.grouping import Groups
 
-Side = Literal["lower", "upper"]
-SIDES: tuple[Side, Side] = ("lower", "upper")
-OUTWARD: dict[Side, int] = {"lower": -1, "upper": 1}
-
-# Gives a statistic or a parameter by its name.
-Lookup = Callable[[str], pl.Expr]
-Fields = Mapping[str, "pl.Expr | Fields"]
 Log = bool | str | Sequence[str]
+Types = tuple[tuple[str, pl.DataType], ...]
+
+# A model keeps these for every learned rule with constant fences: drift is measured from them.
+QUARTILES = {"q1": Quantile(0.25), "median": Quantile(0.5), "q3": Quantile(0.75)}
 
 
-class Request(NamedTuple):
-    """A job, and the field of its answer that each statistic is. Equal jobs are run once."""
+class Scope(Enum):
+    """What a row's fences depend on, beside the parameters of its group."""
 
-    job: Job
-    fields: Mapping[str, str]
+    GROUP = "nothing: all rows of a group have the same fences"
+    ROW = "the row's predictors"
+    JOINT = "the row's other judged cells"
+    WINDOW = "the row's neighbours, so a group must be judged whole"
 
 
 @dataclass(frozen=True)
-class Fences:
-    """A row's fences under one rule, on the scale that the rule learns on.
+class BoundRule:
+    """A rule on a column: what the engines run. It adds what holds for every rule, such as `log`.
 
     Attributes
     ----------
-    lower, upper
-        Null where there is none.
-    lower_slack, upper_slack
-        The rounding error of each. A value within it lies on the fence.
-    unit
-        The spread that scores count in.
-    judged
-        Whether the row has fences to be judged by.
-    centre
-        The value that the rule expects, if it has learned one.
-    span
-        The lowest and highest value of the good rows, if fences can lie far outside those.
-        It is empty where the cell may be a good one, for which no new value is to be written.
-    common
-        Where the fences are coarse, the value that most rows have. It is the cap in their place.
+    partners
+        For a rule that judges columns together, all of those. Otherwise none.
+    logged
+        The columns whose logarithms the rule takes.
+    centred
+        Whether the rule must learn its centre, which some can judge without.
+    learned_types, own_types
+        The types of the columns in the rows that are learned from, and in those that are judged.
+        Parameters count a time in steps of the first.
     """
 
-    lower: pl.Expr
-    upper: pl.Expr
-    lower_slack: pl.Expr
-    upper_slack: pl.Expr
-    unit: pl.Expr
-    judged: pl.Expr
-    centre: pl.Expr | None = None
-    span: tuple[pl.Expr, pl.Expr] | None = None
-    common: pl.Expr | None = None
+    rule: "Rule"
+    column: str
+    partners: tuple[str, ...]
+    order_by: str | None
+    logged: frozenset[str]
+    centred: bool
+    learned_types: Types
+    own_types: Types
 
-    def fence(self, side: Side) -> pl.Expr:
-        return self.lower if side == "lower" else self.upper
+    @property
+    def dtype(self) -> pl.DataType:
+        """The type that the column is learned in."""
+        return self.learned(self.column)
 
-    def limit(self, side: Side) -> pl.Expr:
-        """Give the fence, widened by its rounding error."""
-        return self.lower - self.lower_slack if side == "lower" else self.upper + self.upper_slack
+    @property
+    def is_logged(self) -> bool:
+        return self.column in self.logged
 
-    def where(self, holds: pl.Expr) -> "Fences":
-        """Give these fences to some rows, and leave the others unjudged."""
-        lower, upper = pl.when(holds).then(self.lower), pl.when(holds).then(self.upper)
-        centre = None if self.centre is None else pl.when(holds).then(self.centre)
-        return replace(self, lower=lower, upper=upper, centre=centre, judged=self.judged & holds)
+    def learned(self, name: str) -> pl.DataType:
+        return dict(self.learned_types)[name]
+
+    def own(self, name: str) -> pl.DataType:
+        return dict(self.own_types)[name]
+
+    def in_frame(self, schema: Mapping[str, pl.DataType]) -> "BoundRule":
+        """Give the rule as it stands in a frame that is to be judged."""
+        return replace(self, own_types=tuple((name, schema[name]) for name, _ in self.own_types))
+
+    def step(self, name: str) -> float:
+        """Tell how many steps of the learned type make one of the column's own."""
+        own = self.own(name)
+        return tick(own) / tick(self.learned(name)) if own.is_temporal() else 1.0
+
+    def number(self, name: str) -> pl.Expr:
+        """Read a column as Float64, in steps of the learned type."""
+        values, step = as_float(col(name), self.own(name)), self.step(name)
+        return values if step == 1 else values * step
+
+    def scaled(self, name: str) -> pl.Expr:
+        """Read a column as the rule sees it. What has no logarithm is then missing."""
+        values = self.number(name)
+        return pl.when(values > 0).then(values.log()) if name in self.logged else values
+
+    def input_name(self, name: str) -> str:
+        """Give the name under which a request finds the `scaled` values."""
+        return f"{PREFIX}log {name}" if name in self.logged else name
+
+    def added_error(self, name: str) -> float:
+        """Give the relative error of a column that is less precise than the one learned from."""
+        own = epsilon(self.own(name))
+        return FENCE_EPSILONS * own if own > epsilon(self.learned(name)) else 0.0
+
+    @cached_property
+    def requests(self) -> Requests:
+        own = self.rule.requests(self)
+        known = {name for _, fields in own for name in fields}
+        lacking = {name: each for name, each in QUARTILES.items() if name not in known}
+        if lacking and self.centred and self.rule.learns and self.rule.scope is Scope.GROUP:
+            request = LevelRequest(self.column, lacking, self.is_logged)
+            own.append((request, {name: name for name in lacking}))
+        return logarithm.with_signs(own, self.column) if self.is_logged else own
+
+    @cached_property
+    def statistics(self) -> list[str]:
+        """The names of all that is measured."""
+        return [name for _, fields in self.requests for name in fields]
+
+    def derive(self, get: Lookup) -> list[dict[str, pl.Expr]]:
+        """Give the steps from the statistics to the parameters."""
+        steps = self.rule.derive(get, self)
+        if self.is_logged:
+            steps.append(logarithm.derive(get))
+        return steps
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        """The names of all that is measured or derived."""
+        derived = (name for step in self.derive(pl.col) for name in step)
+        return list(dict.fromkeys([*self.statistics, *derived]))
+
+    def redacted(self, get: Lookup, name: str) -> pl.Expr:
+        """Give a parameter as a model keeps it: those of a few rows would give them away."""
+        if name in ("n", "status") or not self.rule.learns:
+            return get(name)
+        is_lone = (get("n") <= 1) & (get("status") > status.FALLBACK)
+        return pl.when(get("status") != status.TOO_SMALL, ~is_lone).then(get(name))
+
+    def fences(self, get: Lookup) -> Fences:
+        """Give a row's fences in the column's own units."""
+        fences = self.rule.fences(get, self)
+        return (
+            logarithm.in_own_units(fences, get, self.own(self.column)) if self.is_logged else fences
+        )
 
 
-class Batch(Protocol):
+class GroupedFrame(Protocol):
     """Rows in memory, as a rule's kernels get them."""
 
     @property
@@ -94,11 +163,11 @@ class Batch(Protocol):
     def groups(self) -> "Groups": ...
 
     @property
-    def answers(self) -> Mapping[Job, Mapping[str, Any]]:
+    def answers(self) -> Mapping[Request, Mapping[str, Any]]:
         """What was measured on these very rows, if anything, so that no work is done twice."""
 
 
-class Examination(NamedTuple):
+class Candidates(NamedTuple):
     """What kernels found in a column whose fences vary from row to row.
 
     `suspects` holds every row that may be an outlier, and `unjudged` every row that has no
@@ -116,16 +185,6 @@ class Examination(NamedTuple):
 ParametersOf = Callable[[str], Mapping[str, "Floats"]]
 
 
-def code(value: int) -> pl.Expr:
-    """Return a status as an expression."""
-    return pl.lit(value, pl.UInt8)
-
-
-def is_judged(get: Lookup) -> pl.Expr:
-    """Tell whether a group's status gives it fences."""
-    return get("status") <= status.FALLBACK
-
-
 def too_large(rule: str, rows: int) -> OutlierError:
     """Give the error of a rule that can't learn from a group by passes."""
     return OutlierError(
@@ -139,13 +198,8 @@ class Rule(ABC):
 
     # Whether its fences come from the data.
     learns: ClassVar[bool] = True
-    # Whether all rows of a group have the same fences.
-    is_constant: ClassVar[bool] = False
-    # Whether it judges its columns together.
-    is_joint: ClassVar[bool] = False
-    # Whether a row's fences depend on other rows, so that a group must be judged whole.
-    needs_neighbours: ClassVar[bool] = False
-    # What `fences` looks up for each row, and only `examine` can give.
+    scope: ClassVar[Scope]
+    # What `fences` looks up for each row, and only `candidates` can give.
     row_terms: ClassVar[tuple[str, ...]] = ()
     # The parameter that holds a group's spread, if it has one.
     noise: ClassVar[str | None] = None
@@ -164,35 +218,35 @@ class Rule(ABC):
         """Name the columns whose logarithms are taken, given those that are judged."""
         return ()
 
-    def check(self, subject: Subject) -> None:  # noqa: B027
+    def validate(self, bound: BoundRule) -> None:  # noqa: B027
         """Refuse a column that this rule can't judge."""
 
-    def inputs(self, subject: Subject) -> dict[str, pl.Expr]:
-        """Give the columns that the jobs read and the frame doesn't have."""
-        return {subject.input_name(name): subject.scaled(name) for name in subject.logged}
+    def inputs(self, bound: BoundRule) -> dict[str, pl.Expr]:
+        """Give the columns that the requests read and the frame doesn't have."""
+        return {bound.input_name(name): bound.scaled(name) for name in bound.logged}
 
     @abstractmethod
-    def requests(self, subject: Subject) -> list[Request]:
+    def requests(self, bound: BoundRule) -> Requests:
         """Say what to measure in each group. That includes its count of usable rows, `n`."""
 
-    def settle(self, get: Lookup, subject: Subject) -> list[dict[str, pl.Expr]]:
+    def derive(self, get: Lookup, bound: BoundRule) -> list[dict[str, pl.Expr]]:
         """Give the parameters to add to the statistics, in steps. They end with a `status`."""
         return []
 
     @abstractmethod
-    def fences(self, get: Lookup, subject: Subject) -> Fences:
+    def fences(self, get: Lookup, bound: BoundRule) -> Fences:
         """Give a row's fences from its group's parameters."""
 
     @abstractmethod
-    def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
+    def numbers(self, get: Lookup, bound: BoundRule, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
         """Give what the `fences` table shows. `place` shows a point on the column's scale."""
 
-    def examine(
-        self, batch: Batch, subjects: Sequence[Subject], parameters: ParametersOf
-    ) -> list[Examination]:
-        """Narrow down, in the kernels, where each subject's outliers may be.
+    def candidates(
+        self, grouped: GroupedFrame, bound_rules: Sequence[BoundRule], parameters: ParametersOf
+    ) -> list[Candidates]:
+        """Narrow down, in the kernels, where each column's outliers may be.
 
-        Only a rule that isn't constant is asked.
+        A rule of `Scope.GROUP` is never asked.
         """
         raise NotImplementedError
 

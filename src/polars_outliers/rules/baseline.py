@@ -12,11 +12,10 @@ from statistics import NormalDist
 import polars as pl
 
 from polars_outliers.base import status
-from polars_outliers.base.statistics import LevelJob, Quantile
+from polars_outliers.base.statistics import LevelRequest, Quantile
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
-from polars_outliers.rules.base import Fences, Fields, Lookup, Request, Rule, code
-from polars_outliers.rules.check import QUARTILES, Check
-from polars_outliers.rules.subject import Subject
+from polars_outliers.rules.base import QUARTILES, BoundRule, Rule, Scope
+from polars_outliers.rules.fences import Fences, Fields, Lookup, Requests, code
 
 MARKS = ("low", "centre", "high")
 # Half of a smooth series equals its moving median, so the quartiles of its residuals are both 0.
@@ -39,30 +38,30 @@ def residual_name(field: str) -> str:
 
 @dataclass(frozen=True)
 class Baseline:
-    """The `MARKS` of a column, by the `check` that has this `index` in its list."""
+    """The `MARKS` of a column, by the `bound` that has this `index` in its list."""
 
-    check: Check
+    bound: BoundRule
     index: int
 
     @classmethod
-    def of(cls, checks: Sequence[Check]) -> "Baseline":
+    def of(cls, bound_rules: Sequence[BoundRule]) -> "Baseline":
         """Take the first rule that learns, if any does."""
-        index = next((i for i, check in enumerate(checks) if check.rule.learns), 0)
-        return cls(checks[index], index)
+        index = next((i for i, bound in enumerate(bound_rules) if bound.rule.learns), 0)
+        return cls(bound_rules[index], index)
 
     @property
     def of_residuals(self) -> bool:
-        return not self.check.rule.is_constant
+        return self.bound.rule.scope is not Scope.GROUP
 
     @property
     def has_centre(self) -> bool:
         """If not, as in format 1, the midpoint of the other two marks stands in."""
-        return self.of_residuals or not {"median", "mean"}.isdisjoint(self.check.statistics)
+        return self.of_residuals or not {"median", "mean"}.isdisjoint(self.bound.statistics)
 
     @cached_property
     def quantiles(self) -> dict[str, Quantile]:
         """Which quantile each mark is."""
-        if self.check.rule.needs_neighbours:
+        if self.bound.rule.scope is Scope.WINDOW:
             return dict(zip(MARKS, _OCTILES, strict=True))
         found = (self._measured.get(name) or QUARTILES[name] for name in self._names)
         return dict(zip(MARKS, found, strict=True))
@@ -75,7 +74,7 @@ class Baseline:
         In a group without spread, a value departs from the centre by more than `least_departure`.
         The fit had so many `usable` and `unusable` values.
         """
-        rule = self.check.rule
+        rule = self.bound.rule
 
         def known(name: str | None) -> pl.Expr:
             return get(name) if name and name in stored else pl.lit(None, pl.Float64)
@@ -92,7 +91,7 @@ class Baseline:
             )
             low, centre, high = self._completed(marks, middle, noise)
         size = pl.max_horizontal(low.abs(), high.abs())
-        rounding = FENCE_EPSILONS * epsilon(self.check.subject.dtype) * size
+        rounding = FENCE_EPSILONS * epsilon(self.bound.dtype) * size
         unit, fitted, is_flat = noise, get("n"), high - low <= rounding
         if self.of_residuals:
             deviation = (high - low) / (2 * _deviate(self.quantiles["high"]))
@@ -129,8 +128,10 @@ class Baseline:
 
     @cached_property
     def _measured(self) -> dict[str, Quantile]:
-        jobs = (job for job, _ in self.check.requests if isinstance(job, LevelJob))
-        named = (item for job in jobs for item in job.statistics.items())
+        requests = (
+            request for request, _ in self.bound.requests if isinstance(request, LevelRequest)
+        )
+        named = (item for request in requests for item in request.statistics.items())
         return {name: each for name, each in named if isinstance(each, Quantile)}
 
     @property
@@ -148,19 +149,20 @@ def _deviate(quantile: Quantile) -> float:
 class Marking(Rule):
     """Has a batch's marks measured in whichever way a fit would be. It judges nothing."""
 
+    scope = Scope.ROW
     marks: tuple[tuple[str, Quantile], ...]
 
     learns = False
 
-    def requests(self, subject: Subject) -> list[Request]:
-        job = LevelJob(subject.column, dict(self.marks))
-        return [Request(job, {name: name for name in job.fields})]
+    def requests(self, bound: BoundRule) -> Requests:
+        request = LevelRequest(bound.column, dict(self.marks))
+        return [(request, {name: name for name in request.fields})]
 
-    def settle(self, get: Lookup, subject: Subject) -> list[dict[str, pl.Expr]]:
+    def derive(self, get: Lookup, bound: BoundRule) -> list[dict[str, pl.Expr]]:
         return [{"status": code(status.OK)}]
 
-    def fences(self, get: Lookup, subject: Subject) -> Fences:
+    def fences(self, get: Lookup, bound: BoundRule) -> Fences:
         raise NotImplementedError
 
-    def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
+    def numbers(self, get: Lookup, bound: BoundRule, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Rules as text, for the command and job files, and as JSON, for saved models."""
+"""Rules as text, for the command and request files, and as JSON, for saved models."""
 
 import dataclasses
 import re

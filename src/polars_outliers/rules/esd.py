@@ -8,28 +8,27 @@ import polars as pl
 
 from polars_outliers.base import arguments
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.statistics import DeviateJob, Deviation, Mean, Statistic
+from polars_outliers.base.statistics import Deviation, EsdRequest, Mean, Statistic
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
-from polars_outliers.rules.base import SIDES, LearnedRule, Log, Lookup, Request, Side, too_large
-from polars_outliers.rules.level import Band, LevelRule
-from polars_outliers.rules.spread import Tail
-from polars_outliers.rules.subject import Subject
+from polars_outliers.rules.base import BoundRule, LearnedRule, Log, too_large
+from polars_outliers.rules.fences import SIDES, Lookup, Requests, Side
+from polars_outliers.rules.level import Band, LevelRule, Tail
 
 if TYPE_CHECKING:
     from polars_outliers.kernels.sources.blocks import Source
     from polars_outliers.kernels.sources.grouping import Groups
 
 
-class _Deviates(DeviateJob):
-    """The job, with the way to its kernels."""
+class _Deviates(EsdRequest):
+    """The request, with the way to its kernels."""
 
     @staticmethod
     def measure(
-        jobs: Sequence[DeviateJob], frame: pl.DataFrame, groups: "Groups"
+        requests: Sequence[EsdRequest], frame: pl.DataFrame, groups: "Groups"
     ) -> list[Mapping[str, Any]]:
         from polars_outliers.kernels.esd.measure import measure
 
-        return measure([frame.get_column(job.column) for job in jobs], groups, jobs)
+        return measure([frame.get_column(request.column) for request in requests], groups, requests)
 
     def measure_source(self, source: "Source", size: int, room: int) -> Mapping[str, Any]:
         raise too_large("ESD", size)
@@ -96,10 +95,10 @@ class ESD(LearnedRule, LevelRule):
     def ends(self) -> tuple[str, str]:
         return "mean", "std"
 
-    def requests(self, subject: Subject) -> list[Request]:
-        options = self.alpha, self.max_outliers, self.tail, FENCE_EPSILONS * epsilon(subject.dtype)
-        job = _Deviates(subject.column, subject.is_logged, *options)
-        return [Request(job, {name: name for name in job.fields})]
+    def requests(self, bound: BoundRule) -> Requests:
+        options = self.alpha, self.max_outliers, self.tail, FENCE_EPSILONS * epsilon(bound.dtype)
+        request = _Deviates(bound.column, bound.is_logged, *options)
+        return [(request, {name: name for name in request.fields})]
 
     def band(self, get: Lookup, dtype: pl.DataType) -> Band:
         low, high, spread = get("low"), get("high"), get("std")

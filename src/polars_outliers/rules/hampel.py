@@ -12,25 +12,28 @@ import polars as pl
 from polars_outliers.base import arguments, status
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
-from polars_outliers.kernels.windows.job import TRACK, Clock, WindowJob
+from polars_outliers.kernels.windows.request import TRACK, Clock, WindowRequest
 from polars_outliers.rules.base import (
-    SIDES,
-    Batch,
-    Examination,
-    Fences,
-    Fields,
+    BoundRule,
+    Candidates,
+    GroupedFrame,
     LearnedRule,
     Log,
-    Lookup,
     ParametersOf,
-    Request,
+    Scope,
+)
+from polars_outliers.rules.fences import (
+    SIDES,
+    Fences,
+    Fields,
+    Lookup,
+    Requests,
     Side,
     code,
     is_judged,
 )
+from polars_outliers.rules.level import Tail
 from polars_outliers.rules.mad import NORMAL_CONSISTENCY
-from polars_outliers.rules.spread import Tail
-from polars_outliers.rules.subject import Subject
 
 # The nanoseconds in each unit of a span.
 _UNITS = {"w": 604_800 * 10**9, "d": 86_400 * 10**9, "h": 3_600 * 10**9, "m": 60 * 10**9}
@@ -81,7 +84,7 @@ class Hampel(LearnedRule):
     min_rows: int | None = 3
     log: Log = False
 
-    needs_neighbours = True
+    scope = Scope.WINDOW
     row_terms = ("median", "spread", "down", "up")
     noise = "floor"
 
@@ -115,26 +118,26 @@ class Hampel(LearnedRule):
     def sides(self) -> tuple[Side, ...]:
         return SIDES if self.tail == "both" else (self.tail,)
 
-    def check(self, subject: Subject) -> None:
+    def validate(self, bound: BoundRule) -> None:
         if not isinstance(self.window, str):
             return
-        name = subject.order_by
-        if name is None or not subject.learned(name).is_temporal():
-            found = "there is none" if name is None else f"{name!r} is {subject.learned(name)}"
+        name = bound.order_by
+        if name is None or not bound.learned(name).is_temporal():
+            found = "there is none" if name is None else f"{name!r} is {bound.learned(name)}"
             raise OutlierError(
                 f"window={self.window!r} is a span of time, so order_by must name a column of "
                 f"dates or times, but {found}. A window may also be a number of rows"
             )
 
-    def inputs(self, subject: Subject) -> dict[str, pl.Expr]:
-        clock = self._job(subject).clock
+    def inputs(self, bound: BoundRule) -> dict[str, pl.Expr]:
+        clock = self._request(bound).clock
         return clock.carried() if clock else {}
 
-    def requests(self, subject: Subject) -> list[Request]:
-        job = self._job(subject)
-        return [Request(job, {name: name for name in job.fields})]
+    def requests(self, bound: BoundRule) -> Requests:
+        request = self._request(bound)
+        return [(request, {name: name for name in request.fields})]
 
-    def settle(self, get: Lookup, subject: Subject) -> list[dict[str, pl.Expr]]:
+    def derive(self, get: Lookup, bound: BoundRule) -> list[dict[str, pl.Expr]]:
         verdict = pl.when(get("n") < self.min_rows).then(code(status.TOO_SMALL))
         if self.min_spread is not None:
             given = {"floor": pl.lit(self.min_spread, pl.Float64), "step": pl.lit(0.0)}
@@ -149,10 +152,10 @@ class Hampel(LearnedRule):
         )
         return [{"status": learned.otherwise(code(status.OK))}]
 
-    def fences(self, get: Lookup, subject: Subject) -> Fences:
+    def fences(self, get: Lookup, bound: BoundRule) -> Fences:
         judged = is_judged(get) & get("median").is_finite()
         median = pl.when(judged).then(get("median"))
-        error = FENCE_EPSILONS * max(epsilon(subject.dtype), epsilon(subject.own(subject.column)))
+        error = FENCE_EPSILONS * max(epsilon(bound.dtype), epsilon(bound.own(bound.column)))
         slack = error * (1 + 2 * self.k) * (get("median").abs() + get("spread") / 2)
         return Fences(
             lower=median - get("down"),
@@ -164,48 +167,52 @@ class Hampel(LearnedRule):
             centre=median,
         )
 
-    def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
+    def numbers(self, get: Lookup, bound: BoundRule, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
         return {"floor": get("floor"), "step": get("step")}
 
-    def examine(
-        self, batch: Batch, subjects: Sequence[Subject], parameters: ParametersOf
-    ) -> list[Examination]:
+    def candidates(
+        self, grouped: GroupedFrame, bound_rules: Sequence[BoundRule], parameters: ParametersOf
+    ) -> list[Candidates]:
         from polars_outliers.kernels.sources import pool
         from polars_outliers.kernels.windows.band import Band
         from polars_outliers.kernels.windows.residuals import residuals
         from polars_outliers.kernels.windows.track import Noise
 
-        jobs = {subject: self._job(subject) for subject in subjects}
-        known = {job: batch.answers[job][TRACK] for job in jobs.values() if job in batch.answers}
-        first = jobs[subjects[0]]
-        order = known[first].order if first in known else first.order(batch.frame, batch.groups)
+        requests = {bound: self._request(bound) for bound in bound_rules}
+        known = {
+            request: grouped.answers[request][TRACK]
+            for request in requests.values()
+            if request in grouped.answers
+        }
+        first = requests[bound_rules[0]]
+        order = known[first].order if first in known else first.order(grouped.frame, grouped.groups)
 
         leeway = 0.5 if isinstance(self.window, int) and self.window < _SHORT else 0.0
 
-        def examine(subject: Subject) -> Examination:
-            job, learned = jobs[subject], parameters(subject.column)
-            if (track := known.get(job)) is None:
-                values = batch.frame.select(subject.number(subject.column)).to_series()
-                track = job.track(values, order)
+        def examine(bound: BoundRule) -> Candidates:
+            request, learned = requests[bound], parameters(bound.column)
+            if (track := known.get(request)) is None:
+                values = grouped.frame.select(bound.number(bound.column)).to_series()
+                track = request.track(values, order)
             noise = Noise(learned["floor"], learned["step"])
-            band = Band(track, batch.groups.codes, noise, self.k, NORMAL_CONSISTENCY, leeway)
-            every = partial(residuals, track, job.reach())
-            return Examination(band.suspects(), track.unjudged(), band.terms, every)
+            band = Band(track, grouped.groups.codes, noise, self.k, NORMAL_CONSISTENCY, leeway)
+            every = partial(residuals, track, request.reach())
+            return Candidates(band.suspects(), track.unjudged(), band.terms, every)
 
-        return pool.run_outer(examine, subjects)
+        return pool.run_outer(examine, bound_rules)
 
-    def _job(self, subject: Subject) -> WindowJob:
-        in_time, order_by = isinstance(self.window, str), subject.order_by
+    def _request(self, bound: BoundRule) -> WindowRequest:
+        in_time, order_by = isinstance(self.window, str), bound.order_by
         width = self.window - 1 if isinstance(self.window, int) else _nanoseconds(str(self.window))
-        return WindowJob(
-            column=subject.column,
-            clock=None if order_by is None else Clock(order_by, subject.own(order_by)),
+        return WindowRequest(
+            column=bound.column,
+            clock=None if order_by is None else Clock(order_by, bound.own(order_by)),
             back=width // 2 if self.center else width,
             ahead=width // 2 if self.center else 0,
             in_time=in_time,
             min_rows=self.min_rows or 0,
-            rounding=FENCE_EPSILONS * epsilon(subject.dtype),
-            logged=subject.is_logged,
+            rounding=FENCE_EPSILONS * epsilon(bound.dtype),
+            logged=bound.is_logged,
             noise=self.min_spread is None,
         )
 

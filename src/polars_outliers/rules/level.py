@@ -1,19 +1,35 @@
-"""Rules whose fences are the same for all rows of a group."""
+"""Rules whose fences are the same for all rows of a group, such as `k` spreads from two anchors."""
 
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from functools import reduce
 from operator import and_
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, get_args
 
 import polars as pl
 
-from polars_outliers.base import status
-from polars_outliers.base.statistics import LevelJob, Quantile, Statistic, Strays, coarse_reach
+from polars_outliers.base import arguments, status
+from polars_outliers.base.statistics import (
+    Interpolation,
+    LevelRequest,
+    Quantile,
+    Statistic,
+    Strays,
+    coarse_reach,
+)
 from polars_outliers.base.tolerance import FENCE_EPSILONS, LARGEST, epsilon
-from polars_outliers.rules.base import SIDES, Fences, Fields, Lookup, Request, Rule, code, is_judged
-from polars_outliers.rules.subject import Subject
+from polars_outliers.rules.base import BoundRule, LearnedRule, Rule, Scope
+from polars_outliers.rules.fences import (
+    SIDES,
+    Fences,
+    Fields,
+    Lookup,
+    Requests,
+    Side,
+    code,
+    is_judged,
+)
 
 
 class Band(NamedTuple):
@@ -30,7 +46,7 @@ class Band(NamedTuple):
 class LevelRule(Rule):
     """A rule that names its `statistics`, and turns them into a `band`."""
 
-    is_constant = True
+    scope = Scope.GROUP
     noise = "spread"
     # The statistics that are points on the column's own scale, so dates for a date column.
     positions: ClassVar[tuple[str, ...]] = ()
@@ -56,24 +72,24 @@ class LevelRule(Rule):
     def band(self, get: Lookup, dtype: pl.DataType) -> Band:
         """Turn the statistics of a column of this type into fences."""
 
-    def inputs(self, subject: Subject) -> dict[str, pl.Expr]:
+    def inputs(self, bound: BoundRule) -> dict[str, pl.Expr]:
         return {}
 
-    def requests(self, subject: Subject) -> list[Request]:
+    def requests(self, bound: BoundRule) -> Requests:
         wanted = dict(self.statistics)
-        if subject.centred and self.learns:
+        if bound.centred and self.learns:
             wanted.setdefault(self.centre, Quantile(0.5))
         if self.ends:
             common, edge = (wanted[name] for name in self.ends)
             assert isinstance(common, Quantile)
             assert isinstance(edge, Quantile)
-            tolerance = FENCE_EPSILONS * epsilon(subject.dtype)
-            wanted["strays"] = Strays(common, edge, tolerance, subject.is_logged)
-        job = LevelJob(subject.column, wanted, subject.is_logged)
-        return [Request(job, {name: name for name in ("n", *wanted)})]
+            tolerance = FENCE_EPSILONS * epsilon(bound.dtype)
+            wanted["strays"] = Strays(common, edge, tolerance, bound.is_logged)
+        request = LevelRequest(bound.column, wanted, bound.is_logged)
+        return [(request, {name: name for name in ("n", *wanted)})]
 
-    def settle(self, get: Lookup, subject: Subject) -> list[dict[str, pl.Expr]]:
-        own = self.band(get, subject.dtype)
+    def derive(self, get: Lookup, bound: BoundRule) -> list[dict[str, pl.Expr]]:
+        own = self.band(get, bound.dtype)
         band, without_spread = own._asdict(), code(status.ZERO_SPREAD)
         del band["flat"]
         if self.ends:
@@ -91,26 +107,26 @@ class LevelRule(Rule):
         steps = [band]
         if self.ends:
             band["common"] = get(self.ends[0])
-            common, reach = get("common"), coarse_reach(get("strays"), subject.is_logged)
+            common, reach = get("common"), coarse_reach(get("strays"), bound.is_logged)
             size = common.abs() + reach
             coarse = Band(common - reach, common + reach, get("strays"), size, size, own.flat)
             is_coarse = pl.when(get("status") == status.COARSE)
             pairs = zip(Band._fields[:-1], coarse, strict=False)
             steps.append({name: is_coarse.then(each).otherwise(get(name)) for name, each in pairs})
-        return [*steps, self._held(get, subject)]
+        return [*steps, self._held(get, bound)]
 
-    def _held(self, get: Lookup, subject: Subject) -> dict[str, pl.Expr]:
+    def _held(self, get: Lookup, bound: BoundRule) -> dict[str, pl.Expr]:
         """Keep the checked fences of the judged groups. One that has overflowed judges nothing."""
-        largest = math.log(LARGEST) if subject.is_logged else LARGEST
+        largest = math.log(LARGEST) if bound.is_logged else LARGEST
         holds = reduce(and_, (get(side).abs() <= largest for side in self.sides))
         kept, none = pl.when(is_judged(get), holds), pl.lit(None, pl.Float64)
         fences = {str(side): kept.then(get(side)) if side in self.sides else none for side in SIDES}
         stands = pl.when(holds | ~is_judged(get)).then(get("status"))
         return fences | {"status": stands.otherwise(code(status.SINGULAR))}
 
-    def fences(self, get: Lookup, subject: Subject) -> Fences:
-        error = FENCE_EPSILONS * max(epsilon(subject.dtype), epsilon(subject.own(subject.column)))
-        has_centre = self.learns and (subject.centred or self.centre in self.statistics)
+    def fences(self, get: Lookup, bound: BoundRule) -> Fences:
+        error = FENCE_EPSILONS * max(epsilon(bound.dtype), epsilon(bound.own(bound.column)))
+        has_centre = self.learns and (bound.centred or self.centre in self.statistics)
         return Fences(
             lower=get("lower"),
             upper=get("upper"),
@@ -122,10 +138,68 @@ class LevelRule(Rule):
             common=pl.when(_is_coarse(get)).then(get("common")) if self.ends else None,
         )
 
-    def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
+    def numbers(self, get: Lookup, bound: BoundRule, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
         return {n: place(get(n)) if n in self.positions else get(n) for n in self.statistics}
 
 
 def _is_coarse(get: Lookup) -> pl.Expr:
     """Tell whether a group's fences are coarse, be they its own or a fallback's."""
     return (get("status") != status.OK) & is_judged(get) & (get("spread") == get("strays"))
+
+
+Tail = Literal["both", "lower", "upper"]
+
+
+def check_interpolation(interpolation: Interpolation) -> None:
+    """Refuse a method that Polars' `quantile` doesn't have."""
+    arguments.one_of("interpolation", interpolation, get_args(Interpolation))
+
+
+class SpreadRule(LearnedRule, LevelRule):
+    """A rule with the options `k`, `tail`, `min_rows`, `min_spread` and `log`."""
+
+    k: float
+    tail: Tail
+    min_spread: float | None
+
+    @abstractmethod
+    def anchors(self, get: Lookup) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
+        """Return the lower anchor, the upper anchor and the spread."""
+
+    def reach(self, get: Lookup) -> tuple[pl.Expr | float, pl.Expr | float]:
+        """Return how many spreads the lower and the upper fence lie from their anchors."""
+        return self.k, self.k
+
+    @property
+    def fewest_rows(self) -> int:
+        return self.min_rows or 0
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return SIDES if self.tail == "both" else (self.tail,)
+
+    def band(self, get: Lookup, dtype: pl.DataType) -> Band:
+        low, high, spread = self.anchors(get)
+        down, up = self.reach(get)
+        size = pl.max_horizontal(low.abs(), high.abs())
+        flat = spread <= FENCE_EPSILONS * epsilon(dtype) * size
+        if self.min_spread is not None:
+            spread = pl.when(flat).then(0.0).otherwise(spread).clip(self.min_spread)
+            flat = pl.lit(False)
+        # A spread is a difference of values as large as the anchors, and inherits their error.
+        size = pl.max_horizontal(size, spread / 2)
+        return Band(
+            lower=low - down * spread,
+            upper=high + up * spread,
+            spread=spread,
+            lower_size=(1 + 2 * down) * size,
+            upper_size=(1 + 2 * up) * size,
+            flat=flat,
+        )
+
+    def _check_options(self) -> None:
+        self._set(k=arguments.positive("k", self.k))
+        self._set_log()
+        arguments.one_of("tail", self.tail, get_args(Tail))
+        if self.min_spread is not None:
+            self._set(min_spread=arguments.number("min_spread", self.min_spread, 0))

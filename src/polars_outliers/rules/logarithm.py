@@ -3,10 +3,9 @@
 import polars as pl
 
 from polars_outliers.base import status
-from polars_outliers.base.statistics import LevelJob
+from polars_outliers.base.statistics import LevelRequest
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
-from polars_outliers.rules.base import Fences, Lookup, Request, code, is_judged
-from polars_outliers.rules.subject import Subject
+from polars_outliers.rules.fences import Fences, Lookup, Requests, code, is_judged
 
 # Zeros belong to a group once they are two or more, and one value in this many: calm hours are 4%
 # of wind speeds, and planted errors well under 0.5%. Negative values make the scale unsuitable.
@@ -18,22 +17,24 @@ _LASTING_DIGITS = 13
 SIGNS = {"positives": "n", "zeros": "zeros", "negatives": "negatives"}
 
 
-def with_signs(requests: list[Request], subject: Subject) -> list[Request]:
+def with_signs(requests: Requests, column: str) -> Requests:
     """Also ask how many values are positive, zero and negative."""
-    counting = (job for job, _ in requests if isinstance(job, LevelJob) and job.log)
-    return [*requests, Request(next(counting, LevelJob(subject.column, {}, log=True)), SIGNS)]
+    counting = (
+        request for request, _ in requests if isinstance(request, LevelRequest) and request.log
+    )
+    return [*requests, (next(counting, LevelRequest(column, {}, log=True)), SIGNS)]
 
 
-def settle(get: Lookup) -> dict[str, pl.Expr]:
+def derive(get: Lookup) -> dict[str, pl.Expr]:
     """Decide whether zeros belong, and withdraw the fences where the scale doesn't suit."""
     poor = pl.when(_is_common(get, "negatives", _NEGATIVE_IN)).then(code(status.POOR_FIT))
     belong = _is_common(get, "zeros", _ZERO_IN)
     return {"status": poor.otherwise(get("status")), "zeros_belong": belong}
 
 
-def in_own_units(fences: Fences, get: Lookup, subject: Subject) -> Fences:
+def in_own_units(fences: Fences, get: Lookup, dtype: pl.DataType) -> Fences:
     """Take fences from the logarithms back to the values. Only the unit of scores stays."""
-    error = FENCE_EPSILONS * epsilon(subject.own(subject.column))
+    error = FENCE_EPSILONS * epsilon(dtype)
     judged = fences.judged & is_judged(get)
     own, upper = (
         pl.when(judged, fence.exp().is_finite()).then(fence.exp())

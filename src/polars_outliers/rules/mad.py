@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from polars_outliers.base.statistics import Interpolation, Quantile, Statistic
-from polars_outliers.rules.base import Log, Lookup
-from polars_outliers.rules.spread import SpreadRule, Tail, check_interpolation
+from polars_outliers.rules.base import Log
+from polars_outliers.rules.fences import Lookup
+from polars_outliers.rules.level import SpreadRule, Tail, check_interpolation
 
 # Makes the MAD of normal data estimate its standard deviation.
 NORMAL_CONSISTENCY = 1.4826

@@ -9,23 +9,20 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from polars_outliers.base import arguments
-from polars_outliers.base.statistics import EllipsoidJob
+from polars_outliers.base.statistics import EllipsoidRequest
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 from polars_outliers.kernels.covariance.options import check_columns, check_options
 from polars_outliers.rules.base import (
-    Batch,
-    Examination,
-    Fences,
-    Fields,
+    BoundRule,
+    Candidates,
+    GroupedFrame,
     LearnedRule,
     Log,
-    Lookup,
     ParametersOf,
-    Request,
-    is_judged,
+    Scope,
     too_large,
 )
-from polars_outliers.rules.subject import Subject
+from polars_outliers.rules.fences import Fences, Fields, Lookup, Requests, is_judged
 
 if TYPE_CHECKING:
     from polars_outliers.kernels.sources.blocks import Source
@@ -37,20 +34,20 @@ ROWS_PER_COLUMN = 20
 _AMPLIFIED = 64
 
 
-class _Ellipsoids(EllipsoidJob):
-    """The job, with the way to its kernels."""
+class _Ellipsoids(EllipsoidRequest):
+    """The request, with the way to its kernels."""
 
     @staticmethod
     def measure(
-        jobs: Sequence[EllipsoidJob], frame: pl.DataFrame, groups: "Groups"
+        requests: Sequence[EllipsoidRequest], frame: pl.DataFrame, groups: "Groups"
     ) -> list[Mapping[str, Any]]:
         from polars_outliers.kernels.covariance.columns import Columns
         from polars_outliers.kernels.covariance.measure import measure
 
-        def columns(job: EllipsoidJob) -> Columns:
-            return Columns.of([frame.get_column(name) for name in job.inputs], job.logged)
+        def columns(request: EllipsoidRequest) -> Columns:
+            return Columns.of([frame.get_column(name) for name in request.inputs], request.logged)
 
-        return [measure(columns(job), groups, job) for job in jobs]
+        return [measure(columns(request), groups, request) for request in requests]
 
     def measure_source(self, source: "Source", size: int, room: int) -> Mapping[str, Any]:
         raise too_large("MCD", size)
@@ -93,7 +90,7 @@ class MCD(LearnedRule):
     min_rows: int | None = None
     log: Log = False
 
-    is_joint = True
+    scope = Scope.JOINT
     row_terms = ("expected", "spread", "margin", "in_doubt")
 
     def __post_init__(self) -> None:
@@ -103,35 +100,35 @@ class MCD(LearnedRule):
             self._set(min_rows=arguments.whole("min_rows", self.min_rows, 1))
         self._set_log()
 
-    def check(self, subject: Subject) -> None:
-        check_columns(len(subject.partners), "MCD")
+    def validate(self, bound: BoundRule) -> None:
+        check_columns(len(bound.partners), "MCD")
 
-    def inputs(self, subject: Subject) -> dict[str, pl.Expr]:
-        # The job takes logarithms block by block, which saves a copy of every column.
+    def inputs(self, bound: BoundRule) -> dict[str, pl.Expr]:
+        # The request takes logarithms block by block, which saves a copy of every column.
         return {}
 
-    def requests(self, subject: Subject) -> list[Request]:
-        names = subject.partners
-        job = _Ellipsoids(
+    def requests(self, bound: BoundRule) -> Requests:
+        names = bound.partners
+        request = _Ellipsoids(
             inputs=names,
-            logged=tuple(name in subject.logged for name in names),
-            epsilons=tuple(epsilon(subject.learned(name)) for name in names),
+            logged=tuple(name in bound.logged for name in names),
+            epsilons=tuple(epsilon(bound.learned(name)) for name in names),
             trim=self.trim,
             cutoff=self.cutoff,
             seed=self.seed,
             min_rows=self.min_rows or ROWS_PER_COLUMN * len(names),
         )
-        j = names.index(subject.column)
+        j = names.index(bound.column)
         fields = {name: name for name in ("n", "status", "shares_blame")}
         fields |= {name: f"{name}{j}" for name in ("centre", "step", "kept_min", "kept_max")}
         fields |= {f"cov{k}": f"cov{max(j, k)} {min(j, k)}" for k in range(len(names))}
-        return [Request(job, fields)]
+        return [(request, fields)]
 
-    def fences(self, get: Lookup, subject: Subject) -> Fences:
+    def fences(self, get: Lookup, bound: BoundRule) -> Fences:
         centre, margin = get("expected"), get("margin")
         # The fences carry the rounding of the row's other cells.
-        error = max(epsilon(dtype) for _, dtype in (*subject.learned_types, *subject.own_types))
-        own = FENCE_EPSILONS * epsilon(subject.own(subject.column))
+        error = max(epsilon(dtype) for _, dtype in (*bound.learned_types, *bound.own_types))
+        own = FENCE_EPSILONS * epsilon(bound.own(bound.column))
         slack = own * (centre.abs() + margin) + _AMPLIFIED * error * margin
         return Fences(
             lower=centre - margin,
@@ -147,29 +144,31 @@ class MCD(LearnedRule):
             ),
         )
 
-    def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
-        covariances = {name: get(f"cov{k}") for k, name in enumerate(subject.partners)}
+    def numbers(self, get: Lookup, bound: BoundRule, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
+        covariances = {name: get(f"cov{k}") for k, name in enumerate(bound.partners)}
         return {"center": place(get("centre")), "cov": covariances}
 
-    def examine(
-        self, batch: Batch, subjects: Sequence[Subject], parameters: ParametersOf
-    ) -> list[Examination]:
+    def candidates(
+        self, grouped: GroupedFrame, bound_rules: Sequence[BoundRule], parameters: ParametersOf
+    ) -> list[Candidates]:
         from polars_outliers.kernels.covariance.columns import Columns
         from polars_outliers.kernels.covariance.examine import Examiner
         from polars_outliers.kernels.sources.blocks import NO_CODES
 
-        subject, names = subjects[0], subjects[0].partners
+        bound, names = bound_rules[0], bound_rules[0].partners
         values = [
-            batch.frame.get_column(name)
-            if subject.step(name) == 1
-            else batch.frame.select(subject.number(name)).to_series()
+            grouped.frame.get_column(name)
+            if bound.step(name) == 1
+            else grouped.frame.select(bound.number(name)).to_series()
             for name in names
         ]
-        columns = Columns.of(values, [name in subject.logged for name in names])
-        examiner = Examiner(columns, batch.groups.codes, list(map(parameters, names)), self.cutoff)
+        columns = Columns.of(values, [name in bound.logged for name in names])
+        examiner = Examiner(
+            columns, grouped.groups.codes, list(map(parameters, names)), self.cutoff
+        )
 
-        def of_column(j: int) -> Examination:
+        def of_column(j: int) -> Candidates:
             terms = partial(examiner.terms, j)
-            return Examination(examiner.suspects[j], NO_CODES, terms, lambda: examiner.residuals[j])
+            return Candidates(examiner.suspects[j], NO_CODES, terms, lambda: examiner.residuals[j])
 
-        return [of_column(names.index(each.column)) for each in subjects]
+        return [of_column(names.index(each.column)) for each in bound_rules]

@@ -10,9 +10,9 @@ from polars_outliers.base import arguments
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import Interpolation, Quantile, Statistic
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
-from polars_outliers.rules.base import LearnedRule, Log, Lookup, Side
-from polars_outliers.rules.level import Band, LevelRule
-from polars_outliers.rules.spread import check_interpolation
+from polars_outliers.rules.base import LearnedRule, Log
+from polars_outliers.rules.fences import Lookup, Side
+from polars_outliers.rules.level import Band, LevelRule, check_interpolation
 
 
 @dataclass(frozen=True)

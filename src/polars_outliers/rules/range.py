@@ -11,9 +11,9 @@ from polars_outliers.base import arguments
 from polars_outliers.base.columns import family, tick
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import Statistic
-from polars_outliers.rules.base import Lookup, Side
+from polars_outliers.rules.base import BoundRule
+from polars_outliers.rules.fences import Lookup, Side
 from polars_outliers.rules.level import Band, LevelRule
-from polars_outliers.rules.subject import Subject
 
 Limit = float | date | time | timedelta
 
@@ -61,11 +61,11 @@ class Range(LevelRule):
     def statistics(self) -> Mapping[str, Statistic]:
         return {}
 
-    def check(self, subject: Subject) -> None:
+    def validate(self, bound: BoundRule) -> None:
         try:
-            self.band(pl.col, subject.dtype)
+            self.band(pl.col, bound.dtype)
         except OutlierError as error:
-            raise OutlierError(f"column {subject.column!r}: {error}") from None
+            raise OutlierError(f"column {bound.column!r}: {error}") from None
 
     def band(self, get: Lookup, dtype: pl.DataType) -> Band:
         lower, upper = (

@@ -10,38 +10,38 @@ from typing import TYPE_CHECKING, Any, Literal
 import polars as pl
 
 from polars_outliers.base import arguments
-from polars_outliers.base.statistics import LineJob, Recipe
+from polars_outliers.base.statistics import LineRequest, Recipe
 from polars_outliers.base.tolerance import ONE_STEP, epsilon
 from polars_outliers.kernels.regression.recipes import robust_recipe, trim_recipe
 from polars_outliers.rules.base import (
-    SIDES,
-    Batch,
-    Examination,
-    Fences,
-    Fields,
+    BoundRule,
+    Candidates,
+    GroupedFrame,
     LearnedRule,
     Log,
-    Lookup,
     ParametersOf,
-    Request,
+    Scope,
 )
-from polars_outliers.rules.subject import Subject
+from polars_outliers.rules.fences import SIDES, Fences, Fields, Lookup, Requests
 
 if TYPE_CHECKING:
     from polars_outliers.kernels.sources.blocks import Source
     from polars_outliers.kernels.sources.grouping import Groups
 
 
-class _Lines(LineJob):
-    """The job, with the way to its kernels."""
+class _Lines(LineRequest):
+    """The request, with the way to its kernels."""
 
     @staticmethod
     def measure(
-        jobs: Sequence[LineJob], frame: pl.DataFrame, groups: "Groups"
+        requests: Sequence[LineRequest], frame: pl.DataFrame, groups: "Groups"
     ) -> list[Mapping[str, Any]]:
         from polars_outliers.kernels.regression import lines
 
-        return [lines.measure([frame[name] for name in job.inputs], groups, job) for job in jobs]
+        return [
+            lines.measure([frame[name] for name in request.inputs], groups, request)
+            for request in requests
+        ]
 
     def measure_source(self, source: "Source", size: int, room: int) -> Mapping[str, Any]:
         from polars_outliers.kernels.regression import lines
@@ -67,6 +67,7 @@ class LineRule(LearnedRule):
 
     on: str | Sequence[str]
 
+    scope = Scope.ROW
     noise = "scale"
 
     @property
@@ -78,29 +79,29 @@ class LineRule(LearnedRule):
     def predictors(self) -> tuple[str, ...]:
         return tuple(self.on)
 
-    def requests(self, subject: Subject) -> list[Request]:
-        names = [*self.predictors, subject.column]
-        *predictors, response = map(subject.input_name, names)
-        epsilons = tuple(epsilon(subject.learned(name)) for name in names)
-        job = _Lines(response, tuple(predictors), epsilons, self.recipe, subject.is_logged)
-        return [Request(job, {name: name for name in job.fields})]
+    def requests(self, bound: BoundRule) -> Requests:
+        names = [*self.predictors, bound.column]
+        *predictors, response = map(bound.input_name, names)
+        epsilons = tuple(epsilon(bound.learned(name)) for name in names)
+        request = _Lines(response, tuple(predictors), epsilons, self.recipe, bound.is_logged)
+        return [(request, {name: name for name in request.fields})]
 
-    def fences(self, get: Lookup, subject: Subject) -> Fences:
-        values = [subject.scaled(name) for name in self.predictors]
+    def fences(self, get: Lookup, bound: BoundRule) -> Fences:
+        values = [bound.scaled(name) for name in self.predictors]
         offsets = [x - get(f"centre{j}") for j, x in enumerate(values)]
         height = reduce(add, (get(f"coef{j}") * x for j, x in enumerate(offsets)))
         fitted = get("level") + height
         growing = (get(f"{end}_margin") + get(f"{end}_slope") * height for end in ("low", "high"))
         margin = pl.max_horizontal(get("margin"), *growing)
         errors = [get("slack"), *(get(f"drift{j}") * x.abs() for j, x in enumerate(offsets))]
-        if error := subject.added_error(subject.column):
+        if error := bound.added_error(bound.column):
             errors.append(error * (fitted.abs() + margin))
         for j, name in enumerate(self.predictors):
-            if error := subject.added_error(name):
+            if error := bound.added_error(name):
                 errors.append(error * (get(f"coef{j}") * values[j]).abs())
         below, above = (margin * get(f"{side}_factor").fill_null(1.0) for side in SIDES)
         lower, upper = fitted - below, fitted + above
-        if subject.is_logged:
+        if bound.is_logged:
             lower, upper = _around_steps(lower, upper, fitted, get("step"))
         lower, upper = (pl.when(fence.is_finite()).then(fence) for fence in (lower, upper))
         return Fences(
@@ -114,25 +115,25 @@ class LineRule(LearnedRule):
             span=(get("kept_min"), get("kept_max")),
         )
 
-    def numbers(self, get: Lookup, subject: Subject, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
+    def numbers(self, get: Lookup, bound: BoundRule, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
         coef = {name: get(f"coef{j}") for j, name in enumerate(self.predictors)}
         shift = sum(slope * get(f"centre{j}") for j, slope in enumerate(coef.values()))
         line = {"intercept": get("level") - shift, "coef": coef}
         return {**line, "scale": get("scale"), "margin": get("margin")}  # type: ignore[dict-item]
 
-    def examine(
-        self, batch: Batch, subjects: Sequence[Subject], parameters: ParametersOf
-    ) -> list[Examination]:
+    def candidates(
+        self, grouped: GroupedFrame, bound_rules: Sequence[BoundRule], parameters: ParametersOf
+    ) -> list[Candidates]:
         from polars_outliers.kernels.regression import lines
 
-        def examine(subject: Subject) -> Examination:
-            names = [*self.predictors, subject.column]
-            values = batch.frame.select(subject.scaled(name).alias(name) for name in names)
-            given = values.get_columns(), batch.groups.codes, parameters(subject.column)
+        def examine(bound: BoundRule) -> Candidates:
+            names = [*self.predictors, bound.column]
+            values = grouped.frame.select(bound.scaled(name).alias(name) for name in names)
+            given = values.get_columns(), grouped.groups.codes, parameters(bound.column)
             suspects, unjudged = lines.examine(*given)
-            return Examination(suspects, unjudged, residuals=partial(lines.residuals, *given))
+            return Candidates(suspects, unjudged, residuals=partial(lines.residuals, *given))
 
-        return list(map(examine, subjects))
+        return list(map(examine, bound_rules))
 
     def _check_options(self) -> None:
         self._set(on=arguments.names("on", self.on, "the name of a predictor"))

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import polars as pl
 
 from polars_outliers.base.statistics import Deviation, Mean, Statistic
-from polars_outliers.rules.base import Log, Lookup
-from polars_outliers.rules.spread import SpreadRule, Tail
+from polars_outliers.rules.base import Log
+from polars_outliers.rules.fences import Lookup
+from polars_outliers.rules.level import SpreadRule, Tail
 
 
 @dataclass(frozen=True)

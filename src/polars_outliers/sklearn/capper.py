@@ -14,7 +14,7 @@ from polars_outliers import verbs
 from polars_outliers.base import arguments
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.names import Names
-from polars_outliers.engine.resolve import Fallback, Rules
+from polars_outliers.engine.task import Fallback, Rules
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.rules import IQR
 from polars_outliers.sklearn.inputs import FLOATS

@@ -19,8 +19,8 @@ from polars_outliers.base.batches import (
     source_changed,
 )
 from polars_outliers.base.executor import Executor
-from polars_outliers.base.statistics import Job, LevelJob, Medcouple, answer_types
-from polars_outliers.engine.kernel.jobs import answer_jobs, answer_source
+from polars_outliers.base.statistics import LevelRequest, Medcouple, Request, answer_types
+from polars_outliers.engine.kernel.backend import answer_requests, answer_source
 from polars_outliers.engine.parameters import Measured, Parameters, learn
 from polars_outliers.engine.task import Task
 from polars_outliers.kernels.jit import Floats
@@ -54,38 +54,47 @@ def _fit(
 
     def measure(grouped: bool) -> Measured:
         keys = task.keys if grouped else {}
-        found = _measure(table, keys, task.jobs)
+        found = _measure(table, keys, task.requests)
         if not grouped and fingerprint(table, task.reads) != before:
             raise source_changed()
-        answers = {job: found[name].struct.unnest().to_dict() for job, name in task.jobs.items()}
+        answers = {
+            request: found[name].struct.unnest().to_dict()
+            for request, name in task.requests.items()
+        }
         return Measured(found.select(list(keys)), answers)
 
     return learn(task, measure, for_others=True)
 
 
-def _measure(table: Batches, keys: Mapping[str, str], jobs: Mapping[Job, str]) -> pl.DataFrame:
-    """Give the keys and a struct for each named job."""
+def _measure(
+    table: Batches, keys: Mapping[str, str], requests: Mapping[Request, str]
+) -> pl.DataFrame:
+    """Give the keys and a struct for each named request."""
     assert table.max_bytes is not None
     max_values = max(int(table.max_bytes * _VALUES_FRACTION) // 8, _MIN_VALUES)
     groups = table.group_sizes(keys)
     sizes = groups[SIZE].to_numpy()
     reader = Reader(keys, groups, max_values, whole=table.executor.is_cluster)
-    names = list(dict.fromkeys(name for job in jobs for name in job.inputs))
+    names = list(dict.fromkeys(name for request in requests for name in request.inputs))
     if not sizes.any():
         empty = pl.DataFrame(schema=dict.fromkeys(names, pl.Float64))
-        found = _as_table(jobs, answer_jobs(empty, Groups.single(0), jobs)).head(groups.height)
+        found = _as_table(requests, answer_requests(empty, Groups.single(0), requests)).head(
+            groups.height
+        )
         return pl.DataFrame([*groups.drop(SIZE), *found])
-    levels = [job for job in jobs if isinstance(job, LevelJob)]
-    sorts = any(Medcouple() in job.statistics.values() for job in levels)
+    levels = [request for request in requests if isinstance(request, LevelRequest)]
+    sorts = any(Medcouple() in request.statistics.values() for request in levels)
     # Passes keep a little for every group, which pays only if the groups are few and large.
     are_few = len(sizes) * _VALUES_PER_GROUP <= min(max_values, max(sizes.sum(), max_values // 16))
-    if are_few and not sorts and len(levels) == len(jobs):
-        found = _as_table(jobs, answer_source(Scan(table, reader, names), sizes, jobs, max_values))
+    if are_few and not sorts and len(levels) == len(requests):
+        found = _as_table(
+            requests, answer_source(Scan(table, reader, names), sizes, requests, max_values)
+        )
     else:
         max_rows = max(2 * max_values // (2 * len(names) + 5 + 4 * sorts), _MIN_ROWS)
         if sorts:
             check_groups_fit(groups, max_rows, "AdjustedIQR needs")
-        found = _measure_split(table, reader, names, jobs, max_rows)
+        found = _measure_split(table, reader, names, requests, max_rows)
     _return_memory()
     return pl.DataFrame([*groups.drop(SIZE), *found])
 
@@ -96,55 +105,57 @@ def _return_memory() -> None:
         trim(0)
 
 
-def _as_table(jobs: Mapping[Job, str], answers: Mapping[Job, Mapping[str, Any]]) -> pl.DataFrame:
-    def struct(job: Job, name: str) -> pl.Series:
-        fields = {field: answers[job][field] for field in job.fields}
-        return pl.DataFrame(fields, answer_types(job), nan_to_null=True).to_struct(name)
+def _as_table(
+    requests: Mapping[Request, str], answers: Mapping[Request, Mapping[str, Any]]
+) -> pl.DataFrame:
+    def struct(request: Request, name: str) -> pl.Series:
+        fields = {field: answers[request][field] for field in request.fields}
+        return pl.DataFrame(fields, answer_types(request), nan_to_null=True).to_struct(name)
 
-    return pl.DataFrame([struct(job, name) for job, name in jobs.items()])
+    return pl.DataFrame([struct(request, name) for request, name in requests.items()])
 
 
 def _measure_split(
-    table: Batches, reader: Reader, names: list[str], jobs: Mapping[Job, str], max_rows: int
+    table: Batches, reader: Reader, names: list[str], requests: Mapping[Request, str], max_rows: int
 ) -> pl.DataFrame:
     """Measure partitions of whole groups in memory, and each larger group by passes."""
     sizes = reader.groups[SIZE].to_numpy()
     partition_of, count = plan_partitions(sizes, max_rows)
     splitter = Splitter(reader, names, partition_of.astype(np.uint32), count)
     large = {int(partition_of[code]): int(code) for code in np.flatnonzero(sizes > max_rows)}
-    measure = partial(_measure_partition, splitter, jobs, large)
+    measure = partial(_measure_partition, splitter, requests, large)
     # Passes over a large group read its own chunks, or on a cluster the files, on all workers.
     scanned = list(large.values()) if table.executor.is_cluster else []
     shuffled = count - len(scanned)
     tables = list(table.executor.shuffle(splitter.split, table.pieces, shuffled, measure))
     for code in scanned:
         own = replace(reader, groups=reader.groups.slice(code, 1), only=True)
-        tables.append(_measure_large(Scan(table, own, names), reader, jobs, code))
+        tables.append(_measure_large(Scan(table, own, names), reader, requests, code))
     found = pl.concat(tables, how="diagonal_relaxed").sort(CODE)
     if not np.array_equal(found[SIZE], sizes):
         raise source_changed()
-    return found.select(list(jobs.values()))
+    return found.select(list(requests.values()))
 
 
 def _measure_partition(
     splitter: Splitter,
-    jobs: Mapping[Job, str],
+    requests: Mapping[Request, str],
     large: Mapping[int, int],
     partition: int,
     chunks: Iterable[Floats],
 ) -> pl.DataFrame:
     if (code := large.get(partition)) is not None:
         source = Chunks(splitter, chunks, splitter.reader.groups[SIZE][code])
-        return _measure_large(source, splitter.reader, jobs, code)
+        return _measure_large(source, splitter.reader, requests, code)
     frame = splitter.frame(partition, chunks)
     groups = find_groups([frame[CODE]], frame.height)
-    found = _as_table(jobs, answer_jobs(frame, groups, jobs))
+    found = _as_table(requests, answer_requests(frame, groups, requests))
     return found.with_columns(frame[CODE][groups.examples], pl.Series(SIZE, groups.sizes))
 
 
 def _measure_large(
-    source: Source, reader: Reader, jobs: Mapping[Job, str], code: int
+    source: Source, reader: Reader, requests: Mapping[Request, str], code: int
 ) -> pl.DataFrame:
     size = reader.groups[SIZE].slice(code, 1)
-    found = _as_table(jobs, answer_source(source, size.to_numpy(), jobs, reader.max_values))
+    found = _as_table(requests, answer_source(source, size.to_numpy(), requests, reader.max_values))
     return found.with_columns(pl.lit(code).alias(CODE), size)

@@ -5,27 +5,26 @@ from functools import cached_property
 
 import polars as pl
 
-from polars_outliers.base.columns import PREFIX, col
+from polars_outliers.base.columns import PREFIX, col, struct
 from polars_outliers.base.unstable import join_small
-from polars_outliers.engine import settle
+from polars_outliers.engine import derive
 from polars_outliers.engine.formulas import (
     Formulas,
     View,
     formulas_of,
-    meeting,
+    in_frame,
     parameter,
     root_names,
 )
-from polars_outliers.engine.parameters import SLOT, Parameters
-from polars_outliers.engine.polars.rows import addends_of
-from polars_outliers.engine.polars.stack import stack
+from polars_outliers.engine.parameters import MODEL_ROW, Parameters
+from polars_outliers.engine.polars.backend import addends_of
 from polars_outliers.engine.polars.statistics import answer, measuring
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import COUNTS, POSITION, ROW, Column, Verdicts, carried
-from polars_outliers.rules.base import SIDES
+from polars_outliers.rules.fences import SIDES
 
 
-class Planned(Verdicts):
+class NativeVerdicts(Verdicts):
     """A lazy frame, judged by a model or else by what it learns from its own rows.
 
     The parameters of all columns lie side by side in one table, and reach the rows by one join.
@@ -37,7 +36,7 @@ class Planned(Verdicts):
         self.frame = frame if model else frame.cache()
         order = None if task.order_by is None else (task.order_by, self.schema[task.order_by])
         self._formulas = {
-            name: formulas_of(meeting(task.checks[name], self.schema), str(i), order=order)
+            name: formulas_of(in_frame(task.bound_rules[name], self.schema), str(i), order=order)
             for i, name in enumerate(task.columns)
         }
 
@@ -95,7 +94,7 @@ class Planned(Verdicts):
         own_keys = [f"{key} own" for key in self.task.keys]
         counted = counted.with_columns(**dict(zip(own_keys, keys, strict=True)))
         counted = self.attach(counted, (each for own in columns for each in own.values()))
-        long = stack(counted, [*own_keys, size], columns).rename(
+        long = to_long(counted, [*own_keys, size], columns).rename(
             dict(zip(own_keys, self.task.keys, strict=True))
         )
         return long.with_columns(rows=pl.col(size).cast(pl.Int64))
@@ -110,13 +109,13 @@ class Planned(Verdicts):
         keys, sums = list(self.task.keys), pl.col(list(addends)).sum()
         rows = self._shared.select(*self.task.key_columns, **addends)
         table = rows.group_by(keys).agg(sums) if keys else rows.select(sums)
-        return stack(table, keys, columns).cast({"parts": pl.Int64})
+        return to_long(table, keys, columns).cast({"parts": pl.Int64})
 
     def show(self, view: View, *options: object) -> list[pl.LazyFrame]:
         """Give what `Parameters.show` does."""
-        stages = ([settle.disclosing(b.checks, b.tag)] for b in self._formulas.values())
-        table = settle.run(self._table, settle.side_by_side(stages)).cache()
-        of_groups = (formulas_of(b.checks, b.tag) for b in self._formulas.values())
+        stages = ([derive.redacting(b.bound_rules, b.tag)] for b in self._formulas.values())
+        table = derive.run(self._table, derive.side_by_side(stages)).cache()
+        of_groups = (formulas_of(b.bound_rules, b.tag) for b in self._formulas.values())
         return [
             table.select(*self.task.keys, pl.lit(i, pl.UInt32).alias(POSITION), **view(b, *options))
             for i, b in enumerate(of_groups)
@@ -144,14 +143,14 @@ class Planned(Verdicts):
             return join_small(rows, self._table.select(*task.keys, **terms), list(task.keys))
         match = model.key_match(tuple(self.schema[name] for name in task.by))
         table = self._table.with_columns(**terms).select(list(terms)).collect()
-        known = match.known.hstack(table[match.known[SLOT]])
+        known = match.known.hstack(table[match.known[MODEL_ROW]])
         rows = join_small(rows.with_columns(match.casts), known.lazy(), list(task.keys))
 
         def or_unseen(term: pl.Series, unseen: pl.Expr) -> pl.Expr:
             if term.tail(1).has_nulls():
                 return pl.col(term.name)
             if term.has_nulls():
-                return pl.when(pl.col(SLOT).is_not_null()).then(term.name).otherwise(unseen)
+                return pl.when(pl.col(MODEL_ROW).is_not_null()).then(term.name).otherwise(unseen)
             return pl.col(term.name).fill_null(unseen)
 
         return rows.with_columns(map(or_unseen, table, _constants(table.tail(1))))
@@ -167,10 +166,10 @@ class Planned(Verdicts):
             table = self._learned(grouped=True)
             if not self.task.fallback:
                 return table.cache()
-            overall = self._learned(grouped=False).select(pl.all().name.suffix(settle.OVERALL))
-            stages = ([settle.falling_back(b.checks, b.tag)] for b in self._formulas.values())
+            overall = self._learned(grouped=False).select(pl.all().name.suffix(derive.OVERALL))
+            stages = ([derive.falling_back(b.bound_rules, b.tag)] for b in self._formulas.values())
             table = table.join(overall, how="cross")
-            return settle.run(table, settle.side_by_side(stages)).cache()
+            return derive.run(table, derive.side_by_side(stages)).cache()
         return pl.LazyFrame(
             series.alias(series.name.replace(PREFIX, PREFIX + formulas.tag, 1))
             for name, formulas in self._formulas.items()
@@ -179,19 +178,22 @@ class Planned(Verdicts):
 
     def _learned(self, grouped: bool) -> pl.LazyFrame:
         task, keys = self.task, self.task.key_columns if grouped else []
-        table = measuring(task.jobs, task.dtypes, bool(keys)).of_groups(self.frame, keys)
+        table = measuring(task.requests, task.dtypes, bool(keys)).of_groups(self.frame, keys)
         statistics = [
-            pl.col(answer(task.jobs[job], field)).alias(parameter(formulas.tag, position, name))
+            pl.col(answer(task.requests[request], field)).alias(
+                parameter(formulas.tag, position, name)
+            )
             for formulas in self._formulas.values()
-            for position, check in enumerate(formulas.checks)
-            for job, fields in check.requests
+            for position, bound in enumerate(formulas.bound_rules)
+            for request, fields in bound.requests
             for name, field in fields.items()
         ]
         stages = (
-            settle.settling(formulas.checks, formulas.tag) for formulas in self._formulas.values()
+            derive.deriving(formulas.bound_rules, formulas.tag)
+            for formulas in self._formulas.values()
         )
         table = table.select(*(task.keys if grouped else ()), *statistics)
-        return settle.run(table, settle.side_by_side(stages))
+        return derive.run(table, derive.side_by_side(stages))
 
 
 _FLAG = f"{PREFIX}flag"
@@ -212,3 +214,16 @@ def _marks(formulas: Formulas) -> dict[str, pl.Expr]:
     below, above = map(formulas.beyond, SIDES)
     marks = {"missing": formulas.missing(), "below": below, "above": above}
     return marks if formulas.is_constant else marks | {"unjudged": formulas.unjudged()}
+
+
+def to_long(
+    frame: pl.LazyFrame, index: Sequence[str], columns: Sequence[Mapping[str, pl.Expr]]
+) -> pl.LazyFrame:
+    """Give each row once for each of `columns`, which all have the same fields."""
+    structs = {
+        f"{PREFIX}struct{i}": struct({POSITION: pl.lit(i, pl.UInt32), **fields})
+        for i, fields in enumerate(columns)
+    }
+    names = {"variable_name": f"{PREFIX}variable", "value_name": f"{PREFIX}fields"}
+    stacked = frame.select(*index, **structs).unpivot(list(structs), index=index, **names)
+    return stacked.drop(names["variable_name"]).unnest(names["value_name"])

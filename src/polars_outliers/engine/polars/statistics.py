@@ -16,10 +16,10 @@ from polars_outliers.base.statistics import (
     MOST_CODES,
     STRAY_RANKS,
     Deviation,
-    Job,
-    LevelJob,
+    LevelRequest,
     Mean,
     Quantile,
+    Request,
     Statistic,
     Strays,
     coarse_reach,
@@ -27,15 +27,17 @@ from polars_outliers.base.statistics import (
 from polars_outliers.base.tolerance import LARGEST
 
 
-def is_native(job: Job) -> bool:
-    """Tell whether a job can be answered with no Python in the plan."""
+def is_native(request: Request) -> bool:
+    """Tell whether a request can be answered with no Python in the plan."""
     kinds = Quantile | Strays | Mean | Deviation
-    return isinstance(job, LevelJob) and all(isinstance(s, kinds) for s in job.statistics.values())
+    return isinstance(request, LevelRequest) and all(
+        isinstance(s, kinds) for s in request.statistics.values()
+    )
 
 
-def has_sums(job: Job) -> bool:
-    """Tell whether the last digits of a native job's answer depend on the engine."""
-    statistics = job.statistics.values() if isinstance(job, LevelJob) else ()
+def has_sums(request: Request) -> bool:
+    """Tell whether the last digits of a native request's answer depend on the engine."""
+    statistics = request.statistics.values() if isinstance(request, LevelRequest) else ()
     return any(isinstance(statistic, Mean | Deviation) for statistic in statistics)
 
 
@@ -160,7 +162,7 @@ def _medcouple(values: pl.Series) -> float:
 
 
 class Measuring(NamedTuple):
-    """The stages that answer some jobs. The last gives a column for each, named by `answer`.
+    """The stages that answer some requests. The last gives a column for each, named by `answer`.
 
     `fields` take the aggregates apart. Without groups, the rows are read again for their `strays`
     if any column is `flat`.
@@ -187,36 +189,41 @@ class Measuring(NamedTuple):
         return table.select(self.answers)
 
 
-def answer(job: str, field: str) -> str:
-    """Name a field of a job's answer."""
-    return f"{job} {field}"
+def answer(request: str, field: str) -> str:
+    """Name a field of a request's answer."""
+    return f"{request} {field}"
 
 
 def _field(name: str, field: str) -> pl.Expr:
     return pl.col(answer(name, field))
 
 
-def measuring(jobs: Mapping[Job, str], dtypes: Schema, grouped: bool) -> Measuring:
-    """Give the way to answer native jobs, which is kept for the next frame."""
-    return _measuring(_typed(jobs, dtypes), grouped)
+def measuring(requests: Mapping[Request, str], dtypes: Schema, grouped: bool) -> Measuring:
+    """Give the way to answer native requests, which is kept for the next frame."""
+    return _measuring(_typed(requests, dtypes), grouped)
 
 
-_Typed = tuple[tuple[LevelJob, str, pl.DataType], ...]
+_Typed = tuple[tuple[LevelRequest, str, pl.DataType], ...]
 
 
-def _typed(jobs: Mapping[Job, str], dtypes: Schema) -> _Typed:
-    levels = ((job, name) for job, name in jobs.items() if isinstance(job, LevelJob))
-    return tuple((job, name, dtypes[job.column]) for job, name in levels)
+def _typed(requests: Mapping[Request, str], dtypes: Schema) -> _Typed:
+    levels = (
+        (request, name) for request, name in requests.items() if isinstance(request, LevelRequest)
+    )
+    return tuple((request, name, dtypes[request.column]) for request, name in levels)
 
 
 @lru_cache(maxsize=64)
-def _measuring(jobs: _Typed, grouped: bool) -> Measuring:
+def _measuring(requests: _Typed, grouped: bool) -> Measuring:
     shared = defaultdict(list)
-    for job, name, dtype in jobs:
-        shared[job.column, dtype, job.log].append((job, name))
+    for request, name, dtype in requests:
+        shared[request.column, dtype, request.log].append((request, name))
     stages = Measuring([], [], [], [], [], [])
     for i, ((column, dtype, log), own) in enumerate(shared.items()):
-        name, wanted = f"{PREFIX}sample{i}", [s for job, _ in own for s in job.statistics.values()]
+        name, wanted = (
+            f"{PREFIX}sample{i}",
+            [s for request, _ in own for s in request.statistics.values()],
+        )
         stages.samples.append(sample(col(column), dtype, log).alias(name))
         get: Callable[[str], pl.Expr] = partial(_field, name)
         if grouped:
@@ -231,36 +238,42 @@ def _measuring(jobs: _Typed, grouped: bool) -> Measuring:
             for sign, count in signs(pl.col(f"{name} own"), dtype).items():
                 stages.aggregates.append(count.alias(f"{name} {sign}"))
                 counts[sign] = pl.col(f"{name} {sign}")
-        for job, job_name in own:
+        for request, request_name in own:
             fields = {field: count.cast(pl.Int64) for field, count in counts.items()}
-            fields |= {field: get(str(statistic)) for field, statistic in job.statistics.items()}
-            stages.answers.extend(each.alias(answer(job_name, n)) for n, each in fields.items())
+            fields |= {
+                field: get(str(statistic)) for field, statistic in request.statistics.items()
+            }
+            stages.answers.extend(each.alias(answer(request_name, n)) for n, each in fields.items())
     return stages
 
 
 class Stacked(NamedTuple):
-    """A way to answer jobs with one expression for all the columns that are asked alike.
+    """A way to answer requests with one expression for all the columns that are asked alike.
 
-    `lists` gathers each job's sample, and `kinds` has the jobs that ask for the same statistics.
+    `lists` gathers each request's sample,
+    and `kinds` has the requests that ask for the same statistics.
     """
 
     lists: list[pl.Expr]
-    kinds: list[tuple[list[LevelJob], tuple[Statistic, ...]]]
+    kinds: list[tuple[list[LevelRequest], tuple[Statistic, ...]]]
 
 
-def stacked(jobs: Mapping[Job, str], dtypes: Schema) -> Stacked | None:
+def stacked(requests: Mapping[Request, str], dtypes: Schema) -> Stacked | None:
     """Give that way, unless logarithms are asked for."""
-    return _stacked(_typed(jobs, dtypes))
+    return _stacked(_typed(requests, dtypes))
 
 
 @lru_cache(maxsize=64)
-def _stacked(jobs: _Typed) -> Stacked | None:
+def _stacked(requests: _Typed) -> Stacked | None:
     alike = defaultdict(list)
-    for job, _, _ in jobs:
-        if job.log:
+    for request, _, _ in requests:
+        if request.log:
             return None
-        alike[tuple(job.statistics.values())].append(job)
-    lists = [usable(col(job.column), dtype).implode().alias(name) for job, name, dtype in jobs]
+        alike[tuple(request.statistics.values())].append(request)
+    lists = [
+        usable(col(request.column), dtype).implode().alias(name)
+        for request, name, dtype in requests
+    ]
     return Stacked(lists, [(own, each) for each, own in alike.items()])
 
 

@@ -8,11 +8,11 @@ from typing import Literal, get_args
 import polars as pl
 
 from polars_outliers.base.columns import col
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.formulas import Formulas
-from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.verdicts import POSITION, ROW, Column, Verdicts
 from polars_outliers.engine.views import fills, listing, naming
-from polars_outliers.rules.base import SIDES
+from polars_outliers.rules.fences import SIDES
 
 Action = Literal["drop", "cap", "null", "expected", "previous", "interpolate"]
 # The actions that take a value from other rows, so that a group must be cleaned whole.
@@ -56,7 +56,7 @@ def new_values(verdicts: Verdicts, action: Action) -> dict[str, Column]:
 
 
 def replacements(
-    verdicts: Judged, action: Action, spared: pl.Series | None
+    verdicts: EagerVerdicts, action: Action, spared: pl.Series | None
 ) -> dict[str, pl.DataFrame]:
     """Give for each column the `ROW` and the `new` value, in its type, of all that is changed."""
     tables = {}
@@ -66,7 +66,7 @@ def replacements(
     return tables
 
 
-def changes(verdicts: Judged, replaced: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
+def changes(verdicts: EagerVerdicts, replaced: Mapping[str, pl.DataFrame]) -> pl.DataFrame:
     """Record some `replacements` in row order: `ROW`, `column`, `value`, `new_value`, and so on."""
     task, schema = verdicts.task, verdicts.schema
     mixed = naming.is_mixed(schema[name] for name in task.columns)

@@ -4,11 +4,10 @@ import polars as pl
 
 from polars_outliers.base.columns import family
 from polars_outliers.engine.batches import judge_scan
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.formulas import Formulas
 from polars_outliers.engine.gauge import Gauge
-from polars_outliers.engine.judged import Judged
-from polars_outliers.engine.parameters import Parameters
-from polars_outliers.engine.slots import find_slots
+from polars_outliers.engine.parameters import Parameters, find_model_rows
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.engine.views import tables
@@ -34,7 +33,7 @@ def compare(gauge: Gauge, counts: pl.DataFrame, measured: list[pl.DataFrame]) ->
         values=pl.col("rows") - pl.col("missing"),
         outliers=pl.col("below") + pl.col("above"),
         missing_share=(pl.col("missing") / pl.col("rows")).fill_nan(None),
-        new=find_slots(counts[keys], parameters) == parameters.groups if keys else False,
+        new=find_model_rows(counts[keys], parameters) == parameters.groups if keys else False,
     )
     if not measured:
         nothing = pl.lit(None, pl.Float64)
@@ -54,7 +53,7 @@ def table(compared: pl.DataFrame, task: Task) -> pl.LazyFrame:
     return tables.finish(compared.lazy(), task, FIELDS)
 
 
-def of_verdicts(verdicts: Judged, gauge: Gauge) -> pl.LazyFrame:
+def of_verdicts(verdicts: EagerVerdicts, gauge: Gauge) -> pl.LazyFrame:
     """Give the table for rows in memory."""
     measured = [gauge.measure(verdicts)] if gauge.baselines else []
     return table(compare(gauge, verdicts.counted, measured), verdicts.task)
@@ -108,7 +107,7 @@ def _changes(gauge: Gauge, found: pl.DataFrame) -> pl.DataFrame:
 def _with_absent(table: pl.DataFrame, parameters: Parameters) -> pl.DataFrame:
     keys = list(parameters.task.keys)
     is_seen = (pl.int_range(pl.len()) % parameters.groups).is_in(
-        find_slots(table[keys], parameters).cast(pl.Int64).implode()
+        find_model_rows(table[keys], parameters).cast(pl.Int64).implode()
     )
     absent = pl.concat(parameters.show(_of_no_rows)).filter(~is_seen).collect()
     shared = {key: _shared(table[key].dtype, absent[key].dtype) for key in keys}

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from polars_outliers.base.columns import as_float, col, is_present
-from polars_outliers.engine.judged import Judged
-from polars_outliers.engine.rounding import Grid
+from polars_outliers.engine.eager import EagerVerdicts
+from polars_outliers.engine.rounding import Rounding
 from polars_outliers.engine.verdicts import Column, Verdicts
 
 Fill = Literal["previous", "interpolate"]
@@ -24,7 +24,7 @@ class _Point(NamedTuple):
 
 def new_values(verdicts: Verdicts, fill: Fill) -> dict[str, Column]:
     """Give what takes the place of each column's outliers, in the form that `put` takes."""
-    if isinstance(verdicts, Judged):
+    if isinstance(verdicts, EagerVerdicts):
         rows = _in_order(verdicts)
         return {name: _at_outliers(verdicts, name, fill, rows) for name in verdicts.task.columns}
     return {name: _in_plan(verdicts, name, fill) for name in verdicts.task.columns}
@@ -43,16 +43,16 @@ def _in_plan(verdicts: Verdicts, name: str, fill: Fill) -> pl.Expr:
     new = values.forward_fill()
     if fill == "interpolate":
         after = _Point(values.backward_fill(), clocks.backward_fill())
-        new = _between(_Point(new, clocks.forward_fill()), clock, after, Grid(dtype))
+        new = _between(_Point(new, clocks.forward_fill()), clock, after, Rounding(dtype))
     if task.by or task.order_by is not None:
         order_by = None if task.order_by is None else col(task.order_by)
         new = new.over(list(map(col, task.by)) or pl.lit(0), order_by=order_by)
     return pl.when(placed).then(new)
 
 
-def _at_outliers(verdicts: Judged, name: str, fill: Fill, rows: pl.Series) -> pl.Series:
+def _at_outliers(verdicts: EagerVerdicts, name: str, fill: Fill, rows: pl.Series) -> pl.Series:
     """Do the same from the `rows` in order, touching only the values that aren't good."""
-    own, codes, order_by = verdicts.column(name), verdicts.rows.codes, verdicts.task.order_by
+    own, codes, order_by = verdicts.column(name), verdicts.backend.codes, verdicts.task.order_by
     bad = verdicts.flag(name) | pl.select(~_usable(pl.lit(own), own.dtype)).to_series()
     # The neighbours of a run of bad places lie just outside it.
     place = pl.col("place")
@@ -79,34 +79,34 @@ def _at_outliers(verdicts: Judged, name: str, fill: Fill, rows: pl.Series) -> pl
         _Point(pl.col(side), _clock(pl.col(f"{side} clock"), table[f"{side} clock"].dtype))
         for side in ("before", "place", "after")
     )
-    grid = verdicts.formulas(name).grid._replace(step=1.0)
-    return pl.DataFrame(table).select(_between(before, here.clock, after, grid)).to_series()
+    rounding = verdicts.formulas(name).rounding._replace(step=1.0)
+    return pl.DataFrame(table).select(_between(before, here.clock, after, rounding)).to_series()
 
 
-def _between(before: _Point, clock: pl.Expr, after: _Point, grid: Grid) -> pl.Expr:
-    if grid.dtype == pl.Null:
+def _between(before: _Point, clock: pl.Expr, after: _Point, rounding: Rounding) -> pl.Expr:
+    if rounding.dtype == pl.Null:
         return before.value
     gone, whole = ((end - before.clock).cast(pl.Float64) for end in (clock, after.clock))
     # Neighbours that share one time count equally.
     share = (gone / whole).fill_nan(0.5)
-    low, high = (as_float(point.value, grid.dtype) for point in (before, after))
-    return grid.nearest(low + share * (high - low))
+    low, high = (as_float(point.value, rounding.dtype) for point in (before, after))
+    return rounding.nearest(low + share * (high - low))
 
 
-def _in_order(verdicts: Judged) -> pl.Series:
+def _in_order(verdicts: EagerVerdicts) -> pl.Series:
     """List the rows that have a place, group after group."""
     order_by, size = verdicts.task.order_by, verdicts.frame.height
     times = None if order_by is None else verdicts.column(order_by)
     # Only the kernel engine has such groups, and so has paid for loading kernels.
-    if (groups := getattr(verdicts.rows, "groups", None)) is not None:
+    if (groups := getattr(verdicts.backend, "groups", None)) is not None:
         from polars_outliers.kernels.windows.order import find_order
 
         return pl.Series(find_order(size, groups.codes, len(groups.sizes), times).placed_rows())
-    table = pl.DataFrame({"code": verdicts.rows.codes}).with_row_index("row")
+    table = pl.DataFrame({"code": verdicts.backend.codes}).with_row_index("row")
     if times is not None:
         table = table.with_columns(time=times).filter(is_present(pl.col("time"), times.dtype))
         table = table.sort("time", maintain_order=True)
-    if verdicts.rows.group_count <= 1:
+    if verdicts.backend.group_count <= 1:
         return table["row"]
     return table.group_by("code").agg("row")["row"].explode(empty_as_null=False)
 

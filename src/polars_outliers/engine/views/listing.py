@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 import polars as pl
 
 from polars_outliers.base.columns import as_float, frame_of
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.formulas import Formulas
-from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import PLACE, POSITION, ROW, Compact, Verdicts, carried
 from polars_outliers.engine.views import hints, naming
-from polars_outliers.engine.views.ranking import order_of, worst_first
 from polars_outliers.kernels.sources import pool
-from polars_outliers.rules.base import SIDES
+from polars_outliers.rules.fences import SIDES
 
 SHOWN = ("value", *SIDES, "score")
 # From this many findings, sorting them and seeking their hints repays loading NumPy.
@@ -25,7 +24,7 @@ def theirs(task: Task, labels: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*task.by, *labels]))
 
 
-def outliers(batches: Iterable[Judged], labels: Sequence[str]) -> pl.DataFrame:
+def outliers(batches: Iterable[EagerVerdicts], labels: Sequence[str]) -> pl.DataFrame:
     """List the outliers of consecutive batches, worst first. Only the findings are held."""
     parts, totals, first = [], list[pl.LazyFrame](), 0
     for verdicts in batches:
@@ -40,7 +39,7 @@ def outliers(batches: Iterable[Judged], labels: Sequence[str]) -> pl.DataFrame:
     return _finish_many(findings, totals[0], task, labels)
 
 
-def _compact(verdicts: Judged, labels: Sequence[str], first: int) -> Compact:
+def _compact(verdicts: EagerVerdicts, labels: Sequence[str], first: int) -> Compact:
     """Give the findings of a batch whose rows count from `first`."""
     views = (_of_value, _of_group) if verdicts.is_constant else (_listed, None)
     own, shared = verdicts.compact(*views, _is_mixed(verdicts), carry=theirs(verdicts.task, labels))
@@ -157,3 +156,29 @@ def _of_group(formulas: Formulas, mixed: bool) -> dict[str, pl.Expr]:
     fences = {str(side): formulas.term(Formulas.shown, side) for side in SIDES}
     fences = {n: naming.as_text(e, formulas.dtype) if mixed else e for n, e in fences.items()}
     return fences | {"kind": hints.kind(formulas.dtype)}
+
+
+def worst_first(found: pl.LazyFrame) -> pl.LazyFrame:
+    """Sort findings by the size of their scores."""
+    return found.sort(pl.col("score").abs(), ROW, POSITION, descending=[True, False, False])
+
+
+def order_of(findings: Compact) -> pl.Series:
+    """Give the order of `worst_first`. Sorting plain integers is several times faster than that."""
+    import numpy as np
+
+    # Each holds a score's leading bits without its sign, inverted, and then its number.
+    own, shared = findings
+    numbers = np.uint64((1 << own.height.bit_length()) - 1)
+    packed = own["score"].to_numpy().view(np.uint64) | (numbers | np.uint64(1 << 63))
+    packed ^= np.arange(own.height, dtype=np.uint32)
+    np.invert(packed, out=packed)
+    packed.sort()
+    order = packed.astype(np.uint32) & np.uint32(numbers)
+    packed |= numbers
+    is_tied = np.append(packed[1:] == packed[:-1], False)
+    is_tied[1:] |= is_tied[:-1].copy()
+    tied = Compact(own["score", ROW, PLACE][order[is_tied]], shared[[POSITION]]).flat()
+    tied = tied.with_columns(number=order[is_tied])
+    order[is_tied] = worst_first(tied.lazy()).collect(engine="in-memory")["number"]
+    return pl.Series(order)

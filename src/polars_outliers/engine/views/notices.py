@@ -9,11 +9,12 @@ import polars as pl
 
 from polars_outliers.base import status
 from polars_outliers.base.errors import MovedWarning, UnjudgedWarning
-from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.engine.views.cleaning import any_outlier
 from polars_outliers.engine.views.tables import merge_counts
+from polars_outliers.rules.base import Scope
 
 _PACKAGE = str(Path(__file__).parents[2])
 _SHOWN = 6
@@ -100,7 +101,7 @@ def warn(warning: Warning | None) -> None:
         warnings.warn(warning, stacklevel=_callers_level())
 
 
-def warn_about(verdicts: Judged, kinds: Collection[type[Warning]]) -> None:
+def warn_about(verdicts: EagerVerdicts, kinds: Collection[type[Warning]]) -> None:
     """Give some kinds of warning about rows in memory. Most frames need no counting for that."""
     if UnjudgedWarning in kinds and not verdicts.all_judged:
         warn(unjudged_warning(verdicts.counted, verdicts.task))
@@ -108,7 +109,9 @@ def warn_about(verdicts: Judged, kinds: Collection[type[Warning]]) -> None:
         warn(moved_warning(verdicts.counted, flagged, verdicts.task))
 
 
-def warned(batches: Iterator[Judged], kinds: Collection[type[Warning]]) -> Iterator[Judged]:
+def warned(
+    batches: Iterator[EagerVerdicts], kinds: Collection[type[Warning]]
+) -> Iterator[EagerVerdicts]:
     """Pass on a table's batches, and with the last one give the warnings about them all."""
     verdicts, counts, flagged = next(batches), list[pl.DataFrame](), 0
     task, is_alone = verdicts.task, True
@@ -136,7 +139,7 @@ def warned(batches: Iterator[Judged], kinds: Collection[type[Warning]]) -> Itera
     yield verdicts
 
 
-def _outlier_rows(verdicts: Judged) -> int:
+def _outlier_rows(verdicts: EagerVerdicts) -> int:
     return int(verdicts.select({"any": any_outlier(verdicts)}).to_series().sum())
 
 
@@ -145,8 +148,8 @@ def _reason(code: int, task: Task, position: int) -> str:
         return status.NAMES[code]
     rules = task.rules[task.columns[position]]
     reasons = {
-        "too few neighbours": any(rule.needs_neighbours for rule in rules),
-        "no usable predictors": any(rule.predictors or rule.is_joint for rule in rules),
+        "too few neighbours": any(rule.scope is Scope.WINDOW for rule in rules),
+        "no usable predictors": any(rule.predictors or rule.scope is Scope.JOINT for rule in rules),
         "a predictor has no logarithm": _has_logged_predictor(task, task.columns[position]),
         f"no {task.order_by!r}": task.order_by is not None,
     }

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 import polars as pl
 
 from polars_outliers.base.columns import struct
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.formulas import Formulas
-from polars_outliers.engine.judged import Judged
 from polars_outliers.engine.parameters import Parameters
-from polars_outliers.engine.polars.plan import Planned
+from polars_outliers.engine.polars.plan import NativeVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import COUNTS, POSITION
 from polars_outliers.engine.views import naming
-from polars_outliers.rules.base import SIDES, Fields
+from polars_outliers.rules.base import Scope
+from polars_outliers.rules.fences import SIDES, Fields
 
 
 def summary(counts: pl.LazyFrame, task: Task) -> pl.LazyFrame:
@@ -20,7 +21,7 @@ def summary(counts: pl.LazyFrame, task: Task) -> pl.LazyFrame:
     return finish(counts, task, ["status", *COUNTS])
 
 
-def summarise(batches: Iterable[Judged]) -> pl.DataFrame:
+def summarise(batches: Iterable[EagerVerdicts]) -> pl.DataFrame:
     """Give the `summary` of the batches that one model judged, or of a single one."""
     counts = None
     for verdicts in batches:
@@ -38,7 +39,7 @@ def merge_counts(counts: pl.LazyFrame, task: Task) -> pl.LazyFrame:
     return counts.group_by(*task.keys, POSITION).agg(pl.col("status").min(), others.sum())
 
 
-def fences(learned: Parameters | Planned) -> pl.LazyFrame:
+def fences(learned: Parameters | NativeVerdicts) -> pl.LazyFrame:
     """Show what was learned."""
     task = learned.task
     tables = learned.show(_numbers, naming.is_mixed(task.dtypes[name] for name in task.columns))
@@ -49,36 +50,36 @@ def fences(learned: Parameters | Planned) -> pl.LazyFrame:
 
 
 def _numbers(formulas: Formulas, mixed: bool) -> Mapping[str, pl.Expr]:
-    if len(formulas.checks) == 1:
+    if len(formulas.bound_rules) == 1:
         return _flattened(_of_rule(formulas, mixed))
     counts = (get("n") for get in formulas.lookups)
     fields = {"n": pl.max_horizontal(counts), "status": formulas.status()}
-    for check in formulas.checks:
-        name = kind = type(check.rule).__name__.lower()
+    for bound in formulas.bound_rules:
+        name = kind = type(bound.rule).__name__.lower()
         repeat = 1
         while name in fields:
             repeat += 1
             name = f"{kind}_{repeat}"
-        own = _flattened(_of_rule(formulas.only(check.__eq__), mixed))
+        own = _flattened(_of_rule(formulas.only(bound.__eq__), mixed))
         fields[name] = struct(own | {"status": naming.status_name(own["status"])})
     return fields | _constant_fences(formulas, mixed)
 
 
 def _of_rule(formulas: Formulas, mixed: bool) -> Fields:
-    [check], [get], dtype = formulas.checks, formulas.lookups, formulas.dtype
+    [bound], [get], dtype = formulas.bound_rules, formulas.lookups, formulas.dtype
 
     def place(number: pl.Expr) -> pl.Expr:
-        number = number.exp() if check.subject.is_logged else number
-        number = formulas.grid.nearest(number) if dtype.is_temporal() else number
+        number = number.exp() if bound.is_logged else number
+        number = formulas.rounding.nearest(number) if dtype.is_temporal() else number
         return naming.as_text(number, dtype) if mixed else number
 
-    numbers = check.rule.numbers(get, check.subject, place)
+    numbers = bound.rule.numbers(get, bound, place)
     return {"n": get("n"), "status": get("status"), **numbers, **_constant_fences(formulas, mixed)}
 
 
 def _constant_fences(formulas: Formulas, mixed: bool) -> dict[str, pl.Expr]:
-    constant = formulas.only(lambda check: check.rule.is_constant)
-    shown = {str(side): constant.shown(side) for side in SIDES if constant.checks}
+    constant = formulas.only(lambda bound: bound.rule.scope is Scope.GROUP)
+    shown = {str(side): constant.shown(side) for side in SIDES if constant.bound_rules}
     return {n: naming.as_text(e, formulas.dtype) if mixed else e for n, e in shown.items()}
 
 

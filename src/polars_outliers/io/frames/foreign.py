@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from polars_outliers.base.columns import tick
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine.adapter import FrameAdapter
-from polars_outliers.engine.judged import Judged
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import ROW
 from polars_outliers.engine.views.cleaning import Action, replacements
@@ -57,10 +57,14 @@ class ForeignAdapter(FrameAdapter, ABC):
             frame.hstack(self.frame.with_columns(**extra).select(list(extra))) if extra else frame
         )
 
-    def grains(self, names: Iterable[str]) -> dict[str, int]:
-        return {name: grain for name in names if (grain := self._grain(name)) > 1}
+    def tick_multiples(self, names: Iterable[str]) -> dict[str, int]:
+        return {
+            name: tick_multiple
+            for name in names
+            if (tick_multiple := self._tick_multiple(name)) > 1
+        }
 
-    def _grain(self, name: str) -> int:
+    def _tick_multiple(self, name: str) -> int:
         kind, dtype = self._types.get(self._positions[name]), self.schema[name]
         if kind is None or not dtype.is_temporal() or dtype == pl.Date:
             return 1
@@ -87,7 +91,9 @@ class ForeignAdapter(FrameAdapter, ABC):
     def listing(self, table: pl.DataFrame, row: str, theirs: Sequence[str]) -> Any:
         return self._assemble(table, dict.fromkeys(theirs, table[row].to_numpy()))
 
-    def with_new_values(self, verdicts: Judged, action: Action, spared: pl.Series | None) -> Any:
+    def with_new_values(
+        self, verdicts: EagerVerdicts, action: Action, spared: pl.Series | None
+    ) -> Any:
         new = replacements(verdicts, action, spared)
         return self._scattered({name: (table[ROW], table["new"]) for name, table in new.items()})
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from polars_outliers.base import status
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.statistics import EllipsoidJob
+from polars_outliers.base.statistics import EllipsoidRequest
 from polars_outliers.kernels.covariance import ellipsoid, factors
 from polars_outliers.kernels.covariance.columns import Columns
 from polars_outliers.kernels.covariance.fit import fit_groups
@@ -87,13 +87,15 @@ def robust_cov(X: ArrayLike, *, trim: float = 0.25, cutoff: float = 3.0, seed: i
     check_columns(p, "robust_cov")
     epsilon = epsilon_of(x)
     names, options = tuple(map(str, range(p))), check_options(trim, cutoff, seed)
-    job = EllipsoidJob(names, (False,) * p, (epsilon,) * p, *options, min_rows=1, textbook=True)
-    columns = Columns.of(list(x.T), job.logged)
+    request = EllipsoidRequest(
+        names, (False,) * p, (epsilon,) * p, *options, min_rows=1, textbook=True
+    )
+    columns = Columns.of(list(x.T), request.logged)
     if n > SAMPLE_ROWS:
-        rows: SmallGroups | LargeGroup = LargeGroup(columns, job.seed)
+        rows: SmallGroups | LargeGroup = LargeGroup(columns, request.seed)
     else:
         rows = SmallGroups.of_rows(columns.read(), np.array([0, n]))
-    fitted = fit_groups(rows, job)
+    fitted = fit_groups(rows, request)
     [count], [code], [fit] = fitted.counts, fitted.statuses, fitted.fits
     if code == status.TOO_SMALL:
         raise OutlierError(f"too few rows: {count} are complete, and {p} columns need {2 * p + 1}")
@@ -112,7 +114,7 @@ def robust_cov(X: ArrayLike, *, trim: float = 0.25, cutoff: float = 3.0, seed: i
     return CovFit(
         center=fit[ellipsoid.CENTRE],
         cov=fitted.covariances[0],
-        outliers=squares > factors.limits(p, job.cutoff)[p],
+        outliers=squares > factors.limits(p, request.cutoff)[p],
         distances=np.sqrt(squares, out=squares),
         kept=kept & (code != status.SINGULAR),
         objective=float(fitted.objectives[0]),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers.base import status
-from polars_outliers.base.statistics import EllipsoidJob
+from polars_outliers.base.statistics import EllipsoidRequest
 from polars_outliers.kernels.covariance import ellipsoid, factors, suitability
 from polars_outliers.kernels.covariance.blame import Ellipsoids, blamed, explain, relative_distances
 from polars_outliers.kernels.covariance.ellipsoid import CENTRE, WHITENING
@@ -50,43 +50,43 @@ class Fitted(NamedTuple):
         return found
 
 
-def fit_groups(rows: SmallGroups | LargeGroup, job: EllipsoidJob) -> Fitted:
+def fit_groups(rows: SmallGroups | LargeGroup, request: EllipsoidRequest) -> Fitted:
     """Fit every group. Afterwards the chosen rows are those of the refit."""
-    p, n = len(job.inputs), np.maximum(rows.counts, 1)
-    enough = rows.counts >= max(job.min_rows, 2 * p + 1)
-    h, groups = factors.subset_sizes(n, p, job.trim), np.flatnonzero(enough)
+    p, n = len(request.inputs), np.maximum(rows.counts, 1)
+    enough = rows.counts >= max(request.min_rows, 2 * p + 1)
+    h, groups = factors.subset_sizes(n, p, request.trim), np.flatnonzero(enough)
     fits, objectives = ellipsoid.new_fits(len(n), p), np.where(enough, -np.inf, np.nan)
     if len(groups):
-        raw = best_descent(rows, rows.search(h, groups, job.seed), h).fits
-        groups = np.flatnonzero(~rows.singular & _has_volume(raw, job))
+        raw = best_descent(rows, rows.search(h, groups, request.seed), h).fits
+        groups = np.flatnonzero(~rows.singular & _has_volume(raw, request))
     if len(groups):
         fits[groups], objectives[groups] = raw[groups], ellipsoid.log_determinants(raw[groups])
-        widening = consistency(h / n, p) * factors.for_few_rows(n, p, job.trim, "raw")
+        widening = consistency(h / n, p) * factors.for_few_rows(n, p, request.trim, "raw")
         kept = rows.refit_within(fits, groups, widening * reweighting_limit(p))
         widening = consistency([REWEIGHTED_SHARE], p)
-        widening = widening * factors.for_few_rows(n, p, job.trim, "reweighted")
+        widening = widening * factors.for_few_rows(n, p, request.trim, "reweighted")
         fits[:, WHITENING:] /= np.sqrt(np.where(kept < n, widening, 1.0))[:, None, None]
-    solved = _has_volume(fits, job)
+    solved = _has_volume(fits, request)
     fits[~solved], steps = np.nan, np.zeros((len(n), p))
     statuses = np.select([solved, enough], [status.OK, status.SINGULAR], status.TOO_SMALL)
     lowest, highest = np.full((2, len(n), p), np.nan)
     fitted = Fitted(rows.counts, statuses, objectives, fits, steps, lowest, highest)
     if len(groups := np.flatnonzero(solved)):
-        _suit_rows(fitted, rows.sample, groups, job)
+        _suit_rows(fitted, rows.sample, groups, request)
     return fitted
 
 
-def _suit_rows(fitted: Fitted, rows: SmallGroups, groups: Ints, job: EllipsoidJob) -> None:
+def _suit_rows(fitted: Fitted, rows: SmallGroups, groups: Ints, request: EllipsoidRequest) -> None:
     """Widen the ellipsoids that cut through a crowd, and withdraw those that flag too many rows."""
     fits, size = fitted.fits, len(fitted.fits)
-    if not job.textbook:
-        fitted.steps[groups] = suitability.rounding_steps(rows.batch, groups, job)
+    if not request.textbook:
+        fitted.steps[groups] = suitability.rounding_steps(rows.batch, groups, request)
     rows.measure(fits, groups)
-    distances, codes, judged = _flagged_rows(fitted, rows, groups, job)
+    distances, codes, judged = _flagged_rows(fitted, rows, groups, request)
     widening = crowd_factors(distances, codes, judged)[1]
     remaining = np.bincount(codes[distances > widening[codes]], minlength=size)
-    poor = remaining > most_flags(judged, job.trim)
-    if job.textbook:
+    poor = remaining > most_flags(judged, request.trim)
+    if request.textbook:
         spared = np.bincount(codes, minlength=size) - remaining
         fitted.statuses[poor | (spared > _SPARED_SHARE * judged + largest_handful(judged))] = (
             status.POOR_FIT
@@ -94,21 +94,21 @@ def _suit_rows(fitted: Fitted, rows: SmallGroups, groups: Ints, job: EllipsoidJo
         return
     fitted.statuses[widening > 1], fitted.statuses[poor] = status.COARSE, status.POOR_FIT
     fits[:, WHITENING:] /= widening[:, None, None]
-    limits = factors.limits(rows.columns, job.cutoff)[-1] * widening**2
+    limits = factors.limits(rows.columns, request.cutoff)[-1] * widening**2
     ellipsoid.find_ranges(
         rows.batch, groups[~poor[groups]], rows.squares, limits, fitted.lowest, fitted.highest
     )
 
 
 def _flagged_rows(
-    fitted: Fitted, rows: SmallGroups, groups: Ints, job: EllipsoidJob
+    fitted: Fitted, rows: SmallGroups, groups: Ints, request: EllipsoidRequest
 ) -> tuple[Floats, Indices, Ints]:
     """Give the flagged rows' distances over their limit, their groups, and each group's size.
 
     Incomplete rows count too, as they may be of another kind than those that were learned from.
     """
-    cutoff, size = max(job.cutoff, USUAL_CUTOFF), len(fitted.fits)
-    shapes = ellipsoids(fitted.fits, fitted.steps, job.logged, cutoff, np.zeros(size, np.bool_))
+    cutoff, size = max(request.cutoff, USUAL_CUTOFF), len(fitted.fits)
+    shapes = ellipsoids(fitted.fits, fitted.steps, request.logged, cutoff, np.zeros(size, np.bool_))
     far = np.flatnonzero(rows.of_groups(groups) & (rows.squares > shapes.limits[-1]))
     data, codes = rows.batch.data[:, far], rows.codes[far].astype(np.uint32)
     distances, judged = np.sqrt(rows.squares[far] / shapes.limits[-1]), rows.counts
@@ -133,9 +133,9 @@ def ellipsoids(
     return Ellipsoids(centres, precisions, steps, np.array(logged), limits, shares_blame)
 
 
-def _has_volume(fits: Floats, job: EllipsoidJob) -> Mask:
+def _has_volume(fits: Floats, request: EllipsoidRequest) -> Mask:
     """Tell where each column varies, given the others, by more than its type rounds it."""
     weights = np.einsum("gij,gij->gj", fits[:, WHITENING:], fits[:, WHITENING:])
     with np.errstate(over="ignore"):
-        sizes = np.abs(fits[:, CENTRE]) + np.array(job.logged)
-        return np.asarray((np.sqrt(weights) * sizes * job.epsilons < 1).all(axis=1))
+        sizes = np.abs(fits[:, CENTRE]) + np.array(request.logged)
+        return np.asarray((np.sqrt(weights) * sizes * request.epsilons < 1).all(axis=1))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_outliers.base.statistics import EllipsoidJob
+from polars_outliers.base.statistics import EllipsoidRequest
 from polars_outliers.kernels.covariance.columns import Columns
 from polars_outliers.kernels.covariance.ellipsoid import CENTRE
 from polars_outliers.kernels.covariance.fit import Fitted, fit_groups
@@ -20,11 +20,11 @@ from polars_outliers.kernels.sources.grouping import Groups
 _FEWEST_ROWS, _MOST_ROWS = 1 << 11, 1 << 15
 
 
-def measure(columns: Columns, groups: Groups, job: EllipsoidJob) -> dict[str, NDArray[Any]]:
-    """Answer the job."""
+def measure(columns: Columns, groups: Groups, request: EllipsoidRequest) -> dict[str, NDArray[Any]]:
+    """Answer the request."""
     sizes, starts = groups.sizes, groups.starts
     if not len(sizes):
-        return {field: np.empty(0, np.int64) for field in job.fields}
+        return {field: np.empty(0, np.int64) for field in request.fields}
     order = _ordered_rows(groups) if len(sizes) > 1 else None
     small, large = np.flatnonzero(sizes <= SAMPLE_ROWS), np.flatnonzero(sizes > SAMPLE_ROWS)
 
@@ -32,11 +32,11 @@ def measure(columns: Columns, groups: Groups, job: EllipsoidJob) -> dict[str, ND
         ends = offsets(sizes[own])
         places = np.repeat(starts[own] - ends[:-1], sizes[own]) + np.arange(ends[-1])
         data = (columns if order is None else columns.only(order[places])).read()
-        return fit_groups(SmallGroups.of_rows(data, ends), job)
+        return fit_groups(SmallGroups.of_rows(data, ends), request)
 
     def fit_large(g: int) -> Fitted:
         own = columns if order is None else columns.only(order[starts[g] : starts[g + 1]])
-        return fit_groups(LargeGroup(own, job.seed), job)
+        return fit_groups(LargeGroup(own, request.seed), request)
 
     rows = int(np.clip(starts[-1] // (2 * pool.size()), _FEWEST_ROWS, _MOST_ROWS))
     runs = [small[run] for run in batches(offsets(sizes[small]), rows)] if len(small) else []
@@ -49,7 +49,7 @@ def measure(columns: Columns, groups: Groups, job: EllipsoidJob) -> dict[str, ND
         "shares_blame": np.ones(len(sizes)),
     }
     covariances = fitted.covariances
-    for j in range(len(job.inputs)):
+    for j in range(len(request.inputs)):
         answer |= {f"centre{j}": fitted.fits[:, CENTRE, j], f"step{j}": fitted.steps[:, j]}
         answer |= {f"kept_min{j}": fitted.lowest[:, j], f"kept_max{j}": fitted.highest[:, j]}
         answer |= {f"cov{j} {k}": covariances[:, j, k] for k in range(j + 1)}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from polars_outliers.base.statistics import EllipsoidJob
+from polars_outliers.base.statistics import EllipsoidRequest
 from polars_outliers.base.tolerance import FENCE_EPSILONS
 from polars_outliers.kernels.jit import Floats, Ints
 from polars_outliers.kernels.trimming.batch import Batch
@@ -13,12 +13,12 @@ from polars_outliers.kernels.trimming.batch import Batch
 _DRAWN_ROWS = 128
 
 
-def rounding_steps(batch: Batch, groups: Ints, job: EllipsoidJob) -> Floats:
+def rounding_steps(batch: Batch, groups: Ints, request: EllipsoidRequest) -> Floats:
     """Give each column's least gap in its middle half, which is tiny unless it is rounded."""
-    steps, quarter = np.empty((len(groups), len(job.inputs))), _DRAWN_ROWS // 4
+    steps, quarter = np.empty((len(groups), len(request.inputs))), _DRAWN_ROWS // 4
     for j, values in enumerate(_sorted(batch, groups)):
-        error = 2 * FENCE_EPSILONS * job.epsilons[j]
-        values = np.exp(values) if job.logged[j] else values
+        error = 2 * FENCE_EPSILONS * request.epsilons[j]
+        values = np.exp(values) if request.logged[j] else values
         below, above = values[:, :-1], values[:, 1:]
         middle = (above >= values[:, [quarter]]) & (below <= values[:, [-quarter]])
         with np.errstate(over="ignore"):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from polars_outliers.base.statistics import DeviateJob
+from polars_outliers.base.statistics import EsdRequest
 from polars_outliers.kernels.esd.rosner import EXACT_SIZES, KNOTS, Outcome, Test, run_test
 from polars_outliers.kernels.jit import Floats
 from polars_outliers.kernels.quantiles.levels import measure_strays
@@ -26,9 +26,9 @@ _STRICT_ALPHA = 0.001
 
 
 def measure(
-    columns: Sequence[Column], groups: Groups, jobs: Sequence[DeviateJob]
+    columns: Sequence[Column], groups: Groups, requests: Sequence[EsdRequest]
 ) -> list[Mapping[str, Any]]:
-    """Answer a job for each column."""
+    """Answer a request for each column."""
     starts, sizes = groups.starts, groups.sizes
     largest = 1 << (int(sizes.max(initial=0)) + 1).bit_length()
     # Fresh memory costs as much as the move into it, so a thread keeps its own for the next column.
@@ -37,15 +37,18 @@ def measure(
         groups.places  # noqa: B018 (once, before the threads need it)
 
     def answer(position: int) -> Mapping[str, Any]:
-        job = jobs[position]
+        request = requests[position]
         if not hasattr(own, "values"):
             own.values = np.empty(starts[-1])
         groups.arrange(columns[position], values := own.values)
-        tails = 2 if job.tail == "both" else 1
-        critical = _critical_values(job.alpha / tails, largest)
-        strict = _critical_values(min(job.alpha, _STRICT_ALPHA) / tails, largest)
+        tails = 2 if request.tail == "both" else 1
+        critical = _critical_values(request.alpha / tails, largest)
+        strict = _critical_values(min(request.alpha, _STRICT_ALPHA) / tails, largest)
         test = Test(
-            critical, strict[:0] if job.most else strict, job.tail != "upper", job.tail != "lower"
+            critical,
+            strict[:0] if request.most else strict,
+            request.tail != "upper",
+            request.tail != "lower",
         )
         counts, outcome = np.empty_like(sizes), Outcome(*np.full((4, len(sizes)), np.nan))
         strays = np.empty(len(sizes))
@@ -53,19 +56,19 @@ def measure(
         def run(span: slice) -> None:
             ends = starts[span.start : span.stop + 1] - starts[span.start]
             part, n = values[starts[span.start] : starts[span.stop]], counts[span]
-            if job.logged:
+            if request.logged:
                 with np.errstate(divide="ignore", invalid="ignore"):
                     np.log(part, out=part)
             compact(part, ends, n)
-            most = np.minimum(job.most or np.maximum(n // 10, 1), (n - 1) // 2)
+            most = np.minimum(request.most or np.maximum(n // 10, 1), (n - 1) // 2)
             run_test(part, ends, n, most, test, Outcome(*(field[span] for field in outcome)))
-            centres = flat_centres(outcome.mean[span], outcome.std[span], n, job.tolerance)
-            strays[span] = measure_strays(part, ends, centres, job.logged)
+            centres = flat_centres(outcome.mean[span], outcome.std[span], n, request.tolerance)
+            strays[span] = measure_strays(part, ends, centres, request.logged)
 
         pool.run(run, batches(starts, _RUN_ROWS))
         return {"n": counts, "strays": strays, **outcome._asdict()}
 
-    return pool.run_outer(answer, range(len(jobs)))
+    return pool.run_outer(answer, range(len(requests)))
 
 
 @lru_cache(maxsize=32)

@@ -1,4 +1,4 @@
-"""Answering level jobs for any source, within a budget."""
+"""Answering level requests for any source, within a budget."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_outliers.base.statistics import LevelJob, Quantile
+from polars_outliers.base.statistics import LevelRequest, Quantile
 from polars_outliers.kernels.jit import Floats, Ints
 from polars_outliers.kernels.quantiles.grid import Sample
 from polars_outliers.kernels.quantiles.large import plan_moments, plan_quantiles
@@ -37,20 +37,22 @@ _SAMPLE_PER_GROUP, _SAMPLE_ROWS = 512, 1 << 18
 _FEWEST_SAMPLED = 8
 
 
-def measure_source(source: Source, sizes: Ints, jobs: Mapping[str, LevelJob], room: int) -> Answers:
-    """Answer jobs by passes, holding about `room` values. Medcouples can't be had this way."""
-    wanted = wanted_of(jobs)
+def measure_source(
+    source: Source, sizes: Ints, requests: Mapping[str, LevelRequest], room: int
+) -> Answers:
+    """Answer requests by passes, holding about `room` values. Medcouples can't be had this way."""
+    wanted = wanted_of(requests)
     found: dict[Scale, Found] = {}
     # Each column at work has a sample and a table of counts.
     for span in spans(len(wanted), max(1, room // (256 * len(sizes)))):
         found |= _measure_batch(source, sizes, dict(list(wanted.items())[span]), room)
-    return answers_of(jobs, found)
+    return answers_of(requests, found)
 
 
 def select_rank(source: Source, rows: int, rank: int, n: int, room: int) -> float:
     """Give the rank-th smallest, from 1, of the n finite values in a source's column named ""."""
-    job = LevelJob("", {"value": Quantile((rank - 0.5) / n, "equiprobable")})
-    return float(measure_source(source, np.array([rows]), {"": job}, room)[""]["value"][0])
+    request = LevelRequest("", {"value": Quantile((rank - 0.5) / n, "equiprobable")})
+    return float(measure_source(source, np.array([rows]), {"": request}, room)[""]["value"][0])
 
 
 def _measure_batch(

@@ -1,4 +1,4 @@
-"""Answering level jobs for columns in memory."""
+"""Answering level requests for columns in memory."""
 
 import threading
 from collections import defaultdict
@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from polars_outliers.base.statistics import LevelJob
+from polars_outliers.base.statistics import LevelRequest
 from polars_outliers.kernels.jit import Floats, Indices, Ints
 from polars_outliers.kernels.quantiles.grid import Sample
 from polars_outliers.kernels.quantiles.large import plan_moments, plan_quantiles
@@ -47,16 +47,16 @@ _STACKED_VALUES = 1 << 16
 
 
 def measure_levels(
-    columns: Mapping[str, Column], groups: Groups, jobs: Mapping[str, LevelJob]
+    columns: Mapping[str, Column], groups: Groups, requests: Mapping[str, LevelRequest]
 ) -> Answers:
-    """Answer jobs for every group of some columns in memory."""
-    wanted, rows = wanted_of(jobs), int(groups.sizes.sum())
+    """Answer requests for every group of some columns in memory."""
+    wanted, rows = wanted_of(requests), int(groups.sizes.sum())
     large = rows >= max(FEWEST_ROWS, LARGE_GROUP * len(groups.sizes))
     stay = {scale: own for scale, own in wanted.items() if large and not own.medcouple}
     found = _measure_large(columns, groups, stay) if stay else {}
     if rest := {scale: own for scale, own in wanted.items() if scale not in stay}:
         found |= _measure_small(columns, groups, rest)
-    return answers_of(jobs, found)
+    return answers_of(requests, found)
 
 
 def _measure_large(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from polars_outliers.base.statistics import (
     Deviation,
-    LevelJob,
+    LevelRequest,
     Mean,
     Medcouple,
     Quantile,
@@ -23,7 +23,7 @@ from polars_outliers.kernels.quantiles.select import METHODS
 
 # Each group's statistics, and its counts under the names "n", "zeros" and "negatives".
 Found = dict[Statistic | str, NDArray[Any]]
-# For each job, each field's value in each group. NaN stands for null.
+# For each request, each field's value in each group. NaN stands for null.
 Answers = dict[str, dict[str, NDArray[Any]]]
 # A column's name, and whether its logarithms are meant.
 Scale = tuple[str, bool]
@@ -78,19 +78,22 @@ def sort_out(statistics: frozenset[Statistic], log: bool) -> Wanted:
     )
 
 
-def wanted_of(jobs: Mapping[str, LevelJob]) -> dict[Scale, Wanted]:
-    """Gather what all jobs want of each column."""
+def wanted_of(requests: Mapping[str, LevelRequest]) -> dict[Scale, Wanted]:
+    """Gather what all requests want of each column."""
     statistics: dict[Scale, set[Statistic]] = defaultdict(set)
-    for job in jobs.values():
-        statistics[job.column, job.log].update(job.statistics.values())
+    for request in requests.values():
+        statistics[request.column, request.log].update(request.statistics.values())
     return {scale: sort_out(frozenset(own), scale[1]) for scale, own in statistics.items()}
 
 
-def answers_of(jobs: Mapping[str, LevelJob], found: Mapping[Scale, Found]) -> Answers:
-    """Hand each job its share of what was found."""
+def answers_of(requests: Mapping[str, LevelRequest], found: Mapping[Scale, Found]) -> Answers:
+    """Hand each request its share of what was found."""
     return {
-        name: {f: found[job.column, job.log][job.statistics.get(f, f)] for f in job.fields}
-        for name, job in jobs.items()
+        name: {
+            f: found[request.column, request.log][request.statistics.get(f, f)]
+            for f in request.fields
+        }
+        for name, request in requests.items()
     }
 
 

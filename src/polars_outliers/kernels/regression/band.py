@@ -140,7 +140,7 @@ def plan_zone(passes: Passes, sample: Floats, line: Line, share: float) -> Zone 
     high = high if share + error < 1 else max(high, LARGEST / 4)
     inner = errors[distances <= high]
     # The first step is the mean of the kept residuals, and those that follow shrink from there.
-    pull = 1.5 * float(inner.mean()) if passes.job.recipe.intercept and len(inner) else 0.0
+    pull = 1.5 * float(inner.mean()) if passes.request.recipe.intercept and len(inner) else 0.0
     # How far a coefficient wanders from round to round, at one typical offset from its centre.
     wander = _WANDER * min(high, 2 * low) / math.sqrt(passes.size)
     for lean, leeway in ((pull / 2, wander), (pull / 2, 0.7 * wander), (0.0, 0.0)):

@@ -34,13 +34,13 @@ def is_swamped(fit: Fit, sample: SmallGroups, distinct: SmallGroups, steps: Floa
 
     The best half is taken of the `distinct` rows, which are the sample less any pile.
     """
-    recipe, n, rest = sample.job.recipe, sample.counts, distinct.counts
-    coefficients = len(sample.job.predictors) + recipe.intercept
+    recipe, n, rest = sample.request.recipe, sample.counts, distinct.counts
+    coefficients = len(sample.request.predictors) + recipe.intercept
     # A bare majority, unless that leaves so few rows that some line is bound to fit them.
     fewest = np.minimum(2 * coefficients + 2, (rest + coefficients + 1) // 2)
     half = np.maximum(rest // 2 + 1, fewest)
     groups = np.flatnonzero((fit.margins["margin"] > 0) & (half > coefficients) & (half < rest))
-    halves = SmallGroups(distinct.batch, distinct.job)
+    halves = SmallGroups(distinct.batch, distinct.request)
     lines, groups = halves.starts(half, groups, _HALF_EFFORT)[0]
     squares = concentrate(halves, lines, half, groups, rounds=0).objective
     scale = np.maximum(trimmed_scale(squares, half, rest, coefficients), steps / 2)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_outliers.base import status
-from polars_outliers.base.statistics import LineJob
+from polars_outliers.base.statistics import LineRequest
 from polars_outliers.base.tolerance import EPSILON, LINE_EPSILONS
 from polars_outliers.kernels.jit import Floats, Ints, Mask
 from polars_outliers.kernels.regression.group_kernels import Census, Refit
@@ -22,7 +22,7 @@ from polars_outliers.kernels.trimming.steps import MOST_ROUNDS, Model, concentra
 class LineModel(Model, Protocol):
     """Many small groups or one large one. `groups` lists those to work on, and is never empty."""
 
-    job: LineJob
+    request: LineRequest
     counts: Ints  # Of the usable rows.
 
     @property
@@ -66,7 +66,10 @@ class Fit:
         size = len(rows.counts)
         scale, margin, objective = np.full((3, size), np.nan)
         codes = np.where(large_enough, status.SINGULAR, status.TOO_SMALL).astype(np.uint8)
-        lines, converged = new_lines(size, len(rows.job.inputs), np.nan), np.zeros(size, np.bool_)
+        lines, converged = (
+            new_lines(size, len(rows.request.inputs), np.nan),
+            np.zeros(size, np.bool_),
+        )
         margins = new_margins(margin)
         return cls(rows.counts, codes, lines, scale, margins, objective, converged, np.zeros(size))
 
@@ -93,8 +96,8 @@ class Fit:
 
 def fit_trimmed(rows: LineModel, remember: bool = False) -> Fit:
     """Fit, trim and refit. With `remember`, the history holds the line of each round."""
-    recipe, n = rows.job.recipe, rows.counts
-    coefficients, h = len(rows.job.predictors) + recipe.intercept, kept_rows(n, recipe.trim)
+    recipe, n = rows.request.recipe, rows.counts
+    coefficients, h = len(rows.request.predictors) + recipe.intercept, kept_rows(n, recipe.trim)
     large_enough = (n >= recipe.min_rows) & (h >= coefficients)
     fit = Fit.unfitted(rows, large_enough)
     if not large_enough.any():

@@ -31,12 +31,12 @@ class LargeGroup:
     """The `LineModel` of one group. The rows of its last refit are those that pass `gate`."""
 
     def __init__(self, passes: Passes) -> None:
-        self.job, self._passes = passes.job, passes
-        recipe, variables = self.job.recipe, len(self.job.inputs)
+        self.request, self._passes = passes.request, passes
+        recipe, variables = self.request.recipe, len(self.request.inputs)
         rows = max(int(2 * passes.size ** (2 / 3)), FINALIST_ROWS, 100 * variables)
         rows = max(min(rows, passes.room // (4 * variables)), 10 * variables)
         self._sample = passes.sample(rows, recipe.seed)
-        self._solver = Solver.new(self.job.epsilons, recipe.intercept)
+        self._solver = Solver.new(self.request.epsilons, recipe.intercept)
         self._basis = np.zeros((variables, variables))
         self._band: Band | None = None
         guess = new_lines(1, variables)[0]
@@ -60,7 +60,7 @@ class LargeGroup:
         if rows.shape[1] < min(usable, FINALIST_ROWS) / 2 and usable < self._passes.size / 2:
             # Most rows aren't usable, so it takes a denser sample to find enough that are.
             dense = FINALIST_ROWS * self._passes.size // usable
-            rows = self._passes.sample(dense, self.job.recipe.seed)
+            rows = self._passes.sample(dense, self.request.recipe.seed)
         return self._small(_thinned(rows, FINALIST_ROWS))
 
     def fit_all(self, groups: Ints) -> Refit:
@@ -87,7 +87,7 @@ class LargeGroup:
         gate, summed = self._nearest(line, int(h[0]))
         squares, following = np.array([summed.squares(line)]), self._solve(gate, summed)
         self._next = gate, following
-        still = (_STILL if self.job.recipe.cutoff is None else _RAW_STILL) * gate.high
+        still = (_STILL if self.request.recipe.cutoff is None else _RAW_STILL) * gate.high
         settled = refitted and (h[0] == self.counts[0] or self._is_still(line, following, still))
         # Sums around a distant origin can't tell a small objective from none, but the cut can.
         exact = is_exact(fits, squares, h) & is_exact(fits, gate.high * gate.high, h)
@@ -107,10 +107,10 @@ class LargeGroup:
         return np.array([self._passes.has_lone_row(refit, margins)])
 
     def _small(self, rows: Floats) -> SmallGroups:
-        return SmallGroups(Batch(rows, _ONLY, np.array([rows.shape[1]])), self.job)
+        return SmallGroups(Batch(rows, _ONLY, np.array([rows.shape[1]])), self.request)
 
     def _search(self, sample: SmallGroups, h: Ints) -> list[tuple[Lines, Ints]]:
-        size, least = sample.counts, len(self.job.inputs) + 1
+        size, least = sample.counts, len(self.request.inputs) + 1
         if size[0] < least:
             return []
         share = np.clip(-(-size * h // self.counts), least, size)
@@ -152,7 +152,7 @@ class LargeGroup:
     def _is_still(self, line: Line, following: Refit, distance: float) -> bool:
         shift, turn = gap(line, following.lines[0])
         # A line's errors allow for its data's precision; this is about our arithmetic.
-        ours = EPSILON / max(self.job.epsilons) * line["error"]
+        ours = EPSILON / max(self.request.epsilons) * line["error"]
         if not (following.squares[0] >= 0 and abs(shift) <= distance + ours[-1]):
             return False
         offsets = np.abs(self._sample[:-1, ::16] - line["centre"][:-1, None])

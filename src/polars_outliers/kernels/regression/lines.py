@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_outliers.base import status
-from polars_outliers.base.statistics import LineJob
+from polars_outliers.base.statistics import LineRequest
 from polars_outliers.kernels.jit import Floats, Indices, Ints
 from polars_outliers.kernels.regression.fit import Fit, LineModel, fit_trimmed
 from polars_outliers.kernels.regression.large import LargeGroup
@@ -40,7 +40,7 @@ _TRIMMED_BATCH, _ROBUST_BATCH, _LARGEST_BATCH = 1 << 15, 1 << 11, 1 << 16
 # A search runs its starts on this many rows at most, and a row beyond is this many times cheaper.
 _SEARCHED_ROWS, _CHEAPER = 300, 3
 
-# Each field of `LineJob.fields`, with a value for each group. NaN stands for null.
+# Each field of `LineRequest.fields`, with a value for each group. NaN stands for null.
 Fields = dict[str, NDArray[Any]]
 # A term's numbers under their names among the fields: for a predictor, and for the response.
 _PREDICTOR_FIELDS = {"centre": "centre", "coef": "coef", "drift": "error"}
@@ -50,58 +50,60 @@ _EXAMINED_ROWS = 1 << 15
 
 
 def fit_lines(rows: LineModel, remember: bool = False) -> Fit:
-    """Fit groups as their job's recipe says."""
+    """Fit groups as their request's recipe says."""
     # Groups without a line carry NaN through every step, and huge values may overflow an estimate.
     with np.errstate(all="ignore"):
-        return (fit_trimmed if rows.job.recipe.cutoff is None else fit_robust)(rows, remember)
+        return (fit_trimmed if rows.request.recipe.cutoff is None else fit_robust)(rows, remember)
 
 
-def measure(columns: Sequence[Column], groups: Groups, job: LineJob) -> Fields:
-    """Fit a line to each group. The columns are the job's inputs."""
+def measure(columns: Sequence[Column], groups: Groups, request: LineRequest) -> Fields:
+    """Fit a line to each group. The columns are the request's inputs."""
     starts, large = groups.starts, np.flatnonzero(groups.sizes > KERNEL_ROWS)
     data = np.empty((len(columns), starts[-1]))
     for column, row in zip(columns, data, strict=True):
         groups.arrange(column, row)
-    cuts = {0, *_batch_ends(groups.sizes, job), *large.tolist(), *(large + 1).tolist()}
+    cuts = {0, *_batch_ends(groups.sizes, request), *large.tolist(), *(large + 1).tolist()}
     runs = list(pairwise(sorted(cuts))) or [(0, 0)]
 
     def fit_small(run: tuple[int, int]) -> tuple[int, Fields]:
         own = starts[run[0] : run[1] + 1]
         batch = Batch.of_usable(data[:, own[0] : own[-1]].copy(), own - own[0])
-        return run[0], _answer(SmallGroups(batch, job))
+        return run[0], _answer(SmallGroups(batch, request))
 
     def fit_large(g: int) -> tuple[int, Fields]:
         rows = data[:, starts[g] : starts[g + 1]]
-        return g, _answer(LargeGroup(Passes.of_arrays(rows[:-1].T, rows[-1], job)))
+        return g, _answer(LargeGroup(Passes.of_arrays(rows[:-1].T, rows[-1], request)))
 
     found = dict(pool.run_outer(fit_large, large.tolist()))
     found.update(pool.run(fit_small, [run for run in runs if run[0] not in found]))
-    return {name: np.concatenate([found[first][name] for first, _ in runs]) for name in job.fields}
+    return {
+        name: np.concatenate([found[first][name] for first, _ in runs]) for name in request.fields
+    }
 
 
-def _batch_ends(sizes: Ints, job: LineJob) -> list[int]:
+def _batch_ends(sizes: Ints, request: LineRequest) -> list[int]:
     """Cut groups into batches of about equal work."""
     fewest = _TRIMMED_BATCH
-    if job.recipe.cutoff is not None:
-        fewest = max(_ROBUST_BATCH // len(job.predictors), 1)
+    if request.recipe.cutoff is not None:
+        fewest = max(_ROBUST_BATCH // len(request.predictors), 1)
         sizes = np.minimum(sizes, _SEARCHED_ROWS + (sizes - _SEARCHED_ROWS) // _CHEAPER)
     rows = int(np.clip(sizes.sum() // (4 * pool.width()), fewest, _LARGEST_BATCH))
     return [run.stop for run in batches(offsets(sizes), rows)]
 
 
-def measure_source(source: Source, size: int, job: LineJob, room: int) -> Fields:
+def measure_source(source: Source, size: int, request: LineRequest, room: int) -> Fields:
     """Fit one group by passes, holding about `room` values."""
-    return _answer(LargeGroup(Passes(source, job, size, room)))
+    return _answer(LargeGroup(Passes(source, request, size, room)))
 
 
 def _answer(rows: LineModel) -> Fields:
     fit = fit_lines(rows)
     fields: Fields = {"n": fit.counts, "status": fit.status, "scale": fit.scale}
-    fields |= {"step": fit.steps} if rows.job.logged else {}
+    fields |= {"step": fit.steps} if rows.request.logged else {}
     fields |= {name: fit.margins[name] for name in MARGIN_FIELDS}
     fields |= {name: fit.lines[part][:, -1] for name, part in _RESPONSE_FIELDS.items()}
     for name, part in _PREDICTOR_FIELDS.items():
-        fields |= {f"{name}{j}": fit.lines[part][:, j] for j in range(len(rows.job.predictors))}
+        fields |= {f"{name}{j}": fit.lines[part][:, j] for j in range(len(rows.request.predictors))}
     lowest = highest = np.full(len(fit.counts), np.nan)
     if len(fit.judging):
         _, lowest, highest = fit.census or rows.census(fit.lines, fit.margins, fit.judging)

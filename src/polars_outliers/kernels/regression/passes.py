@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_outliers.base.columns import PREFIX
-from polars_outliers.base.statistics import LineJob
+from polars_outliers.base.statistics import LineRequest
 from polars_outliers.kernels.jit import Floats, Indices, Ints
 from polars_outliers.kernels.lanes import LANES
 from polars_outliers.kernels.quantiles.bounded import select_rank
@@ -56,24 +56,24 @@ class Passes:
     """One group's rows. `room` is the number of values that may be held apart from the source."""
 
     source: Source
-    job: LineJob
+    request: LineRequest
     size: int
     room: int
 
     @classmethod
-    def of_arrays(cls, x: NDArray[Any], y: NDArray[Any], job: LineJob) -> "Passes":
+    def of_arrays(cls, x: NDArray[Any], y: NDArray[Any], request: LineRequest) -> "Passes":
         rows = max(_BLOCK_VALUES // (x.shape[1] + 3) // TILE, 1) * TILE
-        source = InMemory({_MATRIX: x, job.column: y}, len(y), NO_CODES, block_rows=rows)
+        source = InMemory({_MATRIX: x, request.column: y}, len(y), NO_CODES, block_rows=rows)
         # Beside a wide matrix, an eighth of its size is little, and spares a pass.
-        return cls(source, job, len(y), max(2 * len(y), x.size // 8, 1 << 20))
+        return cls(source, request, len(y), max(2 * len(y), x.size // 8, 1 << 20))
 
     def fold(self, step: Callable[[Rows], T], merge: Callable[[list[T]], T]) -> T:
-        return self.source.fold(self.job.inputs, partial(_on_rows, self.job, step), merge)
+        return self.source.fold(self.request.inputs, partial(_on_rows, self.request, step), merge)
 
     def sample(self, rows: int, seed: int) -> Floats:
         """Give about this many random rows, less those that aren't usable."""
-        step = partial(_sample, self.job, max(1, self.size // rows), seed)
-        pieces: list[Floats] = self.source.fold(self.job.inputs, step, chained)
+        step = partial(_sample, self.request, max(1, self.size // rows), seed)
+        pieces: list[Floats] = self.source.fold(self.request.inputs, step, chained)
         return _joined(pieces)
 
     def influential(self, line: Line, whitening: Floats) -> Floats:
@@ -97,7 +97,7 @@ class Passes:
 
     def has_lone_row(self, refit: Refit, margins: Margins) -> bool:
         """Tell whether a coefficient rests on one row that isn't flagged."""
-        return self.fold(partial(_has_lone_row, refit, margins, self.job.recipe.intercept), any)
+        return self.fold(partial(_has_lone_row, refit, margins, self.request.recipe.intercept), any)
 
     def exact_gate(self, line: Line, h: int, n: int) -> Gate:
         """Find the gate that just the h nearest of n rows pass, however many are tied."""
@@ -133,17 +133,17 @@ def residuals(rows: Rows, line: Line) -> Floats:
     return judge(one_group(rows), line[None], new_margins([np.nan]))[0].residuals
 
 
-def _rows_of(block: Block, job: LineJob) -> Rows:
+def _rows_of(block: Block, request: LineRequest) -> Rows:
     matrix = block.columns.get(_MATRIX)
     if isinstance(matrix, np.ndarray):
         x = matrix[block.span]
     else:
-        x = np.stack([block.values(name) for name in job.predictors]).T
-    return Rows.of_matrix(x, block.values(job.column), block.first)
+        x = np.stack([block.values(name) for name in request.predictors]).T
+    return Rows.of_matrix(x, block.values(request.column), block.first)
 
 
-def _on_rows(job: LineJob, step: Callable[[Rows], T], block: Block) -> T:
-    return step(_rows_of(block, job))
+def _on_rows(request: LineRequest, step: Callable[[Rows], T], block: Block) -> T:
+    return step(_rows_of(block, request))
 
 
 def _on_distances(line: Line, step: Callable[[Block], T], rows: Rows) -> T:
@@ -165,8 +165,10 @@ def _take_usable(rows: Rows, picked: Indices, variables: int) -> Floats:
     return data if finite.all() else data.compress(finite.all(axis=0), axis=1)
 
 
-def _sample(job: LineJob, stride: int, seed: int, block: Block) -> list[Floats]:
-    return [_take_usable(_rows_of(block, job), pick_rows(block, stride, seed), len(job.inputs))]
+def _sample(request: LineRequest, stride: int, seed: int, block: Block) -> list[Floats]:
+    return [
+        _take_usable(_rows_of(block, request), pick_rows(block, stride, seed), len(request.inputs))
+    ]
 
 
 def _influential(line: Line, whitening: Floats, rows: Rows) -> list[Floats]:

@@ -32,7 +32,7 @@ _ALIGNED = 0.5
 
 def fit_robust(rows: LineModel, remember: bool = False) -> Fit:
     """Fit robust lines. With `remember`, the history holds the plain, raw and final ones."""
-    recipe, n, p = rows.job.recipe, rows.counts, len(rows.job.predictors)
+    recipe, n, p = rows.request.recipe, rows.counts, len(rows.request.predictors)
     assert recipe.cutoff is not None
     coefficients = p + recipe.intercept
     large_enough = (n >= recipe.min_rows) & (n > 2 * coefficients)
@@ -56,7 +56,7 @@ def fit_robust(rows: LineModel, remember: bool = False) -> Fit:
     piled = (sample.counts - distinct.counts) * n // np.maximum(sample.counts, 1)
     scale = raw_scale(raw.objective, *_less_pile(h, n, piled), p, recipe.trim)
     scale[raw.exact] = 0.0
-    if rows.job.logged:
+    if rows.request.logged:
         fit.steps = _find_steps_of_logged(sample, raw, residuals, scale, nearest)
         # The fit allows for the step of a middling row, and the fences for each row's own.
         steps = np.where(fit.steps > 0, np.log1p(fit.steps / np.exp(level(raw.fits))), 0.0)
@@ -95,7 +95,7 @@ def _less_pile(kept: Ints, n: Ints, piled: Ints) -> tuple[Ints, Ints]:
 
 def _flags_too_many(rows: LineModel, fit: Fit, refit: Refit, n: Ints, kept_share: Floats) -> Mask:
     """Take the census. Any flag is too many if the fit is exact only thanks to one row."""
-    most = most_flags(n, rows.job.recipe.trim)
+    most = most_flags(n, rows.request.recipe.trim)
     fit.census = rows.census(fit.lines, fit.margins, fit.judging)
     if len(crowded := np.flatnonzero(fit.census.flagged > most)):
         # With as many bad rows as the fit withstands, it is better to flag the worst than none.
@@ -127,7 +127,7 @@ def _find_steps_of_logged(
     # Beside an exact line, the distances themselves are the steps.
     exact = np.repeat(raw.exact, np.diff(view.starts, append=len(values)))
     residuals = np.where(exact, -values * np.expm1(-residuals), residuals)
-    errors = (slack(raw.fits) + 2 * sample.job.epsilons[-1]) * np.exp(nearest.highest)
+    errors = (slack(raw.fits) + 2 * sample.request.epsilons[-1]) * np.exp(nearest.highest)
     view = view._replace(rows=view.rows._replace(y=read_only(values)))
     clues = Clues(residuals, errors, 2 * raw.cut)
     return _find_steps(view, raw.exact, clues, scale * np.exp(nearest.lowest))
@@ -135,7 +135,7 @@ def _find_steps_of_logged(
 
 def _widen(fit: Fit, sample: SmallGroups, steps: Floats) -> None:
     """Widen the margins of noisy groups for rounding, for noise that grows, and for crowds."""
-    margins, recipe = fit.margins, sample.job.recipe
+    margins, recipe = fit.margins, sample.request.recipe
     view = sample.view(np.flatnonzero(margins["margin"] > 0))
     judged = judge(view, fit.lines, margins)[0]
     residuals = judged.residuals

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polars_outliers.base.statistics import LineJob
+from polars_outliers.base.statistics import LineRequest
 from polars_outliers.kernels.jit import Floats, Ints, Mask
 from polars_outliers.kernels.lanes import LANES
 from polars_outliers.kernels.regression import group_kernels as kernels
@@ -49,10 +49,10 @@ def find_lone_rows(groups: GroupedRows, refit: Refit, margins: Margins, intercep
 class SmallGroups:
     """The `LineModel` of a batch. They are their own sample."""
 
-    def __init__(self, batch: Batch, job: LineJob) -> None:
-        self.batch, self.job, self.counts = batch, job, batch.counts
+    def __init__(self, batch: Batch, request: LineRequest) -> None:
+        self.batch, self.request, self.counts = batch, request, batch.counts
         self._rows, self._variables = Rows.of_columns(batch.data), len(batch.data)
-        self._solver = Solver.new(job.epsilons, job.recipe.intercept)
+        self._solver = Solver.new(request.epsilons, request.recipe.intercept)
         self._adder = Adder.new(np.zeros((self._variables, self._variables)))
         self._chosen = np.ones(batch.data.shape[1] + LANES, np.bool_)
         most = int(batch.counts.max(initial=0))
@@ -82,7 +82,7 @@ class SmallGroups:
         """Copy the groups, less some rows."""
         batch = Batch(self.batch.data.copy(), self.batch.starts, self.counts.copy())
         batch.compact(~rows)
-        return SmallGroups(batch, self.job)
+        return SmallGroups(batch, self.request)
 
     def fit_all(self, groups: Ints) -> Refit:
         return self._fit(np.ones_like(self._chosen), groups)
@@ -93,7 +93,7 @@ class SmallGroups:
     def starts(
         self, h: Ints, groups: Ints, effort: float = 1.0, sampled: bool = False
     ) -> list[tuple[Lines, Ints]]:
-        recipe = self.job.recipe
+        recipe = self.request.recipe
         goal = Goal(1, recipe.intercept, recipe.seed, effort, sampled)
         subsets = best_subsets(self.batch, h, groups, goal)
         fits = [self._fit(np.append(subset, [False] * LANES), groups) for subset in subsets]
@@ -122,7 +122,7 @@ class SmallGroups:
         return judge(self.view(groups), lines, margins)[1]
 
     def lone_rows(self, refit: Refit, margins: Margins, groups: Ints) -> Mask:
-        return find_lone_rows(self.view(groups), refit, margins, self.job.recipe.intercept)
+        return find_lone_rows(self.view(groups), refit, margins, self.request.recipe.intercept)
 
     def _fit(self, keep: Mask, groups: Ints, remember: bool = True) -> Refit:
         if remember:

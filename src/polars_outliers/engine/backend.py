@@ -6,15 +6,13 @@ from functools import cached_property
 
 import polars as pl
 
-from polars_outliers.engine.parameters import Measured, Parameters
-from polars_outliers.engine.slots import find_slots
+from polars_outliers.engine.parameters import Measured, Parameters, find_model_rows
 from polars_outliers.engine.task import Task
 from polars_outliers.rules import Rule
-from polars_outliers.rules.base import Examination, ParametersOf
-from polars_outliers.rules.subject import Subject
+from polars_outliers.rules.base import BoundRule, Candidates, ParametersOf
 
 
-class Marks(ABC):
+class Masks(ABC):
     """The values of some columns that lie strictly beyond their group's limits. NaN never does.
 
     Each form is worked out when it is first asked for.
@@ -36,7 +34,7 @@ class Marks(ABC):
         """The `missing`, `below` and `above` of each column's groups. Below comes first."""
 
 
-class Rows(ABC):
+class Backend(ABC):
     """A frame in the groups of a task. Without keys there is one group, even of no rows."""
 
     def __init__(self, frame: pl.DataFrame, task: Task) -> None:
@@ -63,10 +61,10 @@ class Rows(ABC):
 
     @abstractmethod
     def measure(self, grouped: bool) -> Measured:
-        """Answer the task's jobs for each group, or for all rows together."""
+        """Answer the task's requests for each group, or for all rows together."""
 
     @abstractmethod
-    def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Marks:
+    def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Masks:
         """Compare columns with limits, of which each column in turn has one for each group."""
 
     @abstractmethod
@@ -74,11 +72,11 @@ class Rows(ABC):
         """Give the `sum` of each column's usable values in each group, and the `parts` not 0."""
 
     @abstractmethod
-    def examine(
-        self, rule: Rule, subjects: Sequence[Subject], parameters: ParametersOf
-    ) -> list[Examination] | None:
+    def candidates(
+        self, rule: Rule, bound_rules: Sequence[BoundRule], parameters: ParametersOf
+    ) -> list[Candidates] | None:
         """Run a rule's kernels. None makes every row a suspect."""
 
-    def slots(self, parameters: Parameters) -> pl.Series:
+    def model_rows(self, parameters: Parameters) -> pl.Series:
         """Give each group's row in the tables of a model."""
-        return find_slots(self.keys, parameters)
+        return find_model_rows(self.keys, parameters)

@@ -9,8 +9,8 @@ import polars as pl
 
 from polars_outliers.base import status
 from polars_outliers.engine.formulas import lookup, parameter
-from polars_outliers.rules.base import code, is_judged
-from polars_outliers.rules.check import Check
+from polars_outliers.rules.base import BoundRule
+from polars_outliers.rules.fences import code, is_judged
 
 Stage = list[pl.Expr]
 Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
@@ -21,23 +21,23 @@ STREAMED_ROWS = 100_000
 
 
 @lru_cache(maxsize=2048)
-def settling(
-    checks: tuple[Check, ...], tag: str = "", refer: Callable[[str], pl.Expr] = pl.col
+def deriving(
+    bound_rules: tuple[BoundRule, ...], tag: str = "", refer: Callable[[str], pl.Expr] = pl.col
 ) -> list[Stage]:
     """Give the stages that add one column's parameters to its statistics."""
     return side_by_side(
-        [_named(step, tag, i) for step in check.settle(lookup(tag, i, refer))]
-        for i, check in enumerate(checks)
+        [_named(step, tag, i) for step in bound.derive(lookup(tag, i, refer))]
+        for i, bound in enumerate(bound_rules)
     )
 
 
 @lru_cache(maxsize=2048)
-def falling_back(checks: tuple[Check, ...], tag: str = "") -> Stage:
+def falling_back(bound_rules: tuple[BoundRule, ...], tag: str = "") -> Stage:
     """Give groups that are too small the parameters of all rows together, which lie beside them."""
     stage = []
-    for i, check in enumerate(checks):
+    for i, bound in enumerate(bound_rules):
         own, overall = lookup(tag, i), lookup(tag, i, lambda name: pl.col(name + OVERALL))
-        lent = {name: overall(name) for name in check.parameters if name != "n"}
+        lent = {name: overall(name) for name in bound.parameters if name != "n"}
         lent["status"] = code(status.FALLBACK)
         lends = pl.when(own("status") == status.TOO_SMALL, is_judged(overall))
         stage += _named({n: lends.then(each).otherwise(own(n)) for n, each in lent.items()}, tag, i)
@@ -45,10 +45,10 @@ def falling_back(checks: tuple[Check, ...], tag: str = "") -> Stage:
 
 
 @lru_cache(maxsize=2048)
-def disclosing(checks: tuple[Check, ...], tag: str = "") -> Stage:
+def redacting(bound_rules: tuple[BoundRule, ...], tag: str = "") -> Stage:
     """Leave only the parameters that may be shown and stored."""
     steps = (
-        {n: c.disclosed(lookup(tag, i), n) for n in c.parameters} for i, c in enumerate(checks)
+        {n: c.redacted(lookup(tag, i), n) for n in c.parameters} for i, c in enumerate(bound_rules)
     )
     return [each for i, step in enumerate(steps) for each in _named(step, tag, i)]
 

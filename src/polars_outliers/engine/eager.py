@@ -6,12 +6,11 @@ from typing import Any
 
 import polars as pl
 
-from polars_outliers.base.columns import col, frame_of, is_present
+from polars_outliers.base.columns import col, frame_of, is_present, joined, repeat_each
+from polars_outliers.engine.backend import Backend
 from polars_outliers.engine.findings import ORDER, THREADED_ROWS, Findings
 from polars_outliers.engine.formulas import Formulas, View, parameter
 from polars_outliers.engine.parameters import Parameters
-from polars_outliers.engine.rows import Rows
-from polars_outliers.engine.series import joined, spread
 from polars_outliers.engine.verdicts import (
     PLACE,
     POSITION,
@@ -23,27 +22,31 @@ from polars_outliers.engine.verdicts import (
 )
 from polars_outliers.kernels.sources import pool
 from polars_outliers.rules import Rule
-from polars_outliers.rules.base import Examination
+from polars_outliers.rules.base import Candidates
 
 _NO_ROWS = pl.Series(dtype=pl.UInt32)
 
 
-class Judged(Verdicts):
+class EagerVerdicts(Verdicts):
     """Rows in memory, judged. Each part of the work is done once, when a view first needs it."""
 
-    def __init__(self, rows: Rows, parameters: Parameters, grains: Mapping[str, int]) -> None:
-        self.rows, self.parameters = rows, parameters
-        self.task, self.frame, self.schema = parameters.task, rows.frame, rows.frame.schema
-        slots = rows.slots(parameters) if parameters.has_unseen else None
+    def __init__(
+        self, backend: Backend, parameters: Parameters, tick_multiples: Mapping[str, int]
+    ) -> None:
+        self.backend, self.parameters = backend, parameters
+        self.task, self.frame, self.schema = parameters.task, backend.frame, backend.frame.schema
+        model_rows = backend.model_rows(parameters) if parameters.has_unseen else None
         # No part refers back to this object, so the frame is freed as soon as it is.
-        self._examined = examined = _Examiner(rows, parameters, slots).examine
-        timeless, order = _NO_ROWS, None
+        self._examined = examined = _Examiner(backend, parameters, model_rows).candidates
+        null_order_rows, order = _NO_ROWS, None
         if (name := self.task.order_by) is not None:
             gaps = self.frame.select(gap=~is_present(col(name), self.schema[name])).to_series()
             if gaps.any():
-                timeless, order = gaps.arg_true(), (ORDER, self.schema[name])
-        bundles = parameters.bundles(self.schema, grains, order)
-        self._findings = [Findings(bundle, rows, slots, examined, timeless) for bundle in bundles]
+                null_order_rows, order = gaps.arg_true(), (ORDER, self.schema[name])
+        stacks = parameters.stacks(self.schema, tick_multiples, order)
+        self._findings = [
+            Findings(stack, backend, model_rows, examined, null_order_rows) for stack in stacks
+        ]
         self._place = {n: (each, i) for each in self._findings for i, n in enumerate(each.columns)}
 
     def column(self, name: str) -> pl.Series:
@@ -59,7 +62,7 @@ class Judged(Verdicts):
         return findings.outliers[position]
 
     def formulas(self, column: str) -> Formulas:
-        """Give the formulas of a column's bundle."""
+        """Give the formulas of a column's stack."""
         return self._place[column][0].formulas
 
     def new_values(self, view: View) -> dict[str, Column]:
@@ -142,7 +145,7 @@ class Judged(Verdicts):
 
     def totals(self) -> pl.LazyFrame:
         columns = (list(map(self.frame.get_column, each.columns)) for each in self._findings)
-        totals = map(self.rows.totals, columns)
+        totals = map(self.backend.totals, columns)
         return pl.concat(map(self._of_groups, self._findings, totals)).lazy()
 
     @cached_property
@@ -152,10 +155,14 @@ class Judged(Verdicts):
 
     def _of_groups(self, findings: Findings, table: pl.DataFrame) -> pl.DataFrame:
         count = len(findings.columns)
-        keys = [joined([key] * count) for key in self.rows.keys]
+        keys = [joined([key] * count) for key in self.backend.keys]
         positions = [self.task.positions[name] for name in findings.columns]
         return frame_of(
-            [*keys, spread(positions, [self.rows.group_count] * count).alias(POSITION), *table]
+            [
+                *keys,
+                repeat_each(positions, [self.backend.group_count] * count).alias(POSITION),
+                *table,
+            ]
         )
 
 
@@ -166,23 +173,25 @@ def _residuals(formulas: Formulas) -> dict[str, pl.Expr]:
 class _Examiner:
     """Runs the kernels of each rule once, for all its columns."""
 
-    def __init__(self, rows: Rows, parameters: Parameters, slots: pl.Series | None) -> None:
-        self._rows, self._parameters, self._slots = rows, parameters, slots
-        self._found: dict[Rule, dict[str, Examination] | None] = {}
+    def __init__(
+        self, backend: Backend, parameters: Parameters, model_rows: pl.Series | None
+    ) -> None:
+        self._backend, self._parameters, self._model_rows = backend, parameters, model_rows
+        self._found: dict[Rule, dict[str, Candidates] | None] = {}
 
-    def examine(self, rule: Rule) -> dict[str, Examination] | None:
-        task, schema = self._parameters.task, self._rows.frame.schema
+    def candidates(self, rule: Rule) -> dict[str, Candidates] | None:
+        task, schema = self._parameters.task, self._backend.frame.schema
 
         def parameters_of(column: str) -> dict[str, Any]:
             start = parameter("", task.rules[column].index(rule), "")
             table = self._parameters.tables[column].select(pl.selectors.starts_with(start))
-            table = table if self._slots is None else table[self._slots]
+            table = table if self._model_rows is None else table[self._model_rows]
             return {each.name.removeprefix(start): each.to_numpy() for each in table}
 
         if rule not in self._found:
             names = [name for name in task.columns if rule in task.rules[name]]
-            checks = (task.checks[name][task.rules[name].index(rule)] for name in names)
-            subjects = [check.subject.meeting(schema) for check in checks]
-            found = self._rows.examine(rule, subjects, parameters_of)
+            own = (task.bound_rules[name][task.rules[name].index(rule)] for name in names)
+            bound_rules = [each.in_frame(schema) for each in own]
+            found = self._backend.candidates(rule, bound_rules, parameters_of)
             self._found[rule] = None if found is None else dict(zip(names, found, strict=True))
         return self._found[rule]

@@ -6,8 +6,17 @@ from itertools import accumulate, pairwise
 
 import polars as pl
 
-from polars_outliers.base.columns import PREFIX, as_float, frame_of, usable
-from polars_outliers.base.statistics import Job
+from polars_outliers.base.columns import (
+    PREFIX,
+    as_float,
+    bincount,
+    frame_of,
+    joined,
+    repeat_each,
+    usable,
+)
+from polars_outliers.base.statistics import Request
+from polars_outliers.engine.backend import Backend, Masks
 from polars_outliers.engine.parameters import Measured
 from polars_outliers.engine.polars.statistics import (
     Stacked,
@@ -16,12 +25,9 @@ from polars_outliers.engine.polars.statistics import (
     measuring,
     stacked,
 )
-from polars_outliers.engine.rows import Marks, Rows
-from polars_outliers.engine.series import joined, spread, tally
 from polars_outliers.engine.task import Task
 from polars_outliers.rules import Rule
-from polars_outliers.rules.base import ParametersOf
-from polars_outliers.rules.subject import Subject
+from polars_outliers.rules.base import BoundRule, ParametersOf
 
 _CODE = f"{PREFIX}code"
 # Below this many values, an expression for each column costs more than stacking the columns.
@@ -29,14 +35,14 @@ _FEW_VALUES = 100_000
 
 
 def measure(frame: pl.LazyFrame, task: Task, grouped: bool) -> Measured:
-    """Answer a task's jobs, which must all be native."""
+    """Answer a task's requests, which must all be native."""
     keys = task.key_columns if grouped else []
-    plan = measuring(task.jobs, task.dtypes, bool(keys)).of_groups(frame, keys)
+    plan = measuring(task.requests, task.dtypes, bool(keys)).of_groups(frame, keys)
     # The input must be held whole anyway, and this engine is the faster at that.
     table = plan.collect(engine="in-memory").to_dict()
     answers = {
-        job: {field: table[answer(name, field)] for field in job.fields}
-        for job, name in task.jobs.items()
+        request: {field: table[answer(name, field)] for field in request.fields}
+        for request, name in task.requests.items()
     }
     return Measured(pl.DataFrame([table[key] for key in task.keys if grouped]), answers)
 
@@ -44,26 +50,28 @@ def measure(frame: pl.LazyFrame, task: Task, grouped: bool) -> Measured:
 def _measure_stacked(frame: pl.DataFrame, task: Task, grouped: bool, way: Stacked) -> Measured:
     keys = task.key_columns if grouped else []
     table = frame.group_by(keys).agg(way.lists) if keys else frame.select(way.lists)
-    answers: dict[Job, dict[str, pl.Series]] = {}
-    for jobs, statistics in way.kinds:
-        lists = joined(table.get_column(task.jobs[job]) for job in jobs)
+    answers: dict[Request, dict[str, pl.Series]] = {}
+    for requests, statistics in way.kinds:
+        lists = joined(table.get_column(task.requests[request]) for request in requests)
         found = aggregate_now(statistics, lists)
         found["n"] = found["n"].cast(pl.Int64)
-        for i, job in enumerate(jobs):
-            own = {field: found[str(job.statistics.get(field, field))] for field in job.fields}
-            answers[job] = {
+        for i, request in enumerate(requests):
+            own = {
+                field: found[str(request.statistics.get(field, field))] for field in request.fields
+            }
+            answers[request] = {
                 n: each.slice(i * table.height, table.height) for n, each in own.items()
             }
     return Measured(pl.DataFrame([table[key] for key in task.keys if grouped]), answers)
 
 
 def addends_of(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
-    """Give what the fields of `Rows.totals` are the sums of."""
+    """Give what the fields of `Backend.totals` are the sums of."""
     numbers = usable(values, dtype)
     return {"sum": numbers, "parts": numbers != 0}
 
 
-class PolarsRows(Rows):
+class PolarsBackend(Backend):
     """The groups are numbered by whichever needs them first: measuring finds them on its way."""
 
     _keys: pl.DataFrame | None = None
@@ -77,7 +85,7 @@ class PolarsRows(Rows):
     @cached_property
     def codes(self) -> pl.Series:
         if self.group_count <= 1:
-            return spread([0], [self.frame.height])
+            return repeat_each([0], [self.frame.height])
         numbered, names = self.keys.with_row_index(_CODE), self.keys.columns
         joined = self._own_keys.join(
             numbered, names, "left", nulls_equal=True, maintain_order="left"
@@ -86,11 +94,13 @@ class PolarsRows(Rows):
 
     @cached_property
     def sizes(self) -> pl.Series:
-        return tally(self.codes, self.group_count)
+        return bincount(self.codes, self.group_count)
 
     def measure(self, grouped: bool) -> Measured:
         frame, task = self.frame, self.task
-        if frame.height * len(task.jobs) < _FEW_VALUES and (way := stacked(task.jobs, task.dtypes)):
+        if frame.height * len(task.requests) < _FEW_VALUES and (
+            way := stacked(task.requests, task.dtypes)
+        ):
             measured = _measure_stacked(frame, task, grouped, way)
         else:
             measured = measure(frame.lazy(), task, grouped)
@@ -98,8 +108,8 @@ class PolarsRows(Rows):
             self._keys = measured.keys
         return measured
 
-    def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Marks:
-        return _Marks(self, columns, lower, upper)
+    def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Masks:
+        return _Masks(self, columns, lower, upper)
 
     def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
         frame = pl.DataFrame(
@@ -112,7 +122,9 @@ class PolarsRows(Rows):
         fields = {n: joined(table[f"{n}{i}"] for i in range(len(columns))) for n in addends}
         return pl.DataFrame(fields).cast({"parts": pl.Int64})
 
-    def examine(self, rule: Rule, subjects: Sequence[Subject], parameters: ParametersOf) -> None:
+    def candidates(
+        self, rule: Rule, bound_rules: Sequence[BoundRule], parameters: ParametersOf
+    ) -> None:
         return None
 
     @cached_property
@@ -120,9 +132,9 @@ class PolarsRows(Rows):
         return frame_of(self.frame[name].alias(key) for key, name in self.task.keys.items())
 
 
-class _Marks(Marks):
+class _Masks(Masks):
     def __init__(
-        self, rows: Rows, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series
+        self, rows: Backend, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series
     ) -> None:
         self._rows, self._lower, self._upper = rows, lower, upper
         self._columns = [column.alias("value") for column in columns]
@@ -154,7 +166,7 @@ class _Marks(Marks):
     def counts(self) -> pl.DataFrame:
         codes, dtype = self._rows.codes, self._columns[0].dtype
         firsts = range(0, len(self._lower) or len(self._columns), self._rows.group_count or 1)
-        index = codes[joined(self.rows)] + spread(firsts, map(len, self.rows))
+        index = codes[joined(self.rows)] + repeat_each(firsts, map(len, self.rows))
         values = joined(column[rows] for column, rows in zip(self._columns, self.rows, strict=True))
         values = (values.to_physical() if dtype.is_temporal() else values).cast(pl.Float64)
         is_below = values < self._lower[index]
@@ -166,7 +178,9 @@ class _Marks(Marks):
                 missing.append(codes.filter(column.is_null()) + first)
         found = {"missing": joined(missing), "below": index.filter(is_below)}
         found["above"] = index.filter(~is_below)
-        return pl.DataFrame({name: tally(each, len(self._lower)) for name, each in found.items()})
+        return pl.DataFrame(
+            {name: bincount(each, len(self._lower)) for name, each in found.items()}
+        )
 
     @cached_property
     def _stacked(self) -> pl.Series | None:
@@ -175,7 +189,7 @@ class _Marks(Marks):
         if not 0 < len(codes) * count < _FEW_VALUES:
             return None
         firsts = [position * self._rows.group_count for position in range(count)]
-        index = joined([codes] * count) + spread(firsts, [len(codes)] * count)
+        index = joined([codes] * count) + repeat_each(firsts, [len(codes)] * count)
         lower, upper = self._lower[index].alias("lower"), self._upper[index].alias("upper")
         values = joined(self._columns)
         return frame_of([values, lower, upper]).select(_beyond_in_table(values.dtype)).to_series()

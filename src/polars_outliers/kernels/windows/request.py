@@ -60,12 +60,12 @@ class Clock:
 
 
 @dataclass(frozen=True)
-class WindowJob:
+class WindowRequest:
     """Moving windows along one column, and what each group learns from their residuals.
 
     A window reaches `back` and `ahead` from its row: in rows, or `in_time`, in nanoseconds.
     `rounding` is the relative error of the values. If `logged`, the windows hold their
-    logarithms. A job that doesn't learn the `noise` only counts.
+    logarithms. A request that doesn't learn the `noise` only counts.
     """
 
     column: str
@@ -88,19 +88,19 @@ class WindowJob:
 
     @staticmethod
     def measure(
-        jobs: Sequence["WindowJob"], frame: pl.DataFrame, groups: "Groups"
+        requests: Sequence["WindowRequest"], frame: pl.DataFrame, groups: "Groups"
     ) -> list[Mapping[str, Any]]:
         from polars_outliers.kernels.sources import pool
 
-        # All jobs of one task have the same clock.
-        order = jobs[0].order(frame, groups)
+        # All requests of one task have the same clock.
+        order = requests[0].order(frame, groups)
 
-        def measure(job: WindowJob) -> Mapping[str, Any]:
-            track = job.track(frame.get_column(job.column), order)
-            noise = track.noise(job.rounding)._asdict() if job.noise else {}
+        def measure(request: WindowRequest) -> Mapping[str, Any]:
+            track = request.track(frame.get_column(request.column), order)
+            noise = track.noise(request.rounding)._asdict() if request.noise else {}
             return {"n": track.counts, **noise, TRACK: track}
 
-        return pool.run_outer(measure, jobs)
+        return pool.run_outer(measure, requests)
 
     def measure_source(self, source: object, size: int, room: int) -> NoReturn:
         raise OutlierError(

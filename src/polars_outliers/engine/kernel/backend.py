@@ -1,0 +1,131 @@
+"""Rows in memory, in the kernels."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from polars_outliers.base.statistics import GroupRequest, LevelRequest, Request
+from polars_outliers.engine.backend import Backend, Masks
+from polars_outliers.engine.parameters import Measured, Parameters
+from polars_outliers.kernels.jit import Ints
+from polars_outliers.kernels.quantiles import marks
+from polars_outliers.kernels.quantiles.bounded import measure_source
+from polars_outliers.kernels.quantiles.measure import measure_levels
+from polars_outliers.kernels.sources import pool
+from polars_outliers.kernels.sources.blocks import Source
+from polars_outliers.kernels.sources.grouping import Groups, find_groups
+from polars_outliers.rules import Rule
+from polars_outliers.rules.base import BoundRule, Candidates, ParametersOf
+
+
+class KernelBackend(Backend):
+    """The rows are grouped once, for measuring and marking."""
+
+    @cached_property
+    def groups(self) -> Groups:
+        return find_groups(self._own_keys, self.frame.height)
+
+    @cached_property
+    def answers(self) -> dict[Request, Any]:
+        return {}
+
+    @cached_property
+    def keys(self) -> pl.DataFrame:
+        return pl.DataFrame([key[self.groups.examples] for key in self._own_keys])
+
+    @cached_property
+    def codes(self) -> pl.Series:
+        if len(self.groups.codes):
+            return pl.Series(self.groups.codes)
+        return pl.Series(np.zeros(self.frame.height, np.uint32))
+
+    @cached_property
+    def sizes(self) -> pl.Series:
+        return pl.Series(self.groups.sizes)
+
+    def measure(self, grouped: bool) -> Measured:
+        frame = self.frame.with_columns(**self.task.inputs) if self.task.inputs else self.frame
+        if not grouped:
+            answers = answer_requests(frame, Groups.single(frame.height), self.task.requests)
+            return Measured(pl.DataFrame(), answers)
+        answers = answer_requests(frame, self.groups, self.task.requests)
+        self.answers.update(answers)
+        return Measured(self.keys, answers)
+
+    def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Masks:
+        low, high = (each.to_numpy().reshape(len(columns), -1) for each in (lower, upper))
+        return _Masks(marks.Marks(columns, self.groups.codes, low, high))
+
+    def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
+        codes, size = self.groups.codes, self.group_count
+        sums, parts = zip(
+            *pool.run_outer(lambda c: marks.totals(c, codes, size), columns), strict=True
+        )
+        return pl.DataFrame({"sum": np.concatenate(sums), "parts": np.concatenate(parts)})
+
+    def candidates(
+        self, rule: Rule, bound_rules: Sequence[BoundRule], parameters: ParametersOf
+    ) -> list[Candidates]:
+        return rule.candidates(self, bound_rules, parameters)
+
+    def model_rows(self, parameters: Parameters) -> pl.Series:
+        return parameters.key_match(tuple(self.keys.dtypes)).by_kernels(self.keys)
+
+    @cached_property
+    def _own_keys(self) -> list[pl.Series]:
+        return [self.frame.get_column(name).alias(key) for key, name in self.task.keys.items()]
+
+
+class _Masks(Masks):
+    def __init__(self, found: marks.Marks) -> None:
+        self._found = found
+
+    @cached_property
+    def flags(self) -> list[pl.Series]:
+        return self._found.flags()
+
+    @cached_property
+    def rows(self) -> list[pl.Series]:
+        return list(map(pl.Series, self._found.rows()))
+
+    @cached_property
+    def counts(self) -> pl.DataFrame:
+        return pl.DataFrame({n: each.ravel() for n, each in self._found.counts()._asdict().items()})
+
+
+Answers = dict[Request, Mapping[str, Any]]
+
+
+def answer_requests(frame: pl.DataFrame, groups: Groups, requests: Iterable[Request]) -> Answers:
+    """Answer for rows in memory."""
+    levels, others = _by_kind(requests)
+    found = measure_levels(frame.to_dict(), groups, levels)
+    answers: Answers = {request: found[name] for name, request in levels.items()}
+    for kind, own in others.items():
+        answers.update(zip(own, kind.measure(own, frame, groups), strict=True))
+    return answers
+
+
+def answer_source(source: Source, sizes: Ints, requests: Iterable[Request], room: int) -> Answers:
+    """Answer by passes. Only level requests can do that for more than one group."""
+    levels, others = _by_kind(requests)
+    found = measure_source(source, sizes, levels, room) if levels else {}
+    answers: Answers = {request: found[name] for name, request in levels.items()}
+    for own in others.values():
+        answers.update(
+            (request, request.measure_source(source, int(sizes[0]), room)) for request in own
+        )
+    return answers
+
+
+def _by_kind(
+    requests: Iterable[Request],
+) -> tuple[dict[str, LevelRequest], dict[type[GroupRequest], list[GroupRequest]]]:
+    kinds: dict[Any, list[Any]] = defaultdict(list)
+    for request in requests:
+        kinds[type(request)].append(request)
+    return {str(i): request for i, request in enumerate(kinds.pop(LevelRequest, []))}, kinds
