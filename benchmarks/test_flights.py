@@ -131,7 +131,10 @@ def test_flights(row, folder, key):
     answer = answers.pop(OURS)
     for name, theirs in answers.items():
         if action == "check":
-            counts = {each["column"]: each["outliers"] for each in json.loads(answer)["columns"]}
+            counts = {
+                each["column"]: each["below"] + each["above"]
+                for each in json.loads(answer)["columns"]
+            }
             assert [counts[column] for column in COLUMNS] == list(map(int, theirs.split()))
         else:
             assert answer[0] == theirs[0], name
