@@ -12,9 +12,8 @@ import polars as pl
 
 import polars_outliers as po
 from benchmarks.pages import put_table
-from polars_outliers.engine.gauge import Gauge
+from polars_outliers.engine.drift import SIZE, Drift, unexplained
 from polars_outliers.engine.judging import judge
-from polars_outliers.engine.views import chance, drift
 from polars_outliers.rules.base import Scope
 
 NOISE = {
@@ -48,15 +47,15 @@ def simulate(rule, noise, groups, largest, trials, seed=0, spoil=None):
         history, batch = (_draw(rng, noise, scales, largest) for _ in range(2))
         batch = spoil(batch) if spoil else batch
         model = po.fit(history, ["x", "y"] if rule.scope is Scope.JOINT else "y", by="g", rule=rule)
-        gauge, verdicts = Gauge(model.parameters), judge(batch, model.parameters, "numba")
-        compared = drift.compare(gauge, verdicts.counted, [gauge.measure(verdicts)])
-        tallies, [key] = gauge.tally(verdicts, 2), model.parameters.task.keys
+        verdicts = judge(batch, model.parameters, "numba")
+        drift = Drift.of_verdicts(verdicts)
+        counts, [key] = drift.meter.count(verdicts, 2), model.parameters.task.keys
         # Only a trial in which some group passes the limit can be stopped.
         trial = pl.col(key) // groups
-        passing = compared.filter((chance.SIZE > 2).any().over(trial)).with_columns(trial=trial)
+        passing = drift.groups.filter((SIZE > 2).any().over(trial)).with_columns(trial=trial)
         for own in passing.partition_by("trial"):
             found["plain"] += 1
-            found["stopped"] += chance.drifted(own, gauge, 2, tallies.clone).height > 0
+            found["stopped"] += unexplained(Drift(drift.meter, own), 2, counts.clone).height > 0
     return found
 
 

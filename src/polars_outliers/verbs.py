@@ -5,11 +5,12 @@ from typing import cast
 
 import polars as pl
 
+from polars_outliers.base.batches import Batches
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.memory import parse_size
 from polars_outliers.base.names import Names
-from polars_outliers.engine.baselines import fit_model
 from polars_outliers.engine.call import Call
+from polars_outliers.engine.drift import fit_model
 from polars_outliers.engine.judging import BackendName, check_backend
 from polars_outliers.engine.task import Fallback, Rules, resolve
 from polars_outliers.engine.views.cleaning import Action
@@ -81,7 +82,8 @@ def fit(
     task = resolve(adapter.schema, columns, by, rule, fallback, order_by)
     check_backend(backend)
     rows = adapter.take(task, (), {}) if adapter.lazy is None else adapter.lazy
-    return Model(fit_model(rows, task, backend, None if memory is None else parse_size(memory)))
+    table = Batches.of(rows, None if memory is None else parse_size(memory))
+    return Model(fit_model(table, task, backend))
 
 
 def fences(

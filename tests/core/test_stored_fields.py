@@ -18,8 +18,8 @@ COARSE = "common strays"
 GROWTH = "low_margin low_slope high_margin high_slope kept_min kept_max"
 FACTORS = "lower_factor upper_factor"
 RESIDUALS = "residual_n residual_low residual_centre residual_high"
-# Version 3 added these to every rule that learns, and `residual_unusable` to those with residuals.
-DEPARTURES = "departure_n departure"
+# Version 3 added `residual_unusable`, and these where some group has no spread.
+DEPARTURES = {"departure_n", "departure"}
 SIGNS = "positives zeros negatives"
 
 # For each rule, the fields that each version of the format added.
@@ -51,8 +51,14 @@ def test_a_rule_stores_every_field_that_it_ever_stored(rule, tmp_path):
     po.fit(messy(), ["x", "y"], by="g", rule=rule).save(tmp_path / "model.parquet")
     stored = pl.read_parquet_schema(tmp_path / "model.parquet")["check0_0"].to_schema()
     fields = " ".join(FIELDS[rule].values())
-    fields += f" {DEPARTURES}" * rule.learns + " residual_unusable" * (RESIDUALS in fields)
-    assert sorted(stored) == sorted(fields.split())
+    fields += " residual_unusable" * (RESIDUALS in fields)
+    assert sorted(set(stored) - DEPARTURES) == sorted(fields.split())
+
+
+def test_a_group_without_spread_stores_its_departures(tmp_path):
+    po.fit(pl.DataFrame({"x": [0] * 90 + [*range(1, 12)]})).save(tmp_path / "model.parquet")
+    stored = pl.read_parquet(tmp_path / "model.parquet")["check0_0"][0]
+    assert (stored["departure_n"], stored["departure"]) == (11, 6)
 
 
 def test_every_rule_is_listed():

@@ -7,9 +7,8 @@ from scipy import stats
 
 import polars_outliers as po
 from benchmarks.false_alarms import NOISE, RULES, simulate
-from polars_outliers.engine.gauge import Gauge
+from polars_outliers.engine.drift import DriftMeter, surprise
 from polars_outliers.engine.judging import judge
-from polars_outliers.engine.views.chance import surprise
 
 
 def test_surprise_bounds_the_tail_closely():
@@ -27,7 +26,7 @@ def test_tallies_leave_out_ties_and_what_is_not_finite(backend):
     model = po.fit(pl.DataFrame({"x": [0.0, 0.1, 0.2, 0.3, 0.4]}))
     values = [0.0, 0.1, 0.2, 0.2, 0.25, 0.3, 9, 9, None, np.nan, np.inf]
     batch = pl.DataFrame({"x": pl.Series(values, dtype=pl.Float32)})
-    found = Gauge(model.parameters).tally(judge(batch, model.parameters, backend), 2)
+    found = DriftMeter(model.parameters).count(judge(batch, model.parameters, backend), 2)
     assert found.select("^below.*$").row(0) == (1, 2, 5)
     assert found.select("^above.*$").row(0) == (6, 4, 2)
 

@@ -1,11 +1,12 @@
 """What an engine must do with rows that are in memory: group them, measure, and mark."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import polars as pl
 
+from polars_outliers.base.statistics import Request
 from polars_outliers.engine.parameters import Measured, Parameters, find_model_rows
 from polars_outliers.engine.task import Task
 from polars_outliers.rules import Rule
@@ -62,6 +63,10 @@ class Backend(ABC):
     @abstractmethod
     def measure(self, grouped: bool) -> Measured:
         """Answer the task's requests for each group, or for all rows together."""
+
+    @abstractmethod
+    def measure_others(self, others: pl.DataFrame, requests: Mapping[Request, str]) -> Measured:
+        """Answer named requests on other columns of the same rows, in the same groups."""
 
     @abstractmethod
     def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Masks:

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TypeVar
 
-import polars as pl
-
 from polars_outliers.base.batches import Batch, Batches
 from polars_outliers.base.columns import col
 from polars_outliers.engine.eager import EagerVerdicts
@@ -41,10 +39,3 @@ def _view_batch(
     parameters: Parameters, view: Callable[[EagerVerdicts], T], backend: BackendName, batch: Batch
 ) -> T:
     return view(judge(batch.rows, parameters, backend))
-
-
-def judge_scan(
-    frame: pl.LazyFrame, parameters: Parameters, backend: BackendName, memory: int
-) -> Iterator[EagerVerdicts]:
-    """Judge within about `memory` bytes."""
-    return judge_batches(Batches.of(frame, memory), parameters, lambda found: found, backend)

@@ -6,19 +6,20 @@ from typing import Any, get_args
 import polars as pl
 
 from polars_outliers.base import arguments
+from polars_outliers.base.batches import Batches
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.errors import MovedWarning, OutlierError, UnjudgedWarning
 from polars_outliers.base.names import Names, select
 from polars_outliers.engine.adapter import FrameAdapter
 from polars_outliers.engine.deferred import Deferred, RowView
+from polars_outliers.engine.drift import Drift
 from polars_outliers.engine.eager import EagerVerdicts
-from polars_outliers.engine.gauge import Gauge
 from polars_outliers.engine.judging import BackendName, Work, check_backend, judge, needs_kernels
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.polars.plan import NativeVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import Column, Verdicts
-from polars_outliers.engine.views import cleaning, drift, listing, naming, notices, tables
+from polars_outliers.engine.views import cleaning, listing, naming, notices, tables
 from polars_outliers.engine.views.cleaning import STAYS, Action
 from polars_outliers.rules.fences import SIDES
 
@@ -72,16 +73,16 @@ class Call:
 
     def drift(self, memory: int | None) -> Any:
         assert self._model is not None
-        gauge, frame = Gauge(self._model, self._backend), self._adapter.lazy
-        if frame is not None:
-            if memory is None:
-                return self._deferred(frame, whole=True).table(_drift, gauge)
-            return drift.of_scan(frame, gauge, memory)
-        if memory is None:
-            table = _drift([self._judge()], gauge)
+        frame = self._adapter.lazy
+        if memory is not None:
+            rows = self._adapter.take(self._task, (), {}) if frame is None else frame
+            table = Drift.of_batches(Batches.of(rows, memory), self._model, self._backend).table
+        elif frame is None:
+            table = _drift([self._judge()])
         else:
-            rows = self._adapter.take(self._task, (), {}).lazy()
-            table = drift.of_scan(rows, gauge, memory).collect()
+            return self._deferred(frame, whole=True).table(_drift)
+        if frame is not None:
+            return table.lazy()
         # An adapter gives keys their own types by copying them from rows, which absent groups lack.
         absent = table[naming.free_names(["absent"], self._task.by)["absent"]]
         return self._adapter.table(table, () if absent.any() else self._task.by)
@@ -172,9 +173,9 @@ def _fences(batches: Iterable[EagerVerdicts]) -> pl.DataFrame:
     return tables.fences(verdicts.parameters).collect(engine="in-memory")
 
 
-def _drift(batches: Iterable[EagerVerdicts], gauge: Gauge) -> pl.DataFrame:
+def _drift(batches: Iterable[EagerVerdicts]) -> pl.DataFrame:
     [verdicts] = batches
-    return drift.of_verdicts(verdicts, gauge).collect()
+    return Drift.of_verdicts(verdicts).table
 
 
 def _cleaned(verdicts: Verdicts, action: Action) -> dict[str, Column]:

@@ -66,13 +66,13 @@ class Judge:
     action: Action | None
     as_text: bool
     records: bool
-    views: Mapping[str, Callable[[EagerVerdicts, Batch], Any]] = field(default_factory=dict)
+    views: Mapping[str, Callable[[EagerVerdicts], Any]] = field(default_factory=dict)
 
     def __call__(self, batch: Batch) -> Result:
         verdicts = self._verdicts(batch)
         kept = batch.rows.get_column(KEPT, default=None)
         tally = Tally.of(verdicts, batch, self.top, self.labels)
-        views = {name: view(verdicts, batch) for name, view in self.views.items()}
+        views = {name: view(verdicts) for name, view in self.views.items()}
         changed = (
             ~verdicts.select(cleaning.cleaned(verdicts, "drop", kept)).to_series()
         ).arg_true()

@@ -2,22 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
-from polars_outliers.base.batches import Batches
 from polars_outliers.base.columns import col
-from polars_outliers.engine.baselines import with_baselines
 from polars_outliers.engine.batches import fit_batches
-from polars_outliers.engine.gauge import Gauge
-from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.drift import Drift, DriftMeter, Measurement, fit_model
+from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.outputs import Outputs
 from polars_outliers.io.paths import check_unchanged
-from polars_outliers.job import drift, writing
+from polars_outliers.job import guards, writing
 from polars_outliers.job.edits import EditLog
 from polars_outliers.job.judging import Judge
 from polars_outliers.job.outcome import Outcome
@@ -43,7 +40,8 @@ def fit(spec: JobSpec, output: Place | None = None) -> Outcome:
     outputs = _outputs(spec, [output])
     with open_plan(spec) as plan:
         table = judged_columns(plan)
-        model = Model(with_baselines(_learn(plan, table), partial(drift.measure, table)))
+        spec.progress("Learning fences", None)
+        model = Model(fit_model(table, plan.task))
         with outputs.writing(spec.sources) as drafts:
             for draft in drafts.values():
                 model.save(draft)
@@ -83,22 +81,19 @@ def clean(spec: JobSpec, cleaning: Cleaning, report: Report | None = None) -> Ou
             return _reported(replace(outcome, written=list(drafts)), report, page)
 
 
-def _learn(plan: Plan, table: Batches) -> Parameters:
-    plan.spec.progress("Learning fences", None)
-    return fit_batches(table, plan.task)
-
-
 def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, str | None]:
     """Judge every row once, test the guards and draw any report. No row is held after this."""
     spec, cleaning, table = plan.spec, plan.cleaning, judged_columns(plan)
     parameters = plan.saved
     # Rows in memory are learned from and judged in one step, unless the plots need a model.
     if parameters is None and (table.max_bytes or report):
-        parameters = _learn(plan, table)
-    limit, comparison = spec.guards.limits.get("drift"), None
+        spec.progress("Learning fences", None)
+        parameters = fit_batches(table, plan.task)
+    views: dict[str, Callable[[EagerVerdicts], Any]] = {}
+    limit, measurement = spec.guards.limits.get("drift"), None
     if plan.saved and (limit or report or spec.drift):
-        whole = plan.needs_whole_groups or table.max_bytes is None
-        comparison = drift.Comparison(table, Gauge(plan.saved), whole)
+        measurement = Measurement(DriftMeter(plan.saved), table, plan.needs_whole_groups)
+        views |= {"drift": measurement.view} if measurement.view else {}
     formats = {(cleaning and cleaning.format) or part.sheet.format for part in plan.table.parts}
     judge = Judge(
         by=parameters or plan.task,
@@ -108,7 +103,7 @@ def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, str | N
         action=cleaning.action if cleaning else None,
         as_text=not formats.isdisjoint({"csv", "tsv", "jsonl"}),
         records=bool(cleaning and cleaning.record),
-        views={"drift": comparison.view} if comparison and comparison.view else {},
+        views=views,
     )
     tally, changed_rows, edits = None, 0, EditLog(table.max_bytes)
     spec.progress("Judging", None)
@@ -120,16 +115,16 @@ def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, str | N
             edits.add(result.edits)
         if result.record is not None:
             edits.record.add(result.record)
-        if comparison and comparison.view:
-            comparison.add(result.views["drift"])
+        if measurement and measurement.view:
+            measurement.add(result.views["drift"])
         plan.show_rows("Judging", tally.rows)
     assert tally is not None
     if tally.rows != plan.rows:
         raise writing.miscounted(spec.sources[0].path if len(spec.sources) == 1 else "the files")
     stopped = spec.guards.breaches(tally, plan.saved)
-    found = comparison.finish(tally) if comparison else None
+    found = measurement and Drift.of(measurement.meter, tally.counts, measurement.finish())
     if found and limit:
-        stopped += drift.breaches(found, table, limit)
+        stopped += guards.drift_breaches(found, table, limit)
     model = Model(parameters) if parameters else None
     outcome = Outcome(
         plan, model, plan.rows, table.max_bytes, tally, stopped, changed_rows, drift=found

@@ -15,10 +15,10 @@ from polars_outliers.base.columns import col
 from polars_outliers.base.errors import needs_extra
 from polars_outliers.base.names import Names, select
 from polars_outliers.base.unstable import collect_batches
+from polars_outliers.engine.drift import Drift
 from polars_outliers.engine.judging import judge
 from polars_outliers.engine.views.listing import SHOWN
 from polars_outliers.io.frames import adapt
-from polars_outliers.job.drift import Drift
 from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.tally import OUTLIERS, Tally
 from polars_outliers.job.wording import why
@@ -153,7 +153,10 @@ def _affected(tally: Tally) -> _Table:
 def _drift(drift: Drift) -> _Table:
     # A group that has come or gone has no shift, and matters as much as one that has moved.
     changed = pl.col("absent") | pl.col("new")
-    shown = pl.concat(drift.groups.filter(each).head(MOST_AFFECTED) for each in (~changed, changed))
+    groups = drift.table.select(
+        pl.exclude(drift.task.by), keys=pl.struct(drift.task.by) if drift.task.by else None
+    ).sort(pl.max_horizontal(pl.col("shift").abs(), "ratio", 1 / pl.col("ratio")), descending=True)
+    shown = pl.concat(groups.filter(each).head(MOST_AFFECTED) for each in (~changed, changed))
     rows = [
         [
             *_keys(group["keys"]),

@@ -56,6 +56,9 @@ class KernelBackend(Backend):
         self.answers.update(answers)
         return Measured(self.keys, answers)
 
+    def measure_others(self, others: pl.DataFrame, requests: Mapping[Request, str]) -> Measured:
+        return Measured(self.keys, answer_requests(others, self.groups, requests))
+
     def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Masks:
         low, high = (each.to_numpy().reshape(len(columns), -1) for each in (lower, upper))
         return _Masks(marks.Marks(columns, self.groups.codes, low, high))

@@ -45,6 +45,25 @@ def fit_in_passes(table: Batches, task: Task) -> Parameters:
     return table.executor.drive(partial(_fit, task, pieces, table.max_bytes))
 
 
+def measure_in_passes(
+    table: Batches, keys: Mapping[str, str], requests: Mapping[Request, str]
+) -> Measured:
+    """Answer named requests within about the table's budget. `keys` maps new names to the table's."""
+    return table.executor.drive(partial(_answer, keys, requests, table.pieces, table.max_bytes))
+
+
+def _answer(
+    keys: Mapping[str, str],
+    requests: Mapping[Request, str],
+    pieces: Iterable[Piece],
+    max_bytes: int | None,
+    executor: Executor,
+) -> Measured:
+    found = _measure(Batches(list(pieces), max_bytes, executor), keys, requests)
+    answers = {request: found[name].struct.unnest().to_dict() for request, name in requests.items()}
+    return Measured(found.select(list(keys)), answers)
+
+
 def _fit(
     task: Task, pieces: Iterable[Piece], max_bytes: int | None, executor: Executor
 ) -> Parameters:
@@ -54,14 +73,10 @@ def _fit(
 
     def measure(grouped: bool) -> Measured:
         keys = task.keys if grouped else {}
-        found = _measure(table, keys, task.requests)
+        found = _answer(keys, task.requests, table.pieces, max_bytes, executor)
         if not grouped and fingerprint(table, task.reads) != before:
             raise source_changed()
-        answers = {
-            request: found[name].struct.unnest().to_dict()
-            for request, name in task.requests.items()
-        }
-        return Measured(found.select(list(keys)), answers)
+        return found
 
     return learn(task, measure, for_others=True)
 

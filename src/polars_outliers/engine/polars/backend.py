@@ -1,6 +1,6 @@
 """Rows in memory, on Polars alone."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 
@@ -15,6 +15,7 @@ from polars_outliers.base.columns import (
     repeat_each,
     usable,
 )
+from polars_outliers.base.names import Schema
 from polars_outliers.base.statistics import Request
 from polars_outliers.engine.backend import Backend, Masks
 from polars_outliers.engine.parameters import Measured
@@ -36,15 +37,20 @@ _FEW_VALUES = 100_000
 
 def measure(frame: pl.LazyFrame, task: Task, grouped: bool) -> Measured:
     """Answer a task's requests, which must all be native."""
-    keys = task.key_columns if grouped else []
-    plan = measuring(task.requests, task.dtypes, bool(keys)).of_groups(frame, keys)
+    return _measure(frame, task.key_columns if grouped else [], task.requests, task.dtypes)
+
+
+def _measure(
+    frame: pl.LazyFrame, keys: Sequence[pl.Expr], requests: Mapping[Request, str], dtypes: Schema
+) -> Measured:
+    plan = measuring(requests, dtypes, bool(keys)).of_groups(frame, keys)
     # The input must be held whole anyway, and this engine is the faster at that.
     table = plan.collect(engine="in-memory").to_dict()
     answers = {
         request: {field: table[answer(name, field)] for field in request.fields}
-        for request, name in task.requests.items()
+        for request, name in requests.items()
     }
-    return Measured(pl.DataFrame([table[key] for key in task.keys if grouped]), answers)
+    return Measured(pl.DataFrame([table[key.meta.output_name()] for key in keys]), answers)
 
 
 def _measure_stacked(frame: pl.DataFrame, task: Task, grouped: bool, way: Stacked) -> Measured:
@@ -107,6 +113,10 @@ class PolarsBackend(Backend):
         if grouped:
             self._keys = measured.keys
         return measured
+
+    def measure_others(self, others: pl.DataFrame, requests: Mapping[Request, str]) -> Measured:
+        frame, keys = others.hstack(self._own_keys).lazy(), list(map(pl.col, self.task.keys))
+        return _measure(frame, keys, requests, others.schema)
 
     def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Masks:
         return _Masks(self, columns, lower, upper)
