@@ -48,7 +48,7 @@ def fit_in_passes(table: Batches, task: Task) -> Parameters:
 def measure_in_passes(
     table: Batches, keys: Mapping[str, str], requests: Mapping[Request, str]
 ) -> Measured:
-    """Answer named requests within about the table's budget. `keys` maps new names to the table's."""
+    """Answer named requests within about the budget. `keys` maps new names to the table's."""
     return table.executor.drive(partial(_answer, keys, requests, table.pieces, table.max_bytes))
 
 
