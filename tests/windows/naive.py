@@ -30,12 +30,26 @@ def moving(values, groups, times, back, ahead, in_time=False, fewest=1):
     return medians, mads
 
 
-def floor(residuals):
-    residuals = abs(residuals[np.isfinite(residuals)])
+def floor(values, medians, mads):
+    residuals = abs(values - medians)
+    residuals[
+        np.isfinite(values) & (mads == 0) & (residuals > 8.008 * abs(medians)) & (medians != 0)
+    ] = 0
+    residuals = residuals[np.isfinite(residuals)]
     if not residuals.any():
         return 0.0 if len(residuals) else math.nan
     cap = 4.448 * np.median(residuals[residuals > 0])
     return math.sqrt(math.pi / 2) * np.minimum(residuals, cap).mean()
+
+
+def widening(distances):
+    """The factor by which the upper fence, at 1, moves out of a crowd."""
+    factor, expected = 1.001, len(distances) / 100
+    while (
+        (distances > factor) & (distances <= 2 * factor)
+    ).sum() > expected + 2 * expected**0.5 + 1:
+        factor *= 2**0.25
+    return factor if factor > 1.001 else 1
 
 
 def filled(values, flags, groups, times, action, by_time):

@@ -69,9 +69,13 @@ def test_flags_match_the_twin_across_a_change_of_clocks(window, center, log):
     width = {"6h": 6 * 3600, "1d": 86_400}.get(window) or window - 1
     reach = (width // 2, width // 2) if center else (width, 0)
     medians, mads = naive.moving(scaled, keys, times, *reach, in_time, 3)
-    floors = {key: naive.floor((scaled - medians)[np.array(keys) == key]) for key in set(keys)}
-    spreads = np.maximum(1.4826 * mads, [floors[key] for key in keys])
-    expected = np.flatnonzero(abs(scaled - medians) > 3 * spreads).tolist()
+    expected = []
+    for key in set(keys):
+        rows = np.flatnonzero((np.array(keys) == key) & np.isfinite(scaled + medians))
+        floor = naive.floor(scaled[rows], medians[rows], mads[rows])
+        distances = (scaled - medians)[rows] / (3 * np.maximum(1.4826 * mads[rows], floor))
+        for side in (distances, -distances):
+            expected = sorted([*expected, *rows[side > naive.widening(side)]])
     options = {"by": "key", "order_by": "t", "rule": po.Hampel(window, center=center, log=log)}
     assert expected
     assert flagged(frame, **options) == flagged(frame.lazy(), **options) == expected
@@ -104,7 +108,8 @@ def test_rounding_adds_no_flags_in_a_short_window(deviation, center):
 @pytest.mark.parametrize("log", [False, True])
 @pytest.mark.parametrize("dtype", [pl.Int8, pl.Float32, pl.Decimal(5, 1)], ids=str)
 def test_one_step_is_no_outlier_and_two_are(dtype, log):
-    values = pl.Series([7] * 200).scatter([20, 50, 80, 110, 140], [8, 6, 8, 9, 5]).cast(dtype)
+    values = pl.Series([27] * 200).scatter([20, 50, 80, 110, 140], [28, 26, 28, 29, 25])
+    values = values.cast(dtype)
     frame = pl.DataFrame({"x": values})
     assert flagged(frame, rule=po.Hampel(log=log)) == [110, 140]
     assert flagged(frame, rule=po.Hampel(log=log, min_spread=0)) == [20, 50, 80, 110, 140]

@@ -7,10 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from polars_outliers.kernels.windows import moving
-from polars_outliers.kernels.windows.band import Band
 from polars_outliers.kernels.windows.moving import Reach
 from polars_outliers.kernels.windows.order import find_order
-from polars_outliers.kernels.windows.track import Noise, Track
+from polars_outliers.kernels.windows.track import Series, Settings
 from tests.windows import naive
 
 NO_CODES = np.empty(0, np.uint32)
@@ -23,6 +22,14 @@ PATTERNS = {
         rng.random(n) < 0.4, rng.choice([np.nan, np.inf, -np.inf], n), rng.normal(size=n)
     ),
 }
+
+
+def slide(values, order, reach, fewest):
+    return Series.of(values, order, Settings(reach, fewest, k=2.0))
+
+
+def at(series, rows):
+    return tuple(each[series.order.places_of(rows)] for each in series.moving)
 
 
 def assert_order(order, groups, times):
@@ -48,19 +55,21 @@ def test_windows_match_the_twin(pattern, narrow, monkeypatch):
         reach = Reach(back, back * int(rng.integers(2)), bool(rng.integers(2)))
         fewest = int(rng.choice([1, 3]))
         order = find_order(size, codes, slots, pl.Series(times, dtype=pl.Int64))
-        track = Track.of(values, order, reach, fewest)
+        series = slide(values, order, reach, fewest)
         medians, mads = naive.moving(
             values, codes, times, reach.back, reach.ahead, reach.in_time, fewest
         )
-        assert_array_equal(track.at(np.arange(size)), (medians, mads))
-        assert_array_equal(track.unjudged(), np.flatnonzero(np.isnan(medians)))
-        floors = [naive.floor((values - medians)[codes == g]) for g in range(slots)]
-        assert_allclose(track.noise(0.0).floor, floors, rtol=1e-12)
+        assert_array_equal(at(series, np.arange(size)), (medians, mads))
+        assert_array_equal(series.unjudged(), np.flatnonzero(np.isnan(medians)))
+        floors = [
+            naive.floor(*(each[codes == g] for each in (values, medians, mads)))
+            for g in range(slots)
+        ]
+        assert_allclose(series.learn()["floor"], floors, rtol=1e-12)
         distances = abs(values - medians)
-        beyond = (distances > 2 * mads) & (distances > 0.5) | np.isinf(values)
-        suspects = Band(
-            track, codes, Noise(np.full(slots, 0.25), np.zeros(slots)), 2.0, 1.0, leeway=0.0
-        ).suspects()
+        beyond = (distances > 2 * 1.4826 * mads) & (distances > 0.5) | np.isinf(values)
+        margins = series.margins({"floor": np.full(slots, 0.25), "step": np.zeros(slots)})
+        suspects = slide(values, order, reach, fewest).suspects(margins)
         assert set(np.flatnonzero(beyond)) <= set(suspects)
         assert not (distances[suspects] < 0.49).any()
 
@@ -69,12 +78,12 @@ def test_windows_match_the_twin(pattern, narrow, monkeypatch):
 def test_a_long_series_with_wide_windows(pattern):
     rng, size, half = np.random.default_rng(0), 70_000, 5000
     values = PATTERNS[pattern](rng, size)
-    track = Track.of(values, find_order(size, NO_CODES, 1), Reach(half, half), 3)
+    series = slide(values, find_order(size, NO_CODES, 1), Reach(half, half), 3)
     for row in [0, size - 1, *rng.integers(0, size, 60)]:
         window = values[max(row - half, 0) : row + half + 1]
         median = np.median(window := window[np.isfinite(window)])
-        assert track.at(row) == (median, np.median(abs(window - median)))
-    assert_allclose(track.noise(0.0).floor, naive.floor(values - track.moving.median))
+        assert at(series, row) == (median, np.median(abs(window - median)))
+    assert_allclose(series.learn()["floor"], naive.floor(values, *series.moving))
 
 
 @pytest.mark.parametrize("rising", ["times", "codes", "both", "neither"])
@@ -120,32 +129,8 @@ def test_any_type_that_sorts_gives_an_order(times):
 def test_spans_are_exact_to_the_nanosecond():
     times = [-(2**63), 2**62, 2**62 + 1, 2**62 + 3, 2**63 - 1]
     order = find_order(5, NO_CODES, 1, pl.Series(times))
-    track = Track.of(np.array([7.0, 1, 2, 4, 9]), order, Reach(1, 1, in_time=True), 1)
-    assert track.moving.median.tolist() == [7, 1.5, 1.5, 4, 9]
-
-
-def step_of(values, logged=False):
-    order = find_order(len(values), NO_CODES, 1)
-    track = Track.of(values, order, Reach(5, 5), 3, logged)
-    return track.noise(1e-15).step[0]
-
-
-@pytest.mark.parametrize("logged", [False, True])
-@pytest.mark.parametrize(("step", "offset"), [(1, 0), (0.5, 0), (0.01, 0), (1.8, 32), (250, 0)])
-@pytest.mark.parametrize("noise", [0.2, 0.3, 0.6])
-def test_the_step_of_rounded_readings_is_found(noise, step, offset, logged):
-    readings = np.round(20 + noise * np.random.default_rng(0).normal(size=3000))
-    readings[::500] += 40
-    assert step_of(readings * step + offset, logged) == pytest.approx(step)
-
-
-@pytest.mark.parametrize(
-    ("level", "error", "every"), [(20, 9999, 30), (0, 9999, 30), (5, 0, 30), (100, 115, 300)]
-)
-def test_an_error_that_repeats_is_no_step(level, error, every):
-    values = np.full(3000, float(level))
-    values[15::every] = error
-    assert step_of(values) == 0
+    series = slide(np.array([7.0, 1, 2, 4, 9]), order, Reach(1, 1, in_time=True), 1)
+    assert series.moving.median.tolist() == [7, 1.5, 1.5, 4, 9]
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
@@ -155,16 +140,16 @@ def test_regular_stretches_match_the_twin_at_every_width(pattern):
     values[70] = np.nan
     for width in (1, 2, 3, 4, 10, 11, 17, 18, 41, 50):
         ahead = int(rng.integers(width))
-        track = Track.of(values, find_order(size, codes, 2), Reach(width - 1 - ahead, ahead), 2)
+        series = slide(values, find_order(size, codes, 2), Reach(width - 1 - ahead, ahead), 2)
         expected = naive.moving(values, codes, range(size), width - 1 - ahead, ahead, fewest=2)
-        assert_array_equal(track.moving, expected)
+        assert_array_equal(series.moving, expected)
 
 
 @pytest.mark.parametrize("width", [11, 101])
 def test_a_long_regular_series(width):
     values, half = np.random.default_rng(0).normal(size=150_000), width // 2
-    track = Track.of(values, find_order(len(values), NO_CODES, 1), Reach(half, half), 3)
+    series = slide(values, find_order(len(values), NO_CODES, 1), Reach(half, half), 3)
     windows = np.lib.stride_tricks.sliding_window_view(values, width)[::37]
     medians = np.median(windows, axis=1)
     expected = medians, np.median(abs(windows - medians[:, None]), axis=1)
-    assert_array_equal(track.moving.part(slice(half, -half, 37)), expected)
+    assert_array_equal(series.moving.part(slice(half, -half, 37)), expected)

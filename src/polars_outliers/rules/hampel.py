@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from typing import get_args
 
 import polars as pl
@@ -12,7 +11,7 @@ import polars as pl
 from polars_outliers.base import arguments, status
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
-from polars_outliers.kernels.windows.request import TRACK, Clock, WindowRequest
+from polars_outliers.kernels.windows.request import MARGINS, SERIES, Clock, WindowRequest
 from polars_outliers.rules.base import (
     BoundRule,
     Candidates,
@@ -33,22 +32,19 @@ from polars_outliers.rules.fences import (
     is_judged,
 )
 from polars_outliers.rules.level import Tail
-from polars_outliers.rules.mad import NORMAL_CONSISTENCY
 
 # The nanoseconds in each unit of a span.
 _UNITS = {"w": 604_800 * 10**9, "d": 86_400 * 10**9, "h": 3_600 * 10**9, "m": 60 * 10**9}
 _UNITS |= {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _PART = re.compile(r"([0-9]{1,19})(ns|us|ms|[wdhms])")
-# Windows of fewer rows flag nearly 1% of clean data as it is, and twice that unless they allow for
-# the half step by which rounding moves a value.
-_SHORT = 7
 
 
 @dataclass(frozen=True)
 class Hampel(LearnedRule):
     """The moving median plus and minus `k` times 1.4826 moving MADs, within each group.
 
-    Rows are taken in the order of the verb's `order_by`, or else as they come.
+    Rows are taken in the order of the verb's `order_by`, or else as they come. An outage, where
+    the series sticks at a value such as -999, is flagged however long it lasts.
 
     Parameters
     ----------
@@ -62,8 +58,8 @@ class Hampel(LearnedRule):
     tail
         Which side is checked: `"both"`, `"lower"` or `"upper"`.
     min_spread
-        A floor under the spread. By default each group learns its own, and one step of rounded
-        readings is no outlier. 0 gives the textbook rule, which flags 3% of clean normal data.
+        A floor under the spread, in place of all that each group learns, and of the search for
+        outages. 0 gives the textbook rule, which flags 3% of clean normal data.
     min_rows
         A value whose window has fewer usable values is not judged.
     log
@@ -85,7 +81,7 @@ class Hampel(LearnedRule):
     log: Log = False
 
     scope = Scope.WINDOW
-    row_terms = ("median", "spread", "down", "up")
+    row_terms = ("median", "centre", "spread", "down", "up")
     noise = "floor"
 
     def __post_init__(self) -> None:
@@ -147,10 +143,15 @@ class Hampel(LearnedRule):
             .then(code(status.TOO_SMALL))
             .when(get("floor").is_infinite())
             .then(code(status.SINGULAR))
-            .when(get("floor") == 0)
+            .when(get("floor") == 0, get("gross") == 0)
             .then(code(status.ZERO_SPREAD))
         )
-        return [{"status": learned.otherwise(code(status.OK))}]
+        derived = {"status": learned.otherwise(code(status.OK))}
+        if bound.is_logged:
+            # An outage at -999 doesn't show that the readings can be negative.
+            negatives = get("negatives") - get("negative_outages").cast(pl.Int64)
+            derived["negatives"] = negatives
+        return [derived]
 
     def fences(self, get: Lookup, bound: BoundRule) -> Fences:
         judged = is_judged(get) & get("median").is_finite()
@@ -164,42 +165,47 @@ class Hampel(LearnedRule):
             upper_slack=slack,
             unit=get("spread"),
             judged=judged,
-            centre=median,
+            centre=pl.when(judged).then(get("centre")),
         )
 
     def numbers(self, get: Lookup, bound: BoundRule, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
-        return {"floor": get("floor"), "step": get("step")}
+        return {name: get(name) for name in self._margins}
 
     def candidates(
         self, grouped: GroupedFrame, bound_rules: Sequence[BoundRule], parameters: ParametersOf
     ) -> list[Candidates]:
         from polars_outliers.kernels.sources import pool
-        from polars_outliers.kernels.windows.band import Band
-        from polars_outliers.kernels.windows.residuals import residuals
-        from polars_outliers.kernels.windows.track import Noise
+        from polars_outliers.kernels.windows.outages import Limits
 
         requests = {bound: self._request(bound) for bound in bound_rules}
         known = {
-            request: grouped.answers[request][TRACK]
+            request: grouped.answers[request][SERIES]
             for request in requests.values()
             if request in grouped.answers
         }
         first = requests[bound_rules[0]]
-        order = known[first].order if first in known else first.order(grouped.frame, grouped.groups)
-
-        leeway = 0.5 if isinstance(self.window, int) and self.window < _SHORT else 0.0
+        order = None if len(known) == len(requests) else first.order(grouped.frame, grouped.groups)
 
         def examine(bound: BoundRule) -> Candidates:
             request, learned = requests[bound], parameters(bound.column)
-            if (track := known.get(request)) is None:
+            if (series := known.get(request)) is None:
+                assert order is not None
                 values = grouped.frame.select(bound.number(bound.column)).to_series()
-                track = request.track(values, order)
-            noise = Noise(learned["floor"], learned["step"])
-            band = Band(track, grouped.groups.codes, noise, self.k, NORMAL_CONSISTENCY, leeway)
-            every = partial(residuals, track, request.reach())
-            return Candidates(band.suspects(), track.unjudged(), band.terms, every)
+                limits = (learned[f"outage_{side}"] for side in ("below", "above"))
+                series = request.series(values, order, Limits(*limits) if request.noise else None)
+            margins = series.margins({name: learned[name] for name in self._margins})
+            return Candidates(
+                series.suspects(margins),
+                series.unjudged(),
+                lambda rows: series.terms(rows, margins),
+                series.residuals,
+            )
 
         return pool.run_outer(examine, bound_rules)
+
+    @property
+    def _margins(self) -> tuple[str, ...]:
+        return MARGINS if self.min_spread is None else ("floor", "step")
 
     def _request(self, bound: BoundRule) -> WindowRequest:
         in_time, order_by = isinstance(self.window, str), bound.order_by
@@ -213,6 +219,7 @@ class Hampel(LearnedRule):
             min_rows=self.min_rows or 0,
             rounding=FENCE_EPSILONS * epsilon(bound.dtype),
             logged=bound.is_logged,
+            k=self.k,
             noise=self.min_spread is None,
         )
 

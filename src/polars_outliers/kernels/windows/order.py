@@ -39,6 +39,11 @@ class Order:
         """Give the value at each place."""
         return values if self.rows is None else _gather(values, self.rows)
 
+    def without(self, marked: Mask, counts: Ints) -> "Order":
+        """Move the marked places, of which each group has `counts`, behind all the others."""
+        places = np.concatenate([np.flatnonzero(~marked), np.flatnonzero(marked)])
+        return Order(self.size, self.starts - offsets(counts), self.rows_at(places), self.row_times)
+
     def groups_in(self, places: slice) -> slice:
         """Give the groups that some consecutive places belong to."""
         first, last = np.searchsorted(self.starts, [places.start, places.stop - 1], side="right")

@@ -11,12 +11,15 @@ from polars_outliers.base.errors import OutlierError
 
 if TYPE_CHECKING:
     from polars_outliers.kernels.sources.grouping import Groups
-    from polars_outliers.kernels.windows.moving import Reach
     from polars_outliers.kernels.windows.order import Order
-    from polars_outliers.kernels.windows.track import Track
+    from polars_outliers.kernels.windows.outages import Limits
+    from polars_outliers.kernels.windows.track import Series
 
 # Beside its fields, an answer holds the windows themselves, for judging the same rows.
-TRACK = "track"
+SERIES = "series"
+# What shapes a group's margins, and what else it learns.
+MARGINS = ("floor", "step", "event_limit", "lower_factor", "upper_factor")
+_OUTAGES = ("gross", "outage_below", "outage_above")
 _CARRIED = f"{PREFIX}clock"
 # The bits of NaN, which is what a missing number becomes on its way through a scan.
 _NAN_BITS = 0x7FF8 << 48
@@ -65,7 +68,8 @@ class WindowRequest:
 
     A window reaches `back` and `ahead` from its row: in rows, or `in_time`, in nanoseconds.
     `rounding` is the relative error of the values. If `logged`, the windows hold their
-    logarithms. A request that doesn't learn the `noise` only counts.
+    logarithms. Fences lie `k` spreads from the median. A request that doesn't learn the `noise` only
+    counts, and looks for no outages.
     """
 
     column: str
@@ -76,6 +80,7 @@ class WindowRequest:
     min_rows: int
     rounding: float
     logged: bool
+    k: float
     noise: bool
 
     @property
@@ -84,7 +89,9 @@ class WindowRequest:
 
     @property
     def fields(self) -> tuple[str, ...]:
-        return ("n", "floor", "step") if self.noise else ("n",)
+        if not self.noise:
+            return ("n",)
+        return ("n", *MARGINS, *_OUTAGES, *["negative_outages"] * self.logged)
 
     @staticmethod
     def measure(
@@ -96,9 +103,8 @@ class WindowRequest:
         order = requests[0].order(frame, groups)
 
         def measure(request: WindowRequest) -> Mapping[str, Any]:
-            track = request.track(frame.get_column(request.column), order)
-            noise = track.noise(request.rounding)._asdict() if request.noise else {}
-            return {"n": track.counts, **noise, TRACK: track}
+            series = request.series(frame.get_column(request.column), order)
+            return {"n": series.counts, **(series.learn() if request.noise else {}), SERIES: series}
 
         return pool.run_outer(measure, requests)
 
@@ -115,17 +121,13 @@ class WindowRequest:
         times = self.clock.read(frame) if self.clock else None
         return find_order(frame.height, groups.codes, len(groups.sizes), times)
 
-    def track(self, values: pl.Series, order: "Order") -> "Track":
-        """Slide the window along some values."""
+    def series(self, values: pl.Series, order: "Order", limits: "Limits | None" = None) -> "Series":
+        """Slide the window along some values. A model gives its `limits` for outages."""
         from polars_outliers.kernels.sources.blocks import floats
-        from polars_outliers.kernels.windows.track import Track
-
-        column = floats(values, slice(0, len(values)))
-        return Track.of(column, order, self.reach(), self.min_rows, self.logged)
-
-    def reach(self) -> "Reach":
-        """Give the window in rows, or in steps of the clock."""
         from polars_outliers.kernels.windows.moving import Reach
+        from polars_outliers.kernels.windows.track import Series, Settings
 
         step = tick(self.clock.dtype) if self.clock and self.in_time else 1
-        return Reach(self.back // step, self.ahead // step, self.in_time)
+        reach = Reach(self.back // step, self.ahead // step, self.in_time)
+        settings = Settings(reach, self.min_rows, self.k, self.rounding, self.logged, self.noise)
+        return Series.of(floats(values, slice(0, len(values))), order, settings, limits)

@@ -1,0 +1,186 @@
+"""Outages: a value that a series sticks at, and that can't be a reading.
+
+A moving median follows whatever fills half of its window, so these are found first, and kept out of
+the windows. What sets them apart from a shift of level or a burst is that they repeat exactly.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from polars_outliers.kernels.jit import Floats, Ints, Mask, helper, kernel
+from polars_outliers.kernels.quantiles.select import select_pair
+
+# Rounded readings are exact multiples of each other. Ratios lie a little off the whole numbers, so
+# that rounding errors decide nothing, and verdicts are the same in every unit.
+OFF_WHOLE = 1.001
+# The series jumps to an outage by this many of its usual changes: 16 deviations of normal noise.
+_JUMP = 10 * OFF_WHOLE
+# If it mostly rests, its few changes say less of how large an event can be.
+_JUMP_FROM_REST = 100 * OFF_WHOLE
+# A negative value among positive readings needs less: 5 deviations.
+_JUMP_BELOW_ZERO = 3 * OFF_WHOLE
+# A value this many times the readings' size is of another order. So is 9999 among pressures.
+OTHER_ORDER = 8 * OFF_WHOLE
+# One in so many is rare.
+_RARE = 10
+# A value that could be a reading is a state, such as calm or off, if the series enters it more
+# often than once in so many rows. Calm hours begin once in 30.
+_ROWS_PER_RUN = 100
+# The changes that show the rest of a series to be readings, where most of it is one value.
+_FEWEST_CHANGES = 5
+# Each value that is taken out costs passes over the group, and no logger has more codes than this.
+_MOST_CODES = 4
+# Values are first counted in chunks of this size, which vectorises, and spares most a closer look.
+_CHUNK = 32
+
+
+class Limits(NamedTuple):
+    """For each group, where a model knows that no reading lies. NaN looks for no outages."""
+
+    lower: Floats
+    upper: Floats
+
+
+@kernel
+def mark(
+    values: Floats, starts: Ints, limits: Limits, scratch: Floats, counts: Ints, out: Mask
+) -> None:
+    """Mark each group's outages in `out`, which starts false, and count its other finite values.
+
+    `scratch` has two rows, each one longer than the largest group.
+    """
+    for g in range(len(counts)):
+        group, marks = values[starts[g] : starts[g + 1]], out[starts[g] : starts[g + 1]]
+        counts[g], repeats = _count(group)
+        lower, upper, has_gaps = limits.lower[g], limits.upper[g], counts[g] < len(group)
+        if np.isnan(lower) or not (repeats or has_gaps):
+            continue
+        readings = scratch[0][: _without(group, np.nan, scratch[0])] if has_gaps else group
+        for _ in range(_MOST_CODES):
+            code = _find_code(readings, lower, upper, scratch[1])
+            if np.isnan(code):
+                break
+            counts[g] = _without(readings, code, scratch[0])
+            readings = scratch[0][: counts[g]]
+            for i in range(len(group)):
+                marks[i] |= group[i] == code
+
+
+@helper
+def _count(values: Floats) -> tuple[int, int]:
+    """Count the finite values, and those that equal one of the two before them."""
+    finite = repeats = 0
+    for i in range(min(len(values), 2)):
+        finite += abs(values[i]) < np.inf
+    for i in range(len(values) - 2):
+        finite += abs(values[i + 2]) < np.inf
+        repeats += (values[i + 2] == values[i + 1]) | (values[i + 2] == values[i])
+    return finite, repeats + (len(values) > 1 and values[0] == values[1])
+
+
+@helper
+def _without(values: Floats, code: float, out: Floats) -> int:
+    """Copy and count the finite values that aren't `code`. They may lie in `out` already."""
+    size = 0
+    for i in range(len(values)):
+        out[np.uintp(size)] = value = values[i]
+        size += (abs(value) < np.inf) & (value != code)
+    return size
+
+
+@helper
+def _find_code(values: Floats, lower: float, upper: float, scratch: Floats) -> float:
+    """Give the lowest or the highest value that repeats, if it is an outage, or else NaN."""
+    low, high = np.inf, -np.inf
+    for start in range(0, len(values), _CHUNK):
+        chunk, outside = values[start : start + _CHUNK], 0
+        for i in range(len(chunk)):
+            outside += (chunk[i] < low) | (chunk[i] > high)
+        for i in range(np.uintp(max(start, 1)), np.uintp(start + len(chunk) if outside else 0)):
+            value, before = values[i], values[np.uintp(max(int(i) - 2, 0))]
+            repeats = (value == values[i - np.uintp(1)]) | (value == before)
+            low = min(low, value if repeats else np.inf)
+            high = max(high, value if repeats else -np.inf)
+    if low > high:
+        return np.nan
+    far, near = (low, high) if abs(low) > abs(high) else (high, low)
+    if _is_outage(values, far, near, not lower <= far <= upper, scratch):
+        return far
+    if near != far and _is_outage(values, near, far, not lower <= near <= upper, scratch):
+        return near
+    return np.nan
+
+
+@helper
+def _is_outage(values: Floats, code: float, other: float, beyond: bool, scratch: Floats) -> bool:
+    """Judge a value that repeats. It may lie `beyond` a model's limits. `other` repeats too."""
+    stuck = positive = negative = as_large = 0
+    half = abs(code) / 2 * OFF_WHOLE
+    for i in range(len(values)):
+        stuck += values[i] == code
+        positive += values[i] > 0
+        negative += (values[i] < 0) & (values[i] != code)
+        as_large += (abs(values[i]) > half) & (values[i] != code) & (values[i] != other)
+    rest, is_rare = len(values) - stuck, _RARE * stuck < len(values)
+    if rest == 0:
+        return beyond
+    if code == 0 and not is_rare:
+        return False
+    level, edges = _level_beside(values, code, scratch)
+    jump = abs(code - level)
+    is_below_zero = code < 0 <= level and _RARE * negative < positive
+    is_too_large = abs(code) > OTHER_ORDER * abs(level) and _RARE * as_large <= rest
+    # A second code must not pass for the series' own changes.
+    other = other if abs(other) > OTHER_ORDER * abs(level) > 0 else code
+    readings = values if is_rare else scratch[: _without(values, code, scratch)]
+    pairs, changes, small = _changes(readings, code, other, jump)
+    is_noisy = 2 * changes > pairs
+    enough = small[0] if is_below_zero else small[1] if is_noisy else small[2]
+    # A series that hardly ever changes has only its own size to measure a jump by.
+    is_constant = _RARE * changes <= pairs and level != 0
+    is_gross = 4 * enough >= 3 * changes > 0 or (is_constant and jump > _JUMP * abs(level))
+    # Otherwise the value may be the series, and the rest its errors.
+    is_substantial = _RARE * rest >= len(values)
+    rest_are_readings = (
+        beyond
+        or stuck <= rest
+        or (changes >= _FEWEST_CHANGES and (is_substantial or 2 * edges <= rest))
+        or (is_below_zero and is_substantial)
+    )
+    is_frozen = is_noisy and is_rare and edges // 2 <= 2 + len(values) // _ROWS_PER_RUN
+    return is_gross and rest_are_readings and (is_below_zero or is_too_large or is_frozen)
+
+
+@helper
+def _level_beside(values: Floats, code: float, scratch: Floats) -> tuple[float, int]:
+    """Give the median of the readings beside a code (of two, the nearer), and their count."""
+    size = 0
+    for start in range(0, len(values), _CHUNK):
+        chunk, stuck = values[start : start + _CHUNK + 1], 0
+        for i in range(len(chunk)):
+            stuck += chunk[i] == code
+        for i in range(len(chunk) - 1 if stuck else 0):
+            scratch[np.uintp(size)] = chunk[i + 1] if chunk[i] == code else chunk[i]
+            size += (chunk[i] == code) != (chunk[i + 1] == code)
+    low, high = select_pair(scratch[:size], (size - 1) // 2)
+    return low if size & 1 or abs(low - code) <= abs(high - code) else high, size
+
+
+@helper
+def _changes(
+    values: Floats, code: float, other: float, jump: float
+) -> tuple[int, int, tuple[int, int, int]]:
+    """Count the neighbours of which neither is a code, those that differ, and the small changes."""
+    pairs = changes = below_zero = usual = from_rest = 0
+    sizes = jump / _JUMP_BELOW_ZERO, jump / _JUMP, jump / _JUMP_FROM_REST
+    for i in range(len(values) - 1):
+        first, second = values[i], values[i + 1]
+        counts = (first != code) & (second != code) & (first != other) & (second != other)
+        change, differs = abs(second - first), counts & (first != second)
+        pairs += counts
+        changes += differs
+        below_zero += differs & (change < sizes[0])
+        usual += differs & (change < sizes[1])
+        from_rest += differs & (change < sizes[2])
+    return pairs, changes, (below_zero, usual, from_rest)
