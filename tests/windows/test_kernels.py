@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from polars_outliers.kernels.windows import moving
 from polars_outliers.kernels.windows.moving import Reach
 from polars_outliers.kernels.windows.order import find_order
-from polars_outliers.kernels.windows.track import Series, Settings
+from polars_outliers.kernels.windows.series import Series, Settings
 from tests.windows import naive
 
 NO_CODES = np.empty(0, np.uint32)

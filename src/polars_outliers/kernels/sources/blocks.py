@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_outliers.kernels.jit import Floats, Indices, Ints
+from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
 from polars_outliers.kernels.sources import decimals, group, pool
 
 T = TypeVar("T")
@@ -85,6 +85,22 @@ def floats(column: Column, span: slice) -> Floats:
 def integers(column: pl.Series) -> pl.Series:
     """Give the whole numbers that a column is stored as, sooner than `to_physical` does."""
     return column.cast(pl.Int32 if column.dtype == pl.Date else pl.Int64)
+
+
+def sort_keys(column: Column) -> tuple[Ints, Mask | None]:
+    """Give integers that sort as the column does, and which rows lack a value, if any do."""
+    column = pl.Series("key", column)
+    dtype = column.dtype
+    if dtype.is_float():
+        column = column.fill_nan(None)
+        # Adding zero turns -0.0 into 0.0. The bits of negative floats sort backwards.
+        bits = (column.cast(pl.Float64).fill_null(0).to_numpy() + 0.0).view(np.int64)
+        keys = np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
+    else:
+        fits = dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128, pl.UInt128)
+        numbers = column.to_physical() if fits or dtype.is_temporal() else column.rank("dense")
+        keys = numbers.cast(pl.Int64).fill_null(0).to_numpy()
+    return read_only(keys), column.is_null().to_numpy() if column.has_nulls() else None
 
 
 def pieces(column: Column, span: slice, whole: bool = False) -> list[slice]:

@@ -7,8 +7,8 @@ import numpy as np
 
 from polars_outliers.kernels.jit import Floats, Ints, helper, kernel, summing
 from polars_outliers.kernels.quantiles.select import select_pair
+from polars_outliers.kernels.windows.moving import Moving
 from polars_outliers.kernels.windows.outages import OFF_WHOLE, OTHER_ORDER
-from polars_outliers.kernels.windows.slide import Moving
 
 # The mean absolute residual of normal data, times this, is its standard deviation.
 _MEAN_TO_DEVIATION = math.sqrt(math.pi / 2)

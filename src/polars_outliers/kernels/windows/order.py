@@ -2,19 +2,23 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from polars_outliers.kernels.jit import Indices, Ints, Mask
+from polars_outliers.kernels.bits import prefetch
+from polars_outliers.kernels.jit import Indices, Ints, Mask, helper, kernel
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import offsets, read_only, spans
-from polars_outliers.kernels.windows import sorting
-from polars_outliers.kernels.windows.sorting import Times
+from polars_outliers.kernels.sources.blocks import Column, offsets, read_only, sort_keys, spans
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
+
+Times = NDArray[np.int64]
+Keys = NDArray[np.uint64]
+
+# How many rows ahead a gather asks for its source: enough to cover a trip to memory.
+_AHEAD = 48
 
 
 @dataclass(frozen=True)
@@ -66,13 +70,13 @@ class Order:
     def _places(self) -> Indices:
         assert self.rows is not None
         rows, places = self.rows, np.empty_like(self.rows)
-        pool.run(lambda span: sorting.invert(rows[span], span.start, places), spans(self.size))
+        pool.run(lambda span: _invert(rows[span], span.start, places), spans(self.size))
         return places
 
 
-def find_order(size: int, codes: Indices, slots: int, order_by: pl.Series | None = None) -> Order:
+def find_order(size: int, codes: Indices, slots: int, order_by: Column | None = None) -> Order:
     """Order `size` rows, whose group `codes` are below `slots`. One group needs no codes."""
-    times, timeless = (None, None) if order_by is None else _times(order_by.alias("time"))
+    times, timeless = (None, None) if order_by is None else sort_keys(order_by)
     if timeless is not None:
         codes = np.where(timeless, np.uint32(slots), codes if len(codes) else np.uint32(0))
     if not len(codes):
@@ -84,31 +88,16 @@ def find_order(size: int, codes: Indices, slots: int, order_by: pl.Series | None
         starts = np.searchsorted(codes, np.arange(slots + 1, dtype=np.uint32))
     else:
         sizes = np.zeros(slots + 1, np.int64)
-        sorting.count(codes, sizes)
+        _count(codes, sizes)
         starts = offsets(sizes[:slots])
     latest = np.full(slots + 1, np.iinfo(np.int64).min)
-    if times is not None and not sorting.rise_in_groups(times, codes, latest):
+    if times is not None and not _rise_in_groups(times, codes, latest):
         return Order(size, starts, _sort(times, codes), times)
     if together:
         return Order(size, starts, None, times)
     rows = np.empty(size, np.uint32)
-    sorting.list_by_group(codes, starts.copy(), rows)
+    _list_by_group(codes, starts.copy(), rows)
     return Order(size, starts, rows, times)
-
-
-def _times(column: pl.Series) -> tuple[Times, Mask | None]:
-    """Give integers that sort as the column does, and which rows lack a value, if any do."""
-    dtype = column.dtype
-    if dtype.is_float():
-        column = column.fill_nan(None)
-        # Adding zero turns -0.0 into 0.0. The bits of negative floats sort backwards.
-        bits = (column.cast(pl.Float64).fill_null(0).to_numpy() + 0.0).view(np.int64)
-        times = np.where(bits < 0, bits ^ np.iinfo(np.int64).max, bits)
-    else:
-        fits = dtype.is_integer() and dtype not in (pl.UInt64, pl.Int128, pl.UInt128)
-        numbers = column.to_physical() if fits or dtype.is_temporal() else column.rank("dense")
-        times = numbers.cast(pl.Int64).fill_null(0).to_numpy()
-    return read_only(times), column.is_null().to_numpy() if column.has_nulls() else None
 
 
 def _rises(values: NDArray[np.integer]) -> bool:
@@ -123,11 +112,11 @@ def _sort(times: Times, codes: Indices) -> Indices:
     time_bits = min(64 - row_bits - int(codes.max(initial=0)).bit_length(), 63 - row_bits)
     lost_bits = max((int(times.max()) - earliest).bit_length() - time_bits, 0)
     keys, rows = np.empty(size, np.uint64), np.empty(size, np.uint32)
-    layout = sorting.Packing(earliest, lost_bits, time_bits, row_bits)
-    pool.run(lambda s: sorting.pack(times[s], codes[s], s.start, layout, keys[s]), spans(size))
+    layout = Packing(earliest, lost_bits, time_bits, row_bits)
+    pool.run(lambda s: _pack(times[s], codes[s], s.start, layout, keys[s]), spans(size))
     _sort_on_threads(keys)
     tied = np.zeros(size, np.bool_)
-    sorting.unpack(keys, row_bits, rows, tied)
+    _unpack(keys, row_bits, rows, tied)
     if lost_bits:
         # Only the bits that had no room can tell these rows apart.
         unsure = rows[tied]
@@ -148,5 +137,82 @@ def _sort_on_threads(keys: NDArray[np.uint64]) -> None:
 
 def _gather(values: _Array, rows: Indices) -> _Array:
     out = np.empty_like(values)
-    pool.run(lambda span: sorting.gather(values, rows[span], out[span]), spans(len(rows)))
+    pool.run(lambda span: _gather_part(values, rows[span], out[span]), spans(len(rows)))
     return read_only(out)  # type: ignore[return-value]
+
+
+@helper
+def time_between(earlier: int, later: int) -> np.uint64:
+    """Subtract two times, which may lie further apart than a signed integer holds."""
+    return np.uint64(later) - np.uint64(earlier)
+
+
+class Packing(NamedTuple):
+    """A key holds the group, then the time since `earliest` less its last bits, then the row."""
+
+    earliest: int
+    lost_bits: int
+    time_bits: int
+    row_bits: int
+
+
+@kernel
+def _pack(times: Times, codes: Indices, first: int, packing: Packing, keys: Keys) -> None:
+    """Give the rows from `first` on their keys."""
+    for i in range(len(times)):
+        key = time_between(packing.earliest, times[i]) >> np.uint64(packing.lost_bits)
+        if len(codes):
+            key |= np.uint64(codes[i]) << np.uint64(packing.time_bits)
+        keys[i] = key << np.uint64(packing.row_bits) | np.uint64(first + i)
+
+
+@kernel
+def _unpack(keys: Keys, row_bits: int, rows: Indices, tied: Mask) -> None:
+    """Read the rows from sorted keys, and mark those whose keys differ in nothing else."""
+    limit = np.uint64(1 << row_bits)
+    for i in range(len(keys)):
+        rows[i] = keys[i] & (limit - np.uint64(1))
+    for i in range(len(keys) - 1):
+        if keys[i] ^ keys[i + 1] < limit:
+            tied[i] = tied[i + 1] = True
+
+
+@kernel
+def _count(codes: Indices, sizes: Ints) -> None:
+    """Count the rows of each group."""
+    for i in range(len(codes)):
+        sizes[codes[i]] += 1
+
+
+@kernel
+def _invert(rows: Indices, first: int, places: Indices) -> None:
+    """Note the places of the rows that lie from place `first` on."""
+    for i in range(len(rows)):
+        places[rows[i]] = first + i
+
+
+@kernel
+def _rise_in_groups(times: Times, codes: Indices, latest: Times) -> bool:
+    """Tell whether time never falls within a group. `latest` starts as the earliest time."""
+    for i in range(len(times)):
+        if times[i] < latest[codes[i]]:
+            return False
+        latest[codes[i]] = times[i]
+    return True
+
+
+@kernel
+def _list_by_group(codes: Indices, cursors: Ints, rows: Indices) -> None:
+    """List the rows group after group, given where each group starts. Rows keep their order."""
+    for i in range(len(codes)):
+        rows[np.uintp(cursors[codes[i]])] = i
+        cursors[codes[i]] += 1
+
+
+@kernel
+def _gather_part(values: NDArray[Any], rows: Indices, out: NDArray[Any]) -> None:
+    """Fetch the values of some rows."""
+    last = len(rows) - 1
+    for i in range(len(rows)):
+        prefetch(values, rows[np.uintp(min(i + _AHEAD, last))])
+        out[i] = values[rows[i]]

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from polars_outliers.kernels.sources.grouping import Groups
     from polars_outliers.kernels.windows.order import Order
     from polars_outliers.kernels.windows.outages import Limits
-    from polars_outliers.kernels.windows.track import Series
+    from polars_outliers.kernels.windows.series import Series
 
 # Beside its fields, an answer holds the windows themselves, for judging the same rows.
 SERIES = "series"
@@ -125,7 +125,7 @@ class WindowRequest:
         """Slide the window along some values. A model gives its `limits` for outages."""
         from polars_outliers.kernels.sources.blocks import floats
         from polars_outliers.kernels.windows.moving import Reach
-        from polars_outliers.kernels.windows.track import Series, Settings
+        from polars_outliers.kernels.windows.series import Series, Settings
 
         step = tick(self.clock.dtype) if self.clock and self.in_time else 1
         reach = Reach(self.back // step, self.ahead // step, self.in_time)

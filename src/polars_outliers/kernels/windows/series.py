@@ -13,11 +13,10 @@ from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask, kernel
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import BLOCK_ROWS, batches, offsets, read_only, spans
 from polars_outliers.kernels.windows import noise, outages
-from polars_outliers.kernels.windows.moving import Reach, move
+from polars_outliers.kernels.windows.moving import Moving, Reach, move
 from polars_outliers.kernels.windows.noise import Noise
 from polars_outliers.kernels.windows.order import Order
 from polars_outliers.kernels.windows.outages import OFF_WHOLE, OTHER_ORDER, Limits
-from polars_outliers.kernels.windows.slide import Moving
 
 # A MAD of normal data, times this, is its standard deviation.
 _MAD_TO_DEVIATION = 1.4826
