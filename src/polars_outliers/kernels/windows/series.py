@@ -131,7 +131,7 @@ class Series:
         spread, down, up = self._margins_at(places, groups, margins, self.settings.k)
         is_outage = places >= self._first_outage
         # No margin reaches an outage, however wide it is.
-        halfway = np.where(is_outage, abs(self.values[places] - median) / 2, np.inf)
+        halfway = np.where(is_outage, abs(self.values[places] / 2 - median / 2), np.inf)
         down, up = (np.where(halfway < each, halfway, each) for each in (down, up))
         centre = np.where(is_outage & (self.counts[groups] == 0), np.nan, median)
         return {"median": median, "centre": centre, "spread": spread, "down": down, "up": up}
@@ -158,7 +158,7 @@ class Series:
 
         On a trend such a window's median lags, which would make a short batch look noisier.
         """
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             found = self.values - self.moving.median
         found[self._ends()] = found[self._first_outage :] = np.nan
         if self.order.rows is None:
@@ -253,6 +253,7 @@ class Series:
             least = np.maximum(np.maximum(k * spread, k * floor + leeway * step), limit)
             return spread, np.maximum(least, down) * lower, np.maximum(least, up) * upper
 
+    @np.errstate(over="ignore")
     def _far_places(self, margins: Margins, k: float) -> Ints:
         """Give the places, in order, whose values may lie beyond `k` spreads, or are infinite."""
         order = self.order
