@@ -42,16 +42,6 @@ def floor(values, medians, mads):
     return math.sqrt(math.pi / 2) * np.minimum(residuals, cap).mean()
 
 
-def widening(distances):
-    """The factor by which the upper fence, at 1, moves out of a crowd."""
-    factor, expected = 1.001, len(distances) / 100
-    while (
-        (distances > factor) & (distances <= 2 * factor)
-    ).sum() > expected + 2 * expected**0.5 + 1:
-        factor *= 2**0.25
-    return factor if factor > 1.001 else 1
-
-
 def filled(values, flags, groups, times, action, by_time):
     """The values, with each outlier replaced from the good ones of its group."""
     result = [None if flag else value for value, flag in zip(values, flags, strict=True)]

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
+from polars_outliers.kernels.crowd import crowd_factors
 from tests.windows import naive
 
 SERIES = {"by": "origin", "order_by": "time_hour"}
@@ -74,8 +75,9 @@ def test_flags_match_the_twin_across_a_change_of_clocks(window, center, log):
         rows = np.flatnonzero((np.array(keys) == key) & np.isfinite(scaled + medians))
         floor = naive.floor(scaled[rows], medians[rows], mads[rows])
         distances = (scaled - medians)[rows] / (3 * np.maximum(1.4826 * mads[rows], floor))
-        for side in (distances, -distances):
-            expected = sorted([*expected, *rows[side > naive.widening(side)]])
+        factors = crowd_factors(distances / 1.001, None, np.array([len(rows)]))
+        lower, upper = np.where(factors > 1, 1.001 * factors, 1)
+        expected = sorted([*expected, *rows[(distances < -lower) | (distances > upper)]])
     options = {"by": "key", "order_by": "t", "rule": po.Hampel(window, center=center, log=log)}
     assert expected
     assert flagged(frame, **options) == flagged(frame.lazy(), **options) == expected

@@ -104,7 +104,7 @@ class WindowRequest:
 
         def measure(request: WindowRequest) -> Mapping[str, Any]:
             series = request.series(frame.get_column(request.column), order)
-            return {"n": series.counts, **(series.learn() if request.noise else {}), SERIES: series}
+            return {**(series.learn() if request.noise else {"n": series.counts}), SERIES: series}
 
         return pool.run_outer(measure, requests)
 

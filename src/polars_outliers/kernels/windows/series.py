@@ -106,7 +106,8 @@ class Series:
         margins = Margins(found.floor, found.step, found.event_limit, ones, ones)
         lower, upper = self._crowd_factors(margins)
         fields = margins._replace(lower_factor=lower, upper_factor=upper)._asdict()
-        fields["gross"] = found.gross + np.bincount(self.outage_groups, minlength=count)
+        stuck = np.bincount(self.outage_groups, minlength=count)
+        fields |= {"n": self.counts + stuck, "gross": found.gross + stuck}
         with np.errstate(over="ignore", invalid="ignore"):
             low, high = found.lowest - found.floor, found.highest + found.floor
             low, high = (np.exp(low), np.exp(high)) if self.settings.logged else (low, high)
