@@ -38,7 +38,10 @@ FIELDS = {
         2: f"{LINE} {GROWTH} step {SIGNS} {RESIDUALS}",
         3: f"zeros_belong {FACTORS}",
     },
-    po.Hampel(): {2: f"n status floor step {RESIDUALS}"},
+    po.Hampel(): {
+        2: f"n status floor step {RESIDUALS}",
+        3: f"{FACTORS} event_limit gross outage_below outage_above",
+    },
     po.MCD(): {
         2: f"n status centre step cov0 cov1 {RESIDUALS}",
         3: "kept_min kept_max shares_blame",
