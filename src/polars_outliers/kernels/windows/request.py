@@ -68,8 +68,8 @@ class WindowRequest:
 
     A window reaches `back` and `ahead` from its row: in rows, or `in_time`, in nanoseconds.
     `rounding` is the relative error of the values. If `logged`, the windows hold their
-    logarithms. Fences lie `k` spreads from the median. A request that doesn't learn the `noise` only
-    counts, and looks for no outages.
+    logarithms. Fences lie `k` spreads from the median. A request that doesn't learn the `noise`
+    only counts, and looks for no outages.
     """
 
     column: str
