@@ -11,7 +11,8 @@ import polars_outliers as po
 from benchmarks.goals import OURS
 from benchmarks.matrix import CASES, RIVALS, VERBS, WINDOW
 from benchmarks.peers.verbs import ByHand, assert_same
-from polars_outliers.engine import judging as choice
+from polars_outliers.base import kernel_cache
+from polars_outliers.engine import judging
 
 RULES = {
     "iqr": {},
@@ -84,7 +85,9 @@ def case(request):
 def test_matrix(row, case, verb, monkeypatch):
     case, frame = case
     if case.cold:
-        monkeypatch.setitem(choice.REPAYING, "loaded", math.inf)
+        monkeypatch.setattr(kernel_cache, "are_loaded", lambda: False)
+        monkeypatch.setattr(judging, "REPAYS_LOADING", math.inf)
+        monkeypatch.setattr(judging, "REPAYS_COMPILING", math.inf)
     ours, peers = contenders(case, verb, frame)
     first = ours.pop(OURS) if OURS in ours else ours["Model"]
     same = partial(assert_same, verb, case.shape.by)

@@ -13,7 +13,6 @@ import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Literal
 
 _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from (polars_outliers[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -28,15 +27,19 @@ _QUANTILE_MODULES = (
 loaded_modules: set[str] = set()
 
 
-def kernel_state() -> Literal["loaded", "cached", "uncompiled"]:
-    """Tell whether the kernels for quantiles are in memory, on disk, or neither."""
-    if loaded_modules.intersection(_QUANTILE_MODULES):
-        return "loaded"
-    return "cached" if _is_cached() else "uncompiled"
+def are_loaded() -> bool:
+    """Tell whether the kernels for quantiles are in memory."""
+    return not loaded_modules.isdisjoint(_QUANTILE_MODULES)
+
+
+def can_keep() -> bool:
+    """Tell whether later processes will find them on disk, if this one compiles them."""
+    return are_on_disk() or cache_folder() is not None
 
 
 @cache
-def _is_cached() -> bool:
+def are_on_disk() -> bool:
+    """Tell whether they have been compiled."""
     starts = tuple(map(_stem, _QUANTILE_MODULES))
     for folder in _folders():
         with suppress(OSError):

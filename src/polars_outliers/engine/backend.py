@@ -6,11 +6,14 @@ from functools import cached_property
 
 import polars as pl
 
+from polars_outliers.base.columns import col, is_present
 from polars_outliers.base.statistics import Request
-from polars_outliers.engine.parameters import Measured, Parameters, find_model_rows
+from polars_outliers.engine.parameters import KeyMatch, Measured, Parameters
 from polars_outliers.engine.task import Task
 from polars_outliers.rules import Rule
-from polars_outliers.rules.base import BoundRule, Candidates, ParametersOf
+from polars_outliers.rules.base import Candidates
+
+_NO_ROWS = pl.Series(dtype=pl.UInt32)
 
 
 class Masks(ABC):
@@ -36,10 +39,35 @@ class Masks(ABC):
 
 
 class Backend(ABC):
-    """A frame in the groups of a task. Without keys there is one group, even of no rows."""
+    """A frame in the groups of a task. Without keys there is one group, even of no rows.
+
+    Attributes
+    ----------
+    parameters
+        What the rows are judged by, once `use` has been called.
+    model_rows
+        Each group's row in the tables of those, unless they were learned from these very groups.
+    """
+
+    parameters: Parameters
+    model_rows: pl.Series | None = None
 
     def __init__(self, frame: pl.DataFrame, task: Task) -> None:
         self.frame, self.task = frame, task
+
+    def use(self, parameters: Parameters) -> None:
+        """Take the parameters to judge by."""
+        self.parameters = parameters
+        if parameters.has_unseen:
+            self.model_rows = self._match(parameters.key_match(tuple(self.keys.dtypes)))
+
+    @cached_property
+    def null_order_rows(self) -> pl.Series:
+        """The rows that have no value in `order_by`, and so no place in the order."""
+        if (name := self.task.order_by) is None:
+            return _NO_ROWS
+        is_placed = is_present(col(name), self.frame.schema[name])
+        return self.frame.select(gap=~is_placed).to_series().arg_true()
 
     @property
     @abstractmethod
@@ -76,12 +104,9 @@ class Backend(ABC):
     def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
         """Give the `sum` of each column's usable values in each group, and the `parts` not 0."""
 
-    @abstractmethod
-    def candidates(
-        self, rule: Rule, bound_rules: Sequence[BoundRule], parameters: ParametersOf
-    ) -> list[Candidates] | None:
-        """Run a rule's kernels. None makes every row a suspect."""
+    def candidates(self, rule: Rule) -> Mapping[str, Candidates] | None:
+        """Narrow down the outliers of each of a rule's columns. None leaves every row in."""
+        return None
 
-    def model_rows(self, parameters: Parameters) -> pl.Series:
-        """Give each group's row in the tables of a model."""
-        return find_model_rows(self.keys, parameters)
+    def _match(self, match: KeyMatch) -> pl.Series:
+        return match.by_join(self.keys)

@@ -2,15 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
-from polars_outliers.base.columns import col, frame_of, is_present, joined, repeat_each
+from polars_outliers.base.columns import frame_of, joined, repeat_each
 from polars_outliers.engine.backend import Backend
 from polars_outliers.engine.findings import ORDER, THREADED_ROWS, Findings
-from polars_outliers.engine.formulas import Formulas, View, parameter
-from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.formulas import Formulas, View
 from polars_outliers.engine.verdicts import (
     PLACE,
     POSITION,
@@ -22,31 +20,19 @@ from polars_outliers.engine.verdicts import (
 )
 from polars_outliers.kernels.sources import pool
 from polars_outliers.rules import Rule
-from polars_outliers.rules.base import Candidates
-
-_NO_ROWS = pl.Series(dtype=pl.UInt32)
 
 
 class EagerVerdicts(Verdicts):
     """Rows in memory, judged. Each part of the work is done once, when a view first needs it."""
 
-    def __init__(
-        self, backend: Backend, parameters: Parameters, tick_multiples: Mapping[str, int]
-    ) -> None:
-        self.backend, self.parameters = backend, parameters
-        self.task, self.frame, self.schema = parameters.task, backend.frame, backend.frame.schema
-        model_rows = backend.model_rows(parameters) if parameters.has_unseen else None
+    def __init__(self, backend: Backend, tick_multiples: Mapping[str, int]) -> None:
+        self.backend, self.parameters = backend, backend.parameters
+        self.task, self.frame, self.schema = backend.task, backend.frame, backend.frame.schema
+        order_by, has_gaps = self.task.order_by, len(backend.null_order_rows) > 0
+        order = (ORDER, self.schema[order_by]) if order_by is not None and has_gaps else None
+        stacks = self.parameters.stacks(self.schema, tick_multiples, order)
         # No part refers back to this object, so the frame is freed as soon as it is.
-        self._examined = examined = _Examiner(backend, parameters, model_rows).candidates
-        null_order_rows, order = _NO_ROWS, None
-        if (name := self.task.order_by) is not None:
-            gaps = self.frame.select(gap=~is_present(col(name), self.schema[name])).to_series()
-            if gaps.any():
-                null_order_rows, order = gaps.arg_true(), (ORDER, self.schema[name])
-        stacks = parameters.stacks(self.schema, tick_multiples, order)
-        self._findings = [
-            Findings(stack, backend, model_rows, examined, null_order_rows) for stack in stacks
-        ]
+        self._findings = [Findings(stack, backend) for stack in stacks]
         self._place = {n: (each, i) for each in self._findings for i, n in enumerate(each.columns)}
 
     def column(self, name: str) -> pl.Series:
@@ -93,7 +79,7 @@ class EagerVerdicts(Verdicts):
 
     def residuals(self, column: str, rule: Rule) -> pl.Series:
         """Give each value less its centre by the column's first learned `rule`, on its scale."""
-        if (found := self._examined(rule)) and (own := found[column].residuals):
+        if (found := self.backend.candidates(rule)) and (own := found[column].residuals):
             return pl.Series(own())
         return self._every_value(column, _residuals).to_series()
 
@@ -157,41 +143,9 @@ class EagerVerdicts(Verdicts):
         count = len(findings.columns)
         keys = [joined([key] * count) for key in self.backend.keys]
         positions = [self.task.positions[name] for name in findings.columns]
-        return frame_of(
-            [
-                *keys,
-                repeat_each(positions, [self.backend.group_count] * count).alias(POSITION),
-                *table,
-            ]
-        )
+        position = repeat_each(positions, [self.backend.group_count] * count).alias(POSITION)
+        return frame_of([*keys, position, *table])
 
 
 def _residuals(formulas: Formulas) -> dict[str, pl.Expr]:
     return {"residual": formulas.term(Formulas.residual)}
-
-
-class _Examiner:
-    """Runs the kernels of each rule once, for all its columns."""
-
-    def __init__(
-        self, backend: Backend, parameters: Parameters, model_rows: pl.Series | None
-    ) -> None:
-        self._backend, self._parameters, self._model_rows = backend, parameters, model_rows
-        self._found: dict[Rule, dict[str, Candidates] | None] = {}
-
-    def candidates(self, rule: Rule) -> dict[str, Candidates] | None:
-        task, schema = self._parameters.task, self._backend.frame.schema
-
-        def parameters_of(column: str) -> dict[str, Any]:
-            start = parameter("", task.rules[column].index(rule), "")
-            table = self._parameters.tables[column].select(pl.selectors.starts_with(start))
-            table = table if self._model_rows is None else table[self._model_rows]
-            return {each.name.removeprefix(start): each.to_numpy() for each in table}
-
-        if rule not in self._found:
-            names = [name for name in task.columns if rule in task.rules[name]]
-            own = (task.bound_rules[name][task.rules[name].index(rule)] for name in names)
-            bound_rules = [each.in_frame(schema) for each in own]
-            found = self._backend.candidates(rule, bound_rules, parameters_of)
-            self._found[rule] = None if found is None else dict(zip(names, found, strict=True))
-        return self._found[rule]

@@ -1,6 +1,6 @@
 """The outliers of some columns that share their formulas, among rows in memory."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 
 import polars as pl
@@ -12,8 +12,7 @@ from polars_outliers.engine.formulas import Formulas, View, parameter
 from polars_outliers.engine.parameters import Stack
 from polars_outliers.engine.verdicts import PLACE, ROW
 from polars_outliers.kernels.sources import pool
-from polars_outliers.rules import Rule
-from polars_outliers.rules.base import Candidates, Scope
+from polars_outliers.rules.base import Scope
 from polars_outliers.rules.fences import SIDES
 
 # From this many rows, a column's share of the work repays a thread.
@@ -28,27 +27,13 @@ Cells = Mapping[int, pl.Series]
 class Findings:
     """A stack against some rows.
 
-    The engine marks the values beyond the fences that are constant in a group, and the other
-    rules name their suspects. From then on only those few values are touched. The
-    `null_order_rows` rows have no place in the order, and so are suspects too.
+    The backend marks the values beyond the fences that are constant in a group, and the other
+    rules name their candidates. From then on only those few values are touched.
     """
 
-    def __init__(
-        self,
-        stack: Stack,
-        backend: Backend,
-        model_rows: pl.Series | None,
-        examined: Callable[[Rule], Mapping[str, Candidates] | None],
-        null_order_rows: pl.Series,
-    ) -> None:
-        self._null_order_rows = null_order_rows
+    def __init__(self, stack: Stack, backend: Backend) -> None:
         self.columns, self.formulas = stack.columns, stack.formulas
-        self._stack, self._backend, self._model_rows, self._examined = (
-            stack,
-            backend,
-            model_rows,
-            examined,
-        )
+        self._stack, self._backend, self._model_rows = stack, backend, backend.model_rows
         self._values = [backend.frame.get_column(name) for name in self.columns]
 
     @cached_property
@@ -64,8 +49,8 @@ class Findings:
         """The rows of each column's outliers, in rising order."""
         if self.formulas.is_constant:
             return dict(enumerate(self._masks.rows))
-        flags = self.split(self._suspects, self._verdicts["below"] | self._verdicts["above"])
-        return {i: rows.filter(flags[i]) for i, rows in self._suspects.items()}
+        flags = self.split(self._candidates, self._verdicts["below"] | self._verdicts["above"])
+        return {i: rows.filter(flags[i]) for i, rows in self._candidates.items()}
 
     @property
     def statuses(self) -> pl.Series:
@@ -85,7 +70,7 @@ class Findings:
         missing, below, above = self._masks.counts["missing", "below", "above"]
         lacking: pl.Series | int = 0
         if not self.formulas.is_constant:
-            below, above, lacking = (self._count(self._suspects, each) for each in self._verdicts)
+            below, above, lacking = (self._count(self._candidates, each) for each in self._verdicts)
         learned = below + above
         if not all(bound.rule.learns for bound in self.formulas.bound_rules):
             learned = self._count(self.outliers, self.at(self.outliers, _learned).to_series())
@@ -102,11 +87,8 @@ class Findings:
         """
         stages = self.formulas.stages(view, *options)
         terms = self._stack.carried(stages)
-        frame, codes, order_by = (
-            self._backend.frame,
-            self._backend.codes,
-            self._backend.task.order_by,
-        )
+        backend = self._backend
+        frame, codes, order_by = backend.frame, backend.codes, backend.task.order_by
         names = {name for bound in self.formulas.bound_rules for name in bound.rule.predictors}
         others = [frame.get_column(name) for name in names]
         if self.formulas.order is not None and order_by is not None:
@@ -162,35 +144,31 @@ class Findings:
         return self._backend.mark(values, lower, upper)
 
     @cached_property
-    def _suspects(self) -> Cells:
-        varying = [
-            bound.rule for bound in self.formulas.bound_rules if bound.rule.scope is not Scope.GROUP
-        ]
-        found = [examined for rule in varying if (examined := self._examined(rule)) is not None]
-        if len(found) < len(varying):
-            everyone = pl.int_range(self._backend.frame.height, dtype=pl.UInt32, eager=True)
+    def _candidates(self) -> Cells:
+        """The rows that may be outliers, or may have no fences."""
+        backend, rules = self._backend, (bound.rule for bound in self.formulas.bound_rules)
+        found = [backend.candidates(rule) for rule in rules if rule.scope is not Scope.GROUP]
+        if None in found:
+            everyone = pl.int_range(backend.frame.height, dtype=pl.UInt32, eager=True)
             return dict.fromkeys(range(len(self.columns)), everyone)
 
         def gather(name: str, marked: pl.Series) -> pl.Series:
-            named = [pl.Series(rows, dtype=pl.UInt32) for each in found for rows in each[name][:2]]
-            return (
-                pl.concat([marked, self._null_order_rows, *named])
-                .sort()
-                .unique(maintain_order=True)
-            )
+            own = (rows for each in found if each for rows in each[name][:2])
+            parts = [marked, backend.null_order_rows, *(pl.Series(r, dtype=pl.UInt32) for r in own)]
+            return pl.concat(parts).sort().unique(maintain_order=True)
 
         return dict(enumerate(map(gather, self.columns, self._masks.rows)))
 
     @cached_property
     def _verdicts(self) -> pl.DataFrame:
-        return self.at(self._suspects, _verdicts)
+        return self.at(self._candidates, _verdicts)
 
     def _row_terms(self, cells: Cells) -> Iterator[pl.Series]:
         for i, bound in enumerate(self.formulas.bound_rules):
             if names := bound.rule.row_terms:
-                examined = self._examined(bound.rule) or {}
+                candidates = self._backend.candidates(bound.rule) or {}
                 asked = {self.columns[n]: rows for n, rows in cells.items() if len(rows)}
-                found = [examined[name].terms(rows.to_numpy()) for name, rows in asked.items()]
+                found = [candidates[name].terms(rows.to_numpy()) for name, rows in asked.items()]
                 for name in names:
                     own = [
                         pl.Series(each[name], dtype=pl.Float64, nan_to_null=True) for each in found
@@ -198,15 +176,10 @@ class Findings:
                     yield joined(own or [pl.Series(dtype=pl.Float64)]).alias(parameter("", i, name))
 
     def _count(self, cells: Cells, chosen: pl.Series) -> pl.Series:
-        return bincount(
-            self._places(cells).filter(chosen), len(self.columns) * self._backend.group_count
-        )
-
-    def _places(self, cells: Cells) -> pl.Series:
-        """Give the row of the counts that each cell belongs to."""
-        return self._backend.codes[joined(cells.values())] + _firsts(
-            cells, self._backend.group_count
-        )
+        """Count the chosen cells in each group of each column."""
+        groups = self._backend.group_count
+        places = self._backend.codes[joined(cells.values())] + _firsts(cells, groups)
+        return bincount(places.filter(chosen), len(self.columns) * groups)
 
     def _local(self, term: pl.Series) -> pl.Series:
         """Take a term from a model's groups to those of the rows."""

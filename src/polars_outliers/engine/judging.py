@@ -2,14 +2,12 @@
 
 from collections.abc import Mapping
 from functools import lru_cache, partial
-from types import MappingProxyType
 from typing import Literal, NamedTuple, get_args
 
 import polars as pl
 
-from polars_outliers.base import arguments
+from polars_outliers.base import arguments, kernel_cache
 from polars_outliers.base.columns import col
-from polars_outliers.base.kernel_cache import kernel_state
 from polars_outliers.base.names import Schema
 from polars_outliers.base.statistics import answer_types
 from polars_outliers.engine.backend import Backend
@@ -22,9 +20,9 @@ from polars_outliers.rules.base import Scope
 
 BackendName = Literal["auto", "polars", "numba"]
 
-# The kernels save the time that they take to load, or to compile, on about this many values that
-# are learned from in groups. benchmarks/test_startup.py measures it.
-REPAYING = {"loaded": 0, "cached": 15_000_000, "uncompiled": 250_000_000}
+# Counted in values that are learned from in groups, the kernels save the time that they take to
+# load from the first size on, and to compile from the second. benchmarks/test_startup.py says so.
+REPAYS_LOADING, REPAYS_COMPILING = 15_000_000, 250_000_000
 # Polars takes this many times longer over a value whose fences vary by row.
 _VARYING = 30
 _values_seen = 0
@@ -47,9 +45,8 @@ def needs_kernels(task: Task, work: Work) -> bool:
     """Tell whether Polars alone can't do the work."""
     if work.learning and not all(map(is_native, task.requests)):
         return True
-    return work.judging and any(
-        rule.scope in (Scope.JOINT, Scope.WINDOW) for rule in task.judged_by
-    )
+    scopes = {rule.scope for rule in task.judged_by}
+    return work.judging and not scopes <= {Scope.GROUP, Scope.ROW}
 
 
 def uses_kernels(task: Task, rows: int, backend: BackendName, work: Work) -> bool:
@@ -61,16 +58,16 @@ def uses_kernels(task: Task, rows: int, backend: BackendName, work: Work) -> boo
     values = rows * len(task.columns)
     # Sums differ between the engines in the last bit, and the same call must repeat exactly.
     if work.learning and any(map(has_sums, task.requests)):
-        return values >= REPAYING["cached"]
+        return values >= REPAYS_LOADING
     # A process that keeps coming back repays the loading too, so all its calls count.
     global _values_seen
     if not all(rule.scope is Scope.GROUP for rule in task.judged_by):
         values *= _VARYING
     _values_seen += values if task.by and work.learning else values // 3
-    return _values_seen >= REPAYING[kernel_state()]
-
-
-_NO_TICK_MULTIPLES: Mapping[str, int] = MappingProxyType({})
+    if kernel_cache.are_loaded() or _values_seen >= REPAYS_COMPILING:
+        return True
+    # Kernels that can be kept are compiled once, for all the later runs of a script.
+    return _values_seen >= REPAYS_LOADING and kernel_cache.can_keep()
 
 
 def fit(
@@ -82,27 +79,30 @@ def fit(
         if backend == "polars" and not (task.fallback or needs_kernels(task, work)):
             return learn(task, partial(measure, frame, task), for_others=True)
         frame = frame.select(map(col, task.reads)).collect()
-    return learn(task, _rows(frame, task, backend, work).measure, for_others=True)
+    return learn(task, _choose(frame, task, backend, work).measure, for_others=True)
 
 
 def judge(
     frame: pl.DataFrame,
-    by: Task | Parameters,
+    basis: Task | Parameters,
     backend: BackendName = "auto",
-    tick_multiples: Mapping[str, int] = _NO_TICK_MULTIPLES,
+    tick_multiples: Mapping[str, int] | None = None,
 ) -> EagerVerdicts:
     """Judge rows by a model's parameters, or by what a task learns from these very rows."""
-    if isinstance(by, Parameters):
-        return EagerVerdicts(_rows(frame, by.task, backend, Work(False, True)), by, tick_multiples)
-    rows = _rows(frame, by, backend, Work(True, True))
-    return EagerVerdicts(rows, learn(by, rows.measure, for_others=False), tick_multiples)
+    if isinstance(basis, Parameters):
+        chosen = _choose(frame, basis.task, backend, Work(learning=False, judging=True))
+        chosen.use(basis)
+    else:
+        chosen = _choose(frame, basis, backend, Work(learning=True, judging=True))
+        chosen.use(learn(basis, chosen.measure, for_others=False))
+    return EagerVerdicts(chosen, tick_multiples or {})
 
 
 def judge_nothing(schema: Schema, task: Task) -> EagerVerdicts:
     """Give verdicts on no rows, which show the types of a view's result. No kernel is loaded."""
-    return EagerVerdicts(
-        PolarsBackend(pl.DataFrame(schema=schema), task), blank(task), _NO_TICK_MULTIPLES
-    )
+    backend = PolarsBackend(pl.DataFrame(schema=schema), task)
+    backend.use(blank(task))
+    return EagerVerdicts(backend, {})
 
 
 def blank(task: Task) -> Parameters:
@@ -120,7 +120,7 @@ def blank(task: Task) -> Parameters:
     return learn(task, measure, for_others=False)
 
 
-def _rows(frame: pl.DataFrame, task: Task, backend: BackendName, work: Work) -> Backend:
+def _choose(frame: pl.DataFrame, task: Task, backend: BackendName, work: Work) -> Backend:
     if not uses_kernels(task, frame.height, backend, work):
         return PolarsBackend(frame, task)
     from polars_outliers.engine.kernel.backend import KernelBackend

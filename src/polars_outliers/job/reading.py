@@ -11,7 +11,7 @@ from polars_outliers.base import memory
 from polars_outliers.base.batches import MAX_BATCH_ROWS, Batches, Piece, batches
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.kernel_cache import kernel_state
+from polars_outliers.base.kernel_cache import are_loaded, are_on_disk
 from polars_outliers.base.unstable import is_row_separable
 from polars_outliers.engine.judging import Work, judge, uses_kernels
 from polars_outliers.engine.task import resolve
@@ -108,7 +108,7 @@ def _loading_kernels(plan: Plan) -> Iterator[None]:
     """Load the kernels while Polars reads, if they are compiled and the rows repay that."""
     work, rows = Work(learning=plan.saved is None, judging=True), _WARMING_GAIN * plan.rows
     with ThreadPoolExecutor(1) as thread:
-        if kernel_state() == "cached" and uses_kernels(plan.task, rows, "auto", work):
+        if are_on_disk() and not are_loaded() and uses_kernels(plan.task, rows, "auto", work):
             thread.submit(_judge_a_little)
         yield
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,9 @@ import polars as pl
 
 from polars_outliers.base.statistics import GroupRequest, LevelRequest, Request
 from polars_outliers.engine.backend import Backend, Masks
-from polars_outliers.engine.parameters import Measured, Parameters
+from polars_outliers.engine.formulas import parameter
+from polars_outliers.engine.parameters import KeyMatch, Measured
+from polars_outliers.engine.task import Task
 from polars_outliers.kernels.jit import Ints
 from polars_outliers.kernels.quantiles import marks
 from polars_outliers.kernels.quantiles.bounded import measure_source
@@ -19,19 +21,20 @@ from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import Source
 from polars_outliers.kernels.sources.grouping import Groups, find_groups
 from polars_outliers.rules import Rule
-from polars_outliers.rules.base import BoundRule, Candidates, ParametersOf
+from polars_outliers.rules.base import Candidates
 
 
 class KernelBackend(Backend):
     """The rows are grouped once, for measuring and marking."""
 
+    def __init__(self, frame: pl.DataFrame, task: Task) -> None:
+        super().__init__(frame, task)
+        self.answers: Answers = {}
+        self._candidates: dict[Rule, dict[str, Candidates]] = {}
+
     @cached_property
     def groups(self) -> Groups:
         return find_groups(self._own_keys, self.frame.height)
-
-    @cached_property
-    def answers(self) -> dict[Request, Any]:
-        return {}
 
     @cached_property
     def keys(self) -> pl.DataFrame:
@@ -70,13 +73,27 @@ class KernelBackend(Backend):
         )
         return pl.DataFrame({"sum": np.concatenate(sums), "parts": np.concatenate(parts)})
 
-    def candidates(
-        self, rule: Rule, bound_rules: Sequence[BoundRule], parameters: ParametersOf
-    ) -> list[Candidates]:
-        return rule.candidates(self, bound_rules, parameters)
+    def candidates(self, rule: Rule) -> Mapping[str, Candidates]:
+        if rule not in self._candidates:
+            task, schema = self.task, self.frame.schema
+            bound_rules = [
+                bound.in_frame(schema)
+                for name in task.columns
+                for bound in task.bound_rules[name]
+                if bound.rule == rule
+            ]
+            found = rule.candidates(self, bound_rules, partial(self._parameters_of, rule))
+            self._candidates[rule] = {b.column: f for b, f in zip(bound_rules, found, strict=True)}
+        return self._candidates[rule]
 
-    def model_rows(self, parameters: Parameters) -> pl.Series:
-        return parameters.key_match(tuple(self.keys.dtypes)).by_kernels(self.keys)
+    def _parameters_of(self, rule: Rule, column: str) -> dict[str, Any]:
+        start = parameter("", self.task.rules[column].index(rule), "")
+        table = self.parameters.tables[column].select(pl.selectors.starts_with(start))
+        table = table if self.model_rows is None else table[self.model_rows]
+        return {each.name.removeprefix(start): each.to_numpy() for each in table}
+
+    def _match(self, match: KeyMatch) -> pl.Series:
+        return match.by_kernels(self.keys)
 
     @cached_property
     def _own_keys(self) -> list[pl.Series]:

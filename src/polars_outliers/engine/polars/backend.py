@@ -27,8 +27,6 @@ from polars_outliers.engine.polars.statistics import (
     stacked,
 )
 from polars_outliers.engine.task import Task
-from polars_outliers.rules import Rule
-from polars_outliers.rules.base import BoundRule, ParametersOf
 
 _CODE = f"{PREFIX}code"
 # Below this many values, an expression for each column costs more than stacking the columns.
@@ -131,11 +129,6 @@ class PolarsBackend(Backend):
         table = sums.collect(engine="streaming" if frame.height > _FEW_VALUES else "in-memory")
         fields = {n: joined(table[f"{n}{i}"] for i in range(len(columns))) for n in addends}
         return pl.DataFrame(fields).cast({"parts": pl.Int64})
-
-    def candidates(
-        self, rule: Rule, bound_rules: Sequence[BoundRule], parameters: ParametersOf
-    ) -> None:
-        return None
 
     @cached_property
     def _own_keys(self) -> pl.DataFrame:
