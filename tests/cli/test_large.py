@@ -6,6 +6,9 @@ from types import SimpleNamespace
 import polars as pl
 import psutil
 import pytest
+from polars.testing import assert_frame_equal
+
+import polars_outliers as po
 
 WORDS = "--columns wind_speed,pressure --by origin"
 
@@ -58,3 +61,10 @@ def test_messy_text_streams_too(run):
     assert "line 3005, column 'x'" in run(words, status=2).err
     found = run(f"{words} --missing oops").json
     assert (found["rows"], [value["value"] for value in found["worst"]]) == (3002, [99_000])
+
+
+def test_a_model_has_the_types_of_the_files(run, source, weather):
+    expected = po.fit(pl.read_parquet(weather), ["wind_speed", "pressure"], by="origin").fences
+    for more in "", "--memory 64MiB":
+        run(f"fit {source} {WORDS} -o m.parquet --force {more}")
+        assert_frame_equal(po.load("m.parquet").fences, expected)

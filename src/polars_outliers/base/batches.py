@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import polars as pl
 
 from polars_outliers.base import memory
-from polars_outliers.base.columns import PREFIX, col
+from polars_outliers.base.columns import PREFIX, col, frame_of
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.executor import Executor, Local
 from polars_outliers.base.unstable import collect_batches
@@ -68,18 +68,21 @@ class Piece:
 class Batches:
     """A table, the memory that one batch of it may take, and where the work on it runs.
 
-    Without `max_bytes` it is held, as one batch. This machine streams its one piece. On a cluster,
+    Without `max_bytes` it is one batch. This machine streams its one piece. On a cluster,
     each piece is small enough to be a batch.
     """
 
     pieces: Sequence[Piece]
     max_bytes: int | None
     executor: Executor = Local()  # noqa: RUF009
+    # The rows of a table that is in memory already. Even a query that does nothing may copy them.
+    held: pl.DataFrame | None = None
 
     @classmethod
     def of(cls, frame: pl.DataFrame | pl.LazyFrame, max_bytes: int | None = None) -> "Batches":
         """Take a frame on this machine."""
-        return cls([Piece(frame.lazy())], max_bytes)
+        held = frame if max_bytes is None and isinstance(frame, pl.DataFrame) else None
+        return cls([Piece(frame.lazy())], max_bytes, held=held)
 
     @cached_property
     def frame(self) -> pl.LazyFrame:
@@ -93,8 +96,16 @@ class Batches:
         with self.pieces[0].reading():
             return memory.rows_within(self.max_bytes, self.pieces[0].rows)
 
+    def collect(self, names: Iterable[str]) -> pl.DataFrame:
+        """Give some columns in memory."""
+        if self.held is None:
+            return self.frame.select(map(col, names)).collect()
+        return frame_of(self.held.get_column(name) for name in names)
+
     def pipe(self, query: Callable[[pl.LazyFrame], pl.LazyFrame]) -> "Batches":
         """Give other columns for the same rows."""
+        if self.held is not None:
+            return Batches.of(query(self.held.lazy()).collect(engine="in-memory"))
         return replace(self, pieces=[replace(each, rows=query(each.rows)) for each in self.pieces])
 
     def map_pieces(self, task: Callable[[pl.LazyFrame, int], T]) -> list[T]:
@@ -103,6 +114,8 @@ class Batches:
 
     def map(self, step: Callable[[Batch], T]) -> Iterator[T]:
         """Run a step on batches of consecutive rows, in order. There is at least one."""
+        if self.held is not None:
+            return map(step, [Batch(self.held)])
         if self._streams:
             return map(step, self._reader(self.pieces[0]))
         return self.executor.map(partial(_on_whole, step), self.pieces)

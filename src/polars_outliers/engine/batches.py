@@ -17,7 +17,7 @@ T = TypeVar("T")
 def fit_batches(table: Batches, task: Task, backend: BackendName = "auto") -> Parameters:
     """Learn parameters: in memory, or in passes if the table has a budget."""
     if table.max_bytes is None:
-        return fit(table.frame, task, backend)
+        return fit(table.frame if table.held is None else table.held, task, backend)
     from polars_outliers.engine.kernel.bounded import fit_in_passes
 
     return fit_in_passes(table, task)

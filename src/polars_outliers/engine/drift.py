@@ -369,7 +369,7 @@ class Measurement:
 def fit_model(table: Batches, task: Task, backend: BackendName = "auto") -> Parameters:
     """Learn all that a model holds: the fences, and what drift is measured from."""
     if table.max_bytes is None:
-        table = Batches.of(table.frame.select(map(col, task.reads)).collect())
+        table = Batches.of(table.collect(task.reads))
     parameters = fit_batches(table, task, backend)
     varying = [rule for rule in task.judged_by if rule.scope is not Scope.GROUP]
     # Only the kernels give residuals without working out every row's fences.

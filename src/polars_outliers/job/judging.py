@@ -73,23 +73,22 @@ class Judge:
         kept = batch.rows.get_column(KEPT, default=None)
         tally = Tally.of(verdicts, batch, self.top, self.labels)
         views = {name: view(verdicts) for name, view in self.views.items()}
-        changed = (
-            ~verdicts.select(cleaning.cleaned(verdicts, "drop", kept)).to_series()
-        ).arg_true()
+        is_changed = ~verdicts.select(cleaning.cleaned(verdicts, "drop", kept)).to_series()
+        changed_rows = int(is_changed.sum())
         if self.action is None:
-            return Result(tally, len(changed), views)
+            return Result(tally, changed_rows, views)
         new = self._new_values(verdicts, self.action, kept)
         values = {
             self.inputs[name]: frame_of([batch.numbers(table[ROW]), table["new"].alias(VALUE)])
             for name, table in new.items()
             if self.action != "drop"
         }
-        edits = Edits(batch.numbers(changed if self.action == "drop" else changed.clear()), values)
-        record = None
+        dropped = (is_changed if self.action == "drop" else is_changed.clear()).arg_true()
+        edits, record = Edits(batch.numbers(dropped), values), None
         if self.records:
             record = cleaning.changes(verdicts, new)
             record = record.with_columns(batch.numbers(record[ROW]))
-        return Result(tally, len(changed), views, edits, record)
+        return Result(tally, changed_rows, views, edits, record)
 
     def _verdicts(self, batch: Batch) -> EagerVerdicts:
         """Give the verdicts that everything else rests on."""

@@ -37,7 +37,9 @@ def judged_columns(plan: Plan) -> Batches:
     rows = scan(None)
     if max_bytes := spec.memory or _budget(plan, rows):
         return Batches.of(rows, max_bytes)
-    held = []
+    # As codes, text keys take a quarter of the memory, and Parquet has them that way already.
+    text = [name for name in plan.task.by if rows.collect_schema()[name] == pl.String]
+    rows, held = rows.with_columns(col(name).cast(pl.Categorical) for name in text), []
     with _loading_kernels(plan):
         for batch in batches(rows, None):
             held.append(batch.rows)

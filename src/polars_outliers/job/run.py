@@ -41,7 +41,10 @@ def fit(spec: JobSpec, output: Place | None = None) -> Outcome:
     with open_plan(spec) as plan:
         table = judged_columns(plan)
         spec.progress("Learning fences", None)
-        model = Model(fit_model(table, plan.task))
+        learned = fit_model(table, plan.task)
+        # Text keys were held as codes.
+        types = {key: plan.task.dtypes[name] for key, name in plan.task.keys.items()}
+        model = Model(replace(learned, keys=learned.keys.cast(pl.Schema(types))))
         with outputs.writing(spec.sources) as drafts:
             for draft in drafts.values():
                 model.save(draft)
