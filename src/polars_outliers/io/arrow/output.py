@@ -7,10 +7,13 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from polars_outliers.io.arrow.scan import TypedSheet
+from polars_outliers.io.arrow.scan import TypedSheet, mapped
 from polars_outliers.io.arrow.schemas import exported, fit_test, joint_metadata, with_type
 from polars_outliers.io.segments import VALUE, AllEdits
 from polars_outliers.io.table import Part
+
+_NUMBERS = {pa.int32(), pa.int64(), pa.float32(), pa.float64()}
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,16 @@ def plan_output(parts: Sequence[Part], format: str, edits: AllEdits) -> Output |
     return Output(sheets, partitions, arrow, widened, made_nullable, added)
 
 
-def staying(rows: int, dropped: pl.Series) -> Any:
-    """Give the Arrow mask of the rows that aren't dropped."""
-    return pl.Series([True]).new_from_index(0, rows).scatter(dropped, False).to_arrow()
+def staying(rows: int, dropped: pl.Series) -> pl.Series:
+    """Tell for each row that it isn't dropped."""
+    return pl.Series([True]).new_from_index(0, rows).scatter(dropped, False)
+
+
+def filtered(values: Any, stays: pl.Series) -> Any:
+    """Keep some rows of an Arrow array, and no trace of the others but in a dictionary."""
+    if values.type in _NUMBERS:  # Polars is four times as fast.
+        return pl.Series(values).filter(stays).to_arrow()
+    # Views of text would keep the dropped text in their buffers.
+    if (plain := mapped(values.type, lambda type: _VIEWS.get(type, type))) != values.type:
+        return values.cast(plain).filter(stays.to_arrow()).cast(values.type)
+    return values.filter(stays.to_arrow())

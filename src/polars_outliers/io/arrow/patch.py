@@ -10,13 +10,11 @@ import pyarrow as pa
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine.verdicts import ROW
-from polars_outliers.io.arrow.output import Output, plan_output, staying
-from polars_outliers.io.arrow.scan import mapped, open_arrow, record_batches
+from polars_outliers.io.arrow.output import Output, filtered, plan_output, staying
+from polars_outliers.io.arrow.scan import open_arrow, record_batches
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.segments import VALUE, AllEdits, Edits
 from polars_outliers.io.table import Part
-
-_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 class RecordBatch(NamedTuple):
@@ -72,7 +70,7 @@ class ArrowPatcher:
             columns[at] = _edited(columns[at], new[ROW], new[VALUE].cast(dtype))
         if not edits.dropped.is_empty():
             stays = staying(segment.rows, edits.dropped)
-            columns = [_filtered(values, stays) for values in columns]
+            columns = [filtered(values, stays) for values in columns]
         return pa.RecordBatch.from_arrays(columns, schema=output.arrow)
 
     def write(self, patches: Iterator[Any], out: BinaryIO) -> None:
@@ -89,9 +87,3 @@ def _edited(old: Any, rows: pl.Series, new: pl.Series) -> Any:
     is_null[rows.to_numpy()] = new.is_null().to_numpy()
     positions = pl.Series(at).scatter(np.flatnonzero(is_null), None).to_arrow()
     return pa.concat_arrays([old, new.to_arrow().cast(old.type)]).take(positions)
-
-
-def _filtered(values: Any, stays: Any) -> Any:
-    """Filter a column. Views of text would keep the dropped text in their buffers."""
-    plain = mapped(values.type, lambda type: _VIEWS.get(type, type))
-    return values.cast(plain).filter(stays).cast(values.type)

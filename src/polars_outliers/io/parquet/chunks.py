@@ -41,6 +41,7 @@ _TEXT = {Converted.UTF8, Converted.ENUM, Converted.JSON}
 _DICTIONARY_PAGE = 2
 # Ranges this close are read as one. A request to a bucket costs more than such a gap does.
 _GAP_BYTES = 2**16
+_BATCH_BYTES = 2**18  # A quarter of a page. Text takes twice as long in pyarrow's 1,024 rows.
 _BLOOM_HEADER_BYTES = 64  # It takes about 16.
 _BLOOM_FALSE_POSITIVES, _BLOOM_BITS_PER_VALUE = 0.01, 10  # The one takes the other.
 
@@ -208,11 +209,8 @@ def _is_arrow_decimal(element: Any, precision: int) -> bool:
 def is_all_coded(chunk: Chunk) -> bool:
     """Tell whether a chunk's values all come from its dictionary, as far as the footer says."""
     pages = [p for p in chunk.meta.encoding_stats or () if p.page_type != _DICTIONARY_PAGE]
-    return _has_dictionary(chunk) and all(page.encoding in _DICTIONARY for page in pages)
-
-
-def _has_dictionary(chunk: Chunk) -> bool:
-    return not _DICTIONARY.isdisjoint(chunk.meta.encodings)
+    has_dictionary = not _DICTIONARY.isdisjoint(chunk.meta.encodings)
+    return has_dictionary and all(page.encoding in _DICTIONARY for page in pages)
 
 
 def encode(table: Any, like: Sequence[Chunk], leaves: Sequence[Leaf], orders: Any) -> list[Chunk]:
@@ -225,7 +223,7 @@ def encode(table: Any, like: Sequence[Chunk], leaves: Sequence[Leaf], orders: An
     for field, old, leaf, order in zip(table.schema, like, leaves, orders, strict=True):
         path, type = _path_of(field)
         options["compression"][path] = _CODECS[old.meta.codec]
-        if _has_dictionary(old):
+        if is_all_coded(old) or pa.types.is_dictionary(type):
             options["use_dictionary"].append(path)
         elif old.meta.type == leaf.element.type:
             for encoding in (each for each in _SPECIAL if each in old.meta.encodings):
@@ -235,8 +233,12 @@ def encode(table: Any, like: Sequence[Chunk], leaves: Sequence[Leaf], orders: An
         if old.bloom_filter and not pa.types.is_boolean(type):
             distinct = max(8 * len(old.bloom_filter) // _BLOOM_BITS_PER_VALUE, 1)
             options["bloom_filter_options"][path] = {"ndv": distinct, "fpp": _BLOOM_FALSE_POSITIVES}
-    has_index = any(old.offset_index for old in like)
-    _, chunks = write_chunks(table, write_page_index=has_index, **options)
+    # As many pages as before let an index skip as much. Batches are the steps that fill a page.
+    pages = max(len(old.offset_index.page_locations) if old.offset_index else 0 for old in like)
+    row_bytes = max(column.get_total_buffer_size() for column in table.columns) / table.num_rows
+    options["max_rows_per_page"] = page_rows = math.ceil(table.num_rows / max(pages, 1))
+    options["write_batch_size"] = min(math.ceil(_BATCH_BYTES / max(row_bytes, 1)), page_rows)
+    _, chunks = write_chunks(table, write_page_index=bool(pages), **options)
     for new, old, leaf in zip(chunks, like, leaves, strict=True):
         new.meta.type, new.meta.path_in_schema = leaf.element.type, leaf.path
         new.meta.key_value_metadata = old.meta.key_value_metadata

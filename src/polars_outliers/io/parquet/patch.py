@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine.verdicts import ROW
-from polars_outliers.io.arrow.output import Output, plan_output, staying
+from polars_outliers.io.arrow.output import Output, filtered, plan_output, staying
 from polars_outliers.io.arrow.schemas import is_categorical
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.parquet import chunks, structs
@@ -30,8 +30,9 @@ from polars_outliers.io.parquet.structs import Converted, Repetition, Type
 from polars_outliers.io.segments import VALUE, AllEdits, Edits
 from polars_outliers.io.table import Part
 
-# Chunks are decoded together up to this many values, which spreads pyarrow's cost for a call.
-_MAX_VALUES = 2**21
+# Chunks are decoded together up to this many values: enough to spread the cost of a call, and few
+# enough to stay in the cache.
+_MAX_VALUES = 2**19
 # Until 1.2.9 this writer understated the length of a chunk, so a copy would be cut short.
 _UNDERSTATES = re.compile(rb"parquet-mr( version (0\.|1\.[01]\.|1\.2\.[0-8]\b).*)?")
 _DAY_NS, _JULIAN_1970 = 86_400 * 10**9, 2_440_588
@@ -140,8 +141,9 @@ class ParquetPatcher:
                 found[at] = chunk
         if output.added:
             columns = output.added_values(segment.file, segment.first_row, segment.rows)
+            columns = columns if stays is None else [filtered(each, stays) for each in columns]
             table = pa.Table.from_arrays(columns, list(output.added))
-            found += chunks.encode_new(table if stays is None else table.filter(stays), found[0])
+            found += chunks.encode_new(table, found[0])
         # Rows stay in order by the columns ahead of the first one whose values change.
         order = takewhile(
             lambda by: by.column_idx not in edited, segment.entry.sorting_columns or ()
@@ -185,18 +187,22 @@ class ParquetPatcher:
                 wide = pl.Series(typed.cast(sheet.fields[name].type)).cast(output.widened[name])
                 values = (wide if new is None else wide.scatter(new[ROW], new[VALUE])).to_arrow()
             elif new is not None and new.height:
-                own = new[VALUE].cast(sheet.schema[name])
+                own = _cast(new[VALUE], sheet.schema[name])
                 stored = _as_stored(own, leaves[at], sheet.fields[name].type, field.type)
                 values = _scattered(values, new[ROW], stored)
             elif name not in output.made_nullable:
                 continue
             is_optional = self._leaves[at].element.repetition_type == Repetition.OPTIONAL
             table = table.set_column(number, pa.field(field.name, values.type, is_optional), values)
-        if stays is not None:
-            table = table.filter(stays)
-            for number in (number for number in coded if some[number] not in categories):
-                table = table.set_column(number, table.field(number), _pruned(table[number]))
-        return table
+        if stays is None:
+            return table
+        pruned = {number for number in coded if some[number] not in categories}
+        columns = [
+            (_filtered_codes if number in pruned else filtered)(values, stays)
+            for number, values in enumerate(table.columns)
+        ]
+        fields = (old.with_type(new.type) for old, new in zip(table.schema, columns, strict=True))
+        return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
     def write(self, patches: Iterator[Patch], out: BinaryIO) -> None:
         writer = chunks.FileWriter(out)
@@ -275,21 +281,25 @@ def _big_endian(number: int, element: Any) -> bytes:
 
 def _scattered(old: Any, rows: pl.Series, new: pl.Series) -> Any:
     values = pl.Series(old)
-    edited = values.scatter(rows, new.cast(values.dtype)).to_arrow()
+    edited = values.scatter(rows, _cast(new, values.dtype)).to_arrow()
     return edited if edited.type == old.type else edited.cast(old.type)
 
 
-def _pruned(column: Any) -> Any:
-    """Rid a column's dictionaries of the values that no row has any more."""
-    pruned = []
+def _cast(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Spare small files the query that Polars runs even for a cast to the same type."""
+    return values if values.dtype == dtype else values.cast(dtype)
+
+
+def _filtered_codes(column: Any, stays: pl.Series) -> Any:
+    """Keep some rows of a dictionary array, and only those of its values that they have."""
+    kept, first_row = [], 0
     for part in column.chunks:
-        codes = part.indices
-        used = pl.Series(codes).drop_nulls().to_numpy()
+        codes = pl.Series(part.indices).filter(stays[first_row : first_row + len(part)])
+        first_row += len(part)
         is_used = np.zeros(len(part.dictionary), bool)
-        is_used[used] = True
+        is_used[codes.drop_nulls().to_numpy()] = True
         if not is_used.all():
-            renumbered = pl.Series(is_used.cumsum(dtype=np.int32) - 1).to_arrow()
-            values = part.dictionary.filter(pl.Series(is_used).to_arrow())
-            part = pa.DictionaryArray.from_arrays(renumbered.take(codes), values, safe=False)
-        pruned.append(part)
-    return pa.chunked_array(pruned, column.type)
+            codes = pl.Series(is_used.cumsum(dtype=np.int32) - 1).gather(codes)
+        values = pl.Series(part.dictionary.view(pa.binary())).filter(pl.Series(is_used))
+        kept.append(pa.DictionaryArray.from_arrays(codes.to_arrow(), values.to_arrow(), safe=False))
+    return pa.chunked_array(kept)

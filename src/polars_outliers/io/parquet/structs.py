@@ -13,6 +13,9 @@ from thrift.protocol.TCompactProtocol import TCompactProtocol, TCompactProtocolA
 from thrift.Thrift import TException, TType
 from thrift.transport.TTransport import TMemoryBuffer
 
+# Its two functions are those that Thrift's generated code calls, and None where it isn't built.
+_COMPILED = TCompactProtocolAccelerated(None)
+
 Type = IntEnum("Type", "BOOLEAN INT32 INT64 INT96 FLOAT DOUBLE BYTE_ARRAY FIXED_LEN", start=0)
 
 
@@ -118,9 +121,9 @@ def decode(kind: Any, data: bytes, *, keep_unknown: bool = False) -> Any:
     limits = {"string_length_limit": len(data), "container_length_limit": len(data)}
     try:
         try:
-            wire = TCompactProtocolAccelerated(TMemoryBuffer(data), **limits)
-            if wire._fast_decode:
-                found = wire._fast_decode(None, wire, [kind, kind.thrift_spec])
+            if _COMPILED._fast_decode:
+                wire = TCompactProtocol(TMemoryBuffer(data), **limits)
+                found = _COMPILED._fast_decode(None, wire, [kind, kind.thrift_spec])
                 if not keep_unknown or data.startswith(encode(found)):
                     return found
         except TypeError:
@@ -137,10 +140,9 @@ def decode(kind: Any, data: bytes, *, keep_unknown: bool = False) -> Any:
 
 def encode(struct: Struct) -> bytes:
     """Write a structure, with any unknown fields that it was read with."""
-    wire = TCompactProtocolAccelerated(memory := TMemoryBuffer())
-    if wire._fast_encode and not struct.is_extended:
-        return bytes(wire._fast_encode(struct, [type(struct), struct.thrift_spec]))
-    struct.write(wire)
+    if _COMPILED._fast_encode and not struct.is_extended:
+        return bytes(_COMPILED._fast_encode(struct, [type(struct), struct.thrift_spec]))
+    struct.write(TCompactProtocol(memory := TMemoryBuffer()))
     return bytes(memory.getvalue())
 
 
