@@ -23,19 +23,17 @@ from polars_outliers.verbs import clean, fences, fit, flag, outliers, summary
 
 if TYPE_CHECKING:
     __version__: str
-    from polars_outliers.arrays import robust_fit, trim_fit
+    from polars_outliers.arrays import CovFit, LineFit, robust_cov, robust_fit, trim_fit
     from polars_outliers.io.read import read_table
-    from polars_outliers.kernels.covariance.cov_fit import CovFit, robust_cov
-    from polars_outliers.kernels.regression.result import LineFit
 
 # These load NumPy, numba or an extra, so they wait until they are used.
 _DEFERRED = {
     "read_table": "io.read",
-    "robust_cov": "kernels.covariance.cov_fit",
-    "CovFit": "kernels.covariance.cov_fit",
+    "robust_cov": "arrays",
+    "CovFit": "arrays",
     "robust_fit": "arrays",
     "trim_fit": "arrays",
-    "LineFit": "kernels.regression.result",
+    "LineFit": "arrays",
 }
 
 __all__ = [

@@ -6,8 +6,8 @@ import pytest
 
 import polars_outliers as po
 from polars_outliers.kernels.covariance.ellipsoid import new_fits
-from polars_outliers.kernels.covariance.factors import subset_sizes
-from polars_outliers.kernels.covariance.small import SmallGroups
+from polars_outliers.kernels.covariance.groups import SmallGroups
+from polars_outliers.kernels.trimming.factors import subset_sizes
 from polars_outliers.kernels.trimming.steps import concentrate
 from tests.covariance import naive
 

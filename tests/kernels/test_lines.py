@@ -7,13 +7,14 @@ import pytest
 
 from polars_outliers.base.statistics import LineRequest
 from polars_outliers.base.tolerance import EPSILON
-from polars_outliers.kernels.regression import large, lines
+from polars_outliers.kernels.regression import columns, large_group
+from polars_outliers.kernels.regression.fit import fit_lines
 from polars_outliers.kernels.regression.passes import Passes
-from polars_outliers.kernels.regression.recipes import robust_recipe, trim_recipe
-from polars_outliers.kernels.regression.small import SmallGroups
-from polars_outliers.kernels.regression.terms import new_lines
+from polars_outliers.kernels.regression.residuals import new_lines
+from polars_outliers.kernels.regression.small_groups import SmallGroups
 from polars_outliers.kernels.sources.grouping import Groups
-from polars_outliers.kernels.trimming.batch import Batch
+from polars_outliers.kernels.trimming.steps import PackedGroups
+from polars_outliers.rules.regression import robust_recipe, trim_recipe
 from tests.kernels.patterns import COMPILED, SEEDS
 
 ROWS = 20_000 if COMPILED else 300
@@ -49,12 +50,14 @@ def fitted(fit, x):
 
 
 def at_hand(x, y, request):
-    batch = Batch.of_usable(np.ascontiguousarray(np.vstack([x.T, y])), np.array([0, len(y)]))
-    return lines.fit_lines(SmallGroups(batch, request))
+    packed = PackedGroups.of_usable(
+        np.ascontiguousarray(np.vstack([x.T, y])), np.array([0, len(y)])
+    )
+    return fit_lines(SmallGroups(packed, request))
 
 
 def by_passes(passes):
-    return lines.fit_lines(large.LargeGroup(passes), remember=True)
+    return fit_lines(large_group.LargeGroup(passes), remember=True)
 
 
 def slowly(x, y, trim, rounds):
@@ -79,7 +82,7 @@ def test_trimming(way, kind, p, order, seed, monkeypatch):
         fit = at_hand(x, y, request)
     else:
         if way == "passes":
-            monkeypatch.setattr(large, "plan_zone", lambda *_: None)
+            monkeypatch.setattr(large_group, "plan_zone", lambda *_: None)
         passes = Passes.of_arrays(np.asarray(x, order=order), y, request)
         source = replace(passes.source, block_rows=ROWS // 3)
         fit = by_passes(replace(passes, source=source))
@@ -129,7 +132,9 @@ def test_both_robust_fits_find_the_line():
 @pytest.mark.parametrize("seed", SEEDS)
 def test_copies_of_the_best_line_are_run_on_all_rows_once(seed):
     x, y = draw("plain", seed, 2)
-    rows = large.LargeGroup(Passes.of_arrays(x, y, job_for(x, robust_recipe(3, 0.25, 3, 0, None))))
+    rows = large_group.LargeGroup(
+        Passes.of_arrays(x, y, job_for(x, robust_recipe(3, 0.25, 3, 0, None)))
+    )
     assert len(rows.starts(np.array([ROWS * 3 // 4]), np.array([0]))) == 1
 
 
@@ -148,9 +153,9 @@ def test_a_group_gets_the_same_line_alone_and_among_others(responses):
         "swamped": np.where(noise > 0.4, 9999, 2 * x + noise),
     }.get(responses, x + noise)
     request = job_for(x[:, None], robust_recipe(2, 0.25, 3.0, 0, None))
-    together = lines.measure([x, y], Groups.of_codes(codes, len(sizes)), request)
+    together = columns.fit_groups([x, y], Groups.of_codes(codes, len(sizes)), request)
     for g, size in enumerate(sizes):
-        alone = lines.measure([x[codes == g], y[codes == g]], Groups.single(size), request)
+        alone = columns.fit_groups([x[codes == g], y[codes == g]], Groups.single(size), request)
         for field in request.fields:
             np.testing.assert_array_equal(together[field][g], alone[field][0], field)
 
@@ -168,7 +173,7 @@ def test_examining_finds_the_rows_beyond_each_groups_margin(seed):
     height = own["coef0"] * (x - own["centre0"])
     ends = [own[f"{end}_margin"] + own[f"{end}_slope"] * height for end in ("low", "high")]
     beyond = abs(y - own["level"] - height) > np.fmax.reduce([own["margin"], *ends])
-    found = lines.examine([x, y], codes, line)
+    found = columns.find_candidates([x, y], codes, line)
     np.testing.assert_array_equal(found.suspects, np.flatnonzero(beyond | np.isinf(y)))
     unjudged = np.isnan(x) & ~np.isnan(y) & (codes < 2)
     np.testing.assert_array_equal(found.unjudged, np.flatnonzero(unjudged))

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from polars_outliers.kernels.trimming import factors
-from polars_outliers.kernels.trimming.batch import Batch
 from polars_outliers.kernels.trimming.search import Goal, best_subsets
+from polars_outliers.kernels.trimming.steps import PackedGroups
 from tests.kernels.patterns import SEEDS
 
 ONLY = np.zeros(1, np.int64)
@@ -25,22 +25,22 @@ def determinant(data, responses):
 def test_the_search_against_every_subset(responses, seed):
     rng = np.random.default_rng(seed)
     data = rng.standard_t(3, (3, 12)) * [[1e-6], [1], [1e9]] + [[0], [1e6], [0]]
-    batch = Batch.of_usable(data.copy(), np.array([0, 12]))
-    (found,) = best_subsets(batch, np.array([9]), ONLY, Goal(responses, True, seed))
+    packed = PackedGroups.of_usable(data.copy(), np.array([0, 12]))
+    (found,) = best_subsets(packed, np.array([9]), ONLY, Goal(responses, True, seed))
     subsets = map(list, itertools.combinations(range(12), 9))
     best = min(subsets, key=lambda rows: determinant(data[:, rows], responses))
     assert np.flatnonzero(found).tolist() == best
 
 
 def test_a_constant_predictor_leaves_no_subset():
-    batch = Batch.of_usable(np.array([np.ones(20), np.arange(20.0)]), np.array([0, 20]))
-    assert not np.any(best_subsets(batch, np.array([15]), ONLY, Goal(1, True, 0)))
+    packed = PackedGroups.of_usable(np.array([np.ones(20), np.arange(20.0)]), np.array([0, 20]))
+    assert not np.any(best_subsets(packed, np.array([15]), ONLY, Goal(1, True, 0)))
 
 
 def test_usable_rows_move_to_the_front_of_their_group():
     data = np.array([[np.nan, 1, 2, 3, 4, 5], [0, 1, 2, np.inf, 4, np.nan]])
-    batch = Batch.of_usable(data, np.array([0, 3, 3, 6]))
-    assert batch.counts.tolist() == [2, 0, 1]
+    packed = PackedGroups.of_usable(data, np.array([0, 3, 3, 6]))
+    assert packed.counts.tolist() == [2, 0, 1]
     assert data[:, [0, 1, 3]].tolist() == [[1, 2, 4]] * 2
 
 

@@ -66,4 +66,4 @@ def crowd_factors(
 def largest_handful(sizes: NDArray[Any]) -> NDArray[np.float64]:
     """Give the most rows that are no crowd: 1% of a group, two standard errors, and one row."""
     expected = _CROWD_SHARE * sizes
-    return np.maximum(expected + 2 * np.sqrt(expected) + 1, _FEW_ROWS)
+    return np.asarray(np.maximum(expected + 2 * np.sqrt(expected) + 1, _FEW_ROWS))

@@ -43,7 +43,7 @@ class Ellipsoids:
     """Those that a column's first joint rule has learned for the columns `names`."""
 
     def __init__(self, source: Source, column: str) -> None:
-        from polars_outliers.kernels.covariance.factors import limits
+        from polars_outliers.kernels.trimming.factors import distance_limits
 
         self._parameters = source.model.parameters
         bound = next(
@@ -56,7 +56,7 @@ class Ellipsoids:
         )
         self._rule, self.names = bound.rule, bound.partners
         self._logged = np.array(request.logged)
-        self.limit = float(np.sqrt(limits(len(self.names), request.cutoff)[-1]))
+        self.limit = float(np.sqrt(distance_limits(len(self.names), request.cutoff)[-1]))
 
     def of_groups(self, keys: pl.DataFrame) -> list[Ellipsoid | None]:
         """Give the ellipsoid for each row of keys, or None where a group has no volume."""

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from polars_outliers.base import arguments
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import EllipsoidRequest
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
-from polars_outliers.kernels.covariance.options import check_columns, check_options
 from polars_outliers.rules.base import (
     BoundRule,
     Candidates,
@@ -32,6 +32,23 @@ if TYPE_CHECKING:
 ROWS_PER_COLUMN = 20
 # Conditioning on correlated columns multiplies their rounding error by up to about this.
 _AMPLIFIED = 64
+# The search takes random subsets of p + 1 rows. With more columns than this hardly any is clean.
+_MAX_COLUMNS = 50
+
+
+def check_options(trim: float, cutoff: float, seed: int) -> tuple[float, float, int]:
+    """Give the options in their normal form."""
+    trim = arguments.number("trim", trim, 0, 0.5)
+    return trim, arguments.positive("cutoff", cutoff), arguments.whole("seed", seed, 0)
+
+
+def check_columns(count: int, user: str) -> None:
+    """Refuse too few columns, or too many."""
+    if not 2 <= count <= _MAX_COLUMNS:
+        mend = "add another, or use a rule such as MAD" if count < 2 else "choose those that matter"
+        raise OutlierError(
+            f"{user} judges 2 to {_MAX_COLUMNS} columns together, not {count}: {mend}"
+        )
 
 
 class _Ellipsoids(EllipsoidRequest):
@@ -41,13 +58,13 @@ class _Ellipsoids(EllipsoidRequest):
     def measure(
         requests: Sequence[EllipsoidRequest], frame: pl.DataFrame, groups: "Groups"
     ) -> list[Mapping[str, Any]]:
-        from polars_outliers.kernels.covariance.columns import Columns
-        from polars_outliers.kernels.covariance.measure import measure
+        from polars_outliers.kernels.covariance.fit import fit_groups
+        from polars_outliers.kernels.covariance.groups import Columns
 
         def columns(request: EllipsoidRequest) -> Columns:
             return Columns.of([frame.get_column(name) for name in request.inputs], request.logged)
 
-        return [measure(columns(request), groups, request) for request in requests]
+        return [fit_groups(columns(request), groups, request) for request in requests]
 
     def measure_source(self, source: "Source", size: int, room: int) -> Mapping[str, Any]:
         raise too_large("MCD", size)
@@ -151,8 +168,8 @@ class MCD(LearnedRule):
     def candidates(
         self, grouped: GroupedFrame, bound_rules: Sequence[BoundRule], parameters: ParametersOf
     ) -> list[Candidates]:
-        from polars_outliers.kernels.covariance.columns import Columns
-        from polars_outliers.kernels.covariance.examine import Examiner
+        from polars_outliers.kernels.covariance.blame import CellBlame
+        from polars_outliers.kernels.covariance.groups import Columns
         from polars_outliers.kernels.sources.blocks import NO_CODES
 
         bound, names = bound_rules[0], bound_rules[0].partners
@@ -163,12 +180,10 @@ class MCD(LearnedRule):
             for name in names
         ]
         columns = Columns.of(values, [name in bound.logged for name in names])
-        examiner = Examiner(
-            columns, grouped.groups.codes, list(map(parameters, names)), self.cutoff
-        )
+        blame = CellBlame(columns, grouped.groups.codes, list(map(parameters, names)), self.cutoff)
 
         def of_column(j: int) -> Candidates:
-            terms = partial(examiner.terms, j)
-            return Candidates(examiner.suspects[j], NO_CODES, terms, lambda: examiner.residuals[j])
+            terms = partial(blame.terms, j)
+            return Candidates(blame.suspects[j], NO_CODES, terms, lambda: blame.residuals[j])
 
         return [of_column(names.index(each.column)) for each in bound_rules]

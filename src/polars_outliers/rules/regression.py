@@ -1,5 +1,6 @@
 """Fences on both sides of a fitted line."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import polars as pl
 
 from polars_outliers.base import arguments
+from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import LineRequest, Recipe
-from polars_outliers.base.tolerance import ONE_STEP, epsilon
-from polars_outliers.kernels.regression.recipes import robust_recipe, trim_recipe
+from polars_outliers.base.tolerance import EPSILON, ONE_STEP, epsilon
 from polars_outliers.rules.base import (
     BoundRule,
     Candidates,
@@ -28,6 +29,55 @@ if TYPE_CHECKING:
     from polars_outliers.kernels.sources.blocks import Source
     from polars_outliers.kernels.sources.grouping import Groups
 
+# The default least size of a robust fit's groups, at which it flags 1.6% of clean normal rows.
+ROWS_PER_COEFFICIENT = 5
+
+
+def trim_recipe(
+    coefficients: int,
+    trim: float,
+    rounds: int | None,
+    min_rows: int | None,
+    intercept: bool = True,
+) -> Recipe:
+    """Check the options of a trimmed fit."""
+    trim = arguments.number("trim", trim, 0, 0.5)
+    if rounds is not None:
+        rounds = arguments.whole("rounds", rounds, 1)
+    if min_rows is None:
+        # Enough to trim a row, and to leave more rows than any line passes through.
+        min_rows = coefficients + 1
+        if trim:
+            nudged = trim * (1 + 4 * EPSILON)
+            min_rows = max(min_rows, math.ceil(min(1 / nudged, 2**62)))
+            while min_rows - int(nudged * min_rows) <= coefficients:
+                min_rows += 1
+    return Recipe(trim, arguments.whole("min_rows", min_rows, 1), rounds, intercept=intercept)
+
+
+def robust_recipe(
+    coefficients: int,
+    trim: float,
+    cutoff: float,
+    seed: int,
+    min_rows: int | None,
+    intercept: bool = True,
+    spread: str = "auto",
+) -> Recipe:
+    """Check the options of a robust fit."""
+    if spread not in ("auto", "constant"):
+        raise OutlierError(f"spread must be 'auto' or 'constant', not {spread!r}")
+    if min_rows is None:
+        min_rows = ROWS_PER_COEFFICIENT * coefficients
+    return Recipe(
+        trim=arguments.number("trim", trim, 0, 0.5),
+        min_rows=arguments.whole("min_rows", min_rows, 1),
+        cutoff=arguments.positive("cutoff", cutoff),
+        seed=arguments.whole("seed", seed, 0),
+        intercept=intercept,
+        growing=spread == "auto",
+    )
+
 
 class _Lines(LineRequest):
     """The request, with the way to its kernels."""
@@ -36,17 +86,17 @@ class _Lines(LineRequest):
     def measure(
         requests: Sequence[LineRequest], frame: pl.DataFrame, groups: "Groups"
     ) -> list[Mapping[str, Any]]:
-        from polars_outliers.kernels.regression import lines
+        from polars_outliers.kernels.regression import columns
 
         return [
-            lines.measure([frame[name] for name in request.inputs], groups, request)
+            columns.fit_groups([frame[name] for name in request.inputs], groups, request)
             for request in requests
         ]
 
     def measure_source(self, source: "Source", size: int, room: int) -> Mapping[str, Any]:
-        from polars_outliers.kernels.regression import lines
+        from polars_outliers.kernels.regression import columns
 
-        return lines.measure_source(source, size, self, room)
+        return columns.fit_source(source, size, self, room)
 
 
 def _around_steps(
@@ -124,14 +174,14 @@ class LineRule(LearnedRule):
     def candidates(
         self, grouped: GroupedFrame, bound_rules: Sequence[BoundRule], parameters: ParametersOf
     ) -> list[Candidates]:
-        from polars_outliers.kernels.regression import lines
+        from polars_outliers.kernels.regression import columns
 
         def examine(bound: BoundRule) -> Candidates:
             names = [*self.predictors, bound.column]
             values = grouped.frame.select(bound.scaled(name).alias(name) for name in names)
             given = values.get_columns(), grouped.groups.codes, parameters(bound.column)
-            suspects, unjudged = lines.examine(*given)
-            return Candidates(suspects, unjudged, residuals=partial(lines.residuals, *given))
+            suspects, unjudged = columns.find_candidates(*given)
+            return Candidates(suspects, unjudged, residuals=partial(columns.find_residuals, *given))
 
         return list(map(examine, bound_rules))
 

@@ -8,19 +8,19 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, OutlierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from polars_outliers.arrays import robust_cov
 from polars_outliers.base import arguments
 from polars_outliers.base.errors import UnjudgedWarning
-from polars_outliers.kernels.covariance.columns import Columns
-from polars_outliers.kernels.covariance.cov_fit import robust_cov
 from polars_outliers.kernels.covariance.ellipsoid import (
     CENTRE,
     WHITENING,
-    measure,
+    fill_squares,
     new_fits,
     whiten,
 )
-from polars_outliers.kernels.covariance.factors import limits
-from polars_outliers.kernels.covariance.options import check_columns, check_options
+from polars_outliers.kernels.covariance.groups import Columns
+from polars_outliers.kernels.trimming.factors import distance_limits
+from polars_outliers.rules.mcd import check_columns, check_options
 from polars_outliers.sklearn.inputs import FLOATS, RandomState, seed_of
 
 
@@ -77,7 +77,7 @@ class MCDDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         n, p = rows.shape
         check_columns(p, "MCDDetector")
         self.location_, self.covariance_ = np.full(p, np.nan), np.full((p, p), np.nan)
-        self.status_, self.offset_ = "too_small", -float(limits(p, cutoff)[p])
+        self.status_, self.offset_ = "too_small", -float(distance_limits(p, cutoff)[p])
         if n > 2 * p:
             fit = robust_cov(rows, trim=trim, cutoff=cutoff, seed=seed)
             self.location_, self.covariance_, self.status_ = fit.center, fit.cov, fit.status
@@ -111,5 +111,5 @@ class MCDDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         fits[0, CENTRE], fits[0, WHITENING:] = self.location_, self.covariance_
         whiten(fits)
         columns = Columns.of(list(rows.T), [False] * rows.shape[1])
-        columns.each(lambda block, span: measure(block, fits[0], squares[span]))
+        columns.each(lambda block, span: fill_squares(block, fits[0], squares[span]))
         return -squares

@@ -10,11 +10,10 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LinearRegression
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from polars_outliers.arrays import robust_fit, trim_fit
+from polars_outliers.arrays import LineFit, robust_fit, trim_fit
 from polars_outliers.base import arguments
 from polars_outliers.base.errors import OutlierError, UnjudgedWarning
-from polars_outliers.kernels.regression.recipes import robust_recipe, trim_recipe
-from polars_outliers.kernels.regression.result import LineFit
+from polars_outliers.rules.regression import robust_recipe, trim_recipe
 from polars_outliers.sklearn.inputs import FLOATS, RandomState, seed_of
 
 # A predictor adds nothing if less than this share of it is new. R's `lm` draws the line here too.

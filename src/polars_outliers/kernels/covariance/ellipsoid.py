@@ -10,8 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask, helper, kernel
-from polars_outliers.kernels.trimming.batch import Batch, keep_nearest
-from polars_outliers.kernels.trimming.products import TILE, add_products, new_tile
+from polars_outliers.kernels.trimming.steps import (
+    TILE,
+    PackedGroups,
+    add_products,
+    keep_nearest,
+    new_tile,
+)
 
 CENTRE, WHITENING = 0, 1
 # A column of which the earlier ones leave less than this share unexplained depends on them. What
@@ -20,16 +25,19 @@ _DEPENDENT = 1e-12
 # Below this, a variance has lost digits to underflow.
 _LEAST_VARIANCE = 1e-290
 
+# A smaller gain from a swap is rounding error.
+_GAINING = 1 - 1e-10
 
-class Sums(NamedTuple):
-    """The cross-products of rows less `origin`, each with a 1 appended, and room for a tile."""
+
+class Moments(NamedTuple):
+    """The cross-products of rows less `origin`, each with a 1 appended, and space for a tile."""
 
     origin: Floats
     products: Floats
     tile: Floats
 
     @classmethod
-    def around(cls, origin: Floats) -> "Sums":
+    def around(cls, origin: Floats) -> "Moments":
         tile = new_tile(len(origin) + 1)
         return cls(origin.copy(), np.zeros((len(tile), len(tile))), tile)
 
@@ -50,7 +58,7 @@ def precisions(fits: Floats) -> Floats:
 
 
 @kernel
-def add_rows(data: Floats, start: int, keep: Mask, sums: Sums) -> None:
+def add_rows(data: Floats, start: int, keep: Mask, sums: Moments) -> None:
     """Add the kept ones of `len(keep)` rows."""
     for first in range(0, len(keep), TILE):
         kept, ones = keep[first : first + TILE], sums.tile[len(data)]
@@ -96,7 +104,7 @@ def whiten(fits: Floats) -> None:
 
 
 @kernel
-def solve(sums: Sums, fit: Floats) -> bool:
+def solve(sums: Moments, fit: Floats) -> bool:
     """Fit the sums' mean and sample covariance. If that is singular, the fit becomes NaN."""
     products, p = sums.products, len(sums.origin)
     count = products[p, p]
@@ -110,7 +118,7 @@ def solve(sums: Sums, fit: Floats) -> bool:
     return not np.isnan(fit[CENTRE, 0])
 
 
-def measure(data: Floats, fit: Floats, out: Floats) -> None:
+def fill_squares(data: Floats, fit: Floats, out: Floats) -> None:
     """Give the rows' squared distances. That of an incomplete row is infinite."""
     _distances(data, 0, fit, new_tile(len(data) + 1), out)
 
@@ -139,7 +147,7 @@ def _distances(data: Floats, start: int, fit: Floats, tile: Floats, out: Floats)
 
 @kernel
 def mixed_distances(data: Floats, codes: Indices, fits: Floats, out: Floats) -> None:
-    """Do as `measure`, for rows that each have the fit `fits[codes[i]]`."""
+    """Do as `fill_squares`, for rows that each have the fit `fits[codes[i]]`."""
     for i in range(len(out)):
         fit, total = fits[codes[i]], 0.0
         for j in range(len(data)):
@@ -151,49 +159,109 @@ def mixed_distances(data: Floats, codes: Indices, fits: Floats, out: Floats) -> 
 
 
 @kernel
-def refit_groups(batch: Batch, groups: Ints, chosen: Mask, sums: Sums, fits: Floats) -> None:
+def refit_groups(
+    packed: PackedGroups, groups: Ints, chosen: Mask, sums: Moments, fits: Floats
+) -> None:
     """Fit the chosen rows of some groups."""
     for g in groups:
-        start = batch.starts[g]
-        keep, first = chosen[start : start + batch.counts[g]], 0
+        start = packed.starts[g]
+        keep, first = chosen[start : start + packed.counts[g]], 0
         while first < len(keep) - 1 and not keep[first]:
             first += 1
         # Around one of the rows, a constant column is exactly zero, and no digits cancel.
-        for j in range(len(batch.data)):
-            sums.origin[j] = batch.data[j, start + first]
+        for j in range(len(packed.data)):
+            sums.origin[j] = packed.data[j, start + first]
         sums.products[:] = 0.0
-        add_rows(batch.data, start, keep, sums)
+        add_rows(packed.data, start, keep, sums)
         solve(sums, fits[g])
 
 
 @kernel
-def group_distances(batch: Batch, groups: Ints, fits: Floats, tile: Floats, out: Floats) -> None:
+def group_distances(
+    packed: PackedGroups, groups: Ints, fits: Floats, tile: Floats, out: Floats
+) -> None:
     """Give the squared distances of some groups' rows, each in its row's place."""
     for g in groups:
-        start = batch.starts[g]
-        _distances(batch.data, start, fits[g], tile, out[start : start + batch.counts[g]])
+        start = packed.starts[g]
+        _distances(packed.data, start, fits[g], tile, out[start : start + packed.counts[g]])
 
 
 @kernel
 def choose_nearest(
-    batch: Batch, groups: Ints, h: Ints, squares: Floats, scratch: Floats, chosen: Mask
+    packed: PackedGroups, groups: Ints, h: Ints, squares: Floats, scratch: Floats, chosen: Mask
 ) -> None:
     """Mark the `h[g]` rows of each of some groups that have the least squared distances."""
     for g in groups:
-        start, stop = batch.starts[g], batch.starts[g] + batch.counts[g]
+        start, stop = packed.starts[g], packed.starts[g] + packed.counts[g]
         keep_nearest(squares[start:stop], h[g], 0.0, scratch, chosen[start:stop])
 
 
 @kernel
 def find_ranges(
-    batch: Batch, groups: Ints, squares: Floats, limits: Floats, lowest: Floats, highest: Floats
+    packed: PackedGroups,
+    groups: Ints,
+    squares: Floats,
+    limits: Floats,
+    lowest: Floats,
+    highest: Floats,
 ) -> None:
     """Give each column's range among the rows whose squared distance is within their limit."""
     for g in groups:
-        for j in range(len(batch.data)):
+        for j in range(len(packed.data)):
             low = high = np.nan
-            for i in range(batch.starts[g], batch.starts[g] + batch.counts[g]):
+            for i in range(packed.starts[g], packed.starts[g] + packed.counts[g]):
                 if squares[i] <= limits[g]:
-                    value = batch.data[j, i]
+                    value = packed.data[j, i]
                     low, high = low if low < value else value, high if high > value else value
             lowest[g, j], highest[g, j] = low, high
+
+
+@helper
+def _product(data: Floats, first: int, second: int, fit: Floats) -> float:
+    """Multiply two whitened rows."""
+    total = 0.0
+    for j in range(len(data)):
+        one = other = 0.0
+        for k in range(j + 1):
+            one += fit[WHITENING + j, k] * (data[k, first] - fit[CENTRE, k])
+            other += fit[WHITENING + j, k] * (data[k, second] - fit[CENTRE, k])
+        total += one * other
+    return total
+
+
+@helper
+def _swap_best(
+    data: Floats, start: int, h: int, fit: Floats, squares: Floats, chosen: Mask
+) -> None:
+    nearest = np.inf
+    for i in range(len(chosen)):
+        nearest = nearest if chosen[i] else min(nearest, squares[i])
+    least, leaving, entering = _GAINING, -1, -1
+    for i in range(len(chosen)):
+        # Without c the factor is a lower bound, which rules out all but the rows near the cut.
+        removal = 1 - (1 / h + squares[i] / (h - 1))
+        if not (chosen[i] and removal * (1 + 1 / h + nearest / (h - 1)) < least):
+            continue
+        for j in range(len(chosen)):
+            factor = removal * (1 + 1 / h + squares[j] / (h - 1))
+            if not chosen[j] and factor < least:
+                cross = 1 / h + _product(data, start + i, start + j, fit) / (h - 1)
+                if factor + cross * cross < least:
+                    least, leaving, entering = factor + cross * cross, i, j
+    if leaving >= 0:
+        chosen[leaving], chosen[entering] = False, True
+
+
+@kernel
+def swap_rows(
+    packed: PackedGroups, groups: Ints, h: Ints, fits: Floats, squares: Floats, chosen: Mask
+) -> None:
+    """Make the best swap, if any gains, among the h chosen rows that each group was fitted to.
+
+    Concentration steps stop at subsets that one swap can still improve, above all where there are
+    few rows for each column. Swapping a row of leverage a for one of leverage b, with the
+    cross-leverage c, multiplies the determinant by (1 - a)(1 + b) + c^2.
+    """
+    for g in groups:
+        start, stop = packed.starts[g], packed.starts[g] + packed.counts[g]
+        _swap_best(packed.data, start, h[g], fits[g], squares[start:stop], chosen[start:stop])

@@ -1,1 +1,1 @@
-"""Trimmed and robust lines. Importing the package itself loads no numba."""
+"""Trimmed and robust lines."""

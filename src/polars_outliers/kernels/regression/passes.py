@@ -3,31 +3,51 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polars_outliers.base.columns import PREFIX
 from polars_outliers.base.statistics import LineRequest
-from polars_outliers.kernels.jit import Floats, Indices, Ints
-from polars_outliers.kernels.lanes import LANES
+from polars_outliers.kernels.bits import count_bits, first_bits
+from polars_outliers.kernels.jit import Bytes, Floats, Indices, Ints, Mask, helper, kernel
+from polars_outliers.kernels.lanes import (
+    LANES,
+    SET_FIRST,
+    magnitude,
+    pack,
+    read,
+    read_within,
+    unpack,
+    write_within,
+)
 from polars_outliers.kernels.quantiles.bounded import select_rank
 from polars_outliers.kernels.quantiles.passes import pick_rows
-from polars_outliers.kernels.regression.block_kernels import (
-    Gate,
-    Gathered,
-    Sieve,
-    Zone,
-    add_block,
-    sift_block,
+from polars_outliers.kernels.regression.least_squares import Accumulator, Sums, add_rows, add_tile
+from polars_outliers.kernels.regression.residuals import (
+    Design,
+    Line,
+    Lines,
+    Margins,
+    Residuals,
+    Tile,
+    fill_distances,
+    find_ball_offsets,
+    find_offsets,
+    flag_tile,
+    load_tile,
+    new_margins,
+    take_rows,
+    with_errors,
 )
-from polars_outliers.kernels.regression.group_kernels import Census, Refit
-from polars_outliers.kernels.regression.margins import Margins, new_margins
-from polars_outliers.kernels.regression.rows import Rows, Tile, fill_distances, take_rows
-from polars_outliers.kernels.regression.small import find_lone_rows, judge, one_group
-from polars_outliers.kernels.regression.sums import Adder, Sums, add_rows
-from polars_outliers.kernels.regression.terms import Line, Lines, with_errors
+from polars_outliers.kernels.regression.small_groups import (
+    FlagCounts,
+    Refit,
+    find_lone_rows,
+    judge,
+    one_group,
+)
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import (
     NO_CODES,
@@ -37,7 +57,9 @@ from polars_outliers.kernels.sources.blocks import (
     chained,
     offsets,
 )
-from polars_outliers.kernels.trimming.products import TILE
+from polars_outliers.kernels.trimming.steps import TILE
+
+EVERY_ROW = 2**62
 
 T = TypeVar("T")
 
@@ -51,14 +73,155 @@ _LEVERAGE_WEIGHT = 20
 _PIECE_SHARE = 0.06
 
 
+class Gate(NamedTuple):
+    """Keeps the rows whose distance from a line, less their reach, is below `high`.
+
+    One that equals it is kept if its number is up to `last`.
+    """
+
+    line: Line
+    high: float
+    last: int = EVERY_ROW
+
+
+class Zone(NamedTuple):
+    """The rows that could lie from `low` to `high` away, as a line's slopes move in their ball.
+
+    The rows that stay within `low` are safe. The sums are of those, or of all the others.
+    """
+
+    line: Line
+    low: float
+    high: float
+    sums_safe: bool
+
+
+class Gathered(NamedTuple):
+    """Copies of rows, `data[j, i]`, and their numbers."""
+
+    data: Floats
+    numbers: Ints
+
+
+class Sieve(NamedTuple):
+    """Space for sorting a tile of rows, and a mark for each that is always set."""
+
+    tile: Tile
+    picked: Bytes
+    everyone: Mask
+
+    @classmethod
+    def new(cls, variables: int) -> "Sieve":
+        return cls(Tile.new(variables), np.empty(TILE, np.uint8), np.ones(TILE, np.bool_))
+
+
+@helper
+def _pass_gate(tile: Tile, gate: Gate, first: int, keep: Mask) -> None:
+    """Mark the rows that pass, given their offsets from the gate's line and the first's number."""
+    for i in range(0, len(keep), LANES):
+        distance = magnitude(read(tile.residuals, i, 1, LANES)) - read(tile.reaches, i, 1, LANES)
+        early = first_bits(gate.last - first - i + 1, LANES)
+        write_within(
+            unpack(pack(distance < gate.high) | pack(distance <= gate.high) & early), keep, i
+        )
+
+
+@kernel
+def add_block(rows: Design, gate: Gate, origin: Line, accumulator: Accumulator, keep: Mask) -> None:
+    """Add the rows that pass a gate to the sums. `keep` is space for a tile's mask."""
+    for start in range(0, len(rows.y), TILE):
+        count = min(len(rows.y) - start, TILE)
+        load_tile(rows, start, count, len(origin) - 1, accumulator.tile.data)
+        find_offsets(rows, start, count, gate.line, accumulator.tile)
+        _pass_gate(accumulator.tile, gate, rows.first + start, keep[:count])
+        find_offsets(rows, start, count, origin, accumulator.tile)
+        add_tile(count, keep, origin, accumulator)
+
+
+@kernel
+def finish_block(
+    rows: Design, line: Line, margin: Any, gate: Gate, tile: Tile, out: Residuals, kept: Mask
+) -> None:
+    """Give each row's residual, its flag, and whether it passes the gate."""
+    for start in range(0, len(rows.y), TILE):
+        own = Residuals(out.residuals[start : start + TILE], out.flags[start : start + TILE])
+        flag_tile(rows, start, line, margin, tile, own)
+        find_offsets(rows, start, len(own.flags), gate.line, tile)
+        _pass_gate(tile, gate, rows.first + start, kept[start : start + TILE])
+
+
+@helper
+def _list(tile: Tile, count: int, low: float, safe: bool, out: Bytes) -> int:
+    """List the rows that stay nearer than `low` whatever their reach, or else all the others."""
+    size = 0
+    for i in range(0, count, LANES):
+        inside = low - magnitude(read(tile.residuals, i, 1, LANES))
+        bits = pack((inside > 0) & (read(tile.reaches, i, 1, LANES) < inside * inside))
+        bits = (bits if safe else ~bits) & first_bits(count - i, LANES)
+        for half in range(2):
+            byte = bits >> 8 * half & 255
+            write_within(read_within(SET_FIRST, 8 * byte, 0, 8) + (i + 8 * half), out, size)
+            size += count_bits(byte)
+    return size
+
+
+@helper
+def _take(data: Floats, picked: Bytes, variables: int, out: Floats, place: int) -> None:
+    for j in range(variables):
+        source, target = data[j], out[j, place:]
+        for k in range(len(picked)):
+            target[k] = source[picked[k]]
+
+
+@kernel
+def sift_block(
+    rows: Design,
+    begin: int,
+    zone: Zone,
+    origin: Line,
+    accumulator: Accumulator,
+    sieve: Sieve,
+    near: Gathered,
+) -> tuple[int, int]:
+    """Gather the rows of a zone, and add to the sums, from row `begin` until `near` is full.
+
+    Returns the row that was reached, and the number gathered.
+    """
+    tile, picked, everyone = sieve
+    start, found, waiting, variables = begin, 0, 0, len(origin)
+    while True:
+        count = min(len(rows.y) - start, TILE) if found + TILE <= len(near.numbers) else 0
+        load_tile(rows, start, count, variables - 1, tile.data)
+        find_ball_offsets(rows, start, count, zone.line, tile)
+        size = _list(tile, count, zone.low, zone.sums_safe, picked)
+        # Rows wait in the accumulator's tile until it is full.
+        if waiting + size > TILE or count == 0:
+            find_offsets(rows, start, waiting, origin, accumulator.tile)
+            add_tile(waiting, everyone, origin, accumulator)
+            waiting = 0
+        if count == 0:
+            return start, found
+        _take(tile.data, picked[:size], variables, accumulator.tile.data, waiting)
+        waiting, close = waiting + size, 0
+        if zone.sums_safe:
+            size = _list(tile, count, zone.low, False, picked)
+        for k in range(size):
+            picked[np.uintp(close)] = row = picked[k]
+            near.numbers[np.uintp(found + close)] = rows.first + start + np.int64(row)
+            beyond = abs(tile.residuals[row]) - zone.high
+            close += (beyond <= 0) | ((beyond * beyond <= tile.reaches[row]) & (beyond < np.inf))
+        _take(tile.data, picked[:close], variables, near.data, found)
+        found, start = found + close, start + count
+
+
 @dataclass(frozen=True)
 class Passes:
-    """One group's rows. `room` is the number of values that may be held apart from the source."""
+    """One group's rows. At most `max_values` may be held apart from the source."""
 
     source: Source
     request: LineRequest
     size: int
-    room: int
+    max_values: int
 
     @classmethod
     def of_arrays(cls, x: NDArray[Any], y: NDArray[Any], request: LineRequest) -> "Passes":
@@ -67,7 +230,7 @@ class Passes:
         # Beside a wide matrix, an eighth of its size is little, and spares a pass.
         return cls(source, request, len(y), max(2 * len(y), x.size // 8, 1 << 20))
 
-    def fold(self, step: Callable[[Rows], T], merge: Callable[[list[T]], T]) -> T:
+    def fold(self, step: Callable[[Design], T], merge: Callable[[list[T]], T]) -> T:
         return self.source.fold(self.request.inputs, partial(_on_rows, self.request, step), merge)
 
     def sample(self, rows: int, seed: int) -> Floats:
@@ -91,9 +254,9 @@ class Passes:
         numbers = np.concatenate([piece.numbers for piece in pieces])
         return sums, Gathered(_joined([piece.data for piece in pieces]), numbers)
 
-    def census(self, lines: Lines, margins: Margins) -> Census:
-        """Take the census of one line."""
-        return self.fold(partial(_census, lines, margins), _merge_censuses)
+    def count_flags(self, lines: Lines, margins: Margins) -> FlagCounts:
+        """Count the flags of one line."""
+        return self.fold(partial(_count_flags, lines, margins), _merge_flag_counts)
 
     def has_lone_row(self, refit: Refit, margins: Margins) -> bool:
         """Tell whether a coefficient rests on one row that isn't flagged."""
@@ -102,7 +265,7 @@ class Passes:
     def exact_gate(self, line: Line, h: int, n: int) -> Gate:
         """Find the gate that just the h nearest of n rows pass, however many are tied."""
         line = with_errors(line, 0.0)
-        cut = select_rank(_Distances(self, line), self.size, h, n, self.room)
+        cut = select_rank(_Distances(self, line), self.size, h, n, self.max_values)
         blocks = np.array(self.fold(partial(_count_to, line, cut), chained))
         starts, stops, below, ties = blocks.T
         wanted, tied_before = h - below.sum(), offsets(ties)
@@ -128,25 +291,25 @@ class _Distances:
         return self.passes.fold(partial(_on_distances, self.line, step), merge)
 
 
-def residuals(rows: Rows, line: Line) -> Floats:
+def residuals(rows: Design, line: Line) -> Floats:
     """Give all rows' residuals."""
     return judge(one_group(rows), line[None], new_margins([np.nan]))[0].residuals
 
 
-def _rows_of(block: Block, request: LineRequest) -> Rows:
+def _rows_of(block: Block, request: LineRequest) -> Design:
     matrix = block.columns.get(_MATRIX)
     if isinstance(matrix, np.ndarray):
         x = matrix[block.span]
     else:
         x = np.stack([block.values(name) for name in request.predictors]).T
-    return Rows.of_matrix(x, block.values(request.column), block.first)
+    return Design.of_matrix(x, block.values(request.column), block.first)
 
 
-def _on_rows(request: LineRequest, step: Callable[[Rows], T], block: Block) -> T:
+def _on_rows(request: LineRequest, step: Callable[[Design], T], block: Block) -> T:
     return step(_rows_of(block, request))
 
 
-def _on_distances(line: Line, step: Callable[[Block], T], rows: Rows) -> T:
+def _on_distances(line: Line, step: Callable[[Block], T], rows: Design) -> T:
     return step(Block({"": _distances(line, rows)}, slice(0, len(rows.y)), NO_CODES, rows.first))
 
 
@@ -158,7 +321,7 @@ def _joined(pieces: list[Floats]) -> Floats:
     return out
 
 
-def _take_usable(rows: Rows, picked: Indices, variables: int) -> Floats:
+def _take_usable(rows: Design, picked: Indices, variables: int) -> Floats:
     data = np.empty((variables, len(picked)))
     take_rows(rows, picked, data)
     finite = np.isfinite(data)
@@ -171,7 +334,7 @@ def _sample(request: LineRequest, stride: int, seed: int, block: Block) -> list[
     ]
 
 
-def _influential(line: Line, whitening: Floats, rows: Rows) -> list[Floats]:
+def _influential(line: Line, whitening: Floats, rows: Design) -> list[Floats]:
     data = _take_usable(rows, np.arange(len(rows.y), dtype=np.uint32), len(line))
     with np.errstate(invalid="ignore", over="ignore"):
         leverage = ((whitening @ (data[:-1] - line["centre"][:-1, None])) ** 2).sum(axis=0)
@@ -179,59 +342,59 @@ def _influential(line: Line, whitening: Floats, rows: Rows) -> list[Floats]:
     return [data[:, chance < _LEVERAGE_WEIGHT * leverage]]
 
 
-def _sums(gate: Gate | None, origin: Line, basis: Floats, rows: Rows) -> Sums:
-    adder = Adder.new(basis)
+def _sums(gate: Gate | None, origin: Line, basis: Floats, rows: Design) -> Sums:
+    accumulator = Accumulator.new(basis)
     if gate is None:
-        add_rows(rows, 0, len(rows.y), np.ones(len(rows.y) + LANES, np.bool_), origin, adder)
+        add_rows(rows, 0, len(rows.y), np.ones(len(rows.y) + LANES, np.bool_), origin, accumulator)
     else:
-        add_block(rows, gate, origin, adder, np.zeros(TILE, np.bool_))
-    return adder.sums
+        add_block(rows, gate, origin, accumulator, np.zeros(TILE, np.bool_))
+    return accumulator.sums
 
 
 _Sifted = tuple[Sums, list[Gathered]]
 
 
-def _sift(zone: Zone, origin: Line, basis: Floats, rows: Rows) -> _Sifted:
-    adder, sieve, done = Adder.new(basis), Sieve.new(len(basis)), 0
+def _sift(zone: Zone, origin: Line, basis: Floats, rows: Design) -> _Sifted:
+    accumulator, sieve, done = Accumulator.new(basis), Sieve.new(len(basis)), 0
     size, pieces = int(_PIECE_SHARE * len(rows.y)) + 2 * TILE, list[Gathered]()
     while done < len(rows.y) or not pieces:
         near = Gathered(np.empty((len(basis), size)), np.empty(size, np.int64))
-        done, found = sift_block(rows, done, zone, origin, adder, sieve, near)
+        done, found = sift_block(rows, done, zone, origin, accumulator, sieve, near)
         pieces.append(Gathered(near.data[:, :found].copy(), near.numbers[:found].copy()))
-    return adder.sums, pieces
+    return accumulator.sums, pieces
 
 
 def _merge_sifted(parts: list[_Sifted]) -> _Sifted:
     return Sums.merge([sums for sums, _ in parts]), chained([pieces for _, pieces in parts])
 
 
-def _census(lines: Lines, margins: Margins, rows: Rows) -> Census:
+def _count_flags(lines: Lines, margins: Margins, rows: Design) -> FlagCounts:
     return judge(one_group(rows), lines, margins)[1]
 
 
-def _merge_censuses(parts: list[Census]) -> Census:
+def _merge_flag_counts(parts: list[FlagCounts]) -> FlagCounts:
     flagged, lowest, highest = map(np.array, zip(*parts, strict=True))
-    return Census(flagged.sum(axis=0), lowest.min(axis=0), highest.max(axis=0))
+    return FlagCounts(flagged.sum(axis=0), lowest.min(axis=0), highest.max(axis=0))
 
 
-def _has_lone_row(refit: Refit, margins: Margins, intercept: bool, rows: Rows) -> bool:
+def _has_lone_row(refit: Refit, margins: Margins, intercept: bool, rows: Design) -> bool:
     return bool(find_lone_rows(one_group(rows), refit, margins, intercept)[0])
 
 
-def _distances(line: Line, rows: Rows) -> Floats:
+def _distances(line: Line, rows: Design) -> Floats:
     distances = np.empty(len(rows.y))
     fill_distances(rows, 0, line, Tile.new(len(line)), distances)
     return distances
 
 
-def _count_to(line: Line, cut: float, rows: Rows) -> list[tuple[int, ...]]:
+def _count_to(line: Line, cut: float, rows: Design) -> list[tuple[int, ...]]:
     """Give where the rows' numbers start and stop, and count those below the cut and on it."""
     distances = _distances(line, rows)
     below, ties = np.count_nonzero(distances < cut), np.count_nonzero(distances == cut)
     return [(rows.first, rows.first + len(distances), int(below), int(ties))]
 
 
-def _tied_rows(line: Line, cut: float, start: int, stop: int, rows: Rows) -> Ints:
+def _tied_rows(line: Line, cut: float, start: int, stop: int, rows: Design) -> Ints:
     """List the rows on the cut whose numbers lie from `start` to before `stop`."""
     if rows.first >= stop or rows.first + len(rows.y) <= start:
         return np.empty(0, np.int64)

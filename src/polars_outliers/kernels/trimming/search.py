@@ -4,6 +4,11 @@ The last variables are responses, judged given the others: one for a line, and a
 ellipsoid. The best rows are those whose residuals have the least determinant. Random starts take
 two steps on subsamples, the best of them two more on the merged subsamples, and the finalists run
 until they stop improving. The search only names rows; the caller fits them at full accuracy.
+
+Sixteen fits take each step at once, one in each vector lane. There, a row holds a 1 for the
+intercept, the predictors, and then the responses, in units of their spread. A fit has a vector of
+weights for each response, and a row's distance is the sum of the squares of its products with
+those: the squared residual of a line, or the squared Mahalanobis distance.
 """
 
 import math
@@ -14,10 +19,29 @@ from numpy.typing import NDArray
 
 from polars_outliers.kernels.bits import random_below
 from polars_outliers.kernels.jit import Floats, Ints, Mask, helper, kernel
-from polars_outliers.kernels.lanes import LANES
+from polars_outliers.kernels.lanes import (
+    LANES,
+    aligned,
+    double,
+    fill,
+    load,
+    root,
+    single,
+    store,
+    tally,
+    where,
+)
 from polars_outliers.kernels.quantiles.select import select_pair
-from polars_outliers.kernels.trimming.batch import Batch
-from polars_outliers.kernels.trimming.lane_steps import BLOCK, LaneFits, new_fits, start, step
+from polars_outliers.kernels.trimming.steps import PackedGroups
+
+# Rows and variables are taken four at a time, which gives the processor eight sums to overlap.
+_UNROLLED = 4
+# The products of this many rows are taken while those stay in the first cache.
+_CHUNK = 64
+# A row at up to the first distance lies on its fit. None counts as farther than the second.
+_NEAREST, _FARTHEST = 1e-12, 1e24
+# A variable of which the earlier ones leave less than this share unexplained depends on them.
+_DEPENDENT = 1e-13
 
 # The papers' sizes: up to five subsamples of 300 rows.
 _PARTS, _PART_ROWS = 5, 300
@@ -40,6 +64,170 @@ _SCORE_ERROR = 6.0
 _ALIKE = 0.05
 # Values are clipped at this many spreads, so that their products stay finite.
 _FAR = 1e60
+
+
+class _LaneFits(NamedTuple):
+    """Sixteen fits, and what a step computes on the way. The last axis is always the lane."""
+
+    weights: Floats  # By response and variable.
+    scores: Floats  # The determinant, or for an exact fit minus the rows on it. Lower is better.
+    singular: Floats  # 1 where the rows don't determine the fit.
+    cuts: Floats  # The distance within which rows were kept.
+    distances: NDArray[np.float32]  # By row.
+    shares: Floats  # By row of a chunk: how much of it is kept.
+    terms: Floats  # By row of a chunk, or by variable: one factor of the products.
+    sums: Floats  # By two variables: the lower triangle of their cross-products.
+    factor: Floats  # Those as L D L', with D on the diagonal and D L' above it.
+
+
+def _new_lane_fits(rows: int, variables: int, responses: int) -> _LaneFits:
+    """Make space for steps on up to this many rows."""
+    scores, singular, cuts = aligned(3, LANES)
+    return _LaneFits(
+        weights=aligned(responses, variables, LANES),
+        scores=scores,
+        singular=singular,
+        cuts=cuts,
+        distances=aligned(rows + _UNROLLED, LANES, dtype=np.float32),
+        shares=aligned(_CHUNK, LANES),
+        terms=aligned(max(_CHUNK, variables), LANES),
+        sums=aligned(variables, variables + _UNROLLED, LANES),
+        factor=aligned(variables, variables, LANES),
+    )
+
+
+@helper
+def _solve(fits: _LaneFits) -> None:
+    """Turn the sums into weights and scores."""
+    sums, factor, weights = fits.sums, fits.factor, fits.weights
+    responses, variables = len(weights), len(sums)
+    singular, score = fill(0.0), fill(1.0)
+    for j in range(variables):
+        pivot = load(sums, j, j)
+        least = pivot * _DEPENDENT + 1e-100
+        for k in range(j):
+            rest = load(sums, j, k)
+            for i in range(k):
+                rest -= load(factor, i, j) * load(factor, k, i)
+            ratio = rest / load(factor, k, k)
+            store(rest, factor, k, j)
+            store(ratio, factor, j, k)
+            pivot -= rest * ratio
+        # A line may pass through all its rows, whereas an ellipsoid needs a volume.
+        if j < variables - 1 or responses > 1:
+            singular = where(least < pivot, singular, 1.0)
+        pivot = where(least < pivot, pivot, least)
+        store(pivot, factor, j, j)
+        response = j - (variables - responses)
+        if response >= 0:
+            score = score * pivot
+            store(1.0 / root(pivot) if responses > 1 else fill(1.0), weights, response, j)
+            for k in range(j - 1, -1, -1):
+                weight = fill(0.0)
+                for i in range(k + 1, j + 1):
+                    weight -= load(weights, response, i) * load(factor, i, k)
+                store(weight, weights, response, k)
+    store(singular, fits.singular)
+    store(score, fits.scores)
+
+
+@helper
+def _start_lanes(rows: Floats, n: int, seed: int, counter: int, fits: _LaneFits) -> bool:
+    """Fit random ones of n rows: as few as give full rank. Tells whether any lane got there."""
+    sums, terms, singular = fits.sums, fits.terms, fits.singular
+    variables = len(sums)
+    store(fill(1.0), singular)
+    drawn, wanted, lacking = 0, variables - (len(fits.weights) == 1), LANES
+    # Drawing with replacement, this many draws find a row that is the only one of its kind.
+    while lacking and drawn < 4 * n:
+        while drawn < wanted:
+            for lane in range(LANES):
+                row = random_below(seed, (counter << 32) + drawn * LANES + lane, n)
+                for j in range(variables):
+                    terms[j, lane] = rows[row, j] * singular[lane]
+            for j in range(variables):
+                for k in range(j + 1):
+                    before = load(sums, j, k) if drawn else fill(0.0)
+                    store(before + load(terms, j) * load(terms, k), sums, j, k)
+            drawn += 1
+        _solve(fits)
+        wanted += 1 + drawn // 4
+        lacking = 0
+        for lane in range(LANES):
+            lacking += singular[lane] > 0
+    return lacking < LANES
+
+
+@helper
+def _step_lanes(rows: Floats, n: int, h: int, halvings: int, fits: _LaneFits) -> None:
+    """Refit each lane to the h nearest of n rows.
+
+    The cut is not selected but bracketed, by halving its logarithm's range. The rows within the
+    last bracket each count in part, so that the shares add up to h.
+    """
+    weights, distances, shares, terms = fits.weights, fits.distances, fits.shares, fits.terms
+    sums, responses, variables = fits.sums, len(weights), len(fits.sums)
+    for i in range(0, n, _UNROLLED):
+        d0 = d1 = d2 = d3 = fill(0.0)
+        for response in range(responses):
+            r0 = r1 = r2 = r3 = fill(0.0)
+            for j in range(variables - responses + response + 1):
+                weight = load(weights, response, j)
+                r0 = r0 + weight * rows[i, j]
+                r1 = r1 + weight * rows[i + 1, j]
+                r2 = r2 + weight * rows[i + 2, j]
+                r3 = r3 + weight * rows[i + 3, j]
+            d0, d1, d2, d3 = d0 + r0 * r0, d1 + r1 * r1, d2 + r2 * r2, d3 + r3 * r3
+        store(single(where(d0 < _FARTHEST, d0, _FARTHEST)), distances, i)
+        store(single(where(d1 < _FARTHEST, d1, _FARTHEST)), distances, i + 1)
+        store(single(where(d2 < _FARTHEST, d2, _FARTHEST)), distances, i + 2)
+        store(single(where(d3 < _FARTHEST, d3, _FARTHEST)), distances, i + 3)
+
+    # Invariant: `within_low` < h rows lie within `low`, and `within_high` >= h within `high`.
+    low, high = fill(_NEAREST), fill(_FARTHEST)
+    within_low, within_high = fill(0.0), fill(float(n))
+    for _ in range(halvings):
+        middle = root(low * high)
+        limit, counts = single(middle), fill(np.int32(0))
+        for i in range(n):
+            counts = tally(counts, load(distances, i) <= limit)
+        within = double(counts)
+        few = within < h
+        low, within_low = where(few, middle, low), where(few, within, within_low)
+        high, within_high = where(few, high, middle), where(few, within_high, within)
+    exact = low <= _NEAREST
+    inner, outer = single(where(exact, -1.0, low)), single(high)
+    # Shares that add up to 1 keep the determinant of many responses in range.
+    whole, part = fill(1 / h), (h - within_low) / ((within_high - within_low) * h)
+    for first in range(0, n, _CHUNK):
+        some = rows[first : min(first + _CHUNK, n)]
+        for i in range(len(some)):
+            distance = load(distances, first + i)
+            store(where(distance <= inner, whole, where(distance <= outer, part, 0.0)), shares, i)
+        for j in range(variables):
+            for i in range(len(some)):
+                store(load(shares, i) * some[i, j], terms, i)
+            for k in range(0, j + 1, _UNROLLED):
+                s0 = s1 = s2 = s3 = fill(0.0)
+                if first:
+                    s0, s1 = load(sums, j, k), load(sums, j, k + 1)
+                    s2, s3 = load(sums, j, k + 2), load(sums, j, k + 3)
+                for i in range(len(some)):
+                    term = load(terms, i)
+                    s0 = s0 + term * some[i, k]
+                    s1 = s1 + term * some[i, k + 1]
+                    s2 = s2 + term * some[i, k + 2]
+                    s3 = s3 + term * some[i, k + 3]
+                store(s0, sums, j, k)
+                store(s1, sums, j, k + 1)
+                store(s2, sums, j, k + 2)
+                store(s3, sums, j, k + 3)
+    _solve(fits)
+    score = where(exact, 0.0 - within_high, load(fits.scores))
+    if responses == 1:
+        score = where(load(fits.singular) < 1.0, score, np.inf)
+    store(score, fits.scores)
+    store(double(outer), fits.cuts)
 
 
 class Goal(NamedTuple):
@@ -77,17 +265,17 @@ class _Pools(NamedTuple):
     scores: Floats
 
 
-def best_subsets(batch: Batch, h: Ints, groups: Ints, goal: Goal) -> list[Mask]:
-    """Mark the best rows of some groups, in a mask over all of the batch's data.
+def best_subsets(packed: PackedGroups, h: Ints, groups: Ints, goal: Goal) -> list[Mask]:
+    """Mark the best rows of some groups, in a mask over all of the packed data.
 
     They are h rows, and any that tie. For a group beyond `FINALIST_ROWS` they are that share of a
     sample, and further masks mark the rivals that could win on all rows. A group whose subsets are
     all singular has no row marked.
     """
-    n, variables = np.maximum(batch.counts, 1), len(batch.data) + goal.intercept
+    n, variables = np.maximum(packed.counts, 1), len(packed.data) + goal.intercept
     wanted = goal.effort * _count_starts(n, np.maximum(h, 1), variables - 1, goal.responses)
     starts = np.ceil(wanted).astype(np.int64)
-    marks, size = np.zeros(batch.data.shape[1], np.uint16), max(_PART_ROWS, 10 * variables)
+    marks, size = np.zeros(packed.data.shape[1], np.uint16), max(_PART_ROWS, 10 * variables)
     while len(groups):
         parts = np.clip(n // size, 1, _PARTS)
         part_rows = np.where(parts < _PARTS, n // parts, size)
@@ -95,11 +283,11 @@ def best_subsets(batch: Batch, h: Ints, groups: Ints, goal: Goal) -> list[Mask]:
         used = np.minimum(parts, -(-starts // _PART_STARTS))
         plan = _Plan(h, starts, used, part_rows, final_rows)
         most, found = int(final_rows[groups].max()), np.zeros(len(n), np.bool_)
-        rows = np.zeros((most + BLOCK, variables + BLOCK))
+        rows = np.zeros((most + _UNROLLED, variables + _UNROLLED))
         sample = _Sample(np.empty(n[groups].max(), np.int64), rows, np.empty(most))
-        fits = new_fits(most, variables, goal.responses)
+        fits = _new_lane_fits(most, variables, goal.responses)
         pools = _Pools(np.zeros((_PARTS + 1, *fits.weights.shape)), np.empty((_PARTS + 1, LANES)))
-        _search(batch, groups, goal, plan, sample, fits, pools, marks, found)
+        _search(packed, groups, goal, plan, sample, fits, pools, marks, found)
         # Where a rare value left every subsample singular, larger ones are tried.
         groups, size = groups[~found[groups] & (parts[groups] > 1)], 4 * size
     subsets = max(int(marks.max(initial=0)).bit_length(), 1)
@@ -150,7 +338,7 @@ def _copy_lane(source: Floats, lane: int, target: Floats, place: int) -> None:
 
 
 @helper
-def _offer(fits: LaneFits, pools: _Pools, pool: int) -> float:
+def _offer(fits: _LaneFits, pools: _Pools, pool: int) -> float:
     """Let each fit replace a pool's worst, unless it is there already. Gives the best score."""
     scores, best, bar = pools.scores[pool], np.inf, np.inf
     for lane in range(LANES):
@@ -168,7 +356,7 @@ def _offer(fits: LaneFits, pools: _Pools, pool: int) -> float:
 
 
 @helper
-def _resume(pools: _Pools, pool: int, fits: LaneFits) -> bool:
+def _resume(pools: _Pools, pool: int, fits: _LaneFits) -> bool:
     """Put a pool's fits in the lanes, and tell whether it has any. The first fills any gaps."""
     for lane in range(LANES):
         place = lane if pools.scores[pool, lane] < np.inf else 0
@@ -177,7 +365,7 @@ def _resume(pools: _Pools, pool: int, fits: LaneFits) -> bool:
 
 
 @helper
-def _mark(fits: LaneFits, positions: Ints, rivals: bool, marks: NDArray[np.uint16]) -> bool:
+def _mark(fits: _LaneFits, positions: Ints, rivals: bool, marks: NDArray[np.uint16]) -> bool:
     """Set bit 0 of the best finalist's rows, and a further bit for each of its rivals."""
     scores, distances, cuts, size = fits.scores, fits.distances, fits.cuts, len(positions)
     bit, limit = 1, np.inf
@@ -204,37 +392,37 @@ def _mark(fits: LaneFits, positions: Ints, rivals: bool, marks: NDArray[np.uint1
 
 @kernel
 def _search(
-    batch: Batch,
+    packed: PackedGroups,
     groups: Ints,
     goal: Goal,
     plan: _Plan,
     sample: _Sample,
-    fits: LaneFits,
+    fits: _LaneFits,
     pools: _Pools,
     marks: NDArray[np.uint16],
     found: Mask,
 ) -> None:
     thorough = goal.effort >= 1
     for g in groups:
-        n, h, parts, size = batch.counts[g], plan.h[g], plan.parts[g], plan.part_rows[g]
-        _draw(batch.data, batch.starts[g], n, plan.final_rows[g], goal, sample)
+        n, h, parts, size = packed.counts[g], plan.h[g], plan.parts[g], plan.part_rows[g]
+        _draw(packed.data, packed.starts[g], n, plan.final_rows[g], goal, sample)
         for pool in range(_PARTS + 1):
             for lane in range(LANES):
                 pools.scores[pool, lane] = np.inf
         for part in range(parts):
             rows = sample.rows[part * size :]
             for first in range(part * LANES, plan.starts[g], parts * LANES):
-                if not start(rows, size, goal.seed, first + 1, fits):
+                if not _start_lanes(rows, size, goal.seed, first + 1, fits):
                     break
                 for _ in range(2):
-                    step(rows, size, -(-size * h // n), _ROUGH, fits)
+                    _step_lanes(rows, size, -(-size * h // n), _ROUGH, fits)
                 if _offer(fits, pools, part if parts > 1 else _PARTS) == -size:
                     break
         size *= parts
         for part in range(parts):
             if _resume(pools, part, fits):
                 for _ in range(2):
-                    step(sample.rows, size, -(-size * h // n), _ROUGH, fits)
+                    _step_lanes(sample.rows, size, -(-size * h // n), _ROUGH, fits)
                 _offer(fits, pools, _PARTS)
         if not _resume(pools, _PARTS, fits):
             continue
@@ -242,7 +430,7 @@ def _search(
         sampled = size < n or goal.sampled
         small = (_SMALL_GAIN_OF_SAMPLE if sampled else _SMALL_GAIN) / size
         for done in range(_FINAL_STEPS if thorough else 2):
-            step(sample.rows, size, -(-size * h // n), _FINE if thorough else _ROUGH, fits)
+            _step_lanes(sample.rows, size, -(-size * h // n), _FINE if thorough else _ROUGH, fits)
             gaining, best = done == 0, np.inf
             for lane in range(LANES):
                 best = min(best, fits.scores[lane])

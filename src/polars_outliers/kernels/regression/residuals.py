@@ -1,4 +1,9 @@
-"""Rows where they lie in memory, and their residuals from a line."""
+"""A line, its margin, and the residuals of rows from it, a tile of rows at a time.
+
+A line is an array of records: a term for each predictor, and last one for the response. It passes
+through the point of their `centre`s, so the response's centre is its level. A fitted value's
+rounding error is the response's `error`, plus each predictor's times the distance from its centre.
+"""
 
 from typing import Any, NamedTuple
 
@@ -18,17 +23,98 @@ from polars_outliers.kernels.lanes import (
     write,
     write_within,
 )
-from polars_outliers.kernels.regression.margins import is_constant, margin_at
-from polars_outliers.kernels.regression.terms import Line
 from polars_outliers.kernels.sources.blocks import read_only
-from polars_outliers.kernels.trimming.products import BLOCK, TILE, new_tile
+from polars_outliers.kernels.trimming.steps import PRODUCT_BLOCK, TILE, new_tile
+
+TERM = np.dtype([(name, np.float64) for name in ("centre", "coef", "error")], align=True)
+
+Line = NDArray[Any]
+# With a first axis of groups.
+Lines = NDArray[Any]
+
+# The margin at a fitted value is the largest of `margin` and two straight lines over the fitted
+# value's height above the level, one for each end. NaN stands for no such line, or no margin.
+# Below and above the line, that margin is multiplied by the side's factor, unless that is NaN.
+_GROWTH_FIELDS = ("low_margin", "low_slope", "high_margin", "high_slope")
+MARGIN_FIELDS = ("margin", *_GROWTH_FIELDS, "lower_factor", "upper_factor")
+MARGIN = np.dtype([(name, np.float64) for name in MARGIN_FIELDS], align=True)
+
+# A record for each group.
+Margins = NDArray[Any]
 
 # So many values fill a cache line, and so many predictors in C order are transposed at a time.
 _LINE = 8
 
 
-class Rows(NamedTuple):
-    """Predictor j of row i is `x[i * row_step + j * column_step]`, and one of the steps is 1."""
+def new_lines(count: int, variables: int, value: float = 0.0) -> Lines:
+    """Give lines whose numbers are all the same."""
+    return np.full((count, variables), value, TERM)
+
+
+def level(lines: Lines) -> Floats:
+    """Give the fitted value at the centre."""
+    return lines["centre"][..., -1]
+
+
+def slack(lines: Lines) -> Floats:
+    """Give the rounding error of the level."""
+    return lines["error"][..., -1]
+
+
+def with_errors(line: Line, errors: Any) -> Line:
+    """Copy a line, with other errors for its predictors and none for its level."""
+    copy = line.copy()
+    copy["error"][:-1], copy["error"][-1] = errors, 0.0
+    return copy
+
+
+def gap(line: Line, other: Line) -> tuple[float, Floats]:
+    """Give how far `other` lies above a line at that line's centre, and how its slopes differ."""
+    moved = other["centre"] - line["centre"]
+    return float(moved[-1] - other["coef"][:-1] @ moved[:-1]), (other["coef"] - line["coef"])[:-1]
+
+
+def is_exact(lines: Lines, squares: Any, rows: Any) -> Mask:
+    """Tell whether a sum of squared residuals is no more than rounding error."""
+    return np.asarray(squares <= rows * slack(lines) ** 2 / 4)
+
+
+def is_flat(lines: Lines) -> Mask:
+    """Tell whether every slope is no more than rounding error."""
+    return np.asarray((np.abs(lines["coef"]) <= lines["error"])[..., :-1].all(axis=-1))
+
+
+def new_margins(constant: Any) -> Margins:
+    """Give margins that don't grow."""
+    margins = np.full(len(constant), np.nan, MARGIN)
+    margins["margin"] = constant
+    return margins
+
+
+@helper
+def margin_at(margin: Any, height: float, residual: float) -> float:
+    """Give one group's margin at a fitted value this far above the level, on a residual's side."""
+    width = margin["margin"]
+    low = margin["low_margin"] + margin["low_slope"] * height
+    high = margin["high_margin"] + margin["high_slope"] * height
+    width = low if low > width else width
+    width = high if high > width else width
+    factor = margin["upper_factor"] if residual > 0 else margin["lower_factor"]
+    return width * factor if factor > 1 else width  # type: ignore[no-any-return]
+
+
+@helper
+def is_constant(margin: Any) -> bool:
+    """Tell whether one group's margin is the same all along its line, and on both sides."""
+    grows = margin["low_slope"] < 0 or margin["high_slope"] > 0
+    return not (grows or margin["lower_factor"] > 1 or margin["upper_factor"] > 1)
+
+
+class Design(NamedTuple):
+    """A design matrix and its responses, where they lie in memory.
+
+    Predictor j of row i is `x[i * row_step + j * column_step]`, and one of the steps is 1.
+    """
 
     x: Floats
     row_step: int
@@ -37,7 +123,7 @@ class Rows(NamedTuple):
     first: int  # The number of the first row.
 
     @classmethod
-    def of_matrix(cls, x: NDArray[Any], y: Floats, first: int = 0) -> "Rows":
+    def of_matrix(cls, x: NDArray[Any], y: Floats, first: int = 0) -> "Design":
         """View rows by predictors. A Float64 matrix in C or Fortran order is not copied."""
         in_place = x.dtype == np.float64 and x.flags.aligned and min(x.strides) > 0
         if not (in_place and 8 in x.strides and not any(stride % 8 for stride in x.strides)):
@@ -48,12 +134,12 @@ class Rows(NamedTuple):
         return cls(read_only(flat), down, across, read_only(y), first)
 
     @classmethod
-    def of_columns(cls, data: Floats) -> "Rows":
+    def of_columns(cls, data: Floats) -> "Design":
         """View a contiguous `data[j, i]`, which holds the predictors and then the response."""
         return cls(read_only(data.reshape(-1)), 1, data.shape[1], read_only(data[-1]), 0)
 
 
-class Judged(NamedTuple):
+class Residuals(NamedTuple):
     """Each row's residual and flag."""
 
     residuals: Floats
@@ -61,7 +147,7 @@ class Judged(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """Room for a copy of some rows, `data[j, i]`, their residuals, and their reaches.
+    """Space for a copy of some rows, `data[j, i]`, their residuals, and their reaches.
 
     The reach is how far a fitted value could be off.
     """
@@ -72,18 +158,18 @@ class Tile(NamedTuple):
 
     @classmethod
     def new(cls, variables: int) -> "Tile":
-        room = new_tile(variables + 2 * BLOCK)
-        return cls(room[: -2 * BLOCK], room[-2], room[-1])
+        scratch = new_tile(variables + 2 * PRODUCT_BLOCK)
+        return cls(scratch[: -2 * PRODUCT_BLOCK], scratch[-2], scratch[-1])
 
 
 @inlined
-def _ask(rows: Rows, row: int, j: int) -> None:
+def _ask(rows: Design, row: int, j: int) -> None:
     """Start to load the j-th of the cache lines that eight rows' predictors fill."""
     prefetch(rows.x, row * rows.row_step + j * (rows.column_step if rows.row_step == 1 else _LINE))
 
 
 @helper
-def load_tile(rows: Rows, start: int, count: int, p: int, data: Floats) -> None:
+def load_tile(rows: Design, start: int, count: int, p: int, data: Floats) -> None:
     """Copy rows, with NaN up to whole lanes. Half of the next tile is asked for meanwhile."""
     x, step, ahead = rows.x, rows.row_step, start + TILE
     turned = p - p % _LINE if step > 1 and count % LANES == 0 else 0
@@ -104,7 +190,7 @@ def load_tile(rows: Rows, start: int, count: int, p: int, data: Floats) -> None:
 
 
 @inlined
-def _offsets(rows: Rows, start: int, count: int, line: Line, ball: bool, tile: Tile) -> None:
+def _offsets(rows: Design, start: int, count: int, line: Line, ball: bool, tile: Tile) -> None:
     (data, residuals, reaches), p = tile, len(line) - 1
     # Two sets of lanes at a time halve what the loop itself costs.
     for i in range(0, count, 2 * LANES):
@@ -128,7 +214,7 @@ def _offsets(rows: Rows, start: int, count: int, line: Line, ball: bool, tile: T
 
 
 @helper
-def find_offsets(rows: Rows, start: int, count: int, line: Line, tile: Tile) -> None:
+def find_offsets(rows: Design, start: int, count: int, line: Line, tile: Tile) -> None:
     """Give the residuals and reaches of a loaded tile, and ask for the rest of the next.
 
     The reach is how far the fitted value moves if each slope is off by its error. A row's numbers
@@ -138,13 +224,15 @@ def find_offsets(rows: Rows, start: int, count: int, line: Line, tile: Tile) -> 
 
 
 @helper
-def find_ball_offsets(rows: Rows, start: int, count: int, line: Line, tile: Tile) -> None:
+def find_ball_offsets(rows: Design, start: int, count: int, line: Line, tile: Tile) -> None:
     """Do the same with squared reaches, where the changes over the errors have a length up to 1."""
     _offsets(rows, start, count, line, True, tile)
 
 
 @helper
-def flag_tile(rows: Rows, start: int, line: Line, margin: Any, tile: Tile, out: Judged) -> None:
+def flag_tile(
+    rows: Design, start: int, line: Line, margin: Any, tile: Tile, out: Residuals
+) -> None:
     """Load a tile, and flag the rows beyond a margin and its rounding error, or infinite in y."""
     (data, residuals, reaches), p = tile, len(line) - 1
     count, y, response = len(out.flags), data[p], line[p]
@@ -163,7 +251,7 @@ def flag_tile(rows: Rows, start: int, line: Line, margin: Any, tile: Tile, out: 
 
 
 @kernel
-def take_rows(rows: Rows, picked: Indices, out: Floats) -> None:
+def take_rows(rows: Design, picked: Indices, out: Floats) -> None:
     """Copy some rows to `out[j, k]`."""
     p = len(out) - 1
     for j in range(p + 1):
@@ -175,7 +263,7 @@ def take_rows(rows: Rows, picked: Indices, out: Floats) -> None:
 
 
 @kernel
-def fill_distances(rows: Rows, start: int, line: Line, tile: Tile, out: Floats) -> None:
+def fill_distances(rows: Design, start: int, line: Line, tile: Tile, out: Floats) -> None:
     """Give the absolute residuals of `len(out)` rows."""
     for done in range(0, len(out), TILE):
         count = min(len(out) - done, TILE)
