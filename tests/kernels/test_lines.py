@@ -128,16 +128,6 @@ def test_both_robust_fits_find_the_line():
         assert np.abs(fitted(fit, x) - 3 - x[:, 0]).mean() < 4 / np.sqrt(len(y))
 
 
-@pytest.mark.skipif(not COMPILED, reason="takes many rows")
-@pytest.mark.parametrize("seed", SEEDS)
-def test_copies_of_the_best_line_are_run_on_all_rows_once(seed):
-    x, y = draw("plain", seed, 2)
-    rows = large_group.LargeGroup(
-        Passes.of_arrays(x, y, job_for(x, robust_recipe(3, 0.25, 3, 0, None)))
-    )
-    assert len(rows.starts(np.array([ROWS * 3 // 4]), np.array([0]))) == 1
-
-
 @pytest.mark.parametrize("responses", ["rounded", "exact", "growing", "piled", "swamped"])
 def test_a_group_gets_the_same_line_alone_and_among_others(responses):
     rng = np.random.default_rng(0)

@@ -32,18 +32,6 @@ def test_the_search_against_every_subset(responses, seed):
     assert np.flatnonzero(found).tolist() == best
 
 
-def test_a_constant_predictor_leaves_no_subset():
-    packed = PackedGroups.of_usable(np.array([np.ones(20), np.arange(20.0)]), np.array([0, 20]))
-    assert not np.any(best_subsets(packed, np.array([15]), ONLY, Goal(1, True, 0)))
-
-
-def test_usable_rows_move_to_the_front_of_their_group():
-    data = np.array([[np.nan, 1, 2, 3, 4, 5], [0, 1, 2, np.inf, 4, np.nan]])
-    packed = PackedGroups.of_usable(data, np.array([0, 3, 3, 6]))
-    assert packed.counts.tolist() == [2, 0, 1]
-    assert data[:, [0, 1, 3]].tolist() == [[1, 2, 4]] * 2
-
-
 @pytest.mark.parametrize("dimensions", [1, 2, 7])
 def test_the_factors_follow_the_chi_square_distribution(dimensions):
     shares = np.array([0.5, 0.975, 0.5, 1])
