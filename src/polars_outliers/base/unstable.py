@@ -77,7 +77,11 @@ def without_extensions(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def sink_parquet_as(
-    rows: pl.LazyFrame, target: Any, metadata: dict[str, str], arrow_schema: Any = None
+    rows: pl.LazyFrame,
+    target: Any,
+    metadata: dict[str, str],
+    arrow_schema: Any = None,
+    codec: Any = "zstd",
 ) -> None:
     """Write Parquet with keys and values in its footer, and the fields of an Arrow schema."""
-    rows.sink_parquet(target, metadata=metadata, arrow_schema=arrow_schema)
+    rows.sink_parquet(target, compression=codec, metadata=metadata, arrow_schema=arrow_schema)

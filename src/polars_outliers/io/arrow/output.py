@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import polars as pl
@@ -95,6 +96,12 @@ def plan_output(parts: Sequence[Part], format: str, edits: AllEdits) -> Output |
     return Output(sheets, partitions, arrow, widened, made_nullable, added)
 
 
+def series_of(values: Any) -> pl.Series:
+    """Wrap an Arrow array. Given it directly, Polars takes 40 ms to load `pyarrow.compute`."""
+    way = "__arrow_c_stream__" if isinstance(values, pa.ChunkedArray) else "__arrow_c_array__"
+    return pl.Series(SimpleNamespace(**{way: getattr(values, way)}))
+
+
 def staying(rows: int, dropped: pl.Series) -> pl.Series:
     """Tell for each row that it isn't dropped."""
     return pl.Series([True]).new_from_index(0, rows).scatter(dropped, False)
@@ -103,7 +110,7 @@ def staying(rows: int, dropped: pl.Series) -> pl.Series:
 def filtered(values: Any, stays: pl.Series) -> Any:
     """Keep some rows of an Arrow array, and no trace of the others but in a dictionary."""
     if values.type in _NUMBERS:  # Polars is four times as fast.
-        return pl.Series(values).filter(stays).to_arrow()
+        return series_of(values).filter(stays).to_arrow()
     # Views of text would keep the dropped text in their buffers.
     if (plain := mapped(values.type, lambda type: _VIEWS.get(type, type))) != values.type:
         return values.cast(plain).filter(stays.to_arrow()).cast(values.type)

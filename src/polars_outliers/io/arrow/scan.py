@@ -36,6 +36,7 @@ class TypedSheet(Sheet):
     schema: pl.Schema  # As Polars reads it.
     batches: ArrowBatches
     layout: object  # Files that have the same store their columns alike.
+    codec: str | None = None  # Of a Parquet file's first column chunk.
     is_direct: bool = False  # `cells` is a bare scan of Parquet, which others like it can share.
     is_stream: bool = False
     is_int96: bool = False  # Every time is stored as Spark, Hive and Impala do it.

@@ -47,11 +47,13 @@ def write_like(rows: pl.LazyFrame, path: Path, format: str, like: Sequence[Typed
     categories = {
         each.name: _categories(each, rows, like) for each in schema if is_categorical(each)
     }
+    codecs = {sheet.codec for sheet in like if sheet.codec}
+    codec = codecs.pop() if len(codecs) == 1 else "zstd"
     is_time_utc = all(sheet.is_time_utc for sheet in like)
     if format == "parquet" and not (is_int96 or is_time_utc or categories):
         dtypes = tuple(rows.collect_schema().items())
         if (options := _for_polars(dtypes, schema.serialize().to_pybytes())) is not None:
-            unstable.sink_parquet_as(rows, path, *options)
+            unstable.sink_parquet_as(rows, path, *options, codec.replace("none", "uncompressed"))
             return
     for name, known in categories.items():
         field = schema.field(name)
@@ -63,7 +65,7 @@ def write_like(rows: pl.LazyFrame, path: Path, format: str, like: Sequence[Typed
             writer = pq.ParquetWriter(
                 file,
                 schema,
-                compression="zstd",
+                compression=codec,
                 use_deprecated_int96_timestamps=is_int96,
                 write_time_adjusted_to_utc=is_time_utc,
             )

@@ -25,6 +25,7 @@ from polars_outliers.io.parquet.footer import (
     foreign_type,
 )
 from polars_outliers.io.parquet.structs import (
+    CODECS,
     Converted,
     Encoding,
     MalformedError,
@@ -33,8 +34,6 @@ from polars_outliers.io.parquet.structs import (
     Type,
 )
 
-# By their numbers in the format. Hadoop's framing of LZ4 is deprecated, and becomes the plain one.
-_CODECS = {0: "none", 1: "snappy", 2: "gzip", 4: "brotli", 5: "lz4", 6: "zstd", 7: "lz4"}
 _DICTIONARY = {Encoding.PLAIN_DICTIONARY, Encoding.RLE_DICTIONARY}
 _SPECIAL = [each for each in Encoding if each.name.startswith(("DELTA", "BYTE_STREAM"))]
 _TEXT = {Converted.UTF8, Converted.ENUM, Converted.JSON}
@@ -81,7 +80,8 @@ def fetch(source: Place | memoryview, entries: Sequence[Any]) -> list[Chunk]:
         assert pages is not None
         chunks.append(chunk := Chunk(entry, pages, bloom))
         if offsets is not None:
-            index = structs.decode(structs.OffsetIndex, bytes(offsets), keep_unknown=True)
+            is_ours = isinstance(source, memoryview)
+            index = structs.decode(structs.OffsetIndex, bytes(offsets), keep_unknown=not is_ours)
             start = first_page(entry.meta_data)
             # An index that points elsewhere would mislead the output's readers too.
             if all(start <= page.offset < start + len(pages) for page in index.page_locations):
@@ -222,7 +222,7 @@ def encode(table: Any, like: Sequence[Chunk], leaves: Sequence[Leaf], orders: An
     options |= {"use_dictionary": [], "write_statistics": []}
     for field, old, leaf, order in zip(table.schema, like, leaves, orders, strict=True):
         path, type = _path_of(field)
-        options["compression"][path] = _CODECS[old.meta.codec]
+        options["compression"][path] = CODECS[old.meta.codec]
         if is_all_coded(old) or pa.types.is_dictionary(type):
             options["use_dictionary"].append(path)
         elif old.meta.type == leaf.element.type:
@@ -247,7 +247,7 @@ def encode(table: Any, like: Sequence[Chunk], leaves: Sequence[Leaf], orders: An
 
 def encode_new(table: Any, like: Chunk) -> list[Chunk]:
     """Make chunks for columns that the source lacks, with the codec of one that it has."""
-    codec = _CODECS.get(like.meta.codec, "zstd")
+    codec = CODECS.get(like.meta.codec, "zstd")
     return write_chunks(table, compression=codec, write_page_index=bool(like.offset_index))[1]
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine.verdicts import ROW
-from polars_outliers.io.arrow.output import Output, filtered, plan_output, staying
+from polars_outliers.io.arrow.output import Output, filtered, plan_output, series_of, staying
 from polars_outliers.io.arrow.schemas import is_categorical
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.parquet import chunks, structs
@@ -33,6 +33,9 @@ from polars_outliers.io.table import Part
 # Chunks are decoded together up to this many values: enough to spread the cost of a call, and few
 # enough to stay in the cache.
 _MAX_VALUES = 2**19
+# Merged, so many files of so few rows would be as many tiny row groups. Where all their columns
+# are encoded anyway, row groups of the usual size are quicker both to write and to read.
+_MANY_FILES, _SMALL_FILE_ROWS = 100, 2**15
 # Until 1.2.9 this writer understated the length of a chunk, so a copy would be cut short.
 _UNDERSTATES = re.compile(rb"parquet-mr( version (0\.|1\.[01]\.|1\.2\.[0-8]\b).*)?")
 _DAY_NS, _JULIAN_1970 = 86_400 * 10**9, 2_440_588
@@ -62,8 +65,21 @@ def patcher(
     footer = read_footer(output.sheets[0].path, keep_unknown=True)
     if _UNDERSTATES.fullmatch(footer.meta.created_by or b""):
         return None
+    if edits.drops_rows and _is_better_regrouped(output, footer):
+        return None
     made = ParquetPatcher(output, footer)
     return made if made.can_edit(list(edits.new_values)) else None
+
+
+def _is_better_regrouped(output: Output, footer: Footer) -> bool:
+    """Tell whether these are many small files, of which a conversion would lose nothing."""
+    rows = sum(sheet.height or 0 for sheet in output.sheets)
+    if len(output.sheets) < _MANY_FILES or rows > _SMALL_FILE_ROWS * len(output.sheets):
+        return False
+    return not output.sheets[0].faults and not any(
+        group.sorting_columns or any(entry.meta_data.bloom_filter_offset for entry in group.columns)
+        for group in footer.meta.row_groups
+    )
 
 
 class ParquetPatcher:
@@ -280,7 +296,7 @@ def _big_endian(number: int, element: Any) -> bytes:
 
 
 def _scattered(old: Any, rows: pl.Series, new: pl.Series) -> Any:
-    values = pl.Series(old)
+    values = series_of(old)
     edited = values.scatter(rows, _cast(new, values.dtype)).to_arrow()
     return edited if edited.type == old.type else edited.cast(old.type)
 
@@ -294,12 +310,13 @@ def _filtered_codes(column: Any, stays: pl.Series) -> Any:
     """Keep some rows of a dictionary array, and only those of its values that they have."""
     kept, first_row = [], 0
     for part in column.chunks:
-        codes = pl.Series(part.indices).filter(stays[first_row : first_row + len(part)])
+        codes = series_of(part.indices).filter(stays[first_row : first_row + len(part)])
         first_row += len(part)
         is_used = np.zeros(len(part.dictionary), bool)
-        is_used[codes.drop_nulls().to_numpy()] = True
+        is_used[(codes.drop_nulls() if codes.has_nulls() else codes).to_numpy()] = True
+        values = series_of(part.dictionary.view(pa.binary()))
         if not is_used.all():
             codes = pl.Series(is_used.cumsum(dtype=np.int32) - 1).gather(codes)
-        values = pl.Series(part.dictionary.view(pa.binary())).filter(pl.Series(is_used))
+            values = values.filter(pl.Series(is_used))
         kept.append(pa.DictionaryArray.from_arrays(codes.to_arrow(), values.to_arrow(), safe=False))
     return pa.chunked_array(kept)

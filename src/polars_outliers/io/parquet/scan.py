@@ -27,7 +27,7 @@ from polars_outliers.io.parquet.footer import (
     foreign_type,
     read_footer,
 )
-from polars_outliers.io.parquet.structs import Converted, Encoding, Type
+from polars_outliers.io.parquet.structs import CODECS, Converted, Encoding, Type
 from polars_outliers.io.sheet import FILE, Sheet
 
 
@@ -74,6 +74,7 @@ def read_parquet(path: Place, known: dict[object, Any]) -> Sheet:
             arrow, unit = far, "us"
     cells = scan(arrow, unit)
     is_direct = by_polars and not int96
+    entries = (entry for group in footer.meta.row_groups for entry in group.columns)
     return TypedSheet(
         path,
         "parquet",
@@ -84,6 +85,7 @@ def read_parquet(path: Place, known: dict[object, Any]) -> Sheet:
         schema=kind.schema if is_direct else cells.collect_schema(),
         batches=partial(_batches, path.absolute(), unit),
         layout=kind.layout,
+        codec=next((CODECS.get(entry.meta_data.codec) for entry in entries), None),
         is_direct=is_direct,
         is_int96=bool(int96) and int96 == str(arrow.types).count("timestamp["),
         is_time_utc=kind.is_time_utc,

@@ -16,6 +16,8 @@ from thrift.transport.TTransport import TMemoryBuffer
 # Its two functions are those that Thrift's generated code calls, and None where it isn't built.
 _COMPILED = TCompactProtocolAccelerated(None)
 
+# As pyarrow names them. Hadoop's framing of LZ4 is deprecated, and is written as the plain one.
+CODECS = {0: "none", 1: "snappy", 2: "gzip", 4: "brotli", 5: "lz4", 6: "zstd", 7: "lz4"}
 Type = IntEnum("Type", "BOOLEAN INT32 INT64 INT96 FLOAT DOUBLE BYTE_ARRAY FIXED_LEN", start=0)
 
 
