@@ -45,7 +45,8 @@ def test_narrower_processors_agree(name, features):
 
 
 PICK = (
-    "import numpy as np; from polars_outliers.kernels.quantiles.bins import sample_rows as pick;"
+    "import numpy as np;"
+    "from polars_outliers.kernels.quantiles.passes import sample_rows as pick;"
     "rows = np.zeros(1, np.uint32); pick(1000, rows[:0], np.ones(1), 1000, 1, rows);"
     "print(rows[0] > 0, len(pick.stats.cache_hits))"
 )

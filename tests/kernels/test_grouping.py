@@ -5,10 +5,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from polars_outliers.kernels.sources import blocks, text
+from polars_outliers.kernels.sources import blocks, keys
 from polars_outliers.kernels.sources.blocks import take
-from polars_outliers.kernels.sources.grouping import find_groups
-from polars_outliers.kernels.sources.keys import KeyIndex
+from polars_outliers.kernels.sources.keys import KeyIndex, find_groups
 from tests.kernels.patterns import COMPILED, SEEDS
 
 ROWS = 5000 if COMPILED else 400
@@ -50,7 +49,7 @@ def test_rows_share_a_code_if_they_share_a_key(first, second):
 @pytest.mark.parametrize("length", [0, 11, 30])
 @pytest.mark.parametrize("shared", [True, False], ids=["gathered", "parsed"])
 def test_text_in_chunks_whose_views_look_alike(distinct, length, shared, monkeypatch):
-    monkeypatch.setattr(text, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(keys, "_FEWEST_ROWS", 1)
     monkeypatch.setattr(blocks, "_FEW_ROWS", 1)
     rng = np.random.default_rng(distinct)
 

@@ -6,11 +6,16 @@ import numpy as np
 import polars as pl
 import pytest
 
-from polars_outliers.kernels.quantiles.marks import Marks, totals
+from polars_outliers.kernels.quantiles.masks import Marks, totals
 from polars_outliers.kernels.sources.grouping import Groups
 from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS, draw
 
 LARGEST = sys.float_info.max
+
+
+def flags_of(marks):
+    bits = np.unpackbits(marks.bits().view(np.uint8), axis=1, bitorder="little")
+    return [pl.Series(each[: marks.height] == 1) for each in bits]
 
 
 def check(column, codes, groups, rng):
@@ -22,7 +27,7 @@ def check(column, codes, groups, rng):
     lower, upper = np.sort(rng.choice(some, (2, 2, groups)), axis=0)
     lower[:, 1:2], upper[:, 2:3], upper[:, 3:4] = np.nan, np.inf, lower[:, 3:4] - 1
     marks = Marks([column, column], codes, lower, upper)
-    flags, counts = marks.flags(), marks.counts()
+    flags, counts = flags_of(marks), marks.counts()
     for i in range(2):
         below = values < lower[i, codes]
         above = (values > upper[i, codes]) & ~below
@@ -65,7 +70,7 @@ def test_long_columns_in_chunks_with_nulls(dtype):
 
 def test_no_rows():
     marks = Marks([pl.Series([], dtype=pl.Float64)], np.empty(0, np.uint32), *np.empty((2, 1, 0)))
-    assert marks.flags()[0].equals(pl.Series([], dtype=pl.Boolean), check_dtypes=True)
+    assert flags_of(marks)[0].equals(pl.Series([], dtype=pl.Boolean), check_dtypes=True)
     assert marks.counts().below.shape == (1, 0)
 
 
@@ -85,5 +90,5 @@ def test_more_groups_than_the_cache_holds():
     found.arrange(pl.Series(values), out)
     np.testing.assert_array_equal(out, values[np.argsort(codes, kind="stable")])
     upper = rng.random((1, groups))
-    [flags] = Marks([values], codes, -upper, upper).flags()
+    [flags] = flags_of(Marks([values], codes, -upper, upper))
     np.testing.assert_array_equal(flags, abs(values) > upper[0, codes])

@@ -15,7 +15,7 @@ from polars_outliers.base.statistics import (
     Quantile,
     Strays,
 )
-from polars_outliers.kernels.quantiles import bounded, brackets, measure, ranks, search
+from polars_outliers.kernels.quantiles import bounded, brackets, measure, search, select
 from polars_outliers.kernels.quantiles.select import METHODS, SORTED
 from polars_outliers.kernels.sources.blocks import NO_CODES, InMemory
 from polars_outliers.kernels.sources.grouping import Groups
@@ -135,7 +135,7 @@ def test_selection_in_place(pattern, seed):
         values = np.nan_to_num(PATTERNS[pattern](rng, size), posinf=np.inf, neginf=-np.inf)
         ordered, rank = np.sort(values), int(rng.integers(size))
         found = np.empty(2)
-        ranks.select_ranks(
+        select.select_ranks(
             values,
             np.array([0]),
             np.array([size]),

@@ -20,7 +20,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # Every job that learns quantiles in the kernels runs one of these modules'.
 _QUANTILE_MODULES = (
     "polars_outliers.kernels.quantiles.select",
-    "polars_outliers.kernels.quantiles.bins",
+    "polars_outliers.kernels.quantiles.passes",
 )
 
 # The modules of which this process has a kernel in memory.

@@ -26,7 +26,7 @@ class _Deviates(EsdRequest):
     def measure(
         requests: Sequence[EsdRequest], frame: pl.DataFrame, groups: "Groups"
     ) -> list[Mapping[str, Any]]:
-        from polars_outliers.kernels.esd.measure import measure
+        from polars_outliers.kernels.esd import measure
 
         return measure([frame.get_column(request.column) for request in requests], groups, requests)
 

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from polars_outliers.base.statistics import GroupRequest, LevelRequest, Request
 from polars_outliers.engine.backend import Backend, Masks
@@ -14,12 +16,13 @@ from polars_outliers.engine.formulas import parameter
 from polars_outliers.engine.parameters import KeyMatch, Measured
 from polars_outliers.engine.task import Task
 from polars_outliers.kernels.jit import Ints
-from polars_outliers.kernels.quantiles import marks
+from polars_outliers.kernels.quantiles import masks
 from polars_outliers.kernels.quantiles.bounded import measure_source
 from polars_outliers.kernels.quantiles.measure import measure_levels
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import Source
-from polars_outliers.kernels.sources.grouping import Groups, find_groups
+from polars_outliers.kernels.sources.grouping import Groups
+from polars_outliers.kernels.sources.keys import find_groups
 from polars_outliers.rules import Rule
 from polars_outliers.rules.base import Candidates
 
@@ -64,12 +67,12 @@ class KernelBackend(Backend):
 
     def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Masks:
         low, high = (each.to_numpy().reshape(len(columns), -1) for each in (lower, upper))
-        return _Masks(marks.Marks(columns, self.groups.codes, low, high))
+        return _Masks(masks.Marks(columns, self.groups.codes, low, high))
 
     def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
         codes, size = self.groups.codes, self.group_count
         sums, parts = zip(
-            *pool.run_outer(lambda c: marks.totals(c, codes, size), columns), strict=True
+            *pool.run_outer(lambda c: masks.totals(c, codes, size), columns), strict=True
         )
         return pl.DataFrame({"sum": np.concatenate(sums), "parts": np.concatenate(parts)})
 
@@ -101,12 +104,16 @@ class KernelBackend(Backend):
 
 
 class _Masks(Masks):
-    def __init__(self, found: marks.Marks) -> None:
+    def __init__(self, found: masks.Marks) -> None:
         self._found = found
 
     @cached_property
     def flags(self) -> list[pl.Series]:
-        return self._found.flags()
+        words = self._found.bits()
+        array = pa.Array.from_buffers(pa.bool_(), 8 * words.nbytes, [None, pa.py_buffer(words)])
+        # Given the array itself, Polars would take the time to load pyarrow.compute.
+        flags = pl.Series(SimpleNamespace(__arrow_c_array__=array.__arrow_c_array__))
+        return [flags.slice(i * 8 * own.nbytes, self._found.height) for i, own in enumerate(words)]
 
     @cached_property
     def rows(self) -> list[pl.Series]:

@@ -25,7 +25,8 @@ from polars_outliers.engine.parameters import Measured, Parameters, learn
 from polars_outliers.engine.task import Task
 from polars_outliers.kernels.jit import Floats
 from polars_outliers.kernels.sources.blocks import Source
-from polars_outliers.kernels.sources.grouping import Groups, find_groups
+from polars_outliers.kernels.sources.grouping import Groups
+from polars_outliers.kernels.sources.keys import find_groups
 from polars_outliers.kernels.sources.partitions import Chunks, Splitter
 from polars_outliers.kernels.sources.scan import CODE, Reader, Scan, fingerprint
 

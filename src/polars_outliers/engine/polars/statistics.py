@@ -156,7 +156,7 @@ def _strays(strays: Strays, lists: pl.Expr) -> pl.Expr:
 
 
 def _medcouple(values: pl.Series) -> float:
-    from polars_outliers.kernels.quantiles.levels import medcouple_of
+    from polars_outliers.kernels.quantiles.small import medcouple_of
 
     return medcouple_of(values)
 

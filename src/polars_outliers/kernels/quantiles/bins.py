@@ -1,16 +1,20 @@
-"""Loops that sample rows and give them bins: a byte that tells roughly where each value lies.
+"""Bins: a byte for each value that tells roughly where it lies in its group.
 
-A group's bins rise with its values, so their counts tell which one holds a rank, and only that
-bin's values need to be read again. A *slot* is one bin of one group: `group << shift | bin`.
+A sample lays out each group's bins. They rise with its values, so their counts tell which one holds
+a rank, and only that bin's values need to be read again. A *slot* numbers one bin of one group:
+`group << shift | bin`.
 """
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_outliers.kernels.bits import random_below, random_bits
-from polars_outliers.kernels.jit import Bytes, Floats, Indices, helper, kernel
+from polars_outliers.kernels.bits import lowest_bit, prefetch
+from polars_outliers.kernels.jit import Bytes, Floats, Indices, Ints, Mask, helper, kernel
 from polars_outliers.kernels.lanes import (
     LANES,
     bits_of,
@@ -25,7 +29,10 @@ from polars_outliers.kernels.lanes import (
     whole,
     write_within,
 )
-from polars_outliers.kernels.sources.stored import Stored, read_floats
+from polars_outliers.kernels.quantiles import select
+from polars_outliers.kernels.sources.blocks import NO_CODES
+from polars_outliers.kernels.sources.grouping import Groups
+from polars_outliers.kernels.sources.values import Stored, read_floats
 
 # The bins of values that aren't ranked. Negatives and zeros come here only on a log scale. Ranked
 # values have the bins from FIRST on, and infinity has the last.
@@ -42,6 +49,21 @@ _INNER, _OUTER, _INNER_SHARE = 1.15, 3.0, 0.8
 
 # Each slot's count, in as few bits as hold it.
 Table = NDArray[Any]
+
+# A group has a bin for about this many rows. Finer bins leave the cache, and coarser ones leave
+# more values to read again.
+_ROWS_PER_BIN = 6
+_FEWEST_BITS, _MOST_BITS = 5, 8
+# A sample's quartiles, each with the values an eighth of the sample below and above it.
+_EIGHTHS = np.arange(1, 8)
+# Near the middle, a bin is about this many IQRs wide, over the number of bins.
+_MIDDLE_WIDTH = 2.6
+# A zoom reaches this far to each side, in distances to a quartile's nearer neighbour.
+_ZOOM_REACH = 4
+_SMALLEST, _LARGEST = np.finfo(np.float64).smallest_subnormal, np.finfo(np.float64).max
+
+# Rows are picked in runs whose codes are still in cache when their slots are listed.
+_RUN = 2048
 
 
 class Layout(NamedTuple):
@@ -74,21 +96,6 @@ class Counter(NamedTuple):
     tile: Indices  # Room for a tile's slots.
 
 
-@kernel
-def sample_rows(
-    size: int, codes: Indices, chances: Floats, stride: int, seed: int, rows: Indices
-) -> int:
-    """Draw a row from each `stride`, keep it by its group's chance, and count those kept."""
-    count = 0
-    for start in range(0, size, stride):
-        row = np.uintp(start + random_below(seed, start, stride) if stride > 1 else start)
-        if row < size:
-            chance = chances[codes[row]] if len(codes) else chances[0]
-            rows[np.uintp(count)] = row
-            count += chance >= 1 or random_bits(~seed, start) < chance * 2.0**32
-    return count
-
-
 @helper
 def _count(slot: np.uint32, counts: Bytes, wrapped: Indices, wraps: int) -> int:
     counts[slot] += 1
@@ -99,7 +106,7 @@ def _count(slot: np.uint32, counts: Bytes, wrapped: Indices, wraps: int) -> int:
 
 
 @kernel
-def encode(column: Stored, codes: Indices, layout: Layout, bins: Bytes, counter: Counter) -> int:
+def _encode(column: Stored, codes: Indices, layout: Layout, bins: Bytes, counter: Counter) -> int:
     """Give each value its bin, count it, and return how many counts wrapped.
 
     No product here meets a sum, so processors that fuse the two give the same bins as others.
@@ -145,3 +152,246 @@ def encode(column: Stored, codes: Indices, layout: Layout, bins: Bytes, counter:
             for i in range(size & ~7, size):
                 wraps = _count(slots[np.uintp(i)], counts, wrapped, wraps)
     return wraps
+
+
+class Sample(NamedTuple):
+    """Some values and their groups."""
+
+    values: Floats
+    groups: Groups
+
+
+class Zooming(NamedTuple):
+    """A quartile near the wanted `shares` gets a zoom if values crowd it in groups of `rows`."""
+
+    shares: Floats
+    rows: float
+
+
+@dataclass
+class Counts:
+    """Each slot's count, to which every mention in `wrapped` adds 256."""
+
+    table: Table
+    wrapped: Indices
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The bins of every group, as `bins.Layout` describes them."""
+
+    layout: Layout
+
+    @classmethod
+    def of(
+        cls, sample: Sample, sizes: Ints, zooming: Zooming | None, *, log: bool, slots: int
+    ) -> "Grid":
+        """Lay out about `slots` bins at most. Without `zooming`, every quartile is pinned."""
+        affordable = min(int(sizes.sum()) // _ROWS_PER_BIN, slots) // len(sizes)
+        shift = min(max(affordable.bit_length() - 1, _FEWEST_BITS), _MOST_BITS)
+        eighths = _survey(sample, log)
+        keys = eighths.view(np.int64).astype(np.float64) if log else eighths
+        quartiles, (low, _, high) = eighths[1::2], keys[1::2]
+        with np.errstate(all="ignore"):
+            lines = _lines(low / 2 + high / 2, 1 / (high - low), 2.0**-52 if log else 1)
+            if zooming is None:
+                return cls(Layout(shift, log, lines, _lines(quartiles, quartiles * 0, 1), 2))
+            shares, rows = zooming
+            crowded = _nearer(keys) <= (high - low) * (_MIDDLE_WIDTH / 2 / (1 << shift))
+            crowded[abs(shares[:, None] - [0.25, 0.5, 0.75]).min(0, initial=1) > 1 / 8] = False
+            # One pin serves all quartiles that are tied with it.
+            crowded[1:] &= ~(crowded[:-1] & (quartiles[1:] == quartiles[:-1]))
+            chosen = crowded @ sizes > rows
+            quartiles, reach = quartiles[chosen], _ZOOM_REACH * _nearer(eighths)[chosen]
+            # A pin must be a value that can be ranked.
+            pins = np.maximum(quartiles - reach, _SMALLEST if log else -_LARGEST)
+            zoom_bins = (1 << shift) // 5 if reach[crowded[chosen]].any() else 2
+            zooms = _lines(pins, zoom_bins / (quartiles + reach - pins), 1)
+        return cls(Layout(shift, log, lines, zooms, zoom_bins))
+
+    @property
+    def shift(self) -> int:
+        return self.layout.shift
+
+    @property
+    def pins(self) -> Floats:
+        return self.layout.zooms[..., 0].copy()
+
+    @property
+    def groups(self) -> int:
+        return len(self.layout.lines)
+
+    @property
+    def slots(self) -> int:
+        return self.groups << self.shift
+
+    def encode(self, pieces: Iterable[Stored], codes: Indices, out: Bytes) -> None:
+        """Give the bins of values that come in pieces."""
+        self._encode(pieces, codes, out, np.empty(0, np.uint8), NO_CODES)
+
+    def count(self, pieces: Iterable[Stored], codes: Indices, out: Bytes) -> Counts:
+        """Do as `encode`, and count each slot."""
+        table = np.zeros(COPIES * COPY_SLOTS if self._copied else self.slots, np.uint8)
+        wrapped = np.empty(len(out) // 256, np.uint32)
+        wrapped = wrapped[: self._encode(pieces, codes, out, table, wrapped)]
+        if self._copied:
+            copies = table.reshape(COPIES, -1)[:, : self.slots]
+            return Counts(copies.sum(0, np.uint32), wrapped % COPY_SLOTS)
+        return Counts(table, wrapped)
+
+    def _encode(
+        self, pieces: Iterable[Stored], codes: Indices, out: Bytes, table: Bytes, wrapped: Indices
+    ) -> int:
+        tile, copied, done, wraps = np.empty(TILE, np.uint32), self._copied, 0, 0
+        for piece in pieces:
+            own = slice(done, done := done + len(piece.values))
+            counter = Counter(table, copied, wrapped[wraps:], tile)
+            wraps += _encode(piece, codes[own], self.layout, out[own], counter)
+        return wraps
+
+    def bins_of(self, values: Floats) -> Bytes:
+        """Give the bin of one value for each group."""
+        out = np.empty(self.groups, np.uint8)
+        self.encode([Stored.of(values)], self._codes, out)
+        return out
+
+    def slots_of(self, values: Floats) -> Indices:
+        """Give the slot of one value for each group."""
+        return self._codes << np.uint32(self.shift) | self.bins_of(values)
+
+    def pick(self, own: Bytes, codes: Indices, wanted: Mask, most: int) -> tuple[Indices, Indices]:
+        """Give the rows, `most` at most, whose bins are in wanted slots, and those slots."""
+        rows, slots = np.empty(most + 1, np.uint32), np.empty(most + 1, np.uint32)
+        if len(codes):
+            size = _pick(own, codes, self.shift, wanted.view(np.uint8), rows, slots)
+        else:
+            runs = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)
+            size = _pick_alone(own, runs, rows, slots)
+        return rows[:size], slots[:size]
+
+    @property
+    def _copied(self) -> bool:
+        return self.slots <= COPY_SLOTS
+
+    @cached_property
+    def _codes(self) -> Indices:
+        return np.arange(self.groups, dtype=np.uint32)
+
+
+def _lines(origins: Floats, scales: Floats, otherwise: float) -> Floats:
+    """Pair origins with scales. Where one is of no use, any other keeps the order too."""
+    lines = np.empty((*origins.shape, 2))
+    lines[..., 0] = origins
+    lines[..., 1] = np.where((scales > 0) & (scales < np.inf), scales, otherwise)
+    return lines
+
+
+def _nearer(eighths: Floats) -> Floats:
+    """Give each quartile's distance from the nearer eighth."""
+    gaps = eighths[1:] - eighths[:-1]
+    nearer: Floats = np.minimum(gaps[::2], gaps[1::2])
+    return nearer
+
+
+def _survey(sample: Sample, log: bool) -> Floats:
+    """Give a row for each of `_EIGHTHS`. A group without a sample gets any positive values."""
+    groups, values = sample.groups, np.empty(len(sample.values))
+    groups.arrange(sample.values, values)
+    if log:
+        values[values <= 0] = np.nan
+    counts = np.empty(len(groups.sizes), np.int64)
+    select.compact(values, groups.starts, counts)
+    used = np.flatnonzero(counts).astype(np.uint32)
+    wanted = counts[used, None] * _EIGHTHS // 8
+    selected, owners = np.empty(wanted.shape), np.repeat(used, len(_EIGHTHS))
+    select.select_ranks(
+        values,
+        groups.starts,
+        counts,
+        owners,
+        wanted.ravel(),
+        np.empty(select.SORTED),
+        selected.ravel(),
+    )
+    eighths = np.repeat(_EIGHTHS[:, None].astype(np.float64), len(counts), axis=1)
+    eighths[:, used] = selected.T
+    return eighths
+
+
+@kernel
+def locate(counts: Table, shift: int, groups: Indices, ranks: Ints, slots: Indices) -> None:
+    """Find the slot that holds each rank of a group, and turn the rank into one within that slot.
+
+    Ranks that rise within a group are the fastest.
+    """
+    group, slot, before = -1, 0, 0
+    for q in range(len(ranks)):
+        if groups[q] != group or ranks[q] < before:
+            group, before = int(groups[q]), 0
+            slot = (group << shift) + FIRST
+        while before + int(counts[np.uintp(slot)]) <= ranks[q]:
+            before += int(counts[np.uintp(slot)])
+            slot += 1
+        slots[q] = slot
+        ranks[q] -= before
+
+
+@helper
+def _slot(bins: Bytes, codes: Indices, shift: int, row: int) -> np.uintp:
+    return np.uintp((np.int64(codes[np.uintp(row)]) << shift) + np.int64(bins[np.uintp(row)]))
+
+
+@kernel
+def _pick(
+    bins: Bytes, codes: Indices, shift: int, wanted: Bytes, rows: Indices, slots: Indices
+) -> int:
+    """List the rows whose slots are wanted, with those slots, and count them.
+
+    `rows` needs room for one more.
+    """
+    size = np.uintp(0)
+    for start in range(0, len(bins), _RUN):
+        stop, done = min(start + _RUN, len(bins)), size
+        for first in range(start, stop, 16):
+            prefetch(codes, first + _RUN)
+            prefetch(bins, first + _RUN)
+            if first + 16 <= stop:
+                for i in range(16):
+                    rows[size] = first + i
+                    size += wanted[_slot(bins, codes, shift, first + i)]
+        for i in range(stop & ~15, stop):
+            rows[size] = i
+            size += wanted[_slot(bins, codes, shift, i)]
+        for j in range(done, size):
+            slots[j] = _slot(bins, codes, shift, int(rows[j]))
+    return int(size)
+
+
+@kernel
+def _pick_alone(bins: Bytes, runs: Ints, rows: Indices, slots: Indices) -> int:
+    """Do as `_pick` for one group. A row of `runs` has the start and stop of some wanted bins."""
+    size = 0
+    for start in range(0, len(bins), 64):
+        prefetch(bins, start + _RUN)
+        own, bits = read_within(bins, start, 0, 64), 0
+        for k in range(len(runs)):
+            bits |= pack((runs[k, 0] <= own) & (own <= runs[k, 1] - 1))
+        if start + 64 > len(bins):
+            bits &= (1 << len(bins) - start) - 1
+        while bits:
+            row = np.uintp(start + lowest_bit(bits))
+            rows[np.uintp(size)], slots[np.uintp(size)] = row, bins[row]
+            size += 1
+            bits &= bits - 1
+    return size
+
+
+@kernel
+def keep(values: Floats, slots: Indices, wanted: Bytes, kept: Floats, their_slots: Indices) -> int:
+    """Copy out the values of wanted slots, with their slots, and count them."""
+    size = np.uintp(0)
+    for i in range(len(values)):
+        slot = slots[i]
+        kept[size], their_slots[size] = values[i], slot
+        size += wanted[slot]
+    return int(size)

@@ -22,10 +22,10 @@ from polars_outliers.kernels.lanes import (
     write,
     write_within,
 )
+from polars_outliers.kernels.quantiles.counting import Population
 from polars_outliers.kernels.quantiles.passes import Pass, Plan
-from polars_outliers.kernels.quantiles.population import Population
 from polars_outliers.kernels.sources.blocks import Block
-from polars_outliers.kernels.sources.stored import Stored, read_floats
+from polars_outliers.kernels.sources.values import Stored, read_floats
 
 # Standard errors on each side of a share. One bracket in 16,000 misses, which costs a pass.
 _ERRORS = 4

@@ -9,13 +9,17 @@ import numpy as np
 
 from polars_outliers.base.statistics import LevelRequest
 from polars_outliers.kernels.jit import Floats, Indices, Ints
-from polars_outliers.kernels.quantiles.grid import Sample
-from polars_outliers.kernels.quantiles.large import plan_moments, plan_quantiles
-from polars_outliers.kernels.quantiles.levels import joined, measure_arranged
+from polars_outliers.kernels.quantiles.bins import Sample
+from polars_outliers.kernels.quantiles.counting import Budget, Population
+from polars_outliers.kernels.quantiles.moments import plan_moments
 from polars_outliers.kernels.quantiles.passes import pick_by_chance, run_plans
-from polars_outliers.kernels.quantiles.population import Population
-from polars_outliers.kernels.quantiles.search import Search, groups_of, sample_chances
-from polars_outliers.kernels.quantiles.tally import Budget
+from polars_outliers.kernels.quantiles.search import (
+    Search,
+    groups_of,
+    plan_quantiles,
+    sample_chances,
+)
+from polars_outliers.kernels.quantiles.small import joined, measure_arranged
 from polars_outliers.kernels.quantiles.wanted import (
     Answers,
     Found,

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from polars_outliers.kernels.jit import Floats, Indices
-from polars_outliers.kernels.quantiles import bins
+from polars_outliers.kernels.bits import random_below, random_bits
+from polars_outliers.kernels.jit import Floats, Indices, kernel
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import NO_CODES, Block, Source
 
@@ -80,4 +80,19 @@ def pick_by_chance(block: Block, chances: Floats, seed: int = 0) -> Indices:
 
 def _draw(block: Block, codes: Indices, chances: Floats, stride: int, seed: int) -> Indices:
     rows = np.empty(block.size // stride + 1, np.uint32)
-    return rows[: bins.sample_rows(block.size, codes, chances, stride, block.first ^ seed, rows)]
+    return rows[: sample_rows(block.size, codes, chances, stride, block.first ^ seed, rows)]
+
+
+@kernel
+def sample_rows(
+    size: int, codes: Indices, chances: Floats, stride: int, seed: int, rows: Indices
+) -> int:
+    """Draw a row from each `stride`, keep it by its group's chance, and count those kept."""
+    count = 0
+    for start in range(0, size, stride):
+        row = np.uintp(start + random_below(seed, start, stride) if stride > 1 else start)
+        if row < size:
+            chance = chances[codes[row]] if len(codes) else chances[0]
+            rows[np.uintp(count)] = row
+            count += chance >= 1 or random_bits(~seed, start) < chance * 2.0**32
+    return count

@@ -15,25 +15,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers.kernels.jit import Floats, Indices, Ints
-from polars_outliers.kernels.quantiles import bins, ranks, select
+from polars_outliers.base.statistics import FEWEST_STRAYS
+from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
+from polars_outliers.kernels.quantiles import bins, select, strays
+from polars_outliers.kernels.quantiles.bins import Grid, Sample, Zooming, locate
 from polars_outliers.kernels.quantiles.brackets import Narrowed, narrow
-from polars_outliers.kernels.quantiles.grid import Grid, Sample, Zooming
-from polars_outliers.kernels.quantiles.passes import Pass, Plan, pick_by_chance
-from polars_outliers.kernels.quantiles.population import Binned, Population, Subset
-from polars_outliers.kernels.quantiles.slots import locate
-from polars_outliers.kernels.quantiles.tally import (
+from polars_outliers.kernels.quantiles.counting import (
+    Binned,
     Budget,
+    Distances,
     Pieces,
+    Population,
+    Subset,
     Tallier,
     Targets,
     kept,
     ranked_counts,
 )
-from polars_outliers.kernels.quantiles.wanted import Quantiles
-from polars_outliers.kernels.sources import group
-from polars_outliers.kernels.sources.blocks import Block, chained, offsets, read_only
-from polars_outliers.kernels.sources.grouping import Groups
+from polars_outliers.kernels.quantiles.passes import Pass, Plan, pick_by_chance
+from polars_outliers.kernels.quantiles.wanted import Found, Quantiles, Wanted
+from polars_outliers.kernels.sources.blocks import Block, chained, offsets
+from polars_outliers.kernels.sources.grouping import Groups, deal, renumber
+from polars_outliers.kernels.sources.values import read_only
 
 # Piles that hold no more than this on average are gathered, as bins would hardly split them.
 _SMALL_PILE = 256
@@ -79,13 +82,13 @@ class Search:
 
         def ask(n: Ints) -> tuple[Indices, Ints]:
             found = np.empty((np.count_nonzero(n), 2 * each), np.int64)
-            ranks.neighbours(n[n > 0], wanted.shares, wanted.methods, found, weights)
+            select.neighbours(n[n > 0], wanted.shares, wanted.methods, found, weights)
             return np.repeat(everyone[n > 0], 2 * each), found.ravel()
 
         targets = Targets(np.repeat(everyone, each), np.tile(wanted.shares, len(everyone)))
         n, selected, counted = yield from self._select(ask, targets, sample)
         values, out = np.empty((np.count_nonzero(n), each)), np.full((each, len(n)), np.nan)
-        ranks.between(selected, weights, wanted.methods, self.log, values)
+        select.between(selected, weights, wanted.methods, self.log, values)
         out[:, n > 0] = values.T
         return Ranked(n, out, counted)
 
@@ -137,7 +140,7 @@ class Search:
             return groups, wanted
 
         if guessed and len((found := kept(guessed, chosen))[0]) == sizes.sum():
-            group.renumber(found[1], codes)
+            renumber(found[1], codes)
             values[unknown] = _select_among([found], sizes, ask).values
             return values
         population = Population(
@@ -190,7 +193,7 @@ def _select_narrowed(left: Narrowed, ask: Ask) -> Ranked | None:
     if (within := left.ranks(wanted)) is None:
         return None
     starts, selected = np.array([0, len(left.values)]), np.empty(len(wanted))
-    ranks.select_ranks(
+    select.select_ranks(
         left.values, starts, starts[1:], groups, within, np.empty(select.SORTED), selected
     )
     return Ranked(n, selected, None)
@@ -203,9 +206,63 @@ def _select_among(pieces: Pieces, sizes: Ints, ask: Ask) -> Ranked:
     while pieces:
         piece, codes = pieces.pop()
         codes = codes if len(codes) else np.zeros(len(piece), np.uint32)
-        group.deal(read_only(piece), codes, cursors, values)
+        deal(read_only(piece), codes, cursors, values)
     select.compact(values, starts, n)
     groups, wanted = ask(n)
     selected = np.empty(len(wanted))
-    ranks.select_ranks(values, starts, n, groups, wanted, np.empty(select.SORTED), selected)
+    select.select_ranks(values, starts, n, groups, wanted, np.empty(select.SORTED), selected)
     return Ranked(n, selected, None)
+
+
+def plan_quantiles(search: Search, wanted: Wanted, sample: Sample) -> Plan[Found]:
+    """Find a column's counts, its quantiles, and all that rests on those."""
+    n, values, counted = yield from search.quantiles(wanted.plain, sample)
+    found: Found = {"n": n, **dict(zip(wanted.plain.members, values, strict=True))}
+    if wanted.log:
+        assert counted
+        found["zeros"] = counted.counts[:, bins.ZERO].astype(np.int64)
+        found["negatives"] = counted.counts[:, bins.NEGATIVE].astype(np.int64)
+    for centre, quantiles in wanted.around.items():
+        centres = np.where(np.isfinite(found[centre]), found[centre], 0.0)
+        distances = Distances(np.column_stack([centres, np.full(len(n), -1.0)]), wanted.log)
+        around = Search(
+            replace(search.population, distances=distances), search.sizes, search.budget
+        )
+        own = Sample(distances.of(sample.values, sample.groups.codes), sample.groups)
+        values = (yield from around.quantiles(quantiles, own)).values
+        found |= dict(zip(quantiles.members, values, strict=True))
+    for each in wanted.strays:
+        found[each] = yield from _plan_strays(search, strays.centres_of(each, found), counted)
+    return found
+
+
+def _plan_strays(search: Search, centres: Floats | None, counted: Counted | None) -> Plan[Floats]:
+    """Read again only the groups without spread, and of those not the common value's own bin."""
+    none = np.full(len(search.sizes), np.nan)
+    if centres is None:
+        return none
+    if counted is None:
+        population = replace(search.population, distances=Distances(centres, search.log))
+        return (
+            yield from _plan_typical(replace(search, population=population), centres, search.log)
+        )
+    grid = counted.binned.grid
+    distances, everyone = Distances(centres, search.log), np.arange(grid.groups, dtype=np.uint32)
+    chosen: Mask = np.zeros((grid.groups, 1 << grid.shift), np.bool_)
+    chosen[~np.isnan(centres[:, 1]), bins.FIRST : -1] = True
+    for pinned in grid.pins:
+        chosen[everyone, grid.bins_of(pinned)] &= ~np.isnan(distances.of(pinned, everyone))
+    sizes: Ints = (counted.counts * chosen).sum(1, np.int64)
+    chosen[sizes < FEWEST_STRAYS], sizes[sizes < FEWEST_STRAYS] = False, 0
+    if not sizes.any():
+        return none
+    subset = Subset(
+        counted.binned, chosen.ravel(), np.repeat(everyone, 1 << grid.shift), int(sizes.sum())
+    )
+    others = Search(Population(search.population.column, subset, distances), sizes, search.budget)
+    return (yield from _plan_typical(others, centres, search.log))
+
+
+def _plan_typical(others: Search, centres: Floats, logged: bool) -> Plan[Floats]:
+    n, ranks, _ = yield from others.quantiles(strays.RANKS, None)
+    return strays.typical(ranks, n, centres[:, 0], logged)

@@ -1,11 +1,11 @@
-"""Order statistics by selection, in place."""
+"""Order statistics by selection, in place. A *query* is one rank in one group."""
 
 import math
 
 import numpy as np
 
 from polars_outliers.kernels.bits import count_bits, random_bits
-from polars_outliers.kernels.jit import Floats, Ints, helper, inlined, kernel
+from polars_outliers.kernels.jit import Floats, Indices, Ints, helper, inlined, kernel
 from polars_outliers.kernels.lanes import (
     LANES,
     SET_FIRST,
@@ -200,3 +200,52 @@ def distances(values: Floats, starts: Ints, counts: Ints, centres: Floats, out: 
         centre = centres[g] if abs(centres[g]) < np.inf else 0.0
         for i in range(len(group)):
             target[i] = abs(group[i] - centre)
+
+
+@kernel
+def neighbours(counts: Ints, shares: Floats, methods: Ints, ranks: Ints, weights: Floats) -> None:
+    """Give the two ranks between which each quantile lies, and the second's weight, by group."""
+    for g in range(len(counts)):
+        for t in range(len(shares)):
+            rank, weights[g, t] = position(counts[g], shares[t], methods[t])
+            ranks[g, 2 * t], ranks[g, 2 * t + 1] = rank, rank + (weights[g, t] > 0)
+
+
+@kernel
+def between(values: Floats, weights: Floats, methods: Ints, log: bool, out: Floats) -> None:
+    """Give each quantile from the values at its `neighbours`, which come group after group."""
+    for g in range(len(out)):
+        for t in range(len(methods)):
+            q = 2 * (g * len(methods) + t)
+            out[g, t] = interpolate(values[q], values[q + 1], weights[g, t], methods[t], log)
+
+
+@kernel
+def select_ranks(
+    values: Floats,
+    starts: Ints,
+    counts: Ints,
+    groups: Indices,
+    ranks: Ints,
+    ordered: Floats,
+    out: Floats,
+) -> None:
+    """Answer queries on groups that lie one after another. Rising ranks are the fastest.
+
+    `ordered` is room for `SORTED` values.
+    """
+    group, last, own = -1, 0, values
+    low = high = np.nan
+    for q in range(len(ranks)):
+        if groups[q] != group:
+            group, last = int(groups[q]), -2
+            own = values[starts[group] : starts[group] + counts[group]]
+            if len(own) <= SORTED:
+                sort_small(own, ordered)
+        if len(own) <= SORTED:
+            low, last = ordered[np.uintp(ranks[q])], ranks[q]
+        elif not last <= ranks[q] <= last + 1:
+            # Nothing up to position `last` exceeds a value behind it.
+            done = last + 1 if 0 <= last < ranks[q] else 0
+            (low, high), last = select_pair(own[done:], ranks[q] - done), ranks[q]
+        out[q] = low if ranks[q] == last else high

@@ -95,8 +95,3 @@ def answers_of(requests: Mapping[str, LevelRequest], found: Mapping[Scale, Found
         }
         for name, request in requests.items()
     }
-
-
-def deviations(squares: Floats, counts: Ints) -> Floats:
-    """Give sample standard deviations from sums of squares."""
-    return np.sqrt(squares / np.where(counts > 1, counts - 1, np.nan))

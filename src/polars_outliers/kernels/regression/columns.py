@@ -26,16 +26,9 @@ from polars_outliers.kernels.regression.residuals import (
 )
 from polars_outliers.kernels.regression.small_groups import SmallGroups, judge, one_group
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import (
-    Column,
-    Source,
-    batches,
-    floats,
-    offsets,
-    read_only,
-    spans,
-)
+from polars_outliers.kernels.sources.blocks import Column, Source, batches, floats, offsets, spans
 from polars_outliers.kernels.sources.grouping import Groups
+from polars_outliers.kernels.sources.values import read_only
 from polars_outliers.kernels.trimming.steps import PackedGroups
 
 # Up to this size a group is fitted with all its rows at hand. Beyond it, rounds that touch only

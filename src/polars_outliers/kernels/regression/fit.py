@@ -41,7 +41,7 @@ from polars_outliers.kernels.regression.small_groups import (
     SmallGroups,
     judge,
 )
-from polars_outliers.kernels.sources.blocks import read_only
+from polars_outliers.kernels.sources.values import read_only
 from polars_outliers.kernels.trimming.factors import (
     Reweighting,
     consistency,

@@ -23,7 +23,7 @@ from polars_outliers.kernels.lanes import (
     write,
     write_within,
 )
-from polars_outliers.kernels.sources.blocks import read_only
+from polars_outliers.kernels.sources.values import read_only
 from polars_outliers.kernels.trimming.steps import PRODUCT_BLOCK, TILE, new_tile
 
 TERM = np.dtype([(name, np.float64) for name in ("centre", "coef", "error")], align=True)

@@ -4,7 +4,7 @@ An algorithm is a `step` for each block and a `merge` of the results. Threads, a
 are three sources that run those.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any, Protocol, TypeVar
@@ -14,7 +14,14 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
-from polars_outliers.kernels.sources import decimals, group, pool
+from polars_outliers.kernels.sources import pool
+from polars_outliers.kernels.sources.values import (
+    Stored,
+    decimals_as_floats,
+    gather,
+    read_only,
+    values_of,
+)
 
 T = TypeVar("T")
 
@@ -23,6 +30,14 @@ BLOCK_ROWS = 1 << 18
 # Fewer rows take less time than a call into Polars.
 _FEW_ROWS = 1 << 14
 NO_CODES: Indices = np.empty(0, np.uint32)
+
+# The types that kernels read without a copy.
+_TYPES: dict[Any, Any] = {
+    pl.Float64: np.float64,
+    pl.Float32: np.float32,
+    pl.Int64: np.int64,
+    pl.Int32: np.int32,
+}
 
 Column = pl.Series | NDArray[Any]
 
@@ -56,15 +71,6 @@ def offsets(counts: NDArray[np.integer]) -> Ints:
     return starts
 
 
-def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Mark a view read-only, as Polars' own are, so that each kernel is compiled once."""
-    if type(array) is np.ndarray and not array.flags.writeable:
-        return array
-    view = array.view(np.ndarray)
-    view.flags.writeable = False
-    return view
-
-
 def floats(column: Column, span: slice) -> Floats:
     """Give part of a column as Float64 with NaN for null. It is copied only if it must be."""
     if isinstance(column, np.ndarray):
@@ -72,7 +78,7 @@ def floats(column: Column, span: slice) -> Floats:
     size = span.stop - span.start
     part = column if size == len(column) else column.slice(span.start, size)
     if size > _FEW_ROWS and part.dtype == pl.Decimal:
-        converted = decimals.as_floats(part.rechunk().to_arrow())
+        converted = decimals_as_floats(part.rechunk().to_arrow())
         if converted is not None:
             return read_only(converted)
     if part.dtype != pl.Float64:
@@ -125,10 +131,28 @@ def take(column: Column, rows: Indices) -> Floats:
     if is_floats(column):
         out, done = np.empty(len(rows)), 0
         for span in pieces(column, slice(0, len(column)), whole=True):
-            done += group.gather(floats(column, span), span.start, rows[done:], out[done:])
+            done += gather(floats(column, span), span.start, rows[done:], out[done:])
         if done == len(rows):
             return read_only(out)
     return floats(column[rows], slice(0, len(rows)))
+
+
+def stored(column: Column, span: slice) -> Iterator[Stored]:
+    """Give some rows of a column, piece after piece. Other types are converted by blocks."""
+    if isinstance(column, pl.Series) and column.dtype.is_temporal():
+        column = integers(column)
+    if isinstance(column, np.ndarray) or column.dtype not in _TYPES:
+        yield from (Stored.of(floats(column, piece)) for piece in pieces(column, span))
+        return
+    for piece in pieces(column, span, whole=is_chunky(column)):
+        size = piece.stop - piece.start
+        part = column if size == len(column) else column.slice(piece.start, size)
+        if not part.has_nulls():
+            yield Stored.of(part.to_numpy())
+            continue
+        array = part.to_arrow()
+        valid = read_only(np.frombuffer(array.buffers()[0], np.uint8))
+        yield Stored(values_of(array, _TYPES[column.dtype.base_type()]), valid, array.offset)
 
 
 def is_floats(column: Column) -> bool:

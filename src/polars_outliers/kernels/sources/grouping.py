@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 
 import numpy as np
-import polars as pl
 
-from polars_outliers.base.errors import OutlierError
-from polars_outliers.kernels.jit import Floats, Indices, Ints
-from polars_outliers.kernels.sources import group, pool
+from polars_outliers.kernels.bits import prefetch
+from polars_outliers.kernels.jit import Floats, Indices, Ints, kernel
+from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import (
     BLOCK_ROWS,
     NO_CODES,
@@ -19,8 +17,7 @@ from polars_outliers.kernels.sources.blocks import (
     pieces,
     shares,
 )
-from polars_outliers.kernels.sources.keys import Digits, Hashes, agree
-from polars_outliers.kernels.sources.text import number_text
+from polars_outliers.kernels.sources.values import ROWS_AHEAD
 
 # Rows in memory are numbered in 32 bits.
 MOST_ROWS = 2**32 - 1
@@ -63,7 +60,7 @@ class Groups:
             for tally in _tallies(self.codes, len(self.sizes))[:-1]:
                 cursors.append(cursors[-1] + tally[:, 0])
         pool.run(
-            lambda i: group.place(self.codes[cuts[i]], cursors[i], places[cuts[i]]),
+            lambda i: _place(self.codes[cuts[i]], cursors[i], places[cuts[i]]),
             range(len(cuts)),
         )
         return places
@@ -75,7 +72,7 @@ class Groups:
             pool.run(lambda s: np.copyto(out[s], floats(column, s)), parts)
             return
         places = self.places
-        pool.run(lambda s: group.scatter(floats(column, s), places[s], out), parts)
+        pool.run(lambda s: _scatter(floats(column, s), places[s], out), parts)
 
 
 def _cuts(codes: Indices, slots: int) -> list[slice]:
@@ -86,41 +83,49 @@ def _cuts(codes: Indices, slots: int) -> list[slice]:
 def _tallies(codes: Indices, slots: int) -> list[Indices]:
     def count_span(span: slice) -> Indices:
         tally = np.zeros((slots, 2), np.uint32)
-        group.count_codes(codes[span], span.start, tally)
+        _count_codes(codes[span], span.start, tally)
         return tally
 
     return pool.run(count_span, _cuts(codes, slots))
 
 
-def find_groups(keys: list[pl.Series], rows: int) -> Groups:
-    """Number the distinct keys. Null is a key like any other."""
-    if rows > MOST_ROWS:
-        raise OutlierError(
-            f"a table in memory may have {MOST_ROWS:,} rows, and this has {rows:,}: "
-            "fit a scan with `memory=`, and apply the model to the scan"
-        )
-    if not keys:
-        return Groups.single(rows)
-    numbered = [number_text(key, lambda few: _hashed([few]).codes) for key in keys]
-    if len(keys) == 1 and (codes := numbered[0]) is not None:
-        return Groups.of_codes(codes, int(codes.max()) + 1)
-    keys = [key if own is None else pl.Series(own) for key, own in zip(keys, numbered, strict=True)]
-    if not (digits := Digits.of(keys)):
-        return _hashed(keys)
-    found = Groups.of_codes(digits.encode(keys), digits.slots)
-    if found.sizes.all():
-        return found
-    used = found.sizes > 0
-    numbers: Indices = (np.cumsum(used) - used).astype(np.uint32)
-    pool.run(lambda span: group.renumber(found.codes[span], numbers), shares(rows))
-    return Groups(found.codes, found.sizes[used], found.examples[used])
+@kernel
+def _count_codes(codes: Indices, first: int, tally: Indices) -> None:
+    """Give each code a row of `tally`: its count, and the last row that has it, from `first` on."""
+    for i in range(len(codes)):
+        tally[codes[i], 0] += 1
+        tally[codes[i], 1] = first + i
 
 
-def _hashed(keys: list[pl.Series]) -> Groups:
-    """Group by hashes, with another seed if two keys shared one."""
-    for seed in count():
-        hashes = Hashes(seed)
-        found = Groups.of_codes(hashes.add(keys), hashes.count)
-        if agree([key[found.examples].rechunk() for key in keys], found.codes, keys):
-            return found
-    raise AssertionError("unreachable")
+@kernel
+def renumber(codes: Indices, numbers: Indices) -> None:
+    """Replace each code with its entry in `numbers`."""
+    for i in range(len(codes)):
+        codes[i] = numbers[codes[i]]
+
+
+@kernel
+def _place(codes: Indices, cursors: Indices, places: Indices) -> None:
+    """Give each row the next free place of its group, so that rows keep their order."""
+    for i in range(len(codes)):
+        places[i] = cursors[codes[i]]
+        cursors[codes[i]] += 1
+
+
+@kernel
+def _scatter(values: Floats, places: Indices, out: Floats) -> None:
+    """Move values to their places."""
+    for i in range(len(values)):
+        if i + ROWS_AHEAD < len(values):
+            prefetch(out, places[i + ROWS_AHEAD])
+        out[places[i]] = values[i]
+
+
+@kernel
+def deal(values: Floats, codes: Indices, cursors: Ints, out: Floats) -> None:
+    """Append each value to its group, whose cursor moves on."""
+    for i in range(len(values)):
+        if i + ROWS_AHEAD < len(values):
+            prefetch(out, cursors[codes[i + ROWS_AHEAD]])
+        out[np.uintp(cursors[codes[i]])] = values[i]
+        cursors[codes[i]] += 1

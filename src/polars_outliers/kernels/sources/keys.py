@@ -1,16 +1,27 @@
 """Keys to numbers: as the digits of a code where they are small whole numbers, else by hashes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 import polars as pl
 
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.unstable import arrow_views
 from polars_outliers.kernels.jit import Indices, Ints
-from polars_outliers.kernels.sources import group, pool
-from polars_outliers.kernels.sources.blocks import integers, pieces, read_only, shares, spans
-from polars_outliers.kernels.sources.text import number_text
+from polars_outliers.kernels.sources import hashing, pool
+from polars_outliers.kernels.sources.blocks import (
+    integers,
+    is_chunky,
+    offsets,
+    pieces,
+    shares,
+    spans,
+)
+from polars_outliers.kernels.sources.grouping import MOST_ROWS, Groups, renumber
+from polars_outliers.kernels.sources.values import read_only, values_of
 
 # Keys index a table directly if it has no more slots than this, or than there are rows.
 _DIRECT_SLOTS = 1 << 16
@@ -20,6 +31,9 @@ _INDEX_SLOTS = 1 << 20
 _PIECE_ROWS = 1 << 16
 # Keys whose hashes meet under this many seeds are the same key.
 _SEEDS = 8
+
+# Fewer rows don't repay a table, and more views than this would make it leave the cache.
+_FEWEST_ROWS, _MOST_VIEWS = 1 << 15, 1 << 11
 
 
 def _whole_numbers(key: pl.Series) -> pl.Series | None:
@@ -89,7 +103,7 @@ def _range(numbers: pl.Series) -> tuple[int, int]:
 def _add_digit(numbers: pl.Series, digit: _Digit, codes: Indices) -> None:
     wide = numbers if numbers.dtype == pl.Int64 else numbers.cast(pl.Int64, strict=False)
     if not wide.has_nulls():
-        group.add_digit(read_only(wide.to_numpy()), digit.lowest, digit.count, digit.base, codes)
+        hashing.add_digit(read_only(wide.to_numpy()), digit.lowest, digit.count, digit.base, codes)
         return
     # Null stands behind the known values. A key that is too large for Int64 is not among them.
     behind = digit.lowest + digit.count
@@ -97,7 +111,7 @@ def _add_digit(numbers: pl.Series, digit: _Digit, codes: Indices) -> None:
     if digit.base > digit.count + 1:
         other = (values == behind) & numbers.is_not_null().to_numpy()
         values = np.where(other, behind + 1, values)
-    group.add_digit(read_only(values), digit.lowest, digit.count + 1, digit.base, codes)
+    hashing.add_digit(read_only(values), digit.lowest, digit.count + 1, digit.base, codes)
 
 
 class Hashes:
@@ -119,7 +133,7 @@ class Hashes:
 
         def look_up(span: slice) -> Ints | None:
             hashes = self._hashes(frame[span])
-            return hashes if group.look_up(hashes, self._table, codes[span]) else None
+            return hashes if hashing.look_up(hashes, self._table, codes[span]) else None
 
         while start < len(codes):
             stop = min(max(4 * start, _PIECE_ROWS), len(codes))
@@ -136,7 +150,7 @@ class Hashes:
     def find(self, keys: list[pl.Series]) -> Indices:
         """Give each row's code, or `UNKNOWN`."""
         codes = np.empty(len(keys[0]), np.uint32)
-        group.look_up(self._hashes(_frame(keys)), self._table, codes)
+        hashing.look_up(self._hashes(_frame(keys)), self._table, codes)
         return codes
 
     def _hashes(self, keys: pl.DataFrame) -> Ints:
@@ -145,11 +159,11 @@ class Hashes:
     def _insert(self, hashes: Ints, codes: Indices) -> None:
         done = 0
         while True:
-            done, self.count = group.number_hashes(hashes, done, self._table, self.count, codes)
+            done, self.count = hashing.number_hashes(hashes, done, self._table, self.count, codes)
             if done == len(hashes):
                 return
             old, self._table = self._table, np.zeros((4 * len(self._table), 2), np.int64)
-            group.move_hashes(old, self._table)
+            hashing.move_hashes(old, self._table)
 
 
 def _frame(keys: list[pl.Series]) -> pl.DataFrame:
@@ -194,7 +208,7 @@ class KeyIndex:
         """Give each row's position in the table, or the table's length if it isn't there."""
         if self._digits:
             codes = self._digits.encode(keys)
-            pool.run(lambda span: group.renumber(codes[span], self._codes), shares(len(codes)))
+            pool.run(lambda span: renumber(codes[span], self._codes), shares(len(codes)))
             return codes
         found = number_text(keys[0], lambda few: self._hashed([few])) if len(keys) == 1 else None
         if found is not None:
@@ -215,3 +229,70 @@ class KeyIndex:
             if len(rows) < len(before):
                 codes[np.setdiff1d(before, rows)] = self._unseen
         return codes
+
+
+def find_groups(keys: list[pl.Series], rows: int) -> Groups:
+    """Number the distinct keys. Null is a key like any other."""
+    if rows > MOST_ROWS:
+        raise OutlierError(
+            f"a table in memory may have {MOST_ROWS:,} rows, and this has {rows:,}: "
+            "fit a scan with `memory=`, and apply the model to the scan"
+        )
+    if not keys:
+        return Groups.single(rows)
+    numbered = [number_text(key, lambda few: _hashed([few]).codes) for key in keys]
+    if len(keys) == 1 and (codes := numbered[0]) is not None:
+        return Groups.of_codes(codes, int(codes.max()) + 1)
+    keys = [key if own is None else pl.Series(own) for key, own in zip(keys, numbered, strict=True)]
+    if not (digits := Digits.of(keys)):
+        return _hashed(keys)
+    found = Groups.of_codes(digits.encode(keys), digits.slots)
+    if found.sizes.all():
+        return found
+    used = found.sizes > 0
+    numbers: Indices = (np.cumsum(used) - used).astype(np.uint32)
+    pool.run(lambda span: renumber(found.codes[span], numbers), shares(rows))
+    return Groups(found.codes, found.sizes[used], found.examples[used])
+
+
+def _hashed(keys: list[pl.Series]) -> Groups:
+    """Group by hashes, with another seed if two keys shared one."""
+    for seed in count():
+        hashes = Hashes(seed)
+        found = Groups.of_codes(hashes.add(keys), hashes.count)
+        if agree([key[found.examples].rechunk() for key in keys], found.codes, keys):
+            return found
+    raise AssertionError("unreachable")
+
+
+def number_text(key: pl.Series, number_few: Callable[[pl.Series], Indices]) -> Indices | None:
+    """Give each row the code that `number_few` gives its text, or None unless views repeat.
+
+    Polars holds a *view* of 16 bytes for each row: short text itself, or else where it lies. Within
+    a chunk, equal views are equal text. So where views repeat, only one row of each is hashed.
+    """
+    if key.dtype != pl.String or len(key) < _FEWEST_ROWS or key.has_nulls() or not is_chunky(key):
+        return None
+    spans, codes = pieces(key, slice(0, len(key))), np.empty(len(key), np.uint32)
+    repeats = True
+
+    def number(span: slice) -> Indices:
+        nonlocal repeats
+        examples = np.empty(_MOST_VIEWS, np.uint32)
+        if not repeats:
+            return examples
+        array = arrow_views(key.slice(span.start, span.stop - span.start))
+        views = values_of(array, np.uint64, words=2)
+        table = np.zeros((1 << hashing.VIEW_TABLE_BITS, 3), np.uint64)
+        if (count := hashing.number_views(views, table, codes[span], examples)) < 0:
+            repeats = False
+        return examples[:count] + np.uint32(span.start)
+
+    found = pool.run(number, spans)
+    if not repeats:
+        return None
+    own = np.split(
+        number_few(key[np.concatenate(found)]), offsets(np.array(list(map(len, found))))[1:-1]
+    )
+    pool.run(lambda i: renumber(codes[spans[i]], own[i]), range(len(spans)))
+    return codes

@@ -15,9 +15,9 @@ from polars_outliers.base.unstable import collect_batches
 from polars_outliers.kernels.jit import Ints
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import BLOCK_ROWS, NO_CODES, Block, InMemory, chained
-from polars_outliers.kernels.sources.digest import digest
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.keys import KeyIndex
+from polars_outliers.kernels.sources.values import digest
 
 T = TypeVar("T")
 

@@ -17,7 +17,8 @@ import numpy as np
 from polars_outliers.kernels.jit import Floats, Indices, Ints, helper, kernel
 from polars_outliers.kernels.lanes import LANES, Lanes, aligned, fill, load, read, store, where
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import read_only, spans
+from polars_outliers.kernels.sources.blocks import spans
+from polars_outliers.kernels.sources.values import read_only
 from polars_outliers.kernels.windows.order import Order, Times, time_between
 
 # Up to this width one sorted array is faster than buckets.

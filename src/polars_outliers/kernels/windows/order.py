@@ -10,15 +10,13 @@ from numpy.typing import NDArray
 from polars_outliers.kernels.bits import prefetch
 from polars_outliers.kernels.jit import Indices, Ints, Mask, helper, kernel
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import Column, offsets, read_only, sort_keys, spans
+from polars_outliers.kernels.sources.blocks import Column, offsets, sort_keys, spans
+from polars_outliers.kernels.sources.values import ROWS_AHEAD, read_only
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
 Times = NDArray[np.int64]
 Keys = NDArray[np.uint64]
-
-# How many rows ahead a gather asks for its source: enough to cover a trip to memory.
-_AHEAD = 48
 
 
 @dataclass(frozen=True)
@@ -214,5 +212,5 @@ def _gather_part(values: NDArray[Any], rows: Indices, out: NDArray[Any]) -> None
     """Fetch the values of some rows."""
     last = len(rows) - 1
     for i in range(len(rows)):
-        prefetch(values, rows[np.uintp(min(i + _AHEAD, last))])
+        prefetch(values, rows[np.uintp(min(i + ROWS_AHEAD, last))])
         out[i] = values[rows[i]]

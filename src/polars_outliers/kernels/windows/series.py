@@ -11,7 +11,8 @@ from polars_outliers.base.tolerance import ONE_STEP
 from polars_outliers.kernels import crowd
 from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask, kernel
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import BLOCK_ROWS, batches, offsets, read_only, spans
+from polars_outliers.kernels.sources.blocks import BLOCK_ROWS, batches, offsets, spans
+from polars_outliers.kernels.sources.values import read_only
 from polars_outliers.kernels.windows import noise, outages
 from polars_outliers.kernels.windows.moving import Moving, Reach, move
 from polars_outliers.kernels.windows.noise import Noise

@@ -1,13 +1,12 @@
-"""Numbering groups, and moving each group's values together."""
+"""Loops that give keys their numbers."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polars_outliers.kernels.bits import prefetch
-from polars_outliers.kernels.jit import Floats, Indices, Ints, helper, kernel
+from polars_outliers.kernels.jit import Indices, Ints, helper, kernel
+from polars_outliers.kernels.sources.values import ROWS_AHEAD
 
-# How many rows ahead a scatter asks for its target: enough to cover a trip to memory.
-_AHEAD = 48
 _CACHED_SLOTS = 1 << 16
 UNKNOWN = 2**32 - 1
 VIEW_TABLE_BITS = 13
@@ -68,7 +67,7 @@ def look_up(hashes: Ints, table: Ints, codes: Indices) -> int:
     """
     unknown = 0
     for i in range(len(hashes)):
-        prefetch(table, 2 * (hashes[min(i + _AHEAD, len(hashes) - 1)] & (len(table) - 1)))
+        prefetch(table, 2 * (hashes[min(i + ROWS_AHEAD, len(hashes) - 1)] & (len(table) - 1)))
         code = table[np.uintp(_slot(table, hashes[i])), 1] - 1
         codes[i] = code & UNKNOWN
         unknown += code < 0
@@ -87,7 +86,7 @@ def number_hashes(
     most = len(table) // (2 if len(table) > _CACHED_SLOTS else 16)
     for i in range(start, len(hashes)):
         if codes[i] == UNKNOWN:
-            prefetch(table, 2 * (hashes[min(i + _AHEAD, len(hashes) - 1)] & (len(table) - 1)))
+            prefetch(table, 2 * (hashes[min(i + ROWS_AHEAD, len(hashes) - 1)] & (len(table) - 1)))
             slot = _slot(table, hashes[i])
             if table[slot, 1] == 0:
                 if count >= most:
@@ -107,57 +106,3 @@ def move_hashes(old: Ints, new: Ints) -> None:
             slot = _slot(new, old[i, 0])
             new[slot, 0] = old[i, 0]
             new[slot, 1] = old[i, 1]
-
-
-@kernel
-def count_codes(codes: Indices, first: int, tally: Indices) -> None:
-    """Give each code a row of `tally`: its count, and the last row that has it, from `first` on."""
-    for i in range(len(codes)):
-        tally[codes[i], 0] += 1
-        tally[codes[i], 1] = first + i
-
-
-@kernel
-def renumber(codes: Indices, numbers: Indices) -> None:
-    """Replace each code with its entry in `numbers`."""
-    for i in range(len(codes)):
-        codes[i] = numbers[codes[i]]
-
-
-@kernel
-def place(codes: Indices, cursors: Indices, places: Indices) -> None:
-    """Give each row the next free place of its group, so that rows keep their order."""
-    for i in range(len(codes)):
-        places[i] = cursors[codes[i]]
-        cursors[codes[i]] += 1
-
-
-@kernel
-def scatter(values: Floats, places: Indices, out: Floats) -> None:
-    """Move values to their places."""
-    for i in range(len(values)):
-        if i + _AHEAD < len(values):
-            prefetch(out, places[i + _AHEAD])
-        out[places[i]] = values[i]
-
-
-@kernel
-def gather(values: Floats, first: int, rows: Indices, out: Floats) -> int:
-    """Fetch `rows` for as long as they lie among values from row `first` on, and count them."""
-    for i in range(len(rows)):
-        if not first <= rows[i] < first + len(values):
-            return i
-        if i + _AHEAD < len(rows):
-            prefetch(values, rows[i + _AHEAD] - first)
-        out[i] = values[np.uintp(rows[i] - first)]
-    return len(rows)
-
-
-@kernel
-def deal(values: Floats, codes: Indices, cursors: Ints, out: Floats) -> None:
-    """Append each value to its group, whose cursor moves on."""
-    for i in range(len(values)):
-        if i + _AHEAD < len(values):
-            prefetch(out, cursors[codes[i + _AHEAD]])
-        out[np.uintp(cursors[codes[i]])] = values[i]
-        cursors[codes[i]] += 1

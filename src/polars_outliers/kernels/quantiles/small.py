@@ -1,21 +1,15 @@
 """Statistics of groups that are moved together in memory: the way for small groups."""
 
 import numpy as np
-import polars as pl
 
 from polars_outliers.base.statistics import FEWEST_STRAYS, Deviation, Mean, Medcouple
-from polars_outliers.kernels.jit import Floats, Ints
-from polars_outliers.kernels.quantiles import medcouple, select, strays, transforms
-from polars_outliers.kernels.quantiles.moments import moments
-from polars_outliers.kernels.quantiles.wanted import (
-    Found,
-    Quantiles,
-    Wanted,
-    deviations,
-    sort_out,
-)
+from polars_outliers.kernels.jit import Floats, Ints, kernel
+from polars_outliers.kernels.quantiles import medcouple, select, strays
+from polars_outliers.kernels.quantiles.moments import deviations, moments
+from polars_outliers.kernels.quantiles.wanted import Found, Quantiles, Wanted, sort_out
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import batches, floats, offsets, read_only
+from polars_outliers.kernels.sources.blocks import Column, batches, floats, offsets
+from polars_outliers.kernels.sources.values import distances_from, logarithms, read_only
 
 # Groups are taken in runs of about this many rows, which stay in cache from kernel to kernel.
 _RUN_ROWS = 1 << 17
@@ -59,12 +53,12 @@ def _measure_run(values: Floats, starts: Ints, wanted: Wanted) -> Found:
     found: Found = {"n": counts}
     if wanted.log:
         found["zeros"], found["negatives"] = np.empty((2, size), np.int64)
-        transforms.drop_nonpositive(values, starts, found["zeros"], found["negatives"])
+        _drop_nonpositive(values, starts, found["zeros"], found["negatives"])
     select.compact(values, starts, counts)
     # Quantiles need only the logarithms of their neighbours.
     log = wanted.log and not (wanted.moments or wanted.around or wanted.medcouple)
     if wanted.log and not log:
-        transforms.logarithms(read_only(values), values)
+        logarithms(read_only(values), values)
     if wanted.moments:
         found[Mean()], squares = np.empty((2, size))
         moments(values, starts, counts, found[Mean()], squares)
@@ -111,9 +105,9 @@ def measure_strays(
     flat, sizes = ~np.isnan(centres[:, 1]), np.diff(starts)
     values, sizes = values[np.repeat(flat, sizes)], sizes[flat]
     if take_logs:
-        transforms.logarithms(read_only(values), values)
+        logarithms(read_only(values), values)
     codes = np.repeat(np.flatnonzero(flat).astype(np.uint32), sizes)
-    transforms.distances(read_only(values), codes, centres, values)
+    distances_from(read_only(values), codes, centres, values)
     starts, counts = offsets(sizes), np.empty_like(sizes)
     select.compact(values, starts, counts)
     some = np.flatnonzero(counts >= FEWEST_STRAYS)
@@ -134,8 +128,21 @@ def _medcouples(values: Floats, starts: Ints, counts: Ints) -> Floats:
     return out
 
 
-def medcouple_of(column: pl.Series) -> float:
+def medcouple_of(column: Column) -> float:
     """Give the medcouple of a series, or NaN if it has no usable value."""
     values, wanted = floats(column, slice(0, len(column))).copy(), frozenset([Medcouple()])
     found = _measure_run(values, np.array([0, len(values)]), sort_out(wanted, False))
     return float(found[Medcouple()][0])
+
+
+@kernel
+def _drop_nonpositive(values: Floats, starts: Ints, zeros: Ints, negatives: Ints) -> None:
+    """Count each group's zeros and finite negatives, and put NaN in their place."""
+    for g in range(len(zeros)):
+        group = values[starts[g] : starts[g + 1]]
+        zero = negative = 0
+        for i in range(len(group)):
+            zero += group[i] == 0
+            negative += (group[i] < 0) & (group[i] > -np.inf)
+            group[i] = group[i] if group[i] > 0 else np.nan
+        zeros[g], negatives[g] = zero, negative

@@ -1,1 +1,0 @@
-"""The generalised extreme Studentised deviate test of each group."""
