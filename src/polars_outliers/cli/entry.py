@@ -44,7 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _unwinding_on_terminate():
-            return int(app(arguments, prog_name="polars-outliers", standalone_mode=False) or 0)
+            # Typer would take every argument on Windows for a glob, even `--missing "*"`.
+            manner = {"standalone_mode": False, "windows_expand_args": False}
+            return int(app(arguments, prog_name="polars-outliers", **manner) or 0)
     except GuardError as error:
         return _fail(f"stopped: {error}", GUARD_PASSED)
     except typer.TyperException as error:

@@ -1,9 +1,11 @@
 """Output that appears whole or not at all."""
 
 import os
+import shutil
 import stat
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -12,11 +14,22 @@ from pathlib import Path
 from polars_outliers.io.buckets import Address, Place, place
 
 _SYNC_SECONDS = 0.25
+# On Windows a virus scanner opens each new file for a moment, in which it can't be renamed.
+_IN_USE_ERRORS = (5, 32)
+_RETRY_SECONDS = (0.02, 0.1, 0.3, 1)
 
 
-def staging(folder: Path | None) -> tempfile.TemporaryDirectory[str]:
+@contextmanager
+def staging(folder: Path | None) -> Iterator[Path]:
     """Make a private folder for drafts. It is hidden, so what a kill leaves is never an input."""
-    return tempfile.TemporaryDirectory(".partial", ".", folder, ignore_cleanup_errors=True)
+    # Not `tempfile`'s: on Windows that tries name after name where it has no right to write, and
+    # gives the folder an access list that its files would take along to their places.
+    made = Path(folder or tempfile.gettempdir(), f".{os.urandom(8).hex()}.partial").absolute()
+    made.mkdir(0o777 if os.name == "nt" else 0o700)
+    try:
+        yield made
+    finally:
+        shutil.rmtree(made, ignore_errors=True)
 
 
 @contextmanager
@@ -57,7 +70,25 @@ def publish(draft: Path, target: Place, allowed: int = 0o777) -> None:
     mode = (stat.S_IMODE(target.stat().st_mode) if target.is_file() else own) & allowed
     if mode != own:
         draft.chmod(mode)
-    draft.replace(target)
+    _replace(draft, target)
+
+
+def check_replaceable(file: Path) -> None:
+    """Raise what replacing a file would: Windows refuses while any program has it open."""
+    _replace(file, file)
+
+
+def _replace(draft: Path, target: Path) -> None:
+    for seconds in (*_RETRY_SECONDS, None):
+        try:
+            return os.replace(draft, target)
+        except PermissionError as error:
+            if getattr(error, "winerror", None) not in _IN_USE_ERRORS:
+                raise
+            if seconds is None:
+                cause = "it is open in another program, or read-only"
+                raise PermissionError(error.errno, cause, str(target)) from error
+            time.sleep(seconds)
 
 
 @contextmanager
@@ -67,5 +98,5 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     if isinstance(target, Path):
         target = Path(os.path.realpath(target))
     with staging(target.parent if isinstance(target, Path) else None) as folder:
-        yield (draft := Path(folder, "draft"))
+        yield (draft := folder / "draft")
         publish(draft, target)

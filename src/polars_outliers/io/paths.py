@@ -157,6 +157,7 @@ def _expand(named: Place, literal: int, format: str | None) -> tuple[Place, dict
     # A name that exists is literal, whatever brackets it holds.
     is_literal = stamp or (isinstance(named, Address) and _holds(named))
     start = named
+    literal = max(literal, isinstance(named, Path) and bool(named.drive))  # As in \\?\C:.
     while not is_literal and glob.has_magic("".join(start.parts[literal:])):
         start = start.parent
     wild = named.parts[len(start.parts) :]

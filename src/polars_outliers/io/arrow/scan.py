@@ -102,7 +102,8 @@ def polars_path(path: Place) -> str:
     """Spell a path in full, since a Dask worker in another folder may run the plan."""
     if re.search("[\ud800-\udfff]", whole := str(path.absolute())):
         raise OutlierError(f"{path}: Polars opens only paths that are UTF-8: rename it")
-    return whole
+    # Windows' prefix for long paths is left to Polars, which would not give it back as it was.
+    return re.sub(r"^\\\\\?\\(UNC\\)?", lambda prefix: "\\\\" if prefix[1] else "", whole)
 
 
 def open_arrow(path: Path, columns: list[int] | None = None) -> Any:

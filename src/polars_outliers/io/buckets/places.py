@@ -20,6 +20,8 @@ _ADDRESS = re.compile(r"(s3|gs|az)://?([^/]*)/*(.*)", re.DOTALL)
 _CREDENTIALS = re.compile(r"^\w+://?[^/]*:.*@|[?&](sig|signature|x-amz-\w+|x-goog-\w+)=", re.I)
 # A request mostly waits, so many more run at once than there are cores.
 _REQUESTS = 16
+# Windows says this of a name that no file can have, such as one with a wildcard.
+_INVALID_NAME = 123
 
 
 class Stamp(NamedTuple):
@@ -139,6 +141,10 @@ def stamp_of(file: Place) -> Stamp | None:
             return _stamp(connect(file.bucket).store.head(str(file.key))) if file.name else None
     except (FileNotFoundError, NotADirectoryError):
         return None
+    except OSError as error:
+        if getattr(error, "winerror", None) == _INVALID_NAME:
+            return None
+        raise
 
 
 def _stamp(entry: Any) -> Stamp:

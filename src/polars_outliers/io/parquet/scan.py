@@ -172,7 +172,7 @@ def _storage_options(path: Place) -> dict[str, Any] | None:
 
 def scan_together(sheets: Sequence[TypedSheet], added: dict[str, pl.Series]) -> pl.LazyFrame:
     """Scan direct sheets of one schema at once, with `added` columns of a value for each file."""
-    paths = [str(sheet.path.absolute()) for sheet in sheets]
+    paths = [polars_path(sheet.path) for sheet in sheets]
     options = _storage_options(sheets[0].path)
     rows = unstable.scan_parquet_as(
         paths, sheets[0].schema, storage_options=options, include_file_paths=FILE
