@@ -12,7 +12,7 @@ from polars_outliers.io.opening import open_sheets
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import find_sources
 from polars_outliers.io.read import read_table
-from polars_outliers.io.text.readings import Needs
+from polars_outliers.io.sheet import Needs
 
 S = pl.Series
 BIG = 2**60 + 1

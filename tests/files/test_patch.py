@@ -23,7 +23,7 @@ from polars_outliers.io.parquet import structs
 from polars_outliers.io.parquet.footer import read_footer
 from polars_outliers.io.paths import find_sources
 from polars_outliers.io.segments import VALUE, AllEdits, Edits
-from polars_outliers.io.text.readings import Needs
+from polars_outliers.io.sheet import Needs
 from tests.files.parquet_checks import (
     check_layout,
     chunks_of,

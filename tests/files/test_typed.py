@@ -17,7 +17,7 @@ from polars_outliers.io.opening import open_sheets
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import find_sources
 from polars_outliers.io.read import read_table
-from polars_outliers.io.text.readings import Needs
+from polars_outliers.io.sheet import Needs
 from polars_outliers.io.write import output_format, write_table
 
 FAR = [datetime(9999, 12, 31), datetime(1, 1, 1), None]

@@ -13,9 +13,10 @@ from polars_outliers.io.names import resolve
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.parquet.scan import scan_together
 from polars_outliers.io.paths import Source
-from polars_outliers.io.sheet import FILE, Sheet
+from polars_outliers.io.sheet import FILE, Needs, Sheet
 from polars_outliers.io.table import Part, Table, naming
-from polars_outliers.io.text.readings import Needs, Reading, settle
+from polars_outliers.io.text.columns import Types, parse_needed
+from polars_outliers.io.text.readings import Reading, settle
 
 
 def names_in(sheets: Sequence[Sheet], sources: Sequence[Source]) -> list[str]:
@@ -54,10 +55,13 @@ def assemble(
     parts: dict[int, Part] = {}
     sheets = list(sheets)
     for members in kinds.values():
-        for index, sheet in zip(members, _agreeing([sheets[i] for i in members]), strict=True):
-            sheets[index] = sheet
         with naming(sheets[members[0]].path):
-            cells, readings = _settled(members, sheets, options, needs)
+            types = Types()
+            if sheets[members[0]].dialect:
+                parsed, types = parse_needed([sheets[i] for i in members], options, needs)
+                for index, sheet in zip(members, parsed, strict=True):
+                    sheets[index] = sheet
+            cells, readings = _settled(members, sheets, options, needs, types)
             schemas: dict[object, pl.Schema] = {}
             for index, rows in zip(members, cells, strict=True):
                 sheet, partition = sheets[index], partitions[index]
@@ -79,7 +83,7 @@ def _layout(sheet: Sheet) -> tuple[tuple[str, pl.DataType], ...]:
 
 
 def _settled(
-    members: list[int], sheets: list[Sheet], options: ReadOptions, needs: Needs
+    members: list[int], sheets: list[Sheet], options: ReadOptions, needs: Needs, types: Types
 ) -> tuple[list[pl.LazyFrame], dict[str, Reading]]:
     """Give the cells of files of one kind, with `FILE`, and the readings of their columns."""
     kin = sheets[members[0]]
@@ -95,7 +99,7 @@ def _settled(
         joint = pl.concat(cells)
         if len(direct) == len(members) > 1:
             joint = scan_together(direct, {FILE: pl.Series(members, dtype=pl.UInt32)})
-        return cells, settle(joint, sheets, kin, options, needs, {})
+        return cells, settle(joint, sheets, kin, options, needs, types)
     # A column that is text in one file, as in JSON it may be, is read from text in all.
     layouts = [_layout(sheets[index]) for index in members]
     text.update(name for layout in layouts for name, dtype in layout if dtype == pl.String)
@@ -106,9 +110,8 @@ def _settled(
         if unlike := [name for name in unlike if name not in nested]:
             cells[position] = cells[position].cast(dict.fromkeys(unlike, pl.String))
         flat.append(cells[position].drop(pl.selectors.nested()) if nested else cells[position])
-    marks = {name: mark for index in members for name, mark in sheets[index].marks.items()}
     joint = pl.concat(flat, how="diagonal_relaxed")
-    return cells, settle(joint, sheets, kin, options, needs, marks)
+    return cells, settle(joint, sheets, kin, options, needs, types)
 
 
 def _with_agreed(table: Table, names: Sequence[str]) -> Table:
@@ -124,15 +127,6 @@ def _with_agreed(table: Table, names: Sequence[str]) -> Table:
         schema, casts = changes[own]
         parts.append(dataclasses.replace(part, schema=schema, casts=casts) if casts else part)
     return Table(parts, table.keys, agreed)
-
-
-def _agreeing(kin: list[Sheet]) -> list[Sheet]:
-    """Take all files as text, if a column is text in only some, or has two decimal marks."""
-    schemas = [sheet.cells.collect_schema() for sheet in kin if sheet.dialect]
-    kinds = {(name, dtype == pl.String) for schema in schemas for name, dtype in schema.items()}
-    marks = {item for sheet in kin for item in sheet.marks.items()}
-    agree = len(dict(kinds)) == len(kinds) and len(dict(marks)) == len(marks)
-    return kin if agree else [sheet.as_text() for sheet in kin]
 
 
 def _typed_partitions(

@@ -64,10 +64,13 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     header = layout.find_header(path, rows, options)
     texts.columns = names = distinct(header.headings)
     cells = texts.with_columns(numbered).slice(header.stop - 1)
-    body = footnotes.trim(path, cells.lazy(), cells.height, rows[header.stop - 1 :], options)
-    last = body.footer[0] - 1 if body.footer else None
+    is_filled = cells.select(pl.any_horizontal(cs.string().str.strip_chars() != "")).to_series()
+    lines = cells[LINE].filter(is_filled).tail(footnotes.TAIL_ROWS + (options.footer or 0))
+    tail = layout.as_rows(cells[lines[0] - header.stop :]) if len(lines) else []
+    ending = footnotes.find_footnotes(path, rows[header.stop - 1 :], tail, options)
+    last = ending[0].line - 1 if ending else None
     faults = dict(_unstored(path, grid, names, header.stop, last))
-    table = body.cells.collect()
+    table = cells.filter(is_filled & (cells[LINE] <= (texts.height if last is None else last)))
     mixed = {}
     for name, column in zip(names, grid.columns, strict=True):
         own = [column[line - 1] for line in table[LINE]]
@@ -76,12 +79,14 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
             mixed[name] = {text: cell for text, cell in pairs if not isinstance(cell, str)}
         table = table.with_columns(_typed(table[name], own, options))
     unnamed = [name for name, heading in zip(names, header.headings, strict=True) if not heading]
-    kept = footnotes.drop_spacers(table.lazy(), [n for n in unnamed if table[n].dtype == pl.String])
-    notes = (f"sheet {grid.name!r}" + f" of {sheets}" * (sheets > 1), *header.notes, *body.notes)
-    sheet = Sheet(path, "xlsx", kept, notes, header=header.lines, footnotes=len(body.footer))
+    empty = (n for n in unnamed if not any(str(c).strip() for c in table[n].drop_nulls()))
+    kept = table.drop(cs.by_name(list(empty))).lazy()
+    remarks = footnotes.footnote_remarks(tail, ending, options)
+    notes = (f"sheet {grid.name!r}" + f" of {sheets}" * (sheets > 1), *header.notes, *remarks)
+    sheet = Sheet(path, "xlsx", kept, notes, header=header.lines, footnotes=len(ending))
     skipped = slice(header.lines.stop - 1, header.stop - 1) if header.lines else slice(0)
     units = {name: column[skipped] for name, column in zip(names, grid.columns, strict=True)}
-    return replace(sheet, mixed=mixed, faults=faults, units=units)
+    return replace(sheet, mixed=mixed, faults=faults, units=units, height=table.height)
 
 
 @contextmanager

@@ -18,6 +18,12 @@ def check_width(path: Place, columns: int) -> None:
         raise OutlierError(f"{path} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
+def check_line(path: Place, size_bytes: int) -> None:
+    """Refuse a line that is too long."""
+    if size_bytes > MAX_LINE_BYTES:
+        raise OutlierError(f"{path} has a line over the limit of {MAX_LINE_BYTES // 2**20} MiB")
+
+
 def check_shape(path: Path, rows: int, columns: int, filled: int) -> None:
     """Refuse a table whose empty cells would take memory out of all proportion to its file."""
     check_width(path, columns)

@@ -16,6 +16,7 @@ from polars_outliers.io.parquet.scan import read_parquet
 from polars_outliers.io.paths import Source
 from polars_outliers.io.sheet import Sheet
 from polars_outliers.io.table import naming
+from polars_outliers.io.text.columns import SMALL_BYTES
 from polars_outliers.io.text.delimited import read_delimited
 from polars_outliers.io.text.jsonl import read_jsonl
 
@@ -31,6 +32,7 @@ def open_sheets(
             limits.check_width(source.path, len(sheet.names))
         return sheet
 
+    hold = hold or sum(source.size for source in sources) <= SMALL_BYTES
     known: dict[object, Any] = {}
     spelled: dict[str, str] = {}
     spellings: dict[tuple[str, ...], dict[str, str]] = {}
@@ -70,7 +72,7 @@ def _open(
         case "ipc":
             return read_arrow(path)
         case "csv" | "tsv":
-            return read_delimited(path, format, options, scratch, hold=hold)
+            return read_delimited(path, format, options, scratch)
         case "jsonl":
             return read_jsonl(path, options, scratch, hold=hold)
         case "xlsx":

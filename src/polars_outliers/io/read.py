@@ -12,8 +12,7 @@ from polars_outliers.io.assembly import assemble
 from polars_outliers.io.opening import open_sheets
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import check_unchanged, find_sources
-from polars_outliers.io.sheet import doubting_encoding
-from polars_outliers.io.text.readings import Needs
+from polars_outliers.io.sheet import Needs, doubting_encoding
 
 
 def read_table(

@@ -82,10 +82,3 @@ class Patcher(Protocol[S, P]):
 
     def write(self, patches: Iterator[P], out: BinaryIO) -> None:
         """Write the whole output, given a patch for each segment of each file, in order."""
-
-
-class TextPatcher(Patcher[S, P], Protocol[S, P]):
-    """A patcher that can also quote rows, for the record of changes."""
-
-    def old_rows(self, segment: S, at: pl.Series) -> pl.DataFrame:
-        """Give some rows, by rising number: the file's columns as they were typed, then `LINE`."""

@@ -1,8 +1,8 @@
 """One file's table, as found and before its text is read as numbers or dates."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import polars as pl
@@ -10,19 +10,24 @@ import polars as pl
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.text.decoding import Text
+from polars_outliers.io.text.records import Block
 
 # Hidden columns that tie a row to its origin: the file's position, and the line in that file.
 FILE = "<polars-outliers file>"
 LINE = "<polars-outliers line>"
 
 
-def line_numbers(first: int, skipped: Sequence[int]) -> pl.Expr:
-    """Turn a row index in `LINE` into lines, given those from `first` on that start no row."""
-    row = pl.col(LINE).cast(pl.Int64)
-    if not skipped:
-        return row + first
-    rows_above = pl.Series(skipped) - first - pl.int_range(len(skipped), eager=True)
-    return row + first + pl.lit(rows_above).search_sorted(row, side="right")
+@dataclass(frozen=True)
+class Needs:
+    """What a job asks of the columns, by their exact names."""
+
+    values: Collection[str] = ()  # These must be numbers or dates.
+    text: Collection[str] = ()  # These must stay text.
+    spared: Collection[str] = ()  # Keys and labels, which serve as text if they won't read.
+    every_number: bool = False  # Any other column that is all numbers is wanted too.
+    only_named: bool = False  # A text file's other columns are only copied, and need no types.
+    to_workbook: bool = False  # A workbook's other columns are written back as they are stored.
+    max_held_bytes: int | None = None  # What columns may take in memory, to be parsed only once.
 
 
 @dataclass(frozen=True)
@@ -31,9 +36,7 @@ class Dialect:
 
     separator: str
     headings: list[str]  # One for each cell of a record, empty columns included.
-    first_line: int
-    footer_line: int | None = None
-    mark: str = "."  # The decimal mark of the columns that arrive as floats.
+    body: range  # The bytes between the header and the footnotes.
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Sheet:
     notes: tuple[str, ...] = ()
     text: Text | None = None
     dialect: Dialect | None = None
-    reread: Callable[[], pl.LazyFrame] | None = None  # Gives the cells again, all as text.
+    blocks: Sequence[Block] = ()  # All of the text, in order.
     header: range = range(1, 1)  # The lines of the column names.
     footnotes: int = 0  # Rows at the end that were left out, blank ones aside.
     units: Mapping[str, Sequence[object]] = field(default_factory=dict)  # Cells below the names.
@@ -60,22 +63,6 @@ class Sheet:
     def names(self) -> list[str]:
         """The file's own columns."""
         return [name for name in self.cells.collect_schema() if name != LINE]
-
-    @cached_property
-    def marks(self) -> dict[str, str]:
-        """The columns of a delimited file that are floats already, with their decimal mark."""
-        if self.dialect is None:
-            return {}
-        floats = self.cells.select(pl.selectors.float()).collect_schema()
-        return dict.fromkeys(floats, self.dialect.mark)
-
-    def as_text(self) -> "Sheet":
-        """Give the cells as they were typed, which numbers forget: 1.10 is not 1.1."""
-        if self.reread is None:
-            return self
-        cells = self.reread()
-        spelled = dict(zip(cells.collect_schema(), self.cells.collect_schema(), strict=True))
-        return replace(self, cells=cells.rename(spelled))
 
     @property
     def is_typed(self) -> bool:

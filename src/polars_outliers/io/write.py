@@ -21,7 +21,7 @@ from polars_outliers.io.table import Part
 _READ_ONLY = (".xlsm", ".arrows")
 # What a spreadsheet would run. Apostrophes count too, so that taking one off always undoes ours.
 _FORMULA = r"^'*(?:[\t\r]|\s*[-=+@\uff0d\uff1d\uff0b\uff20])"
-_NUMBER = r"^[-+](?:[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)?$"
+_NUMBER = r"^[-+](?:[0-9]+(?:[.,][0-9]+)*(?:[eE][-+]?[0-9]+)?)?$"
 
 
 def output_format(path: Place, like: Sequence[Place] = (), read_as: str | None = None) -> str:

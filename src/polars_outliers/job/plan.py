@@ -10,6 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
+from polars_outliers.base import memory
 from polars_outliers.base.columns import family, is_measurable
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine.parameters import Parameters
@@ -17,13 +18,13 @@ from polars_outliers.engine.task import Task
 from polars_outliers.engine.task import resolve as resolve_task
 from polars_outliers.engine.views.cleaning import NEEDS_NEIGHBOURS
 from polars_outliers.io.assembly import assemble, names_in
+from polars_outliers.io.buckets import Place
 from polars_outliers.io.names import resolve, resolve_all
 from polars_outliers.io.opening import open_sheets
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.paths import check_unchanged
-from polars_outliers.io.sheet import Sheet, doubting_encoding
+from polars_outliers.io.paths import check_unchanged, format_of
+from polars_outliers.io.sheet import Needs, Sheet, doubting_encoding
 from polars_outliers.io.table import Table
-from polars_outliers.io.text.readings import Needs
 from polars_outliers.job.spec import Cleaning, JobSpec
 
 
@@ -137,12 +138,13 @@ def _plan(
     kept_by = {name: resolve(name, names) for name in read_by_keep}
     spared = [*labels, *kept_by.values()]
     # Other columns need types only if they are written as values, and not copied as text.
-    copies = cleaning is None or (not cleaning.record and _is_copied(cleaning, sheets))
+    copies = cleaning is None or _is_copied(cleaning, sheets)
     to_workbook = cleaning is not None and cleaning.format in (None, "xlsx")
 
     def typed(values: Sequence[str], keys: Sequence[str], every_number: bool = False) -> Table:
         needs = Needs(values, spared=[*keys, *spared], every_number=every_number)
         needs = replace(needs, only_named=copies and not every_number, to_workbook=to_workbook)
+        needs = replace(needs, max_held_bytes=_max_held_bytes(spec, sheets))
         return assemble(sheets, spec.sources, options, needs)
 
     left_out: dict[str, str] = {}
@@ -189,7 +191,22 @@ def _plan(
 
 
 def _is_copied(cleaning: Cleaning, sheets: Sequence[Sheet]) -> bool:
+    if cleaning.record and not quotes_old_rows(cleaning.record, sheets):
+        return False
     return cleaning.format is None or [sheet.format for sheet in sheets] == [cleaning.format]
+
+
+def quotes_old_rows(record: Place, sheets: Sequence[Sheet]) -> bool:
+    """Tell whether a record of changes shows the old cells as typed, and not as values."""
+    return format_of(record) in ("csv", "tsv") and all(sheet.dialect for sheet in sheets)
+
+
+def _max_held_bytes(spec: JobSpec, sheets: Sequence[Sheet]) -> int:
+    """Give the memory that the parsed columns of text files may take."""
+    if spec.memory or not any(sheet.dialect for sheet in sheets):
+        return 0
+    # Judging needs room for copies. A model looks at each row once, so it holds only a few.
+    return (memory.MIN_DEFAULT_BYTES if spec.model else memory.available_bytes()) // 4
 
 
 def _saved(spec: JobSpec, cleaning: Cleaning | None) -> Parameters | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +28,11 @@ from polars_outliers.io.buckets import Address, Place
 from polars_outliers.io.segments import AllEdits, Edits, Patcher
 from polars_outliers.io.sheet import FILE, LINE
 from polars_outliers.io.table import Part, Table, naming
+from polars_outliers.io.text import patch as text
+from polars_outliers.io.text.records import Block
 from polars_outliers.io.write import output_format, write_table
 from polars_outliers.job.edits import EditLog
-from polars_outliers.job.plan import Plan
+from polars_outliers.job.plan import Plan, quotes_old_rows
 from polars_outliers.job.reading import pieces
 
 # What the whole rows of a batch may take, while the old ones are picked out of them for a record.
@@ -84,24 +86,8 @@ class _Output:
             summary = edits.summary(self.starts[0], self.starts[-1])
             if patcher := _patcher(parts, self.named, self.format, summary):
                 self._patch(patcher, edits, path, threads, show)
-            elif not self._rewrite(edits, path):
+            else:
                 self._convert(edits, path, show)
-
-    def _rewrite(self, edits: EditLog, path: Path) -> bool:
-        from polars_outliers.io.text import rewrite
-
-        if not rewrite.can_rewrite(self.table.parts, self.format):
-            return False
-
-        def by_line(part: Part, start: int, stop: int) -> Iterator[Any]:
-            for rows, first, _ in batches(part.cells.select(LINE), MAX_BATCH_ROWS, start):
-                own, lines = edits.between(first, first + rows.height), rows.to_series()
-                values = {n: v.with_columns(lines[v[ROW]]).drop(ROW) for n, v in own.values.items()}
-                yield rewrite.Edits(lines[own.dropped], values)
-
-        spans = zip(self.table.parts, pairwise(self.starts), strict=True)
-        rewrite.rewrite(self.table.parts, [by_line(p, *s) for p, s in spans], path, self.named)
-        return True
 
     def _patch(
         self,
@@ -162,7 +148,7 @@ def _patcher(
         from polars_outliers.io.arrow import patch as arrow
 
         return arrow.patcher(parts, named, format, edits)
-    return None
+    return text.patcher(parts, named, format, edits)
 
 
 def _write_apart(output: _Output, own: Edits) -> None:
@@ -179,7 +165,8 @@ def write_record(plan: Plan, edits: EditLog, named: Place, draft: Place) -> None
     paths = (str(part.sheet.path).encode(errors="backslashreplace") for part in plan.table.parts)
     files = pl.Series([path.decode() for path in paths])
     record = Spill[pl.DataFrame](_OLD_ROWS_BYTES)
-    for changes, old in _with_old_rows(plan, edits):
+    is_quoted = quotes_old_rows(named, [part.sheet for part in plan.table.parts])
+    for changes, old in (_with_typed_rows if is_quoted else _with_old_rows)(plan, edits):
         ours = changes.select(
             row=ROW,
             file=files[old[FILE]],
@@ -192,6 +179,30 @@ def write_record(plan: Plan, edits: EditLog, named: Place, draft: Place) -> None
         record.append(rows, rows.estimated_size())
     with replacing(draft) if isinstance(draft, Address) else nullcontext(draft) as path:
         write_table(record.scan(), path, output_format(named), named, formula_safe=True)
+
+
+def _with_typed_rows(plan: Plan, edits: EditLog) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Give the changes in order, a segment at a time, and for each its row as it was typed."""
+    parts, names = plan.table.parts, [*plan.table.schema]
+
+    def quoted(placed: tuple[int, Block, int]) -> tuple[pl.DataFrame, pl.DataFrame]:
+        file, block, start = placed
+        changes = edits.record.between(start, start + block.rows)
+        old = text.typed_rows(parts[file], block, changes[ROW] - start, names)
+        return changes, old.hstack([pl.Series(FILE, [file] * old.height, pl.UInt32)])
+
+    placed = [
+        (file, block, start)
+        for file, part in enumerate(parts)
+        for starts in [
+            accumulate((each.rows for each in part.sheet.blocks), initial=plan.starts[file])
+        ]
+        for block, start in zip(part.sheet.blocks, starts, strict=False)
+    ]
+    changed = [each for each in placed if edits.record.any(each[2], each[2] + each[1].rows)]
+    for changes, old in Local(pl.thread_pool_size()).map(quoted, changed or placed[:1]):
+        yield changes, old
+        plan.show_rows("Recording", changes[ROW][-1] + 1 if changes.height else plan.rows)
 
 
 def _with_old_rows(plan: Plan, edits: EditLog) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:

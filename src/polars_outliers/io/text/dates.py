@@ -129,6 +129,8 @@ def weigh(
     cells: pl.LazyFrame, columns: Mapping[str, Sequence[Spelling]], missing: Sequence[str]
 ) -> dict[str, Verdict]:
     """Try each column's spellings on all of its cells, in two passes for all the columns."""
+    if not columns:
+        return {}
     # Most columns have one spelling and no padding, which spares them the stripping.
     single = {name: own[0] for name, own in columns.items() if len(own) == 1 and not missing}
     fit = cells.select(

@@ -2,23 +2,26 @@
 
 import codecs
 import gzip
+import os
 import re
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-
-import numpy as np
+from typing import BinaryIO, TypeVar, cast
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import limits
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import is_gzipped
 
-RETURN, FEED = b"\r\n"
 _BLOCK = 2**18
+_SNIFFED_BYTES = 2**14
+# Encodings that may spell a letter in two ways, as cp932 spells one with FB FC or EE E0.
+_AMBIGUOUS = ("cp", "big5", "euc", "shift_jis", "gb", "johab", "mac")
 _ASCII = bytes(range(128))
 _TO_SPACES = bytes.maketrans(_ASCII[:64], b" " * 64)  # Later bytes may be half of a character.
 _MOST_WORDS = 2**16  # That are remembered, which bounds the memory.
@@ -45,17 +48,32 @@ _SIGNATURES = {
 }
 
 
+T = TypeVar("T")
+
+
 @dataclass(frozen=True)
 class Text:
     """A text file's content in UTF-8, and what it takes to write it back as it was."""
 
+    path: Path
     utf8: Path
+    size_bytes: int  # In UTF-8.
     encoding: str = "utf-8"
     has_bom: bool = False
-    has_quotes: bool = False
-    has_feeds: bool = False
-    has_lone_returns: bool = False  # Then a carriage return ends a line too.
-    guess: str | None = None  # What to tell the user, if the encoding is the detector's.
+    encodes_back: bool = True  # Encoding the text gives the file's own bytes.
+    ends_at_returns: bool = True  # A lone carriage return ends a line too.
+    guess: str | None = None  # What to tell the user, if the encoding is a guess.
+
+    @property
+    def start(self) -> int:
+        """The offset of the first character."""
+        return len(codecs.BOM_UTF8) * self.has_bom
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Give a range of the bytes."""
+        with self.utf8.open("rb") as file:
+            file.seek(start)
+            return file.read(stop - start)
 
 
 def scratch_file(scratch: Path) -> Path:
@@ -63,62 +81,81 @@ def scratch_file(scratch: Path) -> Path:
     return scratch / uuid.uuid4().hex
 
 
-def decode(path: Path, options: ReadOptions, scratch: Path) -> Text:
-    """Make a file's text available. Plain UTF-8 is used where it lies."""
+def open_bytes(path: Path) -> BinaryIO:
+    """Open a file, unpacking it if it is gzipped."""
+    return cast(BinaryIO, gzip.open(path)) if is_gzipped(path) else path.open("rb")
+
+
+def read_text(path: Path, options: ReadOptions, scratch: Path, read: Callable[[Text], T]) -> T:
+    """Give a file's text to a reader, which must decode all of it.
+
+    Plain UTF-8 is used where it lies, and so is proven in the reader's own pass. If that fails,
+    the reader is called again.
+    """
     flag = options.name("encoding")
     try:
-        given = _declared(path, options.encoding)
-        is_utf8 = given in (None, "utf-8") and _is_utf8(path)
-        encoding = "utf-8" if is_utf8 else given or _detect(path)
-        utf8 = path
-        if not is_utf8 or is_gzipped(path):
-            utf8 = scratch_file(scratch)
-            with utf8.open("w", encoding="utf-8", newline="") as target:
-                target.writelines(codecs.iterdecode(_blocks(path), encoding))
+        if given := _declared(path, options):
+            return read(_as_utf8(path, given, scratch))
+        with suppress(UnicodeDecodeError):
+            return read(_as_utf8(path, "utf-8", scratch))
+        text = _as_utf8(path, _detect(path), scratch)
+        first = next(each for each in _blocks(text.utf8) if not each.isascii())
+        word = re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}|$", first.decode(errors="ignore"))[0]
+        guess = f"{text.encoding} (a guess: if {word!r} is garbled, name the encoding with {flag})"
+        return read(replace(text, guess=guess))
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise OutlierError(f"{path} is not a whole gzip file: {error}") from None
     except UnicodeError as error:
         raise OutlierError(f"{path}: {error}. Name its encoding with {flag}") from None
-    text = replace(_survey(path, utf8, options, bool(given)), encoding=encoding)
-    if given or encoding == "utf-8":
-        return text
-    first = next(block for block in _blocks(utf8) if not block.isascii()).decode(errors="ignore")
-    word = "".join(re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}", first)[:1])
-    guess = f"{encoding} (a guess: if {word!r} is garbled, name the encoding with {flag})"
-    return replace(text, guess=guess)
+
+
+def _as_utf8(path: Path, encoding: str, scratch: Path) -> Text:
+    utf8, encodes_back = path, True
+    if encoding != "utf-8" or is_gzipped(path):
+        utf8 = scratch_file(scratch)
+        decode = codecs.getincrementaldecoder(encoding)().decode
+        read = encoded = 0
+        may_differ = encoding.startswith(_AMBIGUOUS)
+        with utf8.open("wb") as target:
+            for block in _blocks(path):
+                target.write((characters := decode(block)).encode())
+                if may_differ:
+                    read = zlib.crc32(block, read)
+                    encoded = zlib.crc32(characters.encode(encoding, "replace"), encoded)
+            target.write(decode(b"", True).encode())
+        encodes_back = read == encoded
+    with utf8.open("rb") as file:
+        has_bom, size_bytes = file.read(3) == codecs.BOM_UTF8, file.seek(0, os.SEEK_END)
+    return Text(path, utf8, size_bytes, encoding, has_bom, encodes_back)
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
     unbroken = 0
-    with gzip.open(path) if is_gzipped(path) else path.open("rb") as file:
+    with open_bytes(path) as file:
         while block := file.read(_BLOCK):
             end = max(block.rfind(b"\n"), block.rfind(b"\r"))
             unbroken = unbroken + len(block) if end < 0 else len(block) - end - 1
-            if unbroken > limits.MAX_LINE_BYTES:
-                limit = limits.MAX_LINE_BYTES // 2**20
-                raise OutlierError(f"{path} has a line over the limit of {limit} MiB")
+            limits.check_line(path, unbroken)
             yield block
 
 
-def _declared(path: Path, named: str | None) -> str | None:
+def _declared(path: Path, options: ReadOptions) -> str | None:
     """Return the codec that the user names, or else that of the file's byte-order mark."""
-    start = next(_blocks(path), b"")
+    with open_bytes(path) as file:
+        start = file.read(_SNIFFED_BYTES)
     for signature, kind in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
             raise OutlierError(f"{path} is not text, but {kind}")
     marked = next((codec for mark, codec in _MARKS.items() if start.startswith(mark)), None)
-    name = named and codecs.lookup(named).name
+    name = options.encoding and codecs.lookup(options.encoding).name
+    if not (name or marked) and 10 * start.count(0) > len(start):
+        raise OutlierError(
+            f"{path} doesn't look like text. Name its format with {options.name('format')}, "
+            f"or if it is UTF-16 pass {options.mend('encoding', 'utf-16')}"
+        )
     if name in ("utf-16", "utf-32"):
         return marked or name + ("-be" if start[:1] == b"\0" else "-le")
     return "utf-8" if name in ("ascii", "utf-8-sig") else name or marked
-
-
-def _is_utf8(path: Path) -> bool:
-    """Tell whether there is nothing to guess. The detector would agree, at 1% of the speed."""
-    try:
-        return all(codecs.iterdecode(_blocks(path), "utf-8"))
-    except UnicodeDecodeError:
-        return False
 
 
 def _detect(path: Path) -> str:
@@ -136,22 +173,3 @@ def _detect(path: Path) -> str:
     # Without the hint of a Western country, a lone £ or µ is taken for Czech or Chinese.
     name = detector.guess(tld=b"uk", allow_utf8=False)
     return codecs.lookup(_CODECS.get(name, name)).name
-
-
-def _survey(path: Path, utf8: Path, options: ReadOptions, is_declared: bool) -> Text:
-    has_quotes = has_feeds = has_lone_returns = False
-    last = b""
-    for block in _blocks(utf8):
-        if not last and not is_declared and 10 * block.count(0) > len(block):
-            raise OutlierError(
-                f"{path} doesn't look like text. Name its format with {options.name('format')}, "
-                f"or if it is UTF-16 pass {options.mend('encoding', 'utf-16')}"
-            )
-        has_quotes, has_feeds = has_quotes or b'"' in block, has_feeds or FEED in block
-        if not has_lone_returns and (RETURN in block or last == b"\r"):
-            codes = np.frombuffer(last + block, np.uint8)
-            after = codes[1:].take(np.flatnonzero(codes[:-1] == RETURN))
-            has_lone_returns = bool(((after != RETURN) & (after != FEED)).any())
-        last = block[-1:]
-    has_bom = next(_blocks(utf8), b"").startswith(codecs.BOM_UTF8)
-    return Text(utf8, "utf-8", has_bom, has_quotes, has_feeds, has_lone_returns)

@@ -1,77 +1,135 @@
-"""CSV and TSV files."""
+"""CSV and TSV files: their separator, and where their rows lie. No column is parsed here."""
 
-import csv
 import re
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice, takewhile
 from pathlib import Path
 
 import polars as pl
 
-from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import limits
 from polars_outliers.io.names import distinct
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.sheet import LINE, Dialect, Sheet
-from polars_outliers.io.text import direct, footnotes, layout, numbers
-from polars_outliers.io.text.decoding import Text, decode, scratch_file
+from polars_outliers.io.sheet import Dialect, Sheet
+from polars_outliers.io.text import footnotes, layout, numbers
+from polars_outliers.io.text.columns import Columns
+from polars_outliers.io.text.decoding import Text, read_text
 from polars_outliers.io.text.layout import Row
-from polars_outliers.io.text.records import Record, lines_of, read_records
+from polars_outliers.io.text.records import (
+    Block,
+    Record,
+    Records,
+    lines_of,
+    read_records,
+    scan,
+    split_lines,
+)
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes"}
 _SNIFFED = 2**14  # Characters shown to the dialect detector, whose time grows faster than they do.
 _SNIFFED_LINES = 100
 _HEAD_CELLS = 200_000  # Fewer first rows are looked at in a very wide table.
-_SURPLUS = "<polars-outliers surplus>"
 
 
-def read_delimited(
-    path: Path, format: str, options: ReadOptions, scratch: Path, *, hold: bool
-) -> Sheet:
-    """Find the table in a delimited file. With `hold` its cells are kept in memory."""
-    text = decode(path, options, scratch)
-    separator = options.separator or _detect_separator(text, format)
-    head = _first_records(path, text, separator, options)
-    rows = [Row(record.line, list(map(str.strip, record.cells))) for record in head]
+def read_delimited(path: Path, format: str, options: ReadOptions, scratch: Path) -> Sheet:
+    """Find the table in a delimited file, from its first and last rows and one pass over it."""
+    return read_text(path, options, scratch, partial(_find_table, format, options))
+
+
+def _find_table(format: str, options: ReadOptions, text: Text) -> Sheet:
+    path, separator = text.path, options.separator or _detect_separator(text, format)
+    head = _first_records(text, separator, options)
+    rows = list(map(_as_row, head))
     if rows and re.fullmatch(r"sep=.\s*", head[0].lines[0]):
         rows[0] = Row(1, [])
     if (at := _short_header(head, separator)) is not None:
         rows[at] = Row(rows[at].line, ["", *rows[at].cells])
     header = layout.find_header(path, rows, options)
-    names = distinct(header.headings)
+    top = [line for record in head if record.line < header.stop for line in record.lines]
+    start = text.start + len("".join(top).encode())
+
+    width = len(header.headings)
+    named = width - len(list(takewhile(lambda name: not name, reversed(header.headings))))
+    blocks, too_long = scan(text, start, len(top) + 1, separator, width, named or width)
     body = [row for row in rows if row.line >= header.stop]
-    first_line = max((r.line + len(r.lines) for r in head if r.line < header.stop), default=1)
+    is_short = sum(block.rows for block in blocks) <= sum(any(row.cells) for row in body)
+    tail = body if is_short else _last_rows(text, blocks, separator, options)
+    notes = footnotes.find_footnotes(path, body, tail, options)
+    if too_long and not (notes and too_long >= notes[0].line):
+        raise OutlierError(
+            f"{path}, line {too_long}: there are more cells than column names, when split at "
+            f"{separator!r}. Put quotes around a cell that holds it. If the separator or the "
+            f"names' line is another, give it with {options.name('separator')} or "
+            f"{options.name('header')}"
+        )
+    if notes:
+        blocks = _above(notes[0].line, text, blocks, separator)
+    stop = blocks[-1].stop if blocks else start
 
-    dialect = Dialect(separator, names, first_line)
-    types = direct.evident_types(dialect, body, options)
-    unnamed = [name for name, heading in zip(names, header.headings, strict=True) if not heading]
-    # Polars splits cells many times faster than the csv module, but only those of a regular file.
-    seems_regular = body and not (text.has_lone_returns or separator == " ")
-
-    def read(wanted: direct.Types) -> footnotes.Body:
-        loaded = direct.read_direct(text, dialect, wanted, hold) if seems_regular else None
-        if loaded is None:
-            regular = _make_regular(path, text, separator, header.headings, first_line, scratch)
-            schema = dict.fromkeys([*names, _SURPLUS], pl.String()) | {LINE: pl.Int64()}
-            scan = pl.scan_csv(
-                regular, has_header=False, schema=schema, raise_if_empty=False, glob=False
-            )
-            loaded, _ = direct.load(scan, hold)
-        found = footnotes.trim(path, *loaded, body, options, _unseparated(text, separator))
-        cells = _refuse_surplus(path, found.cells, separator, options)
-        return found._replace(cells=footnotes.drop_spacers(cells, unnamed))
-
-    found = read(types)
-    encoding = text.guess or text.encoding + " with BOM" * text.has_bom
-    split = _SEPARATORS.get(separator, f"separator {separator!r}")
-    ended = replace(dialect, footer_line=min(found.footer, default=None), mark=types.mark)
-    notes = (encoding, split, *header.notes, *found.notes)
-    reread = (lambda: read(direct.Types()).cells) if types.floats or types.integers else None
-    return Sheet(
-        path, format, found.cells, notes, text, ended, reread, header.lines, len(found.footer)
+    dialect = Dialect(separator, distinct(header.headings), range(start, stop))
+    columns = Columns(text, dialect, [block for block in blocks if block.rows], dialect.headings)
+    pairs = zip(dialect.headings, header.headings, strict=True)
+    columns = _without_empty(columns, [name for name, heading in pairs if not heading])
+    ends = Block(text.start, start, 1), Block(stop, text.size_bytes, 0)
+    remarks = (
+        text.guess or text.encoding + " with BOM" * text.has_bom,
+        _SEPARATORS.get(separator, f"separator {separator!r}"),
+        *header.notes,
+        *footnotes.footnote_remarks(tail, notes, options),
     )
+    return Sheet(
+        path,
+        format,
+        columns.scan(),
+        remarks,
+        text,
+        dialect,
+        [block for block in (ends[0], *blocks, ends[1]) if block.size_bytes],
+        header.lines,
+        len(notes),
+        height=sum(block.rows for block in blocks),
+    )
+
+
+def _as_row(record: Record) -> Row:
+    return Row(record.line, list(map(str.strip, record.cells)))
+
+
+def _last_rows(text: Text, blocks: list[Block], separator: str, options: ReadOptions) -> list[Row]:
+    """Give enough of the last rows to hold the footnotes, with the blank ones between them."""
+    wanted = footnotes.TAIL_ROWS + (options.footer or 0)
+    tail: list[Row] = []
+    for block in reversed(blocks):
+        if wanted > 0 and block.rows:
+            records = Records(text.read(block.start, block.stop), separator)
+            first = int(records.filled[-wanted]) if wanted <= block.rows else 0
+            stop = records.edges[-1 if tail else records.filled[-1] + 1]
+            lines = split_lines(records.data[records.edges[first] : stop])
+            line = block.line + int(records.lines_above(first))
+            tail[:0] = map(_as_row, read_records(text, lines, separator, line))
+            wanted -= block.rows
+    return tail
+
+
+def _above(line: int, text: Text, blocks: list[Block], separator: str) -> list[Block]:
+    """Cut blocks off at a line on which a record starts."""
+    *whole, last = (block for block in blocks if block.line <= line)
+    records = Records(text.read(last.start, last.stop), separator)
+    rows = int(records.lines_above(records.filled).searchsorted(line - last.line))
+    stop = last.start + int(records.edges[records.filled[rows]])
+    return [*whole, last._replace(stop=stop, rows=rows)]
+
+
+def _without_empty(columns: Columns, unnamed: list[str]) -> Columns:
+    """Drop the columns that have neither a name nor a value, as a trailing separator leaves."""
+    empty = set(unnamed)
+    for rows in columns.read(unnamed) if unnamed else ():
+        used = rows.select((pl.all().str.strip_chars() != "").any()).row(0, named=True)
+        if not (empty := {name for name in empty if not used[name]}):
+            break
+    return replace(columns, names=[name for name in columns.names if name not in empty])
 
 
 def _detect_separator(text: Text, format: str) -> str:
@@ -118,56 +176,14 @@ def _short_header(head: list[Record], separator: str) -> int | None:
     )
 
 
-def _first_records(path: Path, text: Text, separator: str, options: ReadOptions) -> list[Record]:
+def _first_records(text: Text, separator: str, options: ReadOptions) -> list[Record]:
     skipped = (options.header_lines() or (None, 0))[1]
     head: list[Record] = []
     cells = 0
-    for record in islice(read_records(path, lines_of(text), separator), skipped + layout.HEAD_ROWS):
-        limits.check_width(path, len(record.cells))
+    for record in islice(read_records(text, lines_of(text), separator), skipped + layout.HEAD_ROWS):
+        limits.check_width(text.path, len(record.cells))
         head.append(record)
         cells += len(record.cells)
         if cells > _HEAD_CELLS and record.line > skipped:
             break
     return head
-
-
-def _make_regular(
-    path: Path, text: Text, separator: str, headings: list[str], first_line: int, scratch: Path
-) -> Path:
-    """Copy the records into a file that has the same number of cells in each."""
-    width = len(headings)
-    named = width - len(list(takewhile(lambda name: not name, reversed(headings)))) or width
-
-    def rows(records: Iterator[Record]) -> Iterator[list[object]]:
-        for line, cells, _ in records:
-            surplus = "".join(cells[named:]).strip() if len(cells) > width else ""
-            yield [*cells[:width], *[""] * (width - len(cells)), surplus, line]
-
-    regular = scratch_file(scratch)
-    with regular.open("w", encoding="utf-8", newline="") as target:
-        lines = islice(lines_of(text), first_line - 1, None)
-        csv.writer(target).writerows(rows(read_records(path, lines, separator, first_line)))
-    return regular
-
-
-def _refuse_surplus(
-    path: Path, cells: pl.LazyFrame, separator: str, options: ReadOptions
-) -> pl.LazyFrame:
-    if _SURPLUS not in cells.collect_schema():
-        return cells
-    for line in cells.filter(col(_SURPLUS).is_not_null()).head(1).collect()[LINE]:
-        raise OutlierError(
-            f"{path}, line {line}: there are more cells than column names, when split at "
-            f"{separator!r}. Put quotes around a cell that holds it. If the separator or the "
-            f"names' line is another, give it with {options.name('separator')} or "
-            f"{options.name('header')}"
-        )
-    return cells.drop(_SURPLUS)
-
-
-def _unseparated(text: Text, separator: str) -> set[str]:
-    """Return the last lines that have no separator: as cells they look like sparse rows."""
-    with text.utf8.open("rb") as file:
-        file.seek(max(text.utf8.stat().st_size - _SNIFFED, 0))
-        lines = file.read().decode(errors="ignore").splitlines()
-    return {line.strip().strip('"') for line in lines if separator not in line}

@@ -1,17 +1,12 @@
-"""Where the table ends: footnotes, blank rows and empty columns."""
+"""Where the table ends, and its footnotes start."""
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-import polars as pl
-
-from polars_outliers.base.columns import col
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.sheet import LINE
-from polars_outliers.io.text.layout import YEAR, Columns, Row, as_rows, unclear, with_figures
+from polars_outliers.io.text.layout import YEAR, Columns, Row, unclear, with_figures
 
 TAIL_ROWS = 200
 _BLOCK_ROWS = 30  # More rows than this below a gap are no block of notes.
@@ -24,14 +19,6 @@ _NOTE = re.compile(
     r"(?i)(?:(?:foot)?notes?|sources?|quelle|stand|fuente|fonte|remarks?)\s*:"
     r"|[©†‡]|\*+\s*\w+ |[-_=`*]{3,}$|#\s"
 )
-
-
-class Body(NamedTuple):
-    """The rows of data, the lines of the footnotes, and what the summary says of the end."""
-
-    cells: pl.LazyFrame
-    footer: list[int]
-    notes: list[str]
 
 
 def find_footnotes(
@@ -91,7 +78,7 @@ def _is_note(row: Row, columns: Columns, is_apart: bool) -> bool | None:
     """Tell whether one of the last rows is a note. Give None if it may be either."""
     (values, words), key = columns.split(row), row.cells[0]
     text = next(filter(None, row.cells))
-    has_years = all(YEAR.fullmatch(cell.removesuffix(".0")) for cell in values.values())
+    has_years = all(YEAR.fullmatch(cell) for cell in values.values())
     # "Source: ours, 2024" splits into a word and a value, but so may a remark and its amount.
     is_cited = not values or (":" in text and (words or has_years))
     if _NOTE.match(text) and is_cited and not any(map(_NOTE.match, columns.keys)):
@@ -120,50 +107,12 @@ def _is_note(row: Row, columns: Columns, is_apart: bool) -> bool | None:
     return None if is_prose or (is_apart and length > 1) else False
 
 
-def trim(
-    path: Path,
-    cells: pl.LazyFrame,
-    height: int,
-    head: Sequence[Row],
-    options: ReadOptions,
-    unseparated: Collection[str] = (),
-) -> Body:
-    """Take footnotes and blank rows off the rows below a header."""
-    schema = cells.drop(LINE).collect_schema()
-    reach = TAIL_ROWS + (options.footer or 0)
-    last = cells.slice(max(height - reach, 0)).collect()
-    tail = [
-        Row(row.line, row.cells[:1])
-        if row.cells[0] in unseparated and not any(row.cells[1:])
-        else row
-        for row in as_rows(last)
-    ]
-    notes = find_footnotes(path, head, tail, options)
-    if notes:
-        cells = cells.head(height - sum(row.line >= notes[0].line for row in tail))
-
-    blank = [
-        col(name).str.strip_chars().fill_null("") == ""
-        if dtype == pl.String
-        else col(name).is_null()
-        for name, dtype in schema.items()
-    ]
-    # Testing one column is enough to clear most files.
-    if cells.select(blank[0].any()).collect().item():
-        cells = cells.filter(~pl.all_horizontal(blank))
-    remarks = [f"footnotes from line {notes[0].line}"] if notes else []
+def footnote_remarks(tail: Sequence[Row], notes: Sequence[Row], options: ReadOptions) -> list[str]:
+    """Say for the summary where the table ends."""
+    remarks = [f"footnotes from line {row.line}" for row in notes[:1]]
     # A total is a finding, not a footnote. But in a group of its own no rule would find it.
-    for line, texts in [row for row in tail if any(row.cells) and row not in notes][-1:]:
-        if any(map(_TOTAL.fullmatch, texts)):
+    for line, cells in [row for row in tail if any(row.cells) and row not in notes][-1:]:
+        if any(map(_TOTAL.fullmatch, cells)):
             mend = options.mend("footer", len(notes) + 1)
             remarks.append(f"a total on line {line} counted as data ({mend} leaves it out)")
-    return Body(cells, [row.line for row in notes], remarks)
-
-
-def drop_spacers(cells: pl.LazyFrame, unnamed: list[str]) -> pl.LazyFrame:
-    """Drop the columns that have neither a name nor a value, as a trailing separator leaves."""
-    if not unnamed:
-        return cells
-    texts = pl.selectors.by_name(unnamed).cast(pl.String)
-    used = cells.select((texts.str.strip_chars() != "").any()).collect().row(0, named=True)
-    return cells.drop(pl.selectors.by_name([name for name in unnamed if not used[name]]))
+    return remarks

@@ -214,6 +214,11 @@ class Census:
         return self.ambiguous_point + self.ambiguous_comma
 
     @property
+    def needs_witness(self) -> bool:
+        """Whether too few cells show the decimal mark to decide for those that don't."""
+        return 20 * (self.only_point + self.only_comma) < self.ambiguous
+
+    @property
     def mark(self) -> str | None:
         """The decimal mark that the column's own cells show, if any do."""
         if self.only_point or self.only_comma:

@@ -1,6 +1,6 @@
 """Deciding what each text column holds. Every cell has a say, and doubt is never guessed away."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
@@ -11,8 +11,9 @@ from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.sheet import FILE, LINE, Sheet
+from polars_outliers.io.sheet import FILE, LINE, Needs, Sheet
 from polars_outliers.io.text import dates, layout, numbers
+from polars_outliers.io.text.columns import Types
 from polars_outliers.io.text.numbers import Census
 
 _SAMPLE_ROWS = 1000
@@ -20,18 +21,6 @@ _SAMPLE_CELLS = 100_000
 _MOST_STRAYS = 5  # Words that one message offers to read as missing.
 _MARGIN = 20  # Lines at either end of a table in which a word may belong to its header or notes.
 _EXPLAINED = 5  # Unjudged columns whose first stray is looked up, at a pass each.
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What a job asks of the columns, by their exact names."""
-
-    values: Collection[str] = ()  # These must be numbers or dates.
-    text: Collection[str] = ()  # These must stay text.
-    spared: Collection[str] = ()  # Keys and labels, which serve as text if they won't read.
-    every_number: bool = False  # Any other column that is all numbers is wanted too.
-    only_named: bool = False  # A text file's other columns are only copied, and need no types.
-    to_workbook: bool = False  # A workbook's other columns are written back as they are stored.
 
 
 @dataclass(frozen=True)
@@ -52,17 +41,17 @@ def settle(
     kin: Sheet,
     options: ReadOptions,
     needs: Needs,
-    floats: Mapping[str, str],
+    types: Types,
 ) -> dict[str, Reading]:
     """Choose a reading for each text column of `cells`, which come from files like `kin`.
 
-    `floats` are the columns that were parsed with the files, each with its decimal mark.
+    `types` says which columns were already parsed with the files.
     """
     parsed = {
-        name: Reading(col(name).fill_nan(None), mark, note="decimal comma" * (mark == ","))
-        for name, mark in floats.items()
+        name: Reading(col(name), types.mark, note="decimal comma" * (types.mark == ","))
+        for name in types.floats
     }
-    readings = parsed | _Settler(cells, sheets, kin, options, needs, floats.values()).readings()
+    readings = parsed | _Settler(cells, sheets, kin, options, needs, types).readings()
     if options.missing:
         typed = cells.with_columns(each.values.alias(name) for name, each in readings.items())
         before = cells.collect_schema()
@@ -85,10 +74,10 @@ class _Settler:
         kin: Sheet,
         options: ReadOptions,
         needs: Needs,
-        marks: Iterable[str],
+        types: Types,
     ) -> None:
         self.cells, self.sheets, self.kin = cells, sheets, kin
-        self.options, self.needs = options, needs
+        self.options, self.needs, self.trimmed = options, needs, types.trimmed
         schema = cells.collect_schema()
         self.names = [name for name, dtype in schema.items() if dtype == pl.String]
         if kin.is_typed and not needs.every_number:
@@ -100,21 +89,29 @@ class _Settler:
         # A query costs time in step with the table's width, so none is made for a lone column.
         self.sample = {series.name: series for series in sample}
         self.spellings: dict[str, list[dates.Spelling]] = {}
-        # Other columns matter only as witnesses to the decimal mark.
-        named = [name for name in self.names if name in (*needs.values, *needs.spared, *needs.text)]
-        seen = [self.census[name] for name in named]
-        are_clear = all(s.filled and (not s.numbers or (s.mark and not s.ambiguous)) for s in seen)
-        if needs.only_named and kin.text and are_clear:
-            self.names, self.census = named, {name: self.census[name] for name in named}
-        unsampled = [name for name, seen in self.census.items() if not seen.filled]
         self.casts: dict[str, pl.Expr] = {}
-        if sample.height == height:
-            named = [name for name in self.names if name in needs.values]
-            counted = named if kin.is_typed else self._unproven()
-            self.census |= numbers.take_census(cells, counted, options.missing)
-        self._sample_late([name for name in unsampled if self.census[name].filled])
+        self.is_sampled = sample.height == height
+        others = []
+        if needs.only_named and kin.text:
+            named = {*needs.values, *needs.spared, *needs.text}
+            others = [name for name in self.names if name not in named]
+            self.names = [name for name in self.names if name in named]
+        self._count(self.names)
+        # Other columns matter only as witnesses to the decimal mark.
+        if any(self.census[name].needs_witness for name in self.names):
+            self._count(others)
         self.marks = {each.mark for each in self.census.values() if each.is_numeric} - {None}
-        self.marks.update(marks)
+        self.marks.update([types.mark] if types.floats else [])
+
+    def _count(self, names: Sequence[str]) -> None:
+        """Take the census of all cells of some columns, where their samples leave a doubt."""
+        unsampled = [name for name in names if not self.census[name].filled]
+        if self.is_sampled:
+            named = [name for name in names if name in self.needs.values]
+            counted = named if self.kin.is_typed else self._unproven(names)
+            self.census |= numbers.take_census(self.cells, counted, self.options.missing)
+        if late := [name for name in unsampled if self.census[name].filled]:
+            self._sample_late(late)
 
     def readings(self) -> dict[str, Reading]:
         return {name: self._read(name) for name in self.names}
@@ -133,18 +130,20 @@ class _Settler:
     def _filled(self, name: str) -> pl.Expr:
         return numbers.filled(col(name), self.options.missing)
 
-    def _unproven(self) -> list[str]:
+    def _unproven(self, names: Sequence[str]) -> list[str]:
         """Return the columns for which a quick test of all cells doesn't bear out the sample.
 
         A census costs many patterns a cell. Simple numbers and plain text get by with one test.
         """
-        tests, casts = {}, {}
-        for name, seen in self.census.items():
-            cell = col(name)
+        tests, casts, unproven = {}, {}, []
+        for name in names:
+            seen, cell = self.census[name], col(name)
             is_missing = cell.is_null() | cell.is_in([*numbers.MISSING, *self.options.missing])
             if name in self.needs.text or self._spellings(name):
-                tests[name] = pl.lit(True)
-            elif seen.filled and not (seen.numbers or seen.booleans or name in self.needs.values):
+                continue
+            if seen.filled and not (seen.numbers or seen.booleans or name in self.needs.values):
+                if name in self.needs.spared:
+                    continue  # One word is enough to make a key text.
                 # Where the sample allows it, a comparison does the work of the slower pattern.
                 is_word = cell.is_between(pl.lit("A"), pl.lit("{"), "left")
                 if not self._in_sample(name, is_word | is_missing).all():
@@ -155,9 +154,13 @@ class _Settler:
                 tests[name] = (cast.is_not_null() | is_missing).all()
                 if seen.mark:
                     tests[name] &= ~numbers.may_be_long(cast).any()
-        proven = self.cells.select(test.alias(name) for name, test in tests.items()).collect()
-        self.casts = {name: cast for name, cast in casts.items() if proven[name].all()}
-        return [name for name in self.names if name not in tests or not proven[name].all()]
+            else:
+                unproven.append(name)
+        if tests:
+            proven = self.cells.select(test.alias(name) for name, test in tests.items()).collect()
+            self.casts |= {name: cast for name, cast in casts.items() if proven[name].all()}
+            unproven += (name for name in tests if not proven[name].all())
+        return unproven
 
     def _simple_cast(self, name: str) -> pl.Expr | None:
         """Read cells that are like the sample's, if those are simple, and give null for others."""
@@ -186,7 +189,10 @@ class _Settler:
 
     def _text(self, name: str, left_out: str | None = None) -> Reading:
         # JSON's quotes make its padding deliberate, but in a key it would still split a group.
-        if self.kin.is_typed or (self.kin.format == "jsonl" and name not in self.needs.spared):
+        is_meant = self.kin.is_typed or (
+            self.kin.format == "jsonl" and name not in self.needs.spared
+        )
+        if is_meant or name in self.trimmed:
             return Reading(col(name), left_out=left_out)
         return Reading(col(name).str.strip_chars().replace("", None), left_out=left_out)
 
@@ -267,7 +273,7 @@ class _Settler:
         given = self.options.decimal
         if seen.mark:
             # One slip such as 1,23 among many like 1,234 doesn't outweigh the other columns.
-            is_slight = 20 * (seen.only_point + seen.only_comma) < seen.ambiguous
+            is_slight = seen.needs_witness
             if given and (is_slight or (seen.only_point and seen.only_comma)):
                 return given
             is_contested = len(self.marks) > 1 and seen.mark == ","

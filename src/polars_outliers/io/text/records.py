@@ -1,123 +1,344 @@
-"""Where a text's lines and records end. The readers and the rewriter all go by `blocks`."""
+"""Where a text's records and cells end. Parsing and patching both go by what is found here.
+
+Each kind of byte becomes a mask with a bit for every byte, as in simdjson (Langdale and Lemire,
+2019), so that NumPy looks at 64 bytes in one step. That is fast enough to need no compiler.
+"""
 
 import csv
 import re
-from collections.abc import Iterator
-from functools import reduce
-from itertools import chain
-from operator import or_
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.executor import Local
 from polars_outliers.io import limits
-from polars_outliers.io.buckets import Place
-from polars_outliers.io.text.decoding import FEED, RETURN, Text
+from polars_outliers.io.text.decoding import Text
 
 Offsets = NDArray[np.intp]
+Mask = NDArray[np.uint64]
 
-BLOCK_BYTES = 2**21  # Stays in cache, yet repays the calls that are made for each block.
+# Polars parses blocks of this size as fast as a whole file, and those of 1 MiB at half the speed.
+BLOCK_BYTES = 2**22
+_LINE_BYTES = 2**15  # Read at once when only a few lines may be needed.
+_FEED, _RETURN, _QUOTE, _SPACE = b'\n\r" '
+_WIDE_SPACE = bytes({*"\u00a0\u3000".encode()})  # No letter in use is made of these bytes alone.
 _QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
-_QUOTE = ord('"')
+# A program that writes CRLF to a text file on Windows doubles the carriage return.
+_LINE = re.compile(r"[^\r\n]*+(?:\r{0,2}\n|\r)|[^\r\n]+")
+_ONE = np.uint64(1)
 
 
 class Block(NamedTuple):
     """Some whole records of a text."""
 
-    data: bytes
+    start: int  # In bytes of the text.
+    stop: int
     line: int  # The number of its first line, from 1.
-    starts: Offsets  # Of each line, and then the end of the data.
-    unquoted: NDArray[np.bool_] | None  # For each byte, if any cell is quoted.
-    is_regular: bool  # No quote is padded or stray, so that any CSV reader splits it alike.
-
-    def find(self, characters: bytes, spans: Offsets | None = None) -> Offsets:
-        """Return where any of these bytes stand outside quotes.
-
-        To look only here and there, give `spans` that lie apart: rows of a start and a stop.
-        """
-        inside = (
-            slice(None) if spans is None else _alternating(spans.ravel(), len(self.data), False)
-        )
-        codes = np.frombuffer(self.data, np.uint8)[inside]
-        is_wanted = reduce(or_, (codes == character for character in characters))
-        found = np.flatnonzero(
-            is_wanted if self.unquoted is None else is_wanted & self.unquoted[inside]
-        )
-        if spans is None:
-            return found
-        ends = np.cumsum(spans[:, 1] - spans[:, 0])
-        skipped: Offsets = (spans[:, 1] - ends).repeat(np.diff(found.searchsorted(ends), prepend=0))
-        return found + skipped
+    rows: int = 0  # Records of data. Titles, names, blank rows and footnotes don't count.
+    is_plain: bool = False  # It is regular, and each of its lines is a row.
 
     @property
-    def ends_record(self) -> NDArray[np.bool_]:
-        """For each line, whether its end lies outside quotes."""
-        if self.unquoted is None:
-            return np.ones(len(self.starts) - 1, bool)
-        return self.unquoted[self.starts[1:] - 1]
-
-    def cut(self, starts: Offsets, stops: Offsets) -> list[memoryview]:
-        """Give pieces of the data, without copying them."""
-        data = memoryview(self.data)
-        return [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+    def size_bytes(self) -> int:
+        """How much of the text it takes up."""
+        return self.stop - self.start
 
 
-def blocks(text: Text, separator: str | None = None, size: int = 0) -> Iterator[Block]:
-    """Split a text into lines. Given a `separator`, no block ends inside a quoted cell."""
-    size = size or BLOCK_BYTES
-    line, offset, length = 1, 3 * text.has_bom, text.utf8.stat().st_size
-    with text.utf8.open("rb") as file:
-        while file.seek(offset) < length and (data := file.read(size)):
-            codes = np.frombuffer(data, np.uint8)
-            is_end = codes == FEED
-            if text.has_lone_returns:
-                is_end[:-1] |= (codes[:-1] == RETURN) & ~is_end[1:]
-            is_last = offset + len(data) >= length
-            is_end[-1] |= is_last
-            block = Block(data, line, np.append(0, np.flatnonzero(is_end) + 1), None, True)
-            if separator and _QUOTE in data:
-                block = _with_quotes(block, separator)
-            if (ends := block.ends_record).any():
-                starts = block.starts[: len(ends) - ends[::-1].argmax() + 1]
-                unquoted = None if block.unquoted is None else block.unquoted[: starts[-1]]
-                block = block._replace(data=data[: starts[-1]], starts=starts, unquoted=unquoted)
-            elif is_last or size > 2 * limits.MAX_LINE_BYTES:
-                # A quote never closes. Reading this block's records will say where.
-                block = block._replace(is_regular=False)
-            else:
-                size *= 2
-                continue
-            yield block
-            line, offset = line + len(block.starts) - 1, offset + len(block.data)
+class Records:
+    """The records and cells in some bytes, which start with a record.
 
+    Without a `separator`, each line is a record.
 
-def _with_quotes(block: Block, separator: str) -> Block:
-    codes = np.frombuffer(b"\n" + block.data + b"\n", np.uint8)
-    quotes = np.flatnonzero(codes[1:] == _QUOTE)
-    is_edge = np.zeros(256, bool)
-    is_edge[[ord(separator), _QUOTE, RETURN, FEED]] = True
-    outsides = codes.take(quotes[::2]), codes[2:].take(quotes[1::2])
-    if not (is_regular := all(is_edge.take(each).all() for each in outsides)):
+    Attributes
+    ----------
+    edges
+        Where each record starts, and then where the last one stops. Bytes beyond it belong to a
+        quoted cell that goes on.
+    is_regular
+        Whether Polars would split the bytes alike: no line ends with a lone carriage return, no
+        quote is padded or stray, and the separator isn't a run of spaces.
+    """
+
+    def __init__(self, data: bytes, separator: str | None, ends_at_returns: bool = True) -> None:
+        self.data, self.separator = data, separator
+        self.codes = codes = np.frombuffer(data, np.uint8)
+        self.is_regular, self.has_odd_quotes = separator != " ", False
+        self._breaks = _pack(is_end := codes == _FEED)
+        if ends_at_returns and _RETURN in data:
+            feeds, returns = self._breaks, self._mask(_RETURN)
+            self._breaks = feeds | returns
+            if (lone := returns & ~_before(feeds)).any():
+                self.is_regular = False
+                is_end |= _unpack(lone & ~_before(returns & _before(feeds)), len(data))
+        is_end[-1:] = True
+        self._line_ends = ends = np.flatnonzero(is_end)
+        self._quotes = self._quoted = None
+        if separator and _QUOTE in data:
+            self._quotes = self._mask(_QUOTE)
+            self._quoted = self._find_quoted(self._quotes, separator)
+            ends = ends[_at(self._quoted, ends) == 0]
+        self.edges: Offsets = np.concatenate([[0], ends + 1])
+
+    def _mask(self, byte: int) -> Mask:
+        return _pack(self.codes == byte)
+
+    @cached_property
+    def _separator_bytes(self) -> Mask:
+        assert self.separator is not None
+        return self._mask(ord(self.separator))
+
+    def _find_quoted(self, quotes: Mask, separator: str) -> Mask:
+        """Mark the bytes from each opening quote up to its closing one."""
+        quoted = _between(quotes)
+        borders = self._separator_bytes | self._breaks | quotes
+        may_open, may_close = _after(borders, first=1), _before(borders)
+        may_close[(len(self.data) - 1) >> 6] |= _ONE << np.uint64((len(self.data) - 1) & 63)
+        if not (quotes & ((quoted & ~may_open) | ~(quoted | may_close))).any():
+            return quoted
         # A quote that doesn't start its cell, as in 5" disk, is text.
+        self.is_regular, self.has_odd_quotes = False, True
         cell = rf'(?<![^{re.escape(separator)}\r\n]) *+("[^"]*+(?:""[^"]*+)*+)"?'
-        spans = [match.span(1) for match in re.finditer(cell.encode(), block.data)]
-        quotes = np.array(spans, np.intp).ravel()
-    return block._replace(
-        unquoted=_alternating(quotes, len(block.data), True), is_regular=is_regular
-    )
+        turns = np.zeros(len(self.data) + 1, bool)
+        turns[[at for match in re.finditer(cell.encode(), self.data) for at in match.span(1)]] = 1
+        return _between(_pack(turns[:-1]))
+
+    @cached_property
+    def _separators(self) -> "_Counter":
+        found = self._separator_bytes
+        if self.separator == " ":  # A run of spaces separates once, and not at a line's start.
+            found = found & ~_after(found | self._breaks, first=1)
+        return _Counter(found if self._quoted is None else found & ~self._quoted)
+
+    @cached_property
+    def _content(self) -> "_Counter":
+        found = _pack(self.codes > _SPACE)
+        if self.separator:
+            found &= ~self._separators.mask
+        if self._quotes is not None:
+            found &= ~self._quotes
+        for byte in _WIDE_SPACE * (not self.data.isascii()):
+            found &= ~self._mask(byte)
+        return _Counter(found)
+
+    def count_content(self, starts: Offsets, stops: Offsets) -> Offsets:
+        """Count the bytes in some ranges that aren't spaces, quotes or separators."""
+        return self._content.before(stops) - self._content.before(starts)
+
+    def starts_with_content(self, starts: Offsets) -> bool:
+        """Tell at a glance, and only if it is certain, that none of these records is blank."""
+        firsts = self.codes.take(starts)
+        if self._quotes is not None:
+            firsts = self.codes.take(starts + (firsts == _QUOTE), mode="clip")
+        is_text = (firsts > _QUOTE) & (firsts < 128) & (firsts != ord(self.separator or " "))
+        return bool(is_text.all())
+
+    @cached_property
+    def filled(self) -> Offsets:
+        """The number of each record that isn't blank."""
+        if self.starts_with_content(self.edges[:-1]):
+            return np.arange(len(self.edges) - 1)
+        return np.flatnonzero(np.diff(self._content.before(self.edges)))
+
+    def lines_above(self, records: Offsets | int) -> Offsets:
+        """Count the lines above some records."""
+        return np.asarray(self._line_ends.searchsorted(self.edges[records]))
+
+    def _without_line_end(self, records: Offsets) -> Offsets:
+        starts, stops = self.edges[records], self.edges[records + 1]
+        for byte in _FEED, _RETURN, _RETURN:
+            stops = stops - ((self.codes.take(stops - 1) == byte) & (stops > starts))
+        return stops
+
+    def cells(self, records: Offsets, positions: Offsets) -> tuple[Offsets, Offsets]:
+        """Give where a cell starts and stops in each of some records, which must have it."""
+        separators, starts = self._separators, self.edges[records]
+        following = separators.before(starts) + positions
+        lefts = np.where(positions, separators.find(following - 1) + 1, starts)
+        is_last = following >= separators.before(self.edges[records + 1])
+        return lefts, np.where(is_last, self._without_line_end(records), separators.find(following))
+
+    def first_too_long(self, width: int, named: int) -> int | None:
+        """Find a record of over `width` cells, of which any beyond the first `named` is filled."""
+        counts = np.diff(self._separators.before(self.edges))
+        if not len(long := np.flatnonzero(counts >= width)):
+            return None
+        surplus, _ = self.cells(long, np.full(len(long), named))
+        found = long[self.count_content(surplus, self.edges[long + 1]) > 0]
+        return int(found[0]) if len(found) else None
+
+    def pick(self, records: Offsets) -> bytes:
+        """Give the text of some records."""
+        starts, stops = self.edges[records], self.edges[records + 1]
+        is_apart = np.flatnonzero(starts[1:] != stops[:-1])
+        starts, stops = np.append(starts[:1], starts[is_apart + 1]), stops[is_apart]
+        pieces = cut(self.data, starts, np.append(stops, self.edges[records[-1:] + 1]))
+        if self.data.endswith(b"\n"):
+            return b"".join(pieces)
+        # The last record may have no line end, and be picked twice.
+        return b"".join(bytes(each).rstrip(b"\r\n") + b"\n" for each in pieces)
 
 
-def _alternating(turns: Offsets, size: int, first: bool) -> NDArray[np.bool_]:
-    runs = np.diff(turns, prepend=0, append=size)
-    return np.tile([first, not first], len(runs) // 2 + 1)[: len(runs)].repeat(runs)
+def cut(data: bytes, starts: Offsets, stops: Offsets) -> list[memoryview]:
+    """Give pieces of some bytes, without copying them."""
+    whole = memoryview(data)
+    return [whole[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+
+
+def _pack(flags: NDArray[np.bool_]) -> Mask:
+    """Make a mask. It has room for a bit beyond the last byte."""
+    mask = np.zeros(len(flags) // 64 + 1, np.uint64)
+    mask.view(np.uint8)[: (len(flags) + 7) // 8] = np.packbits(flags, bitorder="little")
+    return mask
+
+
+def _unpack(mask: Mask, size: int) -> NDArray[np.bool_]:
+    return np.unpackbits(mask.view(np.uint8), count=size, bitorder="little").view(bool)
+
+
+def _at(mask: Mask, offsets: Offsets) -> NDArray[np.integer]:
+    return mask.view(np.uint8).take(offsets >> 3) >> (offsets & 7).astype(np.uint8) & 1
+
+
+def _after(mask: Mask, first: int) -> Mask:
+    """Mark the bytes that follow marked ones."""
+    moved = mask << _ONE
+    moved[1:] |= mask[:-1] >> 63
+    moved[0] |= first
+    return moved
+
+
+def _before(mask: Mask) -> Mask:
+    """Mark the bytes that marked ones follow."""
+    moved = mask >> _ONE
+    moved[:-1] |= mask[1:] << 63
+    return moved
+
+
+def _between(turns: Mask) -> Mask:
+    """Mark the bytes that have an odd number of turns at or before them."""
+    mask = turns.copy()
+    for shift in 1, 2, 4, 8, 16, 32:
+        mask ^= mask << shift
+    mask[1:] ^= np.bitwise_xor.accumulate(-(mask[:-1] >> 63))
+    return mask
+
+
+class _Counter:
+    """Counts and finds a mask's marks, without listing them."""
+
+    def __init__(self, mask: Mask) -> None:
+        self.mask = mask
+        self._counts = np.zeros(len(mask) + 1, np.intp)  # Of the marks before each word.
+        np.cumsum(np.bitwise_count(mask), dtype=np.intp, out=self._counts[1:])
+
+    def before(self, offsets: Offsets) -> Offsets:
+        """Count the marks before each offset."""
+        words, lower = offsets >> 6, (_ONE << (offsets & 63).view(np.uint64)) - _ONE
+        counts: Offsets = self._counts.take(words) + np.bitwise_count(self.mask.take(words) & lower)
+        return counts
+
+    def find(self, numbers: Offsets) -> Offsets:
+        """Give the offsets of marks by their numbers, from 0. One that is none gives any offset."""
+        words = (self._counts.searchsorted(numbers, "right") - 1).clip(0, len(self.mask) - 1)
+        bits, wanted = self.mask.take(words), numbers - self._counts.take(words)
+        found = np.zeros(len(numbers), np.uint64)
+        for step in map(np.uint64, (32, 16, 8, 4, 2, 1)):
+            found += step * (np.bitwise_count(bits & (_ONE << found + step) - _ONE) <= wanted)
+        offsets: Offsets = (words << 6) + found.view(np.intp)
+        return offsets
+
+
+def cuts(text: Text, start: int, size: int = 0) -> Iterator[int]:
+    """Give offsets at which a line starts, about `size` bytes apart, from `start` to the end."""
+    size = size or BLOCK_BYTES
+    yield start
+    for stop in range(start + size, text.size_bytes, size):
+        for reach in min(size, 2**12), size:
+            data = text.read(stop - reach, stop)
+            end = data.rfind(b"\n")
+            if end < 0 and text.ends_at_returns:
+                end = data.rstrip(b"\r").rfind(b"\r")
+            if end >= 0:
+                yield (start := stop - reach + end + 1)
+                break
+        limits.check_line(text.path, stop - start)
+    if start < text.size_bytes:
+        yield text.size_bytes
+
+
+class _Scanned(NamedTuple):
+    block: Block  # Without its line.
+    lines: int
+    lines_above_long: int | None
+
+
+def scan(
+    text: Text, start: int, line: int, separator: str, width: int, named: int
+) -> tuple[list[Block], int | None]:
+    """Cut a delimited text into blocks from `start`, which is on `line`, and check its bytes.
+
+    With them comes the line of the first record that is too long: see `Records.first_too_long`.
+    """
+
+    def look(span: tuple[int, int], line: int | None = None) -> _Scanned | None:
+        data = text.read(*span)
+        if not data.isascii():
+            data.decode()
+        records = Records(data, separator)
+        size = int(records.edges[-1])
+        is_stuck = size < len(data) and span[1] == text.size_bytes
+        if is_stuck or len(data) - size > limits.MAX_LINE_BYTES or records.has_odd_quotes:
+            if line is None:
+                return None
+            # This names the line on which a quote goes wrong, if one does.
+            is_whole = is_stuck or len(data) - size > limits.MAX_LINE_BYTES
+            for _ in read_records(
+                text, split_lines(data if is_whole else data[:size]), separator, line
+            ):
+                pass
+        limits.check_line(text.path, len(data) - size)
+        rows, lines = len(records.filled), int(records.lines_above(-1))
+        long = records.first_too_long(width, named)
+        block = Block(span[0], span[0] + size, 0, rows, records.is_regular and rows == lines)
+        return _Scanned(block, lines, None if long is None else int(records.lines_above(long)))
+
+    # Threads look ahead as if no cut lay inside a quoted cell. Where one does, look again.
+    spans = list(pairwise(cuts(text, start)))
+    blocks, too_long = [], None
+    for (_, stop), found in zip(spans, threads_for(spans).map(look, spans), strict=True):
+        if found is None or found.block.start != start:
+            found = look((start, stop), line)
+            assert found is not None
+        if too_long is None and found.lines_above_long is not None:
+            too_long = line + found.lines_above_long
+        if found.block.size_bytes:
+            blocks.append(found.block._replace(line=line))
+        start, line = found.block.stop, line + found.lines
+    return blocks, too_long
+
+
+def threads_for(blocks: Sequence[object]) -> Local:
+    """Give all threads to a text of several blocks."""
+    return Local(pl.thread_pool_size() if len(blocks) > 1 else 1)
+
+
+def split_lines(data: bytes) -> Iterator[str]:
+    """Give each line with its end."""
+    return iter(_LINE.findall(data.decode()))
 
 
 def lines_of(text: Text) -> Iterator[str]:
-    """Give each line with its end."""
-    pieces = (each.cut(each.starts[:-1], each.starts[1:]) for each in blocks(text, size=2**15))
-    return (str(line, "utf-8") for line in chain.from_iterable(pieces))
+    """Give a text's lines, reading no further than they are asked for."""
+    for span in pairwise(cuts(text, text.start, _LINE_BYTES)):
+        data = text.read(*span)
+        yield from (
+            split_lines(data) if text.ends_at_returns else re.findall(".*\n|.+", data.decode())
+        )
 
 
 class Record(NamedTuple):
@@ -129,7 +350,7 @@ class Record(NamedTuple):
 
 
 def read_records(
-    path: Place, lines: Iterator[str], separator: str, start: int = 1
+    text: Text, lines: Iterator[str], separator: str, start: int = 1
 ) -> Iterator[Record]:
     """Parse records, taking from `lines` only what those given so far need."""
     taken: list[str] = []
@@ -149,7 +370,9 @@ def read_records(
                 # The csv module lets a stray quote swallow the rows after it, or drops it.
                 if len(taken) > 1 or '\\"' in typed or cells[-1].endswith(("\n", "\r")):
                     raise csv.Error
-                pieces = re.findall(f".((?: *{_QUOTED})?{other}*)", separator + typed.rstrip())
+                pieces = re.findall(
+                    f".((?: *{_QUOTED})?{other}*)", separator + typed.rstrip("\r\n")
+                )
                 if len(pieces) == len(cells):
                     pairs = zip(cells, pieces, strict=True)
                     cells = [read if re.fullmatch(cell, raw) else raw for read, raw in pairs]
@@ -160,7 +383,7 @@ def read_records(
         cause = "a quotation mark opens a cell and is never closed: remove it, or close the cell"
         if '\\"' in "".join(taken[:1]):
             cause = 'a quotation mark is escaped with a backslash: replace each \\" with ""'
-        raise OutlierError(f"{path}, line {start}: {cause}") from None
+        raise OutlierError(f"{text.path}, line {start}: {cause}") from None
 
 
 def quote(cell: str, separator: str) -> str:

@@ -1,5 +1,6 @@
-"""The rewriter changes the cells that it is given, at the lines that the reader gave."""
+"""Patching text changes the cells that were judged, and no other byte."""
 
+import gzip
 import json
 import random
 from pathlib import Path
@@ -106,3 +107,31 @@ def test_json_lines_with_unlike_line_ends_merge(run, output):
         Path(f"{name}.jsonl").write_text(f'{{"x": 1, "y": 2, "m": {{}}}}{end}' * 2)
     run(f"clean a.jsonl b.jsonl {CLEAN} --action drop -o {output}")
     assert read_table(output).rows() == [(1, 2, "{}")] * 4
+
+
+@pytest.mark.parametrize(("action", "new"), [("drop", None), ("cap", b"100"), ("null", b"")])
+@pytest.mark.parametrize(
+    ("encoding", "letter"),
+    [("cp932", b"\xfb\xfc\x83|"), ("cp950", b"\xa2\xcc"), ("euc_jp", b"\x8f\xa2\xb7\xa4\xa2")],
+)
+@pytest.mark.parametrize("names", ["a.csv", "a.csv b.csv.gz"])
+def test_a_letter_with_two_spellings_keeps_its_own(
+    run, monkeypatch, action, new, encoding, letter, names
+):
+    monkeypatch.setattr(records, "BLOCK_BYTES", 40)
+    header, lines = b"%s|x|y\n" % letter, [b"%s|%d|1\n" % (letter, x) for x in [*X, 12]]
+    Path("a.csv").write_bytes(content := header + b"".join(lines))
+    Path("b.csv.gz").write_bytes(gzip.compress(content))
+    run(f"clean {names} {CLEAN} --action {action} -o out.csv --encoding {encoding}")
+    lines[7] = b"" if new is None else lines[7].replace(b"999", new)
+    assert Path("out.csv").read_bytes() == header + b"".join(lines) * len(names.split())
+
+
+@pytest.mark.parametrize("end", ["", "\n"])
+def test_a_record_in_csv_has_the_old_cells_as_typed(run, end):
+    Path("in/day=1").mkdir(parents=True)
+    rows = "x;y;at;cost\n1;1;31.01.2024 8:00;1\n\n999,50;999;31.01.2024 9:05;-1.250,50"
+    Path("in/day=1/a.csv").write_text(rows + end)
+    run(f"clean in {CLEAN} --action null -o out/ --changes old.csv")
+    old = pl.read_csv("old.csv", infer_schema=False).select("line", "x", "at", "cost", "day")
+    assert old.rows() == [("4", "999,50", "31.01.2024 9:05", "-1.250,50", "1")] * 2

@@ -1,7 +1,9 @@
 """Numbers that Polars parses with the file are those that reading each cell as text gives."""
 
 import random
+from collections import Counter
 from datetime import date
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -9,7 +11,7 @@ from polars.testing import assert_frame_equal
 
 from polars_outliers import OutlierError
 from polars_outliers.io.read import read_table
-from polars_outliers.io.text import direct, footnotes, layout
+from polars_outliers.io.text import columns, layout, records
 
 STRAYS = [
     *("", " ", "NA", "NaN", "-", ".", "7", " 7", "7 ", "007", "-0", "-07", "+7", "+491234567890"),
@@ -54,8 +56,10 @@ def test_agrees_with_reading_text(tmp_path, monkeypatch, seed):
     for path in paths:
         path.write_text(random_file(rng, separator, mark, kinds, word))
     monkeypatch.setattr(layout, "HEAD_ROWS", 12)
+    monkeypatch.setattr(columns, "SAMPLE_ROWS", 11)
+    monkeypatch.setattr(records, "BLOCK_BYTES", rng.choice([300, 2**20]))
     fast = outcome(paths)
-    monkeypatch.setattr(direct, "evident_types", lambda *_: direct.Types())
+    monkeypatch.setattr(columns, "_evident_types", lambda *_: columns.Types())
     slow = outcome(paths)
     if isinstance(slow, str):
         assert str(fast) == slow
@@ -64,19 +68,26 @@ def test_agrees_with_reading_text(tmp_path, monkeypatch, seed):
 
 
 @pytest.mark.parametrize(
-    "content",
-    ["k,n,x\na,1,2.5\nb,2,NA\n", "k;n;x.y\nSt. A;1;2,5\nb;2;\n", "k,n,x\na,1,2.5\nb,2,\n"],
+    "words", ["check", "fit -o model.json", "clean --action cap -o out.csv --changes old.csv"]
 )
-def test_plain_files_need_no_second_reading(read, monkeypatch, content):
-    schemas = []
-    trim = footnotes.trim
-    monkeypatch.setattr(
-        footnotes,
-        "trim",
-        lambda p, cells, *a: schemas.append(cells.collect_schema()) or trim(p, cells, *a),
-    )
-    assert read(content).drop("k").rows() == [(1, 2.5), (2, None)]
-    assert [schema.dtypes()[:3] for schema in schemas] == [[pl.String, pl.Int64, pl.Float64]]
+@pytest.mark.parametrize(
+    "row", ["a,{},2024-01-02,1.5,b\n", "St. A;{},5;01.02.2024;1;b\n", '"a","{}","b","1","c"\n']
+)
+def test_only_the_needed_columns_are_parsed_and_only_once(run, monkeypatch, words, row):
+    header = "k,x,day,y,note\n".replace(",", ";" if ";" in row else ",")
+    Path("in.csv").write_text(header + "".join(row.format(i % 9) for i in range(9000)))
+    parsed, parse = Counter(), columns._parse
+
+    def counting(data, text, dialect, names, *more):
+        rows = parse(data, text, dialect, names, *more)
+        parsed.update(dict.fromkeys(names, rows.height))
+        return rows
+
+    monkeypatch.setattr(columns, "_parse", counting)
+    monkeypatch.setattr(columns, "SMALL_BYTES", 0)
+    monkeypatch.setattr(records, "BLOCK_BYTES", 2**15)
+    run(f"{words} in.csv --columns x --by k")
+    assert {name: rows // 9000 for name, rows in parsed.items() if rows >= 9000} == {"k": 1, "x": 1}
 
 
 def test_a_row_of_missing_words_is_a_row(read):

@@ -1,0 +1,355 @@
+"""Copying text files with some rows edited, and every other byte as it was typed."""
+
+import codecs
+import gzip
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import groupby
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from polars_outliers.base.batches import source_changed
+from polars_outliers.base.columns import col
+from polars_outliers.base.errors import OutlierError
+from polars_outliers.engine.verdicts import ROW
+from polars_outliers.io.buckets import Place
+from polars_outliers.io.names import fold
+from polars_outliers.io.paths import format_of, is_gzipped
+from polars_outliers.io.segments import VALUE, AllEdits, Edits
+from polars_outliers.io.sheet import LINE
+from polars_outliers.io.table import Part
+from polars_outliers.io.text import numbers
+from polars_outliers.io.text.columns import parse_text
+from polars_outliers.io.text.decoding import Text, open_bytes
+from polars_outliers.io.text.records import Block, Offsets, Records, cut, lines_of, quote
+
+_IS_BARE = np.isin(np.arange(256), list(b"0123456789.,-"))
+_NONE = np.empty(0, np.intp)
+_MAX_SPELLED = 2**16  # New values whose spelling is remembered, for each column.
+_GZIP_LEVEL = 6  # As the gzip program has it.
+
+
+class Segment(NamedTuple):
+    """A block of one of the files."""
+
+    file: int
+    block: Block
+
+    @property
+    def rows(self) -> int:
+        """How many rows of data it has."""
+        return self.block.rows
+
+    @property
+    def size_bytes(self) -> int:
+        """How much of its file's text it takes up."""
+        return self.block.size_bytes
+
+
+class _Splices(NamedTuple):
+    """Ranges of a block's bytes, in order, and the text that takes the place of each."""
+
+    starts: Offsets = _NONE
+    stops: Offsets = _NONE
+    new: Sequence[bytes] = ()
+
+    def apply(self, data: bytes) -> bytes:
+        if not self.new:
+            return data
+        kept = cut(data, np.append(0, self.stops), np.append(self.starts, len(data)))
+        pieces: list[bytes | memoryview] = [b""] * (2 * len(kept) - 1)
+        pieces[::2], pieces[1::2] = kept, self.new
+        return b"".join(pieces)
+
+
+class Patch(NamedTuple):
+    """A segment's new text in UTF-8, and if it was made by splices, those and the old text."""
+
+    file: int
+    text: bytes
+    old: tuple[bytes, _Splices] | None = None
+
+
+def patcher(
+    parts: Sequence[Part], named: Place, format: str, edits: AllEdits
+) -> "TextPatcher | None":
+    """Give a patcher if output in this format can be the files' own text, edited."""
+    sheets = [part.sheet for part in parts]
+    # Files that were read by different conventions would make one that no convention reads.
+    dated = {
+        (name, reading.spellings[part.sheet.path])
+        for part in parts
+        for name, reading in part.readings.items()
+        if part.sheet.path in reading.spellings
+    }
+    if format == "jsonl":
+        is_odd = any(one.is_respelled or (one.text and one.text.ends_at_returns) for one in sheets)
+        fits = all(part.sheet.format == "jsonl" and not part.partition for part in parts)
+        fits = fits and not (is_odd and len(parts) > 1)
+    else:
+        marks = {reading.mark for part in parts for reading in part.readings.values()}
+        separators = {sheet.dialect and sheet.dialect.separator for sheet in sheets}
+        fits = format in ("csv", "tsv") and None not in separators
+        fits = fits and (len(separators) == 1 or "," not in marks)
+    return TextPatcher(parts, named) if fits and len(dated) == len(dict(dated)) else None
+
+
+class TextPatcher:
+    """Writes files of delimited text or JSON Lines as one, laid out as the first."""
+
+    def __init__(self, parts: Sequence[Part], named: Place) -> None:
+        self._parts, self._named, first = parts, named, parts[0].sheet
+        self._texts = [part.sheet.text for part in parts if part.sheet.text]
+        self._spelled: dict[object, dict[object, bytes]] = {}
+        dialects = [part.sheet.dialect for part in parts if part.sheet.dialect]
+        self._separator = dialects[0].separator if dialects else ""
+        if dialects and format_of(named) not in (None, first.format):
+            self._separator = "\t" if format_of(named) == "tsv" else ","
+        is_alike = all(
+            (each.separator, each.headings) == (self._separator, dialects[0].headings)
+            for each in dialects
+        )
+        # The output's columns, if the cells must be rearranged for it.
+        self._names: list[str] = []
+        if not is_alike or any(part.partition for part in parts):
+            self._names = [*dict.fromkeys(n for p in parts for n in [*p.sheet.names, *p.partition])]
+        self._newline = "\n"
+        if dialects and (self._names or len(parts) > 1):
+            line = next(lines_of(self._texts[0]))
+            self._newline = line[len(line.rstrip("\r\n")) :] or "\n"
+
+    def segments(self, file: int) -> list[Segment]:
+        """Give a file's blocks, with those of its header and footnotes."""
+        return [Segment(file, block) for block in self._parts[file].sheet.blocks]
+
+    def patch(self, segment: Segment, edits: Edits) -> Patch:
+        """Edit a block."""
+        file, block = segment
+        data, splices = self._texts[file].read(block.start, block.stop), _Splices()
+        dialect = self._parts[file].sheet.dialect
+        if dialect and (len(self._parts) > 1 or self._names):
+            is_header = block.start < dialect.body.start
+            if block.start not in dialect.body and not (is_header and not (file or self._names)):
+                splices = _Splices(np.array([0]), np.array([len(data)]), [b""])
+        if len(edits.dropped):
+            records = self._records(segment, data)
+            at = records.filled[edits.dropped.to_numpy()]
+            splices = _Splices(records.edges[at], records.edges[at + 1], [b""] * len(at))
+        elif any(each.height for each in edits.values.values()):
+            splices = self._with_values(self._parts[file], self._records(segment, data), edits)
+        if self._names:
+            return Patch(file, self._rearranged(self._parts[file], splices.apply(data)))
+        is_respelled = not self._texts[file].encodes_back
+        return Patch(file, splices.apply(data), (data, splices) if is_respelled else None)
+
+    def write(self, patches: Iterator[Patch], out: BinaryIO) -> None:
+        """Write the patches in the first file's encoding."""
+        first = self._texts[0]
+        encode = codecs.getincrementalencoder(first.encoding)().encode
+        top = "\ufeff" * first.has_bom
+        if self._names:
+            top += self._separator.join(quote(n, self._separator) for n in self._names)
+            top += self._newline
+        with ExitStack() as stack:
+            write = out.write
+            if is_gzipped(self._named):
+                write = stack.enter_context(gzip.GzipFile("", "wb", _GZIP_LEVEL, out, 0)).write
+            try:
+                write(encode(top))
+                for file, own in groupby(patches, lambda patch: patch.file):
+                    text, last = self._texts[file], b"\n"
+                    with ExitStack() as closing:
+                        source = None
+                        if not text.encodes_back and text.encoding == first.encoding:
+                            source = closing.enter_context(open_bytes(text.path))
+                        for _, new, old in own:
+                            last = new[-1:] or last
+                            if source and old:
+                                write(_from_source(source, text, *old))
+                            else:
+                                write(new if first.encoding == "utf-8" else encode(new.decode()))
+                    if len(self._parts) > 1 and last not in b"\r\n":
+                        write(encode(self._newline))
+                write(encode("", True))
+            except UnicodeEncodeError as error:
+                raise OutlierError(
+                    f"{self._named} takes the encoding of {first.path}, {first.encoding}, which "
+                    f"has no {error.object[error.start]!r}: write to a folder, for a file per input"
+                ) from None
+
+    def _records(self, segment: Segment, data: bytes) -> Records:
+        dialect, text = self._parts[segment.file].sheet.dialect, self._texts[segment.file]
+        records = Records(data, dialect.separator if dialect else None, text.ends_at_returns)
+        if len(records.filled) != segment.rows:
+            raise source_changed()
+        return records
+
+    def _with_values(self, part: Part, records: Records, edits: Edits) -> _Splices:
+        dialect = part.sheet.dialect
+        names = dialect.headings if dialect else part.sheet.names
+        changed = {name: own for name, own in edits.values.items() if own.height}
+        rows = np.concatenate([own[ROW].to_numpy() for own in changed.values()])
+        positions = np.repeat([*map(names.index, changed)], [*map(len, changed.values())])
+        new = [
+            cell for name, own in changed.items() for cell in self._spell(part, name, own[VALUE])
+        ]
+        order = np.argsort(rows * len(names) + positions, kind="stable")
+        at, positions, new = (
+            records.filled[rows[order]],
+            positions[order],
+            [new[i] for i in order.tolist()],
+        )
+        if dialect:
+            return _cells(records, dialect.separator, at, positions, new)
+        return _objects(records, names, at, positions, new)
+
+    def _spell(self, part: Part, name: str, values: pl.Series) -> list[bytes]:
+        """Write new values as their column does, and null as nothing."""
+        if values.null_count() == len(values):
+            return [b""] * len(values)
+        reading = part.readings.get(name)
+        way = (reading.spellings.get(part.sheet.path) or reading.mark) if reading else "."
+        # Caps are mostly a few fences, so each is spelled once.
+        known = self._spelled.get((name, way), {})
+        keys = values.to_physical().to_list()
+        if not known.keys() >= {*keys}:
+            spelled = numbers.spell(values, way) if isinstance(way, str) else way.write(values)
+            own = dict(zip(keys, spelled.cast(pl.Binary).fill_null(b"").to_list(), strict=True))
+            known = self._spelled[name, way] = own | known if len(known) < _MAX_SPELLED else own
+        return [known[key] for key in keys]
+
+    def _rearranged(self, part: Part, data: bytes) -> bytes:
+        """Give records with other columns, or another separator."""
+        assert part.sheet.dialect is not None
+        records = Records(data, part.sheet.dialect.separator)
+        rows = _as_typed(part, records, records.filled, self._names)
+        text = rows.write_csv(
+            include_header=False, separator=self._separator, line_terminator=self._newline
+        )
+        return text.encode()
+
+
+def typed_rows(part: Part, block: Block, at: pl.Series, names: Sequence[str]) -> pl.DataFrame:
+    """Give some rows of a block of delimited text as they were typed, and then their `LINE`."""
+    assert part.sheet.text is not None
+    assert part.sheet.dialect is not None
+    records = Records(part.sheet.text.read(block.start, block.stop), part.sheet.dialect.separator)
+    chosen = records.filled[at.to_numpy()]
+    lines = pl.Series(LINE, block.line + records.lines_above(chosen), pl.Int64)
+    return _as_typed(part, records, chosen, names).hstack([lines])
+
+
+def _as_typed(part: Part, records: Records, at: Offsets, names: Sequence[str]) -> pl.DataFrame:
+    """Give the cells of some records. A column that their file lacks is its folder's, or null."""
+    sheet = part.sheet
+    if not len(at):
+        return pl.DataFrame(schema=dict.fromkeys(names, pl.String))
+    assert sheet.text is not None
+    assert sheet.dialect is not None
+    rows = parse_text(records.pick(at), sheet.text, sheet.dialect, sheet.names, records.is_regular)
+    return rows.select(
+        col(name).replace("", None)
+        if name in rows
+        else pl.lit(part.partition.get(name), pl.String).alias(name)
+        for name in names
+    )
+
+
+def _cells(
+    records: Records, separator: str, at: Offsets, positions: Offsets, new: list[bytes]
+) -> _Splices:
+    """Find the edited cells of some records, and give each new value the old one's trimmings."""
+    codes, (starts, stops) = records.codes, records.cells(at, positions)
+    is_null = np.fromiter(map(len, new), np.intp, len(new)) == 0
+    if not is_null.all():
+        is_quoted = (
+            ~is_null & (codes.take(starts) == ord('"')) & (codes.take(stops - 1) == ord('"'))
+        )
+        lefts, rights = starts + is_quoted, stops - is_quoted
+        # Padding and symbols stand at a cell's ends, or just after its sign.
+        ends = np.concatenate([lefts, np.minimum(lefts + 1, rights - 1), rights - 1])
+        if _IS_BARE[codes.take(ends)].all() and separator.encode() not in b"".join(new):
+            starts, stops = lefts, rights
+        else:
+            new = _with_trimmings(cut(records.data, starts, stops), new, separator)
+    # An empty cell would be lost among spaces, and so would a row that is left blank.
+    is_lost = is_null & (separator == " ")
+    if is_null.any() and not (positions.all() and records.starts_with_content(records.edges[at])):
+        blanked = np.bincount(at, records.count_content(starts, stops) * is_null)[at]
+        is_lost |= blanked == records.count_content(records.edges[at], records.edges[at + 1])
+    for index in np.flatnonzero(is_lost).tolist():
+        new[index] = b"NA"
+    return _Splices(starts, stops, new)
+
+
+def _with_trimmings(old: list[memoryview], new: list[bytes], separator: str) -> list[bytes]:
+    """Give new values the quotes and the symbols of the cells that they replace."""
+    cells = pl.DataFrame({"old": list(map(bytes, old)), "new": new}).cast(pl.String)
+    cell = numbers.with_symbol(pl.col("new").replace("", None), pl.col("old").str.strip_chars('" '))
+    is_quoted = pl.col("old").str.contains('^ *"') | cell.str.contains(separator, literal=True)
+    cell = pl.when(is_quoted).then('"' + cell + '"').otherwise(cell)
+    return cells.select(cell.fill_null("").cast(pl.Binary)).to_series().to_list()
+
+
+def _objects(
+    records: Records, names: Sequence[str], at: Offsets, positions: Offsets, new: list[bytes]
+) -> _Splices:
+    """Find the edited members of some JSON objects."""
+    changes: dict[int, dict[str, str]] = {}
+    for record, position, value in zip(at.tolist(), positions.tolist(), new, strict=True):
+        changes.setdefault(record, {})[names[position]] = value.decode()
+    found = [
+        (start + left, start + right, value)
+        for record, values in changes.items()
+        for start, stop in [records.edges[record : record + 2].tolist()]
+        for left, right, value in _members(records.data[start:stop].decode(), names, values)
+    ]
+    starts, stops, values = zip(*found, strict=True)
+    return _Splices(np.array(starts), np.array(stops), values)
+
+
+def _members(
+    record: str, names: Sequence[str], values: dict[str, str]
+) -> Iterator[tuple[int, int, bytes]]:
+    """Give the range of bytes of some values of a JSON object, and the new text of each."""
+    decode = json.JSONDecoder().raw_decode
+    wanted = {fold(name): name for name in values}
+    position = record.index("{") + 1
+    while (position := record.find('"', position)) >= 0:
+        key, position = decode(record, position)
+        start = record.index(":", position) + 1
+        while record[start].isspace():
+            start += 1
+        old, position = decode(record, start)
+        if (name := key if key in names else wanted.get(fold(key))) in values:
+            new = values[name] or None
+            if isinstance(old, str) and new and numbers.has_symbol(old):
+                new = pl.select(numbers.with_symbol(pl.lit(new), pl.lit(old.strip()))).item()
+            new = new.replace(",", ".") if new and not isinstance(old, str) else json.dumps(new)
+            yield len(record[:start].encode()), len(record[:position].encode()), new.encode()
+
+
+def _from_source(source: BinaryIO, text: Text, data: bytes, splices: _Splices) -> bytes:
+    """Make splices in the file's own next bytes, for an encoding that spells a letter two ways."""
+
+    def take(start: int, stop: int) -> bytes:
+        piece = data[start:stop].decode()
+        typed = source.read(len(piece.encode(text.encoding)))
+        decode = codecs.getincrementaldecoder(text.encoding)().decode
+        found = decode(typed)
+        # The other spelling may be the longer one.
+        while len(found) < len(piece) and (more := source.read(1)):
+            typed, found = typed + more, found + decode(more)
+        if found != piece:
+            raise source_changed()
+        return typed
+
+    pieces: list[bytes] = []
+    done = 0
+    for start, stop, new in zip(*splices, strict=True):
+        pieces += take(done, start), new.decode().encode(text.encoding)
+        take(start, done := stop)
+    return b"".join([*pieces, take(done, len(data))])
