@@ -5,7 +5,6 @@ from collections import Counter
 from datetime import date
 from pathlib import Path
 
-import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
