@@ -15,7 +15,7 @@ from polars_outliers.base.statistics import (
     Quantile,
     Strays,
 )
-from polars_outliers.kernels.quantiles import bounded, brackets, measure, search, select
+from polars_outliers.kernels.quantiles import bounded, brackets, measure, passes, search, select
 from polars_outliers.kernels.quantiles.select import METHODS, SORTED
 from polars_outliers.kernels.sources.blocks import NO_CODES, InMemory
 from polars_outliers.kernels.sources.grouping import Groups
@@ -161,7 +161,7 @@ def test_bins_in_memory(pattern, groups, seed, always_bins):
 @pytest.mark.parametrize("errors", [4, 0.3], ids=["hit", "missed"])
 @patterns
 def test_brackets(pattern, errors, seed, always_bins, monkeypatch):
-    monkeypatch.setattr(brackets, "_ERRORS", errors)
+    monkeypatch.setattr(passes, "STANDARD_ERRORS", errors)
     monkeypatch.setattr(brackets, "_MOST_INSIDE", np.inf)
     if errors == 4:
         monkeypatch.delattr(search, "Tallier")

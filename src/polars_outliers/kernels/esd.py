@@ -6,7 +6,6 @@ and the sum of squares. Most groups need one round or two, and none is sorted wh
 """
 
 import math
-import threading
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -20,11 +19,9 @@ from polars_outliers.kernels.quantiles.select import SORTED, compact, select_pai
 from polars_outliers.kernels.quantiles.small import measure_strays
 from polars_outliers.kernels.quantiles.strays import flat_centres
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import Column, batches
+from polars_outliers.kernels.sources.blocks import CACHED_ROWS, Column, batches
 from polars_outliers.kernels.sources.grouping import Groups
 
-# The rows of one call stay in the second cache from its first pass to its last.
-_RUN_ROWS = 1 << 16
 # The error rate of the search for errors that mask themselves, which adds to that of the test.
 _STRICT_ALPHA = 0.001
 
@@ -52,16 +49,9 @@ def measure(
     """Answer a request for each column."""
     starts, sizes = groups.starts, groups.sizes
     largest = 1 << (int(sizes.max(initial=0)) + 1).bit_length()
-    # Fresh memory costs as much as the move into it, so a thread keeps its own for the next column.
-    own = threading.local()
-    if len(groups.codes):
-        groups.places  # noqa: B018 (once, before the threads need it)
 
-    def answer(position: int) -> Mapping[str, Any]:
+    def answer(position: int, values: Floats) -> Mapping[str, Any]:
         request = requests[position]
-        if not hasattr(own, "values"):
-            own.values = np.empty(starts[-1])
-        groups.arrange(columns[position], values := own.values)
         tails = 2 if request.tail == "both" else 1
         critical = _critical_values(request.alpha / tails, largest)
         strict = _critical_values(min(request.alpha, _STRICT_ALPHA) / tails, largest)
@@ -86,10 +76,10 @@ def measure(
             centres = flat_centres(outcome.mean[span], outcome.std[span], n, request.tolerance)
             strays[span] = measure_strays(part, ends, centres, request.logged)
 
-        pool.run(run, batches(starts, _RUN_ROWS))
+        pool.run(run, batches(starts, CACHED_ROWS))
         return {"n": counts, "strays": strays, **outcome._asdict()}
 
-    return pool.run_outer(answer, range(len(requests)))
+    return groups.map_arranged(answer, columns)
 
 
 @lru_cache(maxsize=32)

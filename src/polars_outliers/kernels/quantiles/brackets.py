@@ -23,14 +23,12 @@ from polars_outliers.kernels.lanes import (
     write_within,
 )
 from polars_outliers.kernels.quantiles.counting import Population
-from polars_outliers.kernels.quantiles.passes import Pass, Plan
+from polars_outliers.kernels.quantiles.passes import Pass, Plan, rank_margin
 from polars_outliers.kernels.sources.blocks import Block
 from polars_outliers.kernels.sources.values import Stored, read_floats
 
-# Standard errors on each side of a share. One bracket in 16,000 misses, which costs a pass.
-_ERRORS = 4
 # Where ties put more than this share of the values in the brackets, bins are faster.
-_MOST_INSIDE = 0.15
+_MOST_INSIDE = 0.2
 
 
 class Sifted(NamedTuple):
@@ -58,7 +56,7 @@ class Narrowed(NamedTuple):
 def narrow(population: Population, sample: Floats, shares: Floats) -> Plan[Narrowed | None]:
     """Keep the values around some shares, unless that would be too many."""
     sample = np.sort(sample[np.isfinite(sample)])
-    reach = _ERRORS * (np.sqrt(len(sample) * shares * (1 - shares)) + 1)
+    reach = rank_margin(len(sample), shares)
     places = (len(sample) * shares[:, None] + reach[:, None] * [-1, 1]).astype(np.int64)
     brackets = np.concatenate([[-LARGEST], sample, [LARGEST]]).take(places + 1, mode="clip")
     inside = sample.searchsorted(brackets[:, 1], "right") - sample.searchsorted(brackets[:, 0])

@@ -12,12 +12,11 @@ import numpy as np
 from polars_outliers.kernels.jit import Bytes, Floats, Indices, Ints, Mask
 from polars_outliers.kernels.quantiles import bins
 from polars_outliers.kernels.quantiles.bins import Counts, Grid, Sample, keep, locate
+from polars_outliers.kernels.quantiles.passes import STANDARD_ERRORS, rank_margin
 from polars_outliers.kernels.sources.blocks import NO_CODES, Block, chained, pieces, stored
 from polars_outliers.kernels.sources.grouping import renumber
 from polars_outliers.kernels.sources.values import Stored, distances_from, logarithms, read_only
 
-# Standard errors on each side of a likely rank. One in five million misses, which costs a pass.
-_ERRORS = 5.2
 # The likely bins are narrowed each time that the rows seen have grown by this factor.
 _GROWTH = 2
 
@@ -190,7 +189,9 @@ class Tallier:
         if self.budget.shuffled:
             # Most is kept about halfway: half of a bin or two, and of the errors on both sides.
             sizes = self.sizes[self.targets.groups]
-            expected = (1.5 * sizes / (1 << grid.shift) + 0.4 * _ERRORS * np.sqrt(sizes)).sum()
+            expected = (
+                1.5 * sizes / (1 << grid.shift) + 0.4 * STANDARD_ERRORS * np.sqrt(sizes)
+            ).sum()
             self.narrow_at = _GROWTH * len(sample.values)
         else:
             sampled = (counts * likely).reshape(grid.groups, -1).sum(1)
@@ -235,7 +236,7 @@ class Tallier:
         table = counts.reshape(grid.groups, -1)
         seen = ranked_counts(counts, grid)[groups]
         unseen = np.maximum(1 - table.sum(1, np.int64) / np.maximum(self.sizes, 1), 0)[groups]
-        reach = _ERRORS * (np.sqrt(seen * shares * (1 - shares) * unseen) + 1)
+        reach = rank_margin(seen, shares, unseen)
         # Each run of likely slots adds 1 at its start and takes it away behind its end.
         steps = np.zeros(grid.slots, np.int32)
         for side, outermost in ((-1, bins.FIRST), (1, table.shape[1] - 2)):

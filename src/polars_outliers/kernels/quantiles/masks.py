@@ -72,7 +72,7 @@ class Marks:
                     _compare(piece, codes[row : row + len(piece.values)], limits, row, low, high)
                     row += len(piece.values)
 
-            pool.run(mark_words, shares(len(low), BLOCK_ROWS // 2 // LANES))
+            pool.run(mark_words, shares(len(low), pool.MIN_VALUES // LANES))
 
         pool.run_columns(mark_column, range(len(columns)), rows)
 

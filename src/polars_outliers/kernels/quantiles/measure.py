@@ -1,7 +1,5 @@
 """Answering level requests for columns in memory."""
 
-import threading
-from collections import defaultdict
 from collections.abc import Mapping
 from itertools import pairwise
 
@@ -34,9 +32,7 @@ from polars_outliers.kernels.sources.blocks import (
     Block,
     Column,
     InMemory,
-    offsets,
     shares,
-    spans,
     take,
 )
 from polars_outliers.kernels.sources.grouping import Groups
@@ -46,8 +42,6 @@ FEWEST_ROWS = 1 << 19
 LARGE_GROUP = 192
 # Among small groups, one of this size is measured as a large one, which all threads can share.
 _GIANT = FEWEST_ROWS
-# Short columns are stacked up to this many values, which stay in cache.
-_STACKED_VALUES = 1 << 16
 
 
 def measure_levels(
@@ -94,7 +88,7 @@ def _measure_large(
             search = Search(Population(name), sizes, budget, log)
             plan = plan_quantiles(search, wanted[scale], sample)
             # Each thread counts into a table of its own, which must repay its merge.
-            threads = len(shares(rows, max(BLOCK_ROWS // 2, 64 * len(sizes))))
+            threads = len(shares(rows, max(pool.MIN_VALUES, 64 * len(sizes))))
             found |= run_plans(blocks(-(-rows // threads)), [plan], np.inf)[0]
         return found
 
@@ -104,36 +98,13 @@ def _measure_large(
 def _measure_small(
     columns: Mapping[str, Column], groups: Groups, wanted: Mapping[Scale, Wanted]
 ) -> dict[Scale, Found]:
-    rows, size = int(groups.starts[-1]), len(groups.sizes)
-    giants = np.flatnonzero(groups.sizes >= _GIANT).tolist()
-    # Fresh memory costs as much as the move into it, so a thread keeps its own for the next column.
-    own = threading.local()
-    if len(groups.codes):
-        groups.places  # noqa: B018 (once, before the threads need it)
+    scales, giants = list(wanted), np.flatnonzero(groups.sizes >= _GIANT).tolist()
 
-    def measure(stack: list[Scale]) -> dict[Scale, Found]:
-        if not hasattr(own, "values"):
-            own.values = np.empty((height, rows))
-        for (name, _), out in zip(stack, own.values, strict=False):
-            groups.arrange(columns[name], out)
-        starts = groups.starts if len(stack) == 1 else offsets(np.tile(groups.sizes, len(stack)))
-        found = _measure_together(own.values.ravel(), starts, giants, wanted[stack[0]])
-        return {
-            scale: {key: each[i * size : (i + 1) * size] for key, each in found.items()}
-            for i, scale in enumerate(stack)
-        }
+    def measure(position: int, values: Floats) -> Found:
+        return _measure_together(values, groups.starts, giants, wanted[scales[position]])
 
-    # Short columns that want the same are measured as one, end to end, which spares Python.
-    height, alike = max(1, min(_STACKED_VALUES // max(rows, 1), len(wanted))), defaultdict(list)
-    for scale, statistics in wanted.items():
-        alike[statistics].append(scale)
-    stacks = [same[span] for same in alike.values() for span in spans(len(same), height)]
-    # Every column at work takes a copy, so long ones run side by side only if they are many.
-    if rows > 4 * BLOCK_ROWS:
-        parts = pool.run_outer(measure, stacks)
-    else:
-        parts = pool.run_columns(measure, stacks, rows * height)
-    return {scale: found for part in parts for scale, found in part.items()}
+    found = groups.map_arranged(measure, [columns[name] for name, _ in scales])
+    return dict(zip(scales, found, strict=True))
 
 
 def _measure_together(values: Floats, starts: Ints, giants: list[int], wanted: Wanted) -> Found:

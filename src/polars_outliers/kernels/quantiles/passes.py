@@ -19,6 +19,9 @@ from polars_outliers.kernels.sources.blocks import NO_CODES, Block, Source
 
 T = TypeVar("T")
 
+# On each side of a sampled rank. One guess in five million misses, which costs a pass.
+STANDARD_ERRORS = 5.2
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -65,6 +68,14 @@ def _steps(passes: list[Pass], block: Block) -> list[Any]:
 
 def _merges(passes: list[Pass], parts: list[list[Any]]) -> list[Any]:
     return [each.merge([part[i] for part in parts]) for i, each in enumerate(passes)]
+
+
+def rank_margin(sampled: Any, shares: Floats, unseen: Any = 1.0) -> Floats:
+    """Give how far from its share of a sample a quantile may lie, in ranks.
+
+    `unseen` is the share of all rows that the sample lacks.
+    """
+    return np.asarray(STANDARD_ERRORS * (np.sqrt(sampled * shares * (1 - shares) * unseen) + 1))
 
 
 def pick_rows(block: Block, stride: int, seed: int = 0) -> Indices:

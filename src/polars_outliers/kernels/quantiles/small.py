@@ -8,11 +8,9 @@ from polars_outliers.kernels.quantiles import medcouple, select, strays
 from polars_outliers.kernels.quantiles.moments import deviations, moments
 from polars_outliers.kernels.quantiles.wanted import Found, Quantiles, Wanted, sort_out
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import Column, batches, floats, offsets
+from polars_outliers.kernels.sources.blocks import CACHED_ROWS, Column, batches, floats, offsets
 from polars_outliers.kernels.sources.values import distances_from, logarithms, read_only
 
-# Groups are taken in runs of about this many rows, which stay in cache from kernel to kernel.
-_RUN_ROWS = 1 << 17
 # From this size NumPy's vectorised sort repays a call from Python.
 _NUMPY_SORT = 128
 
@@ -24,7 +22,7 @@ def measure_arranged(values: Floats, starts: Ints, wanted: Wanted) -> Found:
         own = starts[run.start : run.stop + 1]
         return _measure_run(values[own[0] : own[-1]], own - own[0], wanted)
 
-    first, *others = batches(starts - starts[0], _RUN_ROWS) or [slice(0, 0)]
+    first, *others = batches(starts - starts[0], CACHED_ROWS) or [slice(0, 0)]
     if not others:
         return measure(first)
     # All in one array, which is large enough for huge pages. Counts take eight bytes too.

@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 # Large enough to hide Python's cost for each block, and small enough to share out evenly.
 BLOCK_ROWS = 1 << 18
+# So many rows stay in a core's own cache from one kernel to the next.
+CACHED_ROWS = 1 << 16
 # Fewer rows take less time than a call into Polars.
 _FEW_ROWS = 1 << 14
 NO_CODES: Indices = np.empty(0, np.uint32)
@@ -49,9 +51,9 @@ def spans(size: int, step: int = BLOCK_ROWS) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def shares(size: int, fewest: int = BLOCK_ROWS // 2) -> list[slice]:
+def shares(size: int, min_rows: int = pool.MIN_VALUES) -> list[slice]:
     """Cut rows into a span for each thread, for work whose result doesn't depend on the cuts."""
-    count = max(1, min(pool.width(), size // fewest))
+    count = max(1, min(pool.width(), size // min_rows))
     return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
 
 

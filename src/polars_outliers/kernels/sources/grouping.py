@@ -1,7 +1,10 @@
 """Rows in groups, found once for all columns."""
 
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -18,6 +21,8 @@ from polars_outliers.kernels.sources.blocks import (
     shares,
 )
 from polars_outliers.kernels.sources.values import ROWS_AHEAD
+
+T = TypeVar("T")
 
 # Rows in memory are numbered in 32 bits.
 MOST_ROWS = 2**32 - 1
@@ -74,10 +79,30 @@ class Groups:
         places = self.places
         pool.run(lambda s: _scatter(floats(column, s), places[s], out), parts)
 
+    def map_arranged(
+        self, function: Callable[[int, Floats], T], columns: Sequence[Column]
+    ) -> list[T]:
+        """Call a function with each column's position, and a copy laid out group after group."""
+        rows, own = int(self.starts[-1]), threading.local()
+        if len(self.codes):
+            self.places  # noqa: B018 (once, before the threads need it)
+
+        def call(position: int) -> T:
+            # Fresh memory costs as much as the move into it, so a thread keeps its own.
+            if not hasattr(own, "values"):
+                own.values = np.empty(rows)
+            self.arrange(columns[position], own.values)
+            return function(position, own.values)
+
+        # Every column at work takes a copy, so long ones run side by side only if they are many.
+        if rows > 4 * BLOCK_ROWS:
+            return pool.run_outer(call, range(len(columns)))
+        return pool.run_columns(call, range(len(columns)), rows)
+
 
 def _cuts(codes: Indices, slots: int) -> list[slice]:
     """Share rows among as many threads as repay a table of their own."""
-    return shares(len(codes), max(4 * slots, BLOCK_ROWS // 2))
+    return shares(len(codes), max(4 * slots, pool.MIN_VALUES))
 
 
 def _tallies(codes: Indices, slots: int) -> list[Indices]:

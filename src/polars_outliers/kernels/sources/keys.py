@@ -13,6 +13,7 @@ from polars_outliers.base.unstable import arrow_views
 from polars_outliers.kernels.jit import Indices, Ints
 from polars_outliers.kernels.sources import hashing, pool
 from polars_outliers.kernels.sources.blocks import (
+    CACHED_ROWS,
     integers,
     is_chunky,
     offsets,
@@ -27,8 +28,6 @@ from polars_outliers.kernels.sources.values import read_only, values_of
 _DIRECT_SLOTS = 1 << 16
 # The same for a `KeyIndex`, whose table is built once and serves many batches.
 _INDEX_SLOTS = 1 << 20
-# Rows are numbered in pieces whose hashes and converted keys stay in cache.
-_PIECE_ROWS = 1 << 16
 # Keys whose hashes meet under this many seeds are the same key.
 _SEEDS = 8
 
@@ -96,7 +95,7 @@ def _range(numbers: pl.Series) -> tuple[int, int]:
         part = numbers.slice(span.start, span.stop - span.start)
         return [end for end in (part.min(), part.max()) if isinstance(end, int)]
 
-    found = [end for pair in pool.run(ends, spans(len(numbers), 2 * _PIECE_ROWS)) for end in pair]
+    found = [end for pair in pool.run(ends, spans(len(numbers), 2 * CACHED_ROWS)) for end in pair]
     return min(found, default=0), max(found, default=0)
 
 
@@ -136,10 +135,10 @@ class Hashes:
             return hashes if hashing.look_up(hashes, self._table, codes[span]) else None
 
         while start < len(codes):
-            stop = min(max(4 * start, _PIECE_ROWS), len(codes))
+            stop = min(max(4 * start, CACHED_ROWS), len(codes))
             parts = [
                 slice(start + piece.start, start + piece.stop)
-                for piece in spans(stop - start, _PIECE_ROWS)
+                for piece in spans(stop - start, CACHED_ROWS)
             ]
             for piece, hashes in zip(parts, pool.run(look_up, parts), strict=True):
                 if hashes is not None:
@@ -179,7 +178,7 @@ def agree(examples: list[pl.Series], codes: Indices, keys: list[pl.Series]) -> b
         pairs = zip(examples, keys, strict=True)
         return all(example[codes[span]].equals(key[span]) for example, key in pairs)
 
-    return all(pool.run(agrees, spans(len(codes), _PIECE_ROWS)))
+    return all(pool.run(agrees, spans(len(codes), CACHED_ROWS)))
 
 
 class KeyIndex:
@@ -213,9 +212,9 @@ class KeyIndex:
         found = number_text(keys[0], lambda few: self._hashed([few])) if len(keys) == 1 else None
         if found is not None:
             return found
-        if len(keys[0]) <= 2 * _PIECE_ROWS:
+        if len(keys[0]) <= 2 * CACHED_ROWS:
             return self._hashed(keys)
-        parts = [[key[span] for key in keys] for span in spans(len(keys[0]), _PIECE_ROWS)]
+        parts = [[key[span] for key in keys] for span in spans(len(keys[0]), CACHED_ROWS)]
         return np.concatenate(pool.run(self._hashed, parts))
 
     def _hashed(self, keys: list[pl.Series]) -> Indices:

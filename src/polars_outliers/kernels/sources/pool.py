@@ -16,8 +16,10 @@ import polars as pl
 A = TypeVar("A")
 T = TypeVar("T")
 
-# Less work than this is done before another thread has woken.
-_FEWEST_VALUES = 1 << 16
+# A thread repays waking for this many values,
+MIN_VALUES = 1 << 17
+# if they come in columns of this many. Shorter ones spend their time waiting for the GIL.
+_MIN_ROWS = 1 << 13
 
 _local = threading.local()
 
@@ -103,7 +105,7 @@ def run_columns(function: Callable[[A], T], columns: Iterable[A], rows: int) -> 
     A thread for each column needs no merging. Those that are left over share the threads.
     """
     listed = list(columns)
-    if rows * len(listed) < _FEWEST_VALUES:
+    if rows * len(listed) < MIN_VALUES or rows < _MIN_ROWS:
         return alone(lambda: list(map(function, listed)))
     even = len(listed) - len(listed) % width()
     return run(function, listed[:even]) + run(function, listed[even:])
