@@ -49,7 +49,7 @@ def test_rows_share_a_code_if_they_share_a_key(first, second):
 @pytest.mark.parametrize("length", [0, 11, 30])
 @pytest.mark.parametrize("shared", [True, False], ids=["gathered", "parsed"])
 def test_text_in_chunks_whose_views_look_alike(distinct, length, shared, monkeypatch):
-    monkeypatch.setattr(keys, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(keys, "_MIN_ROWS", 1)
     monkeypatch.setattr(blocks, "_FEW_ROWS", 1)
     rng = np.random.default_rng(distinct)
 

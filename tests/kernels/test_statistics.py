@@ -95,7 +95,7 @@ def in_memory(request, values, codes, groups):
     check(answers["job"], request, values, codes)
 
 
-def by_passes(request, values, codes, groups, room):
+def by_passes(request, values, codes, groups, max_values):
     """Check the answer, and count the passes."""
     reads = []
 
@@ -107,7 +107,10 @@ def by_passes(request, values, codes, groups, room):
     source = Counted({"x": values}, len(values), codes if groups > 1 else NO_CODES, block_rows=4999)
     sizes = np.bincount(codes, minlength=groups)
     check(
-        bounded.measure_source(source, sizes, {"job": request}, room)["job"], request, values, codes
+        bounded.measure_source(source, sizes, {"job": request}, max_values)["job"],
+        request,
+        values,
+        codes,
     )
     return len(reads)
 
@@ -164,7 +167,7 @@ def test_brackets(pattern, errors, seed, always_bins, monkeypatch):
     monkeypatch.setattr(passes, "STANDARD_ERRORS", errors)
     monkeypatch.setattr(brackets, "_MOST_INSIDE", np.inf)
     if errors == 4:
-        monkeypatch.delattr(search, "Tallier")
+        monkeypatch.delattr(search, "BinCounter")
     in_memory(job_of(ALL), *draw(pattern, seed, ROWS + seed, 1), 1)
 
 
@@ -184,7 +187,9 @@ def test_a_giant_among_small_groups(monkeypatch):
 @patterns
 def test_bins_in_passes(pattern, groups, seed):
     values, codes = draw(pattern, seed, ROWS, groups)
-    by_passes(job_of(ALL, log=seed % 2 == 1), values, codes, groups, room=2000 << 3 * (seed // 2))
+    by_passes(
+        job_of(ALL, log=seed % 2 == 1), values, codes, groups, max_values=2000 << 3 * (seed // 2)
+    )
 
 
 @patterns
@@ -198,9 +203,9 @@ def test_a_sample_that_misleads(pattern, end, monkeypatch, always_bins):
 
     for module in (measure, bounded):
         monkeypatch.setattr(module, "pick_by_chance", extremes)
-    monkeypatch.setattr(search, "_SMALL_PILE", 8)
+    monkeypatch.setattr(search, "_SMALL_BIN", 8)
     in_memory(job_of(RANKED), values, codes, 1)
-    assert by_passes(job_of(QUARTILES), values, codes, 1, room=ROWS // 30) <= 12
+    assert by_passes(job_of(QUARTILES), values, codes, 1, max_values=ROWS // 30) <= 12
 
 
 @pytest.mark.skipif(not COMPILED, reason="takes many rows")
@@ -225,10 +230,14 @@ def test_passes_over_a_scan(pattern, most):
             reads.append(names)
             return super().fold(names, step, merge)
 
-    table, keys, room = Batches.of(pl.LazyFrame({"g": codes, "x": values})), {"key": "g"}, 200_000
+    table, keys, max_values = (
+        Batches.of(pl.LazyFrame({"g": codes, "x": values})),
+        {"key": "g"},
+        200_000,
+    )
     groups, request = table.group_sizes(keys), job_of(QUARTILES)
-    scan = Counted(table, Reader(keys, groups, room, whole=False), ["x"])
-    answers = bounded.measure_source(scan, groups[SIZE].to_numpy(), {"job": request}, room)
+    scan = Counted(table, Reader(keys, groups, max_values, whole=False), ["x"])
+    answers = bounded.measure_source(scan, groups[SIZE].to_numpy(), {"job": request}, max_values)
     check(answers["job"], request, values, codes)
     assert len(reads) <= most
 
@@ -240,4 +249,4 @@ def test_the_ends_of_the_number_line(size, log, always_bins):
     rng = np.random.default_rng(0)
     values, codes = rng.uniform(-1, 1, ROWS) * size, np.zeros(ROWS, np.uint32)
     in_memory(job_of(RANKED, log), values, codes, 1)
-    by_passes(job_of(RANKED, log), values, codes, 1, room=300)
+    by_passes(job_of(RANKED, log), values, codes, 1, max_values=300)

@@ -45,7 +45,7 @@ def assert_order(order, groups, times):
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_windows_match_the_twin(pattern, narrow, monkeypatch):
     monkeypatch.setattr(moving, "NARROW", narrow)
-    monkeypatch.setattr(moving, "_FEWEST_ROWS", 8)
+    monkeypatch.setattr(moving, "_MIN_ROWS", 8)
     rng = np.random.default_rng(narrow)
     for _ in range(12):
         size, slots = int(rng.choice([0, 1, 2, 9, 60, 300])), int(rng.choice([1, 2, 7]))

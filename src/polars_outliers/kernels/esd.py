@@ -19,7 +19,7 @@ from polars_outliers.kernels.quantiles.select import SORTED, compact, select_pai
 from polars_outliers.kernels.quantiles.small import measure_strays
 from polars_outliers.kernels.quantiles.strays import flat_centres
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import CACHED_ROWS, Column, batches
+from polars_outliers.kernels.sources.blocks import CACHED_ROWS, Column, group_runs
 from polars_outliers.kernels.sources.grouping import Groups
 
 # The error rate of the search for errors that mask themselves, which adds to that of the test.
@@ -55,13 +55,13 @@ def measure(
         tails = 2 if request.tail == "both" else 1
         critical = _critical_values(request.alpha / tails, largest)
         strict = _critical_values(min(request.alpha, _STRICT_ALPHA) / tails, largest)
-        test = Test(
+        test = EsdTest(
             critical,
             strict[:0] if request.most else strict,
             request.tail != "upper",
             request.tail != "lower",
         )
-        counts, outcome = np.empty_like(sizes), Outcome(*np.full((4, len(sizes)), np.nan))
+        counts, result = np.empty_like(sizes), EsdResult(*np.full((4, len(sizes)), np.nan))
         strays = np.empty(len(sizes))
 
         def run(span: slice) -> None:
@@ -72,12 +72,12 @@ def measure(
                     np.log(part, out=part)
             compact(part, ends, n)
             most = np.minimum(request.most or np.maximum(n // 10, 1), (n - 1) // 2)
-            run_test(part, ends, n, most, test, Outcome(*(field[span] for field in outcome)))
-            centres = flat_centres(outcome.mean[span], outcome.std[span], n, request.tolerance)
+            run_test(part, ends, n, most, test, EsdResult(*(field[span] for field in result)))
+            centres = flat_centres(result.mean[span], result.std[span], n, request.tolerance)
             strays[span] = measure_strays(part, ends, centres, request.logged)
 
-        pool.run(run, batches(starts, CACHED_ROWS))
-        return {"n": counts, "strays": strays, **outcome._asdict()}
+        pool.run(run, group_runs(starts, CACHED_ROWS))
+        return {"n": counts, "strays": strays, **result._asdict()}
 
     return groups.map_arranged(answer, columns)
 
@@ -90,7 +90,7 @@ def _critical_values(alpha: float, largest: int) -> Floats:
     return np.abs(stdtrit(n - 2, alpha / n))  # type: ignore[no-any-return]
 
 
-class Test(NamedTuple):
+class EsdTest(NamedTuple):
     """The critical values of Student's t by the size of the sample, and the tails to test.
 
     `strict` has those for a cluster that masks itself, or none if no such cluster is sought.
@@ -102,7 +102,7 @@ class Test(NamedTuple):
     upper: bool
 
 
-class Outcome(NamedTuple):
+class EsdResult(NamedTuple):
     """By group: the mean and deviation of the values that remain, and the fences."""
 
     mean: Floats
@@ -121,7 +121,7 @@ def _student(table: Floats, n: int) -> float:
 
 
 @helper
-def _critical(test: Test, n: int) -> float:
+def _critical(test: EsdTest, n: int) -> float:
     """Give the square of the largest deviate that n values may have."""
     t = _student(test.critical, n)
     return (n - 1) * (n - 1) / (n * (1 + (n - 2) / (t * t)))
@@ -155,7 +155,7 @@ def _moments(values: Floats) -> tuple[float, float]:
 
 
 @helper
-def _safe_radius(values: Floats, mean: float, squares: float, steps: int, test: Test) -> float:
+def _safe_radius(values: Floats, mean: float, squares: float, steps: int, test: EsdTest) -> float:
     """Give a distance from the mean within which no value is significant in so many steps."""
     n, removed, lost = len(values), steps - 1, 0.0
     if removed:
@@ -198,7 +198,7 @@ def _move_out(values: Floats, floor: float, ceiling: float) -> tuple[int, int]:
 
 @helper
 def _remaining(
-    values: Floats, most: int, mean: float, squares: float, test: Test
+    values: Floats, most: int, mean: float, squares: float, test: EsdTest
 ) -> tuple[int, int]:
     """Reorder the values, given their moments, and give the span of those that are no outliers."""
     # Invariant: the values outside `start:stop` were removed, and are sorted.
@@ -275,7 +275,9 @@ def _may_crowd(values: Floats, mean: float, reach: float, half: int) -> bool:
 
 
 @helper
-def _around(values: Floats, centre: float, radius: float, test: Test) -> tuple[int, float, float]:
+def _around(
+    values: Floats, centre: float, radius: float, test: EsdTest
+) -> tuple[int, float, float]:
     """Count what lies within a radius on the tested tails. Give its last distance, and the next."""
     count, inner, outer = 0, 0.0, np.inf
     for i in range(len(values)):
@@ -289,7 +291,7 @@ def _around(values: Floats, centre: float, radius: float, test: Test) -> tuple[i
 
 @helper
 def _unmask(
-    values: Floats, mean: float, squares: float, half: int, test: Test
+    values: Floats, mean: float, squares: float, half: int, test: EsdTest
 ) -> tuple[float, float]:
     """Find errors that lie apart, and are too many for the test: give the nearest on each side.
 
@@ -339,9 +341,9 @@ def _fence(natural: float, kept: float, outlier: float) -> float:
 
 @kernel
 def run_test(
-    values: Floats, starts: Ints, counts: Ints, most: Ints, test: Test, out: Outcome
+    values: Floats, starts: Ints, counts: Ints, most: Ints, test: EsdTest, out: EsdResult
 ) -> None:
-    """Test each group of three or more finite values for up to `most[g]` outliers."""
+    """EsdTest each group of three or more finite values for up to `most[g]` outliers."""
     for g in range(len(counts)):
         if counts[g] < 3:
             continue

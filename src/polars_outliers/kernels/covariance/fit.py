@@ -16,7 +16,7 @@ from polars_outliers.kernels.covariance.groups import SAMPLE_ROWS, Columns, Larg
 from polars_outliers.kernels.crowd import USUAL_CUTOFF, crowd_factors, largest_handful
 from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import batches, offsets
+from polars_outliers.kernels.sources.blocks import group_runs, offsets
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.trimming.factors import (
     ELLIPSOID_CURVES,
@@ -189,7 +189,7 @@ def fit_groups(
         return fit_ellipsoids(LargeGroup(own, request.seed), request)
 
     rows = int(np.clip(starts[-1] // (2 * pool.size()), _MIN_BATCH_ROWS, _MAX_BATCH_ROWS))
-    runs = [small[run] for run in batches(offsets(sizes[small]), rows)] if len(small) else []
+    runs = [small[run] for run in group_runs(offsets(sizes[small]), rows)] if len(small) else []
     parts = [*pool.run(fit_small, runs), *pool.run_outer(fit_large, large.tolist())]
     back = np.argsort(np.concatenate([small, large]))
     fitted = EllipsoidFits(*(np.concatenate(each)[back] for each in zip(*parts, strict=True)))

@@ -1,8 +1,8 @@
 """Bins: a byte for each value that tells roughly where it lies in its group.
 
 A sample lays out each group's bins. They rise with its values, so their counts tell which one holds
-a rank, and only that bin's values need to be read again. A *slot* numbers one bin of one group:
-`group << shift | bin`.
+a rank, and only that bin's values need to be read again. A *bin ID* names one bin of one
+group: `group << shift | bin`.
 """
 
 from collections.abc import Iterable
@@ -39,15 +39,15 @@ from polars_outliers.kernels.sources.values import Stored, read_floats
 MISSING, MINUS_INFINITY, NEGATIVE, ZERO, FIRST = range(5)
 # So many values get their bins, and are then counted while the next ones load.
 TILE = 64
-# A count waits for the last one in its slot, so rows take turns at copies of a small table.
-COPIES, COPY_SLOTS = 4, 4096 + 64
-_COPY = np.arange(LANES, dtype=np.uint32) % COPIES * COPY_SLOTS
+# A count waits for the last one in its bin, so rows take turns at copies of a small table.
+COPIES, COPY_BINS = 4, 4096 + 64
+_COPY = np.arange(LANES, dtype=np.uint32) % COPIES * COPY_BINS
 # Most bins lie within `_INNER` IQRs of a group's middle, where the usual ranks are, even if a small
 # sample misplaces them. The rest reach to `_OUTER`, past the usual percentiles, and the two
 # outermost hold all that lies further.
 _INNER, _OUTER, _INNER_SHARE = 1.15, 3.0, 0.8
 
-# Each slot's count, in as few bits as hold it.
+# Each bin's count, in as few bits as hold it.
 Table = NDArray[Any]
 
 # A group has a bin for about this many rows. Finer bins leave the cache, and coarser ones leave
@@ -62,7 +62,7 @@ _MIDDLE_WIDTH = 2.6
 _ZOOM_REACH = 4
 _SMALLEST, _LARGEST = np.finfo(np.float64).smallest_subnormal, np.finfo(np.float64).max
 
-# Rows are picked in runs whose codes are still in cache when their slots are listed.
+# Rows are picked in runs whose codes are still in cache when their bins are listed.
 _RUN = 2048
 
 
@@ -84,35 +84,37 @@ class Layout(NamedTuple):
     zoom_bins: int
 
 
-class Counter(NamedTuple):
-    """Each slot's count in one byte, which keeps the table in cache. It may be `copied`.
+class ByteCounts(NamedTuple):
+    """Each bin's count in one byte, which keeps the table in cache. It may be `copied`.
 
-    `wrapped` lists a slot each time that it passes 255. Without `counts`, nothing is counted.
+    `wrapped` lists a bin each time that it passes 255. Without `counts`, nothing is counted.
     """
 
     counts: Bytes
     copied: bool
     wrapped: Indices
-    tile: Indices  # Room for a tile's slots.
+    tile: Indices  # Room for a tile's bin IDs.
 
 
 @helper
-def _count(slot: np.uint32, counts: Bytes, wrapped: Indices, wraps: int) -> int:
-    counts[slot] += 1
-    if counts[slot] == 0:
-        wrapped[np.uintp(wraps)] = slot
+def _count(bin_id: np.uint32, counts: Bytes, wrapped: Indices, wraps: int) -> int:
+    counts[bin_id] += 1
+    if counts[bin_id] == 0:
+        wrapped[np.uintp(wraps)] = bin_id
         return wraps + 1
     return wraps
 
 
 @kernel
-def _encode(column: Stored, codes: Indices, layout: Layout, bins: Bytes, counter: Counter) -> int:
+def _encode(
+    column: Stored, codes: Indices, layout: Layout, bins: Bytes, counter: ByteCounts
+) -> int:
     """Give each value its bin, count it, and return how many counts wrapped.
 
     No product here meets a sum, so processors that fuse the two give the same bins as others.
     """
     shift, log, lines, zooms, zoom_bins = layout
-    counts, copied, wrapped, slots = counter
+    counts, copied, wrapped, bin_ids = counter
     last, floor, wraps = (1 << shift) - 1, 0.0 if log else -np.inf, 0
     top = last - 1 - zoom_bins * len(zooms)
     half, middle = (top - FIRST + 0.5) / 2, (top + FIRST + 1) / 2
@@ -143,14 +145,16 @@ def _encode(column: Stored, codes: Indices, layout: Layout, bins: Bytes, counter
                 own = where(values < np.inf, own, last)
             own = where(values <= values, own, MISSING)
             write_within(own, bins, row)
-            write_within(read_within(codes, row, 0) * (last + 1) + own + copies, slots, row - start)
+            write_within(
+                read_within(codes, row, 0) * (last + 1) + own + copies, bin_ids, row - start
+            )
         if len(counts):
             # In steps that LLVM unrolls.
             for first in range(0, size - 7, 8):
                 for i in range(8):
-                    wraps = _count(slots[np.uintp(first + i)], counts, wrapped, wraps)
+                    wraps = _count(bin_ids[np.uintp(first + i)], counts, wrapped, wraps)
             for i in range(size & ~7, size):
-                wraps = _count(slots[np.uintp(i)], counts, wrapped, wraps)
+                wraps = _count(bin_ids[np.uintp(i)], counts, wrapped, wraps)
     return wraps
 
 
@@ -170,24 +174,24 @@ class Zooming(NamedTuple):
 
 @dataclass
 class Counts:
-    """Each slot's count, to which every mention in `wrapped` adds 256."""
+    """Each bin's count, to which every mention in `wrapped` adds 256."""
 
     table: Table
     wrapped: Indices
 
 
 @dataclass(frozen=True)
-class Grid:
+class Histogram:
     """The bins of every group, as `bins.Layout` describes them."""
 
     layout: Layout
 
     @classmethod
     def of(
-        cls, sample: Sample, sizes: Ints, zooming: Zooming | None, *, log: bool, slots: int
-    ) -> "Grid":
-        """Lay out about `slots` bins at most. Without `zooming`, every quartile is pinned."""
-        affordable = min(int(sizes.sum()) // _ROWS_PER_BIN, slots) // len(sizes)
+        cls, sample: Sample, sizes: Ints, zooming: Zooming | None, *, log: bool, max_bins: int
+    ) -> "Histogram":
+        """Lay out about `max_bins` bins at most. Without `zooming`, every quartile is pinned."""
+        affordable = min(int(sizes.sum()) // _ROWS_PER_BIN, max_bins) // len(sizes)
         shift = min(max(affordable.bit_length() - 1, _FEWEST_BITS), _MOST_BITS)
         eighths = _survey(sample, log)
         keys = eighths.view(np.int64).astype(np.float64) if log else eighths
@@ -222,7 +226,7 @@ class Grid:
         return len(self.layout.lines)
 
     @property
-    def slots(self) -> int:
+    def size(self) -> int:
         return self.groups << self.shift
 
     def encode(self, pieces: Iterable[Stored], codes: Indices, out: Bytes) -> None:
@@ -230,13 +234,13 @@ class Grid:
         self._encode(pieces, codes, out, np.empty(0, np.uint8), NO_CODES)
 
     def count(self, pieces: Iterable[Stored], codes: Indices, out: Bytes) -> Counts:
-        """Do as `encode`, and count each slot."""
-        table = np.zeros(COPIES * COPY_SLOTS if self._copied else self.slots, np.uint8)
+        """Do as `encode`, and count each bin."""
+        table = np.zeros(COPIES * COPY_BINS if self._copied else self.size, np.uint8)
         wrapped = np.empty(len(out) // 256, np.uint32)
         wrapped = wrapped[: self._encode(pieces, codes, out, table, wrapped)]
         if self._copied:
-            copies = table.reshape(COPIES, -1)[:, : self.slots]
-            return Counts(copies.sum(0, np.uint32), wrapped % COPY_SLOTS)
+            copies = table.reshape(COPIES, -1)[:, : self.size]
+            return Counts(copies.sum(0, np.uint32), wrapped % COPY_BINS)
         return Counts(table, wrapped)
 
     def _encode(
@@ -245,7 +249,7 @@ class Grid:
         tile, copied, done, wraps = np.empty(TILE, np.uint32), self._copied, 0, 0
         for piece in pieces:
             own = slice(done, done := done + len(piece.values))
-            counter = Counter(table, copied, wrapped[wraps:], tile)
+            counter = ByteCounts(table, copied, wrapped[wraps:], tile)
             wraps += _encode(piece, codes[own], self.layout, out[own], counter)
         return wraps
 
@@ -255,23 +259,23 @@ class Grid:
         self.encode([Stored.of(values)], self._codes, out)
         return out
 
-    def slots_of(self, values: Floats) -> Indices:
-        """Give the slot of one value for each group."""
+    def bin_ids_of(self, values: Floats) -> Indices:
+        """Give the bin ID of one value for each group."""
         return self._codes << np.uint32(self.shift) | self.bins_of(values)
 
     def pick(self, own: Bytes, codes: Indices, wanted: Mask, most: int) -> tuple[Indices, Indices]:
-        """Give the rows, `most` at most, whose bins are in wanted slots, and those slots."""
-        rows, slots = np.empty(most + 1, np.uint32), np.empty(most + 1, np.uint32)
+        """Give the rows, `most` at most, that lie in wanted bins, and the IDs of those."""
+        rows, bin_ids = np.empty(most + 1, np.uint32), np.empty(most + 1, np.uint32)
         if len(codes):
-            size = _pick(own, codes, self.shift, wanted.view(np.uint8), rows, slots)
+            size = _pick(own, codes, self.shift, wanted.view(np.uint8), rows, bin_ids)
         else:
             runs = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)
-            size = _pick_alone(own, runs, rows, slots)
-        return rows[:size], slots[:size]
+            size = _pick_alone(own, runs, rows, bin_ids)
+        return rows[:size], bin_ids[:size]
 
     @property
     def _copied(self) -> bool:
-        return self.slots <= COPY_SLOTS
+        return self.size <= COPY_BINS
 
     @cached_property
     def _codes(self) -> Indices:
@@ -319,33 +323,33 @@ def _survey(sample: Sample, log: bool) -> Floats:
 
 
 @kernel
-def locate(counts: Table, shift: int, groups: Indices, ranks: Ints, slots: Indices) -> None:
-    """Find the slot that holds each rank of a group, and turn the rank into one within that slot.
+def locate(counts: Table, shift: int, groups: Indices, ranks: Ints, bin_ids: Indices) -> None:
+    """Find the bin that holds each rank of a group, and turn the rank into one within that bin.
 
     Ranks that rise within a group are the fastest.
     """
-    group, slot, before = -1, 0, 0
+    group, bin_id, before = -1, 0, 0
     for q in range(len(ranks)):
         if groups[q] != group or ranks[q] < before:
             group, before = int(groups[q]), 0
-            slot = (group << shift) + FIRST
-        while before + int(counts[np.uintp(slot)]) <= ranks[q]:
-            before += int(counts[np.uintp(slot)])
-            slot += 1
-        slots[q] = slot
+            bin_id = (group << shift) + FIRST
+        while before + int(counts[np.uintp(bin_id)]) <= ranks[q]:
+            before += int(counts[np.uintp(bin_id)])
+            bin_id += 1
+        bin_ids[q] = bin_id
         ranks[q] -= before
 
 
 @helper
-def _slot(bins: Bytes, codes: Indices, shift: int, row: int) -> np.uintp:
+def _bin_id(bins: Bytes, codes: Indices, shift: int, row: int) -> np.uintp:
     return np.uintp((np.int64(codes[np.uintp(row)]) << shift) + np.int64(bins[np.uintp(row)]))
 
 
 @kernel
 def _pick(
-    bins: Bytes, codes: Indices, shift: int, wanted: Bytes, rows: Indices, slots: Indices
+    bins: Bytes, codes: Indices, shift: int, wanted: Bytes, rows: Indices, bin_ids: Indices
 ) -> int:
-    """List the rows whose slots are wanted, with those slots, and count them.
+    """List the rows whose bins are wanted, with their IDs, and count them.
 
     `rows` needs room for one more.
     """
@@ -358,17 +362,17 @@ def _pick(
             if first + 16 <= stop:
                 for i in range(16):
                     rows[size] = first + i
-                    size += wanted[_slot(bins, codes, shift, first + i)]
+                    size += wanted[_bin_id(bins, codes, shift, first + i)]
         for i in range(stop & ~15, stop):
             rows[size] = i
-            size += wanted[_slot(bins, codes, shift, i)]
+            size += wanted[_bin_id(bins, codes, shift, i)]
         for j in range(done, size):
-            slots[j] = _slot(bins, codes, shift, int(rows[j]))
+            bin_ids[j] = _bin_id(bins, codes, shift, int(rows[j]))
     return int(size)
 
 
 @kernel
-def _pick_alone(bins: Bytes, runs: Ints, rows: Indices, slots: Indices) -> int:
+def _pick_alone(bins: Bytes, runs: Ints, rows: Indices, bin_ids: Indices) -> int:
     """Do as `_pick` for one group. A row of `runs` has the start and stop of some wanted bins."""
     size = 0
     for start in range(0, len(bins), 64):
@@ -380,18 +384,18 @@ def _pick_alone(bins: Bytes, runs: Ints, rows: Indices, slots: Indices) -> int:
             bits &= (1 << len(bins) - start) - 1
         while bits:
             row = np.uintp(start + lowest_bit(bits))
-            rows[np.uintp(size)], slots[np.uintp(size)] = row, bins[row]
+            rows[np.uintp(size)], bin_ids[np.uintp(size)] = row, bins[row]
             size += 1
             bits &= bits - 1
     return size
 
 
 @kernel
-def keep(values: Floats, slots: Indices, wanted: Bytes, kept: Floats, their_slots: Indices) -> int:
-    """Copy out the values of wanted slots, with their slots, and count them."""
+def keep(values: Floats, bin_ids: Indices, wanted: Bytes, kept: Floats, their_ids: Indices) -> int:
+    """Copy out the values of wanted bins, with their IDs, and count them."""
     size = np.uintp(0)
     for i in range(len(values)):
-        slot = slots[i]
-        kept[size], their_slots[size] = values[i], slot
-        size += wanted[slot]
+        bin_id = bin_ids[i]
+        kept[size], their_ids[size] = values[i], bin_id
+        size += wanted[bin_id]
     return int(size)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from polars_outliers.base.statistics import LevelRequest, Quantile
 from polars_outliers.kernels.jit import Floats, Ints
 from polars_outliers.kernels.quantiles.bins import Sample
-from polars_outliers.kernels.quantiles.counting import Budget, Population
+from polars_outliers.kernels.quantiles.counting import Population, SearchLimits
 from polars_outliers.kernels.quantiles.moments import plan_moments
-from polars_outliers.kernels.quantiles.passes import Plan, pick_by_chance, run_plans
+from polars_outliers.kernels.quantiles.passes import PassPlan, pick_by_chance, run_plans
 from polars_outliers.kernels.quantiles.search import (
     Search,
     groups_of,
@@ -22,7 +22,7 @@ from polars_outliers.kernels.quantiles.search import (
 from polars_outliers.kernels.quantiles.wanted import (
     Answers,
     Found,
-    Scale,
+    Variable,
     Wanted,
     answers_of,
     wanted_of,
@@ -42,52 +42,59 @@ _FEWEST_SAMPLED = 8
 
 
 def measure_source(
-    source: Source, sizes: Ints, requests: Mapping[str, LevelRequest], room: int
+    source: Source, sizes: Ints, requests: Mapping[str, LevelRequest], max_values: int
 ) -> Answers:
-    """Answer requests by passes, holding about `room` values. Medcouples can't be had this way."""
+    """Answer requests by passes, holding about `max_values`. Medcouples can't be had this way."""
     wanted = wanted_of(requests)
-    found: dict[Scale, Found] = {}
+    found: dict[Variable, Found] = {}
     # Each column at work has a sample and a table of counts.
-    for span in spans(len(wanted), max(1, room // (256 * len(sizes)))):
-        found |= _measure_batch(source, sizes, dict(list(wanted.items())[span]), room)
+    for span in spans(len(wanted), max(1, max_values // (256 * len(sizes)))):
+        found |= _measure_batch(source, sizes, dict(list(wanted.items())[span]), max_values)
     return answers_of(requests, found)
 
 
-def select_rank(source: Source, rows: int, rank: int, n: int, room: int) -> float:
+def select_rank(source: Source, rows: int, rank: int, n: int, max_values: int) -> float:
     """Give the rank-th smallest, from 1, of the n finite values in a source's column named ""."""
     request = LevelRequest("", {"value": Quantile((rank - 0.5) / n, "equiprobable")})
-    return float(measure_source(source, np.array([rows]), {"": request}, room)[""]["value"][0])
+    return float(
+        measure_source(source, np.array([rows]), {"": request}, max_values)[""]["value"][0]
+    )
 
 
 def _measure_batch(
-    source: Source, sizes: Ints, wanted: Mapping[Scale, Wanted], room: int
-) -> dict[Scale, Found]:
-    plans: list[tuple[Scale, Plan[Found]]] = [
+    source: Source, sizes: Ints, wanted: Mapping[Variable, Wanted], max_values: int
+) -> dict[Variable, Found]:
+    plans: list[tuple[Variable, PassPlan[Found]]] = [
         ((name, log), plan_moments(name, len(sizes), log))
         for (name, log), own in wanted.items()
         if own.moments
     ]
-    if searched := [scale for scale, own in wanted.items() if own.needs_bins]:
-        names, share = list(dict.fromkeys(name for name, _ in searched)), room // len(searched)
+    if searched := [variable for variable, own in wanted.items() if own.needs_bins]:
+        names, share = (
+            list(dict.fromkeys(name for name, _ in searched)),
+            max_values // len(searched),
+        )
         rows = min(max(_SAMPLE_PER_GROUP * len(sizes), _SAMPLE_ROWS), share // 8)
         samples, from_heads = _sample_source(source, sizes, names, max(rows, 1))
         parts = len(source.table.pieces) if isinstance(source, Scan) else 1
         # From a cluster, values travel to one worker, which repays only a close guess.
         guessed = share // 2 if parts == 1 else min(share // 2, int(sizes.sum()) // 12)
-        budget = Budget(
-            gathered=room // 3,
-            slots=share // (2 + parts),
-            guessed=guessed,
+        limits = SearchLimits(
+            max_gathered=max_values // 3,
+            max_bins=share // (2 + parts),
+            max_guessed=guessed,
             shuffled=from_heads and parts == 1,
             parts=parts,
         )
         for name, log in searched:
-            search = Search(Population(name), sizes, budget, log)
+            search = Search(Population(name), sizes, limits, log)
             plan = plan_quantiles(search, wanted[name, log], samples[name])
             plans.append(((name, log), plan))
-    found: dict[Scale, Found] = {scale: {} for scale in wanted}
-    for (scale, _), own in zip(plans, run_plans(source, [p for _, p in plans], room), strict=True):
-        found[scale] |= own
+    found: dict[Variable, Found] = {variable: {} for variable in wanted}
+    for (variable, _), own in zip(
+        plans, run_plans(source, [p for _, p in plans], max_values), strict=True
+    ):
+        found[variable] |= own
     return found
 
 

@@ -23,7 +23,7 @@ from polars_outliers.kernels.lanes import (
     write_within,
 )
 from polars_outliers.kernels.quantiles.counting import Population
-from polars_outliers.kernels.quantiles.passes import Pass, Plan, rank_margin
+from polars_outliers.kernels.quantiles.passes import Pass, PassPlan, rank_margin
 from polars_outliers.kernels.sources.blocks import Block
 from polars_outliers.kernels.sources.values import Stored, read_floats
 
@@ -38,7 +38,7 @@ class Sifted(NamedTuple):
     pieces: list[Floats]
 
 
-class Narrowed(NamedTuple):
+class Bracketed(NamedTuple):
     """What is left of `n` values, and for each bracket its ranks: among all, and among those."""
 
     n: int
@@ -53,7 +53,7 @@ class Narrowed(NamedTuple):
         return wanted - self.skipped[holds.argmax(1)] if holds.any(1).all() else None
 
 
-def narrow(population: Population, sample: Floats, shares: Floats) -> Plan[Narrowed | None]:
+def bracket(population: Population, sample: Floats, shares: Floats) -> PassPlan[Bracketed | None]:
     """Keep the values around some shares, unless that would be too many."""
     sample = np.sort(sample[np.isfinite(sample)])
     reach = rank_margin(len(sample), shares)
@@ -67,7 +67,7 @@ def narrow(population: Population, sample: Floats, shares: Floats) -> Plan[Narro
     before = np.array([np.count_nonzero(values < low) for low, _ in brackets])
     through = np.array([np.count_nonzero(values <= high) for _, high in brackets])
     skipped = counts[:-1] - before
-    return Narrowed(counts[-1], values, counts[:-1], skipped + through, skipped)
+    return Bracketed(counts[-1], values, counts[:-1], skipped + through, skipped)
 
 
 def _step(population: Population, brackets: Floats, block: Block) -> Sifted:
@@ -86,10 +86,10 @@ def _merge(parts: list[Sifted]) -> Sifted:
 
 
 @kernel
-def sift(column: Stored, brackets: Floats, counts: Ints, room: Floats, out: Floats) -> int:
+def sift(column: Stored, brackets: Floats, counts: Ints, scratch: Floats, out: Floats) -> int:
     """Add to the counts of `Sifted`, copy out the values inside, and count those.
 
-    `room` holds one set of lanes.
+    `scratch` holds one set of lanes.
     """
     size, n = 0, 0
     for row in range(0, len(column.values), LANES):
@@ -100,11 +100,11 @@ def sift(column: Stored, brackets: Floats, counts: Ints, room: Floats, out: Floa
             below = pack(values < brackets[t, 0])
             counts[t] += count_bits(below & finite)
             inside |= pack(values <= brackets[t, 1]) & ~below & finite
-        write(values, room, 0)
+        write(values, scratch, 0)
         for half in range(2):
             byte = inside >> 8 * half & 255
             order = read_within(SET_FIRST, 8 * byte, 0, 8)
-            write_within(permute(read_within(room, 8 * half, 0, 8), order), out, size)
+            write_within(permute(read_within(scratch, 8 * half, 0, 8), order), out, size)
             size += count_bits(byte)
     counts[len(brackets)] += n
     return size

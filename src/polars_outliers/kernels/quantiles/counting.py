@@ -11,7 +11,7 @@ import numpy as np
 
 from polars_outliers.kernels.jit import Bytes, Floats, Indices, Ints, Mask
 from polars_outliers.kernels.quantiles import bins
-from polars_outliers.kernels.quantiles.bins import Counts, Grid, Sample, keep, locate
+from polars_outliers.kernels.quantiles.bins import Counts, Histogram, Sample, keep, locate
 from polars_outliers.kernels.quantiles.passes import STANDARD_ERRORS, rank_margin
 from polars_outliers.kernels.sources.blocks import NO_CODES, Block, chained, pieces, stored
 from polars_outliers.kernels.sources.grouping import renumber
@@ -69,43 +69,45 @@ class Population:
 
 
 class Picked(NamedTuple):
-    """Values that were picked by their slots."""
+    """Values that were picked by their bins."""
 
     rows: Indices
     values: Floats
-    slots: Indices
+    bin_ids: Indices
 
 
 @dataclass(frozen=True)
 class Binned:
-    """A population on a grid. In memory, `kept` holds each row's bin once it is counted."""
+    """A population in a histogram. In memory, `kept` holds each row's bin once it is counted."""
 
     population: Population
-    grid: Grid
+    histogram: Histogram
     kept: Bytes | None = None
 
     def count(self, rows: Block) -> tuple[Bytes, Counts]:
-        """Give the bins of some rows of the population, and each slot's count."""
+        """Give the bins of some rows of the population, and each bin's count."""
         own = np.empty(rows.size, np.uint8) if self.kept is None else self.kept[rows.span]
-        return own, self.grid.count(self.population.stored(rows), rows.codes, own)
+        return own, self.histogram.count(self.population.stored(rows), rows.codes, own)
 
     def bins_of(self, rows: Block) -> Bytes:
         """Give the bins of some rows that were counted before."""
         if self.kept is not None:
             return self.kept[rows.span]
         own = np.empty(rows.size, np.uint8)
-        self.grid.encode(self.population.stored(rows), rows.codes, own)
+        self.histogram.encode(self.population.stored(rows), rows.codes, own)
         return own
 
     def pick(self, rows: Block, own: Bytes, wanted: Mask, most: int | None = None) -> Picked:
-        """Read again the values whose bins, `own`, are in wanted slots: `most` at most."""
-        which, slots = self.grid.pick(own, rows.codes, wanted, rows.size if most is None else most)
-        return Picked(which, self.population.take(rows, which), slots)
+        """Read again the values whose bins, `own`, are wanted: `most` at most."""
+        which, bin_ids = self.histogram.pick(
+            own, rows.codes, wanted, rows.size if most is None else most
+        )
+        return Picked(which, self.population.take(rows, which), bin_ids)
 
 
 @dataclass(frozen=True)
 class Subset:
-    """The `size` rows in `wanted` slots, in new groups: `codes` has the group of each such slot."""
+    """The `size` rows in `wanted` bins, in new groups: `codes` has the group of each such bin."""
 
     binned: Binned
     wanted: Mask
@@ -118,25 +120,25 @@ class Subset:
         rows = binned.population.rows(block)
         # Values that are read anew may have changed, which shows only when the pass ends.
         most = None if binned.kept is None else min(self.size, rows.size)
-        _, values, slots = binned.pick(rows, binned.bins_of(rows), self.wanted, most)
-        renumber(slots, self.codes)
-        codes = slots.copy() if most is None else slots
+        _, values, bin_ids = binned.pick(rows, binned.bins_of(rows), self.wanted, most)
+        renumber(bin_ids, self.codes)
+        codes = bin_ids.copy() if most is None else bin_ids
         return Block({binned.population.column: values}, slice(0, len(values)), codes, block.first)
 
 
 @dataclass(frozen=True)
-class Budget:
-    """What one search may hold: `gathered` values, and a table of `slots`.
+class SearchLimits:
+    """What one search may hold: the values that it gathers, and a table of bins.
 
     In memory it keeps the rows' bins, and must be free to gather every value. Elsewhere a pass is
-    dear, so the one that counts also keeps up to `guessed` likely values. It narrows them as it
+    dear, so the one that counts also keeps up to `max_guessed` likely values. It narrows them as it
     goes if the rows may be `shuffled`. A source's `parts` are counted apart.
     """
 
-    gathered: int
-    slots: int
+    max_gathered: int
+    max_bins: int
     in_memory: bool = False
-    guessed: int = 0
+    max_guessed: int = 0
     shuffled: bool = False
     parts: int = 1
 
@@ -149,31 +151,31 @@ class Targets(NamedTuple):
 
 
 @dataclass
-class Tally:
-    """The counts of some rows, and values that were kept, with their slots."""
+class BinCounts:
+    """The counts of some rows, and values that were kept, with their bin IDs."""
 
     counts: Counts
     rows: int
     pieces: Pieces = field(default_factory=list)
 
 
-def ranked_counts(counts: bins.Table, grid: Grid) -> Ints:
+def ranked_counts(counts: bins.Table, histogram: Histogram) -> Ints:
     """Count each group's ranked values."""
-    table = counts.reshape(grid.groups, -1)
+    table = counts.reshape(histogram.groups, -1)
     return np.einsum("gb->g", table[:, bins.FIRST : -1]).astype(np.int64)  # type: ignore[no-any-return]
 
 
 @dataclass
-class Tallier:
-    """The step and the merge. `likely` marks the slots whose values are kept.
+class BinCounter:
+    """The step and the merge. `likely` marks the bins whose values are kept.
 
-    A guess needs no proof: in the end, the counts show whether a slot was kept whole.
+    A guess needs no proof: in the end, the counts show whether a bin was kept whole.
     """
 
     binned: Binned
     sizes: Ints
     targets: Targets
-    budget: Budget
+    limits: SearchLimits
     likely: Mask | None = None
     narrow_at: float = np.inf
 
@@ -182,37 +184,37 @@ class Tallier:
 
         If the rows may be shuffled, those seen so far are an ever larger sample.
         """
-        grid, codes = self.binned.grid, sample.groups.codes
+        histogram, codes = self.binned.histogram, sample.groups.codes
         own = np.empty(len(sample.values), np.uint8)
-        counts = self._added([grid.count([Stored.of(sample.values)], codes, own)])
+        counts = self._added([histogram.count([Stored.of(sample.values)], codes, own)])
         likely = self._likely(counts)
-        if self.budget.shuffled:
+        if self.limits.shuffled:
             # Most is kept about halfway: half of a bin or two, and of the errors on both sides.
             sizes = self.sizes[self.targets.groups]
             expected = (
-                1.5 * sizes / (1 << grid.shift) + 0.4 * STANDARD_ERRORS * np.sqrt(sizes)
+                1.5 * sizes / (1 << histogram.shift) + 0.4 * STANDARD_ERRORS * np.sqrt(sizes)
             ).sum()
             self.narrow_at = _GROWTH * len(sample.values)
         else:
-            sampled = (counts * likely).reshape(grid.groups, -1).sum(1)
+            sampled = (counts * likely).reshape(histogram.groups, -1).sum(1)
             expected = self.sizes @ ((sampled + 1) / (sample.groups.sizes + 1))
-        self.likely = likely if expected <= self.budget.guessed else None
+        self.likely = likely if expected <= self.limits.max_guessed else None
 
-    def step(self, block: Block) -> Tally:
+    def step(self, block: Block) -> BinCounts:
         rows = self.binned.population.rows(block)
         own, counts = self.binned.count(rows)
         if (likely := self.likely) is None:
-            return Tally(counts, rows.size)
+            return BinCounts(counts, rows.size)
         picked = self.binned.pick(rows, own, likely)
-        return Tally(counts, rows.size, [(picked.values, picked.slots.copy())])
+        return BinCounts(counts, rows.size, [(picked.values, picked.bin_ids.copy())])
 
-    def merge(self, parts: list[Tally]) -> Tally:
+    def merge(self, parts: list[BinCounts]) -> BinCounts:
         counts = self._added([part.counts for part in parts])
         rows, pieces = sum(p.rows for p in parts), chained([p.pieces for p in parts])
         # All parts' values meet in the end, so none may keep much more than its share.
-        share = max(rows / self.sizes.sum(), 1 / self.budget.parts)
-        most = self.budget.guessed * min(2 * share, 1)
-        full = self.budget.shuffled and _size(pieces) > most
+        share = max(rows / self.sizes.sum(), 1 / self.limits.parts)
+        most = self.limits.max_guessed * min(2 * share, 1)
+        full = self.limits.shuffled and _size(pieces) > most
         if self.likely is not None and (rows >= self.narrow_at or full):
             self.likely = self.likely & self._likely(counts)
             self.narrow_at = min(_GROWTH * rows, rows + self.sizes.sum() / 5)
@@ -220,7 +222,7 @@ class Tallier:
         # Too little room to spare would mean narrowing again at every block.
         if _size(pieces) > most * (0.85 if full else 1):
             self.likely, pieces = None, []
-        return Tally(Counts(counts, NO_CODES), rows, pieces)
+        return BinCounts(Counts(counts, NO_CODES), rows, pieces)
 
     def _added(self, parts: list[Counts]) -> bins.Table:
         kind = np.uint32 if self.sizes.max() < 2**32 else np.int64
@@ -231,24 +233,27 @@ class Tallier:
         return table
 
     def _likely(self, counts: bins.Table) -> Mask:
-        """Mark the slots that may hold a target, if these are the counts of a random sample."""
-        grid, (groups, shares) = self.binned.grid, self.targets
-        table = counts.reshape(grid.groups, -1)
-        seen = ranked_counts(counts, grid)[groups]
+        """Mark the bins that may hold a target, if these are the counts of a random sample."""
+        histogram, (groups, shares) = self.binned.histogram, self.targets
+        table = counts.reshape(histogram.groups, -1)
+        seen = ranked_counts(counts, histogram)[groups]
         unseen = np.maximum(1 - table.sum(1, np.int64) / np.maximum(self.sizes, 1), 0)[groups]
         reach = rank_margin(seen, shares, unseen)
-        # Each run of likely slots adds 1 at its start and takes it away behind its end.
-        steps = np.zeros(grid.slots, np.int32)
+        # Each run of likely bins adds 1 at its start and takes it away behind its end.
+        steps = np.zeros(histogram.size, np.int32)
         for side, outermost in ((-1, bins.FIRST), (1, table.shape[1] - 2)):
             ranks = (seen * shares + side * reach).astype(np.int64)
             inside = (ranks > 0) & (ranks < seen)
-            slots, located = (groups << grid.shift) + outermost, np.empty(inside.sum(), np.uint32)
-            locate(counts, grid.shift, groups[inside], ranks[inside], located)
-            slots[inside] = located
-            np.add.at(steps, slots + (side > 0), np.int32(-side))
+            bin_ids, located = (
+                (groups << histogram.shift) + outermost,
+                np.empty(inside.sum(), np.uint32),
+            )
+            locate(counts, histogram.shift, groups[inside], ranks[inside], located)
+            bin_ids[inside] = located
+            np.add.at(steps, bin_ids + (side > 0), np.int32(-side))
         likely: Mask = np.cumsum(steps, dtype=np.int32) > 0
-        for pinned in grid.pins:
-            likely[grid.slots_of(pinned)] = False
+        for pinned in histogram.pins:
+            likely[histogram.bin_ids_of(pinned)] = False
         return likely
 
 
@@ -257,13 +262,13 @@ def _size(pieces: Pieces) -> int:
 
 
 def kept(pieces: Pieces, wanted: Mask) -> tuple[Floats, Indices]:
-    """Join the values in wanted slots, and those slots. It empties `pieces`."""
+    """Join the values in wanted bins, and their IDs. It empties `pieces`."""
     most, size = _size(pieces), 0
-    values, slots = np.empty(most), np.empty(most, np.uint32)
+    values, bin_ids = np.empty(most), np.empty(most, np.uint32)
     while pieces:
         piece, theirs = pieces.pop()
         chosen = wanted.view(np.uint8)
-        size += keep(read_only(piece), theirs, chosen, values[size:], slots[size:])
+        size += keep(read_only(piece), theirs, chosen, values[size:], bin_ids[size:])
     values.resize(size, refcheck=False)
-    slots.resize(size, refcheck=False)
-    return values, slots
+    bin_ids.resize(size, refcheck=False)
+    return values, bin_ids

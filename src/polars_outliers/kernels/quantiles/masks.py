@@ -29,7 +29,7 @@ from polars_outliers.kernels.lanes import (
     where,
 )
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import BLOCK_ROWS, Column, shares, spans, stored
+from polars_outliers.kernels.sources.blocks import BLOCK_ROWS, Column, spans, stored, thread_spans
 from polars_outliers.kernels.sources.values import Stored, read_floats
 
 Words = NDArray[np.uint16]
@@ -72,7 +72,7 @@ class Marks:
                     _compare(piece, codes[row : row + len(piece.values)], limits, row, low, high)
                     row += len(piece.values)
 
-            pool.run(mark_words, shares(len(low), pool.MIN_VALUES // LANES))
+            pool.run(mark_words, thread_spans(len(low), pool.MIN_VALUES // LANES))
 
         pool.run_columns(mark_column, range(len(columns)), rows)
 

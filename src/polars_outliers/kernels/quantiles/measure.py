@@ -8,7 +8,7 @@ import numpy as np
 from polars_outliers.base.statistics import LevelRequest
 from polars_outliers.kernels.jit import Floats, Indices, Ints
 from polars_outliers.kernels.quantiles.bins import Sample
-from polars_outliers.kernels.quantiles.counting import Budget, Population
+from polars_outliers.kernels.quantiles.counting import Population, SearchLimits
 from polars_outliers.kernels.quantiles.moments import plan_moments
 from polars_outliers.kernels.quantiles.passes import pick_by_chance, run_plans
 from polars_outliers.kernels.quantiles.search import (
@@ -21,7 +21,7 @@ from polars_outliers.kernels.quantiles.small import joined, measure_arranged
 from polars_outliers.kernels.quantiles.wanted import (
     Answers,
     Found,
-    Scale,
+    Variable,
     Wanted,
     answers_of,
     wanted_of,
@@ -32,8 +32,8 @@ from polars_outliers.kernels.sources.blocks import (
     Block,
     Column,
     InMemory,
-    shares,
     take,
+    thread_spans,
 )
 from polars_outliers.kernels.sources.grouping import Groups
 
@@ -50,19 +50,19 @@ def measure_levels(
     """Answer requests for every group of some columns in memory."""
     wanted, rows = wanted_of(requests), int(groups.sizes.sum())
     large = rows >= max(FEWEST_ROWS, LARGE_GROUP * len(groups.sizes))
-    stay = {scale: own for scale, own in wanted.items() if large and not own.medcouple}
+    stay = {variable: own for variable, own in wanted.items() if large and not own.medcouple}
     found = _measure_large(columns, groups, stay) if stay else {}
-    if rest := {scale: own for scale, own in wanted.items() if scale not in stay}:
+    if rest := {variable: own for variable, own in wanted.items() if variable not in stay}:
         found |= _measure_small(columns, groups, rest)
     return answers_of(requests, found)
 
 
 def _measure_large(
-    columns: Mapping[str, Column], groups: Groups, wanted: Mapping[Scale, Wanted]
-) -> dict[Scale, Found]:
+    columns: Mapping[str, Column], groups: Groups, wanted: Mapping[Variable, Wanted]
+) -> dict[Variable, Found]:
     rows, sizes = int(groups.sizes.sum()), groups.sizes
     codes = groups.codes if len(sizes) > 1 else groups.codes[:0]
-    budget = Budget(gathered=rows, slots=rows, in_memory=True)
+    limits = SearchLimits(max_gathered=rows, max_bins=rows, in_memory=True)
 
     def blocks(height: int) -> InMemory:
         return InMemory(columns, rows, codes, block_rows=height)
@@ -73,22 +73,22 @@ def _measure_large(
     if any(own.needs_bins for own in wanted.values()):
         # Brackets need a closer guess than bins: of n rows, n ** (2 / 3) cost least in all.
         chances = sample_chances(sizes) if len(sizes) > 1 else np.array([rows ** (-1 / 3)])
-        sampled = np.concatenate(blocks(-(-rows // len(shares(rows)))).each(draw))
+        sampled = np.concatenate(blocks(-(-rows // len(thread_spans(rows)))).each(draw))
         theirs = groups_of(codes[sampled] if len(codes) else codes, len(sampled), len(sizes))
         theirs.places  # noqa: B018 (once, before the threads need it)
 
-    def measure(scale: Scale) -> Found:
-        (name, log), found = scale, {}
-        if wanted[scale].moments:
+    def measure(variable: Variable) -> Found:
+        (name, log), found = variable, {}
+        if wanted[variable].moments:
             # The blocks of a sum must not depend on the number of threads.
             source = blocks(max(BLOCK_ROWS, 32 * len(sizes)))
             [found] = run_plans(source, [plan_moments(name, len(sizes), log)], np.inf)
-        if wanted[scale].needs_bins:
+        if wanted[variable].needs_bins:
             sample = Sample(take(columns[name], sampled), theirs)
-            search = Search(Population(name), sizes, budget, log)
-            plan = plan_quantiles(search, wanted[scale], sample)
+            search = Search(Population(name), sizes, limits, log)
+            plan = plan_quantiles(search, wanted[variable], sample)
             # Each thread counts into a table of its own, which must repay its merge.
-            threads = len(shares(rows, max(pool.MIN_VALUES, 64 * len(sizes))))
+            threads = len(thread_spans(rows, max(pool.MIN_VALUES, 64 * len(sizes))))
             found |= run_plans(blocks(-(-rows // threads)), [plan], np.inf)[0]
         return found
 
@@ -96,15 +96,15 @@ def _measure_large(
 
 
 def _measure_small(
-    columns: Mapping[str, Column], groups: Groups, wanted: Mapping[Scale, Wanted]
-) -> dict[Scale, Found]:
-    scales, giants = list(wanted), np.flatnonzero(groups.sizes >= _GIANT).tolist()
+    columns: Mapping[str, Column], groups: Groups, wanted: Mapping[Variable, Wanted]
+) -> dict[Variable, Found]:
+    variables, giants = list(wanted), np.flatnonzero(groups.sizes >= _GIANT).tolist()
 
     def measure(position: int, values: Floats) -> Found:
-        return _measure_together(values, groups.starts, giants, wanted[scales[position]])
+        return _measure_together(values, groups.starts, giants, wanted[variables[position]])
 
-    found = groups.map_arranged(measure, [columns[name] for name, _ in scales])
-    return dict(zip(scales, found, strict=True))
+    found = groups.map_arranged(measure, [columns[name] for name, _ in variables])
+    return dict(zip(variables, found, strict=True))
 
 
 def _measure_together(values: Floats, starts: Ints, giants: list[int], wanted: Wanted) -> Found:
@@ -115,8 +115,8 @@ def _measure_together(values: Floats, starts: Ints, giants: list[int], wanted: W
     def measure(first: int, stop: int) -> Found:
         if first not in giants:
             return measure_arranged(values, starts[first : stop + 1], wanted)
-        giant, scale = values[starts[first] : starts[stop]], ("", wanted.log)
-        return _measure_large({"": giant}, Groups.single(len(giant)), {scale: wanted})[scale]
+        giant, variable = values[starts[first] : starts[stop]], ("", wanted.log)
+        return _measure_large({"": giant}, Groups.single(len(giant)), {variable: wanted})[variable]
 
     cuts = sorted({0, len(starts) - 1, *giants, *(g + 1 for g in giants)})
     return joined([measure(*run) for run in pairwise(cuts)])

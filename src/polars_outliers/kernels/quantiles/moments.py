@@ -7,7 +7,7 @@ import numpy as np
 from polars_outliers.base.statistics import Deviation, Mean
 from polars_outliers.kernels.jit import Floats, Indices, Ints, kernel, summing
 from polars_outliers.kernels.quantiles import select
-from polars_outliers.kernels.quantiles.passes import Pass, Plan
+from polars_outliers.kernels.quantiles.passes import Pass, PassPlan
 from polars_outliers.kernels.quantiles.wanted import Found
 from polars_outliers.kernels.sources.blocks import Block
 from polars_outliers.kernels.sources.values import read_only
@@ -60,7 +60,7 @@ def deviations(squares: Floats, counts: Ints) -> Floats:
     return np.sqrt(squares / np.where(counts > 1, counts - 1, np.nan))
 
 
-def plan_moments(column: str, groups: int, log: bool) -> Plan[Found]:
+def plan_moments(column: str, groups: int, log: bool) -> PassPlan[Found]:
     """Find a column's counts, means and standard deviations."""
     step = partial(_block_moments, column, groups, log)
     counts, means, squares, zeros, negatives = yield Pass(column, step, _pooled, 5 * groups)

@@ -33,11 +33,11 @@ class Pass:
     holds: float
 
 
-Plan = Generator[Pass, Any, T]
+PassPlan = Generator[Pass, Any, T]
 
 
-def run_plans(source: Source, plans: Sequence[Plan[T]], room: float) -> list[T]:
-    """Run plans to their ends. A pass serves as many as fit in `room` values together."""
+def run_plans(source: Source, plans: Sequence[PassPlan[T]], max_values: float) -> list[T]:
+    """Run plans to their ends. A pass serves as many as fit in `max_values` values together."""
     answers: dict[int, T] = {}
     waiting: dict[int, Pass] = {}
     results: dict[int, Any] = dict.fromkeys(range(len(plans)))
@@ -54,7 +54,7 @@ def run_plans(source: Source, plans: Sequence[Plan[T]], room: float) -> list[T]:
             return [answers[index] for index in range(len(plans))]
         bundle: dict[int, Pass] = {}
         for index in sorted(waiting):
-            if not bundle or sum(p.holds for p in (*bundle.values(), waiting[index])) <= room:
+            if not bundle or sum(p.holds for p in (*bundle.values(), waiting[index])) <= max_values:
                 bundle[index] = waiting.pop(index)
         passes = list(bundle.values())
         columns = list(dict.fromkeys(each.column for each in passes))

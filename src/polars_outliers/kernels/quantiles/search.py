@@ -2,10 +2,10 @@
 
 1. A sample sets each group's bins.
 2. A pass counts the bins, which shows the one that holds each wanted rank.
-3. Those bins' values, the *piles*, are gathered, and the ranks selected among them.
+3. Those *target bins* are gathered, and the ranks selected among their values.
 
-Piles that are too large to gather are searched in the same way, each as a group of its own. So a
-sample that misleads costs time, but never changes the answer.
+Target bins that are too large to gather are searched in the same way, each as a group of its own.
+So a sample that misleads costs time, but never changes the answer.
 """
 
 from collections.abc import Callable
@@ -18,29 +18,29 @@ import numpy as np
 from polars_outliers.base.statistics import FEWEST_STRAYS
 from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
 from polars_outliers.kernels.quantiles import bins, select, strays
-from polars_outliers.kernels.quantiles.bins import Grid, Sample, Zooming, locate
-from polars_outliers.kernels.quantiles.brackets import Narrowed, narrow
+from polars_outliers.kernels.quantiles.bins import Histogram, Sample, Zooming, locate
+from polars_outliers.kernels.quantiles.brackets import Bracketed, bracket
 from polars_outliers.kernels.quantiles.counting import (
+    BinCounter,
     Binned,
-    Budget,
     Distances,
     Pieces,
     Population,
+    SearchLimits,
     Subset,
-    Tallier,
     Targets,
     kept,
     ranked_counts,
 )
-from polars_outliers.kernels.quantiles.passes import Pass, Plan, pick_by_chance
+from polars_outliers.kernels.quantiles.passes import Pass, PassPlan, pick_by_chance
 from polars_outliers.kernels.quantiles.wanted import Found, Quantiles, Wanted
 from polars_outliers.kernels.sources.blocks import Block, chained, offsets
 from polars_outliers.kernels.sources.grouping import Groups, deal, renumber
 from polars_outliers.kernels.sources.values import read_only
 
-# Piles that hold no more than this on average are gathered, as bins would hardly split them.
-_SMALL_PILE = 256
-# A gathered value costs this many: itself, its code and place, and its copy among its pile.
+# Target bins that hold no more than this on average are gathered, as bins would hardly split them.
+_SMALL_BIN = 256
+# A gathered value costs this many: itself, its code and place, and its copy among its target bin.
 _GATHERED = 3
 # To set the bins, a group gives a sample of the root of its size, within these bounds.
 _SAMPLE = (20, 1024)
@@ -71,11 +71,11 @@ class Search:
 
     population: Population
     sizes: Ints
-    budget: Budget
+    limits: SearchLimits
     log: bool = False
     depth: int = 0
 
-    def quantiles(self, wanted: Quantiles, sample: Sample | None) -> Plan[Ranked]:
+    def quantiles(self, wanted: Quantiles, sample: Sample | None) -> PassPlan[Ranked]:
         """Find a row of values for each quantile. Without a sample, it draws one if need be."""
         each, everyone = len(wanted.shares), np.arange(len(self.sizes), dtype=np.uint32)
         weights = np.empty((len(everyone), each))
@@ -92,49 +92,53 @@ class Search:
         out[:, n > 0] = values.T
         return Ranked(n, out, counted)
 
-    def _select(self, ask: Ask, targets: Targets, sample: Sample | None) -> Plan[Ranked]:
-        budget, rows = self.budget, int(self.sizes.sum())
+    def _select(self, ask: Ask, targets: Targets, sample: Sample | None) -> PassPlan[Ranked]:
+        limits, rows = self.limits, int(self.sizes.sum())
         if sample is None:
-            if rows <= max(budget.gathered, _SMALL_PILE * int(np.count_nonzero(self.sizes))):
+            if rows <= max(limits.max_gathered, _SMALL_BIN * int(np.count_nonzero(self.sizes))):
                 return _select_among((yield self._gather(None)), self.sizes, ask)
             sample = yield from self._sample()
-            budget = replace(budget, shuffled=False)
+            limits = replace(limits, shuffled=False)
         shares = targets.shares[targets.groups == 0]
-        if len(self.sizes) == 1 and budget.in_memory and not (self.log or self.depth):
-            left = yield from narrow(self.population, sample.values, shares)
-            if left and (found := _select_narrowed(left, ask)):
+        if len(self.sizes) == 1 and limits.in_memory and not (self.log or self.depth):
+            left = yield from bracket(self.population, sample.values, shares)
+            if left and (found := _select_bracketed(left, ask)):
                 return found
-        # Below the first level, pins on every quartile make sure that each pile shrinks.
-        zooming = None if self.depth else Zooming(shares, min(rows / 4, budget.gathered))
-        grid = Grid.of(sample, self.sizes, zooming, log=self.log, slots=budget.slots)
-        kept_bins = np.empty(rows, np.uint8) if budget.in_memory else None
-        binned = Binned(self.population, grid, kept_bins)
-        tallier = Tallier(binned, self.sizes, targets, budget)
-        if budget.guessed:
-            tallier.guess(sample)
-        holds = grid.slots + _GATHERED / 2 * budget.guessed
-        tally = yield Pass(self.population.column, tallier.step, tallier.merge, holds)
-        n = ranked_counts(tally.counts.table, grid)
-        counted = Counted(binned, tally.counts.table.reshape(grid.groups, -1))
-        return Ranked(n, (yield from self._finish(counted, *ask(n), tally.pieces)), counted)
+        # Below the first level, pins on every quartile make sure that each target bin shrinks.
+        zooming = None if self.depth else Zooming(shares, min(rows / 4, limits.max_gathered))
+        histogram = Histogram.of(
+            sample, self.sizes, zooming, log=self.log, max_bins=limits.max_bins
+        )
+        kept_bins = np.empty(rows, np.uint8) if limits.in_memory else None
+        binned = Binned(self.population, histogram, kept_bins)
+        counter = BinCounter(binned, self.sizes, targets, limits)
+        if limits.max_guessed:
+            counter.guess(sample)
+        holds = histogram.size + _GATHERED / 2 * limits.max_guessed
+        totals = yield Pass(self.population.column, counter.step, counter.merge, holds)
+        n = ranked_counts(totals.counts.table, histogram)
+        counted = Counted(binned, totals.counts.table.reshape(histogram.groups, -1))
+        return Ranked(n, (yield from self._finish(counted, *ask(n), totals.pieces)), counted)
 
     def _finish(
         self, counted: Counted, groups: Indices, wanted: Ints, guessed: Pieces
-    ) -> Plan[Floats]:
+    ) -> PassPlan[Floats]:
         """Answer queries from the bins that hold them."""
-        binned, grid, counts = counted.binned, counted.binned.grid, counted.counts.ravel()
-        slots, values = np.empty(len(wanted), np.uint32), np.full(len(wanted), np.nan)
-        locate(counts, grid.shift, groups, wanted, slots)
-        for pinned in grid.pins:
-            values = np.where(grid.slots_of(pinned)[groups] == slots, pinned[groups], values)
+        binned, histogram, counts = counted.binned, counted.binned.histogram, counted.counts.ravel()
+        bin_ids, values = np.empty(len(wanted), np.uint32), np.full(len(wanted), np.nan)
+        locate(counts, histogram.shift, groups, wanted, bin_ids)
+        for pinned in histogram.pins:
+            values = np.where(
+                histogram.bin_ids_of(pinned)[groups] == bin_ids, pinned[groups], values
+            )
         if not (unknown := np.isnan(values)).any():
             return values
-        slots, wanted = slots[unknown], wanted[unknown]
-        chosen, codes = np.zeros(grid.slots, np.bool_), np.empty(grid.slots, np.uint32)
-        ordered = np.sort(slots)
-        piles = ordered[np.append(True, ordered[1:] != ordered[:-1])].astype(np.intp)
-        chosen[piles], codes[piles] = True, np.arange(len(piles))
-        sizes, groups = counts.take(piles).astype(np.int64), codes.take(slots)
+        bin_ids, wanted = bin_ids[unknown], wanted[unknown]
+        chosen, codes = np.zeros(histogram.size, np.bool_), np.empty(histogram.size, np.uint32)
+        ordered = np.sort(bin_ids)
+        target_bins = ordered[np.append(True, ordered[1:] != ordered[:-1])].astype(np.intp)
+        chosen[target_bins], codes[target_bins] = True, np.arange(len(target_bins))
+        sizes, groups = counts.take(target_bins).astype(np.int64), codes.take(bin_ids)
 
         def ask(_: Ints) -> tuple[Indices, Ints]:
             return groups, wanted
@@ -146,7 +150,7 @@ class Search:
         population = Population(
             self.population.column, Subset(binned, chosen, codes, int(sizes.sum()))
         )
-        deeper = Search(population, sizes, self.budget, depth=self.depth + 1)
+        deeper = Search(population, sizes, self.limits, depth=self.depth + 1)
         targets = Targets(groups, wanted / sizes[groups])
         values[unknown] = (yield from deeper._select(ask, targets, None)).values
         return values
@@ -157,11 +161,11 @@ class Search:
         step = partial(_gather, self.population, chances, self.depth)
         return Pass(self.population.column, step, chained, _GATHERED * float(rows))
 
-    def _sample(self) -> Plan[Sample]:
+    def _sample(self) -> PassPlan[Sample]:
         chances = sample_chances(self.sizes)
-        if self.budget.guessed:
+        if self.limits.max_guessed:
             # A larger sample makes for a closer guess.
-            share = min(self.budget.guessed / 4, self.sizes.sum() / 16) / self.sizes.sum()
+            share = min(self.limits.max_guessed / 4, self.sizes.sum() / 16) / self.sizes.sum()
             chances = np.maximum(chances, share)
         values, codes = map(np.concatenate, zip(*(yield self._gather(chances)), strict=True))
         return Sample(values, groups_of(codes, len(values), len(self.sizes)))
@@ -187,7 +191,7 @@ def _gather(population: Population, chances: Floats | None, seed: int, block: Bl
     return [(population.take(rows, which), rows.codes_at(which))]
 
 
-def _select_narrowed(left: Narrowed, ask: Ask) -> Ranked | None:
+def _select_bracketed(left: Bracketed, ask: Ask) -> Ranked | None:
     n = np.array([left.n])
     groups, wanted = ask(n)
     if (within := left.ranks(wanted)) is None:
@@ -214,7 +218,7 @@ def _select_among(pieces: Pieces, sizes: Ints, ask: Ask) -> Ranked:
     return Ranked(n, selected, None)
 
 
-def plan_quantiles(search: Search, wanted: Wanted, sample: Sample) -> Plan[Found]:
+def plan_quantiles(search: Search, wanted: Wanted, sample: Sample) -> PassPlan[Found]:
     """Find a column's counts, its quantiles, and all that rests on those."""
     n, values, counted = yield from search.quantiles(wanted.plain, sample)
     found: Found = {"n": n, **dict(zip(wanted.plain.members, values, strict=True))}
@@ -226,7 +230,7 @@ def plan_quantiles(search: Search, wanted: Wanted, sample: Sample) -> Plan[Found
         centres = np.where(np.isfinite(found[centre]), found[centre], 0.0)
         distances = Distances(np.column_stack([centres, np.full(len(n), -1.0)]), wanted.log)
         around = Search(
-            replace(search.population, distances=distances), search.sizes, search.budget
+            replace(search.population, distances=distances), search.sizes, search.limits
         )
         own = Sample(distances.of(sample.values, sample.groups.codes), sample.groups)
         values = (yield from around.quantiles(quantiles, own)).values
@@ -236,7 +240,9 @@ def plan_quantiles(search: Search, wanted: Wanted, sample: Sample) -> Plan[Found
     return found
 
 
-def _plan_strays(search: Search, centres: Floats | None, counted: Counted | None) -> Plan[Floats]:
+def _plan_strays(
+    search: Search, centres: Floats | None, counted: Counted | None
+) -> PassPlan[Floats]:
     """Read again only the groups without spread, and of those not the common value's own bin."""
     none = np.full(len(search.sizes), np.nan)
     if centres is None:
@@ -246,23 +252,26 @@ def _plan_strays(search: Search, centres: Floats | None, counted: Counted | None
         return (
             yield from _plan_typical(replace(search, population=population), centres, search.log)
         )
-    grid = counted.binned.grid
-    distances, everyone = Distances(centres, search.log), np.arange(grid.groups, dtype=np.uint32)
-    chosen: Mask = np.zeros((grid.groups, 1 << grid.shift), np.bool_)
+    histogram = counted.binned.histogram
+    distances, everyone = (
+        Distances(centres, search.log),
+        np.arange(histogram.groups, dtype=np.uint32),
+    )
+    chosen: Mask = np.zeros((histogram.groups, 1 << histogram.shift), np.bool_)
     chosen[~np.isnan(centres[:, 1]), bins.FIRST : -1] = True
-    for pinned in grid.pins:
-        chosen[everyone, grid.bins_of(pinned)] &= ~np.isnan(distances.of(pinned, everyone))
+    for pinned in histogram.pins:
+        chosen[everyone, histogram.bins_of(pinned)] &= ~np.isnan(distances.of(pinned, everyone))
     sizes: Ints = (counted.counts * chosen).sum(1, np.int64)
     chosen[sizes < FEWEST_STRAYS], sizes[sizes < FEWEST_STRAYS] = False, 0
     if not sizes.any():
         return none
     subset = Subset(
-        counted.binned, chosen.ravel(), np.repeat(everyone, 1 << grid.shift), int(sizes.sum())
+        counted.binned, chosen.ravel(), np.repeat(everyone, 1 << histogram.shift), int(sizes.sum())
     )
-    others = Search(Population(search.population.column, subset, distances), sizes, search.budget)
+    others = Search(Population(search.population.column, subset, distances), sizes, search.limits)
     return (yield from _plan_typical(others, centres, search.log))
 
 
-def _plan_typical(others: Search, centres: Floats, logged: bool) -> Plan[Floats]:
+def _plan_typical(others: Search, centres: Floats, logged: bool) -> PassPlan[Floats]:
     n, ranks, _ = yield from others.quantiles(strays.RANKS, None)
     return strays.typical(ranks, n, centres[:, 0], logged)

@@ -8,7 +8,7 @@ from polars_outliers.kernels.quantiles import medcouple, select, strays
 from polars_outliers.kernels.quantiles.moments import deviations, moments
 from polars_outliers.kernels.quantiles.wanted import Found, Quantiles, Wanted, sort_out
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import CACHED_ROWS, Column, batches, floats, offsets
+from polars_outliers.kernels.sources.blocks import CACHED_ROWS, Column, floats, group_runs, offsets
 from polars_outliers.kernels.sources.values import distances_from, logarithms, read_only
 
 # From this size NumPy's vectorised sort repays a call from Python.
@@ -22,7 +22,7 @@ def measure_arranged(values: Floats, starts: Ints, wanted: Wanted) -> Found:
         own = starts[run.start : run.stop + 1]
         return _measure_run(values[own[0] : own[-1]], own - own[0], wanted)
 
-    first, *others = batches(starts - starts[0], CACHED_ROWS) or [slice(0, 0)]
+    first, *others = group_runs(starts - starts[0], CACHED_ROWS) or [slice(0, 0)]
     if not others:
         return measure(first)
     # All in one array, which is large enough for huge pages. Counts take eight bytes too.
@@ -121,8 +121,8 @@ def _medcouples(values: Floats, starts: Ints, counts: Ints) -> Floats:
     medcouple.sort_groups(values, starts, counts, _NUMPY_SORT)
     for g in np.flatnonzero(counts > _NUMPY_SORT):
         values[starts[g] : starts[g] + counts[g]].sort()
-    room, out = int(counts.max(initial=0)) + 64, np.empty(len(counts))
-    medcouple.medcouples(values, starts, counts, np.empty((4, room), np.int64), np.empty(room), out)
+    size, out = int(counts.max(initial=0)) + 64, np.empty(len(counts))
+    medcouple.medcouples(values, starts, counts, np.empty((4, size), np.int64), np.empty(size), out)
     return out
 
 

@@ -46,7 +46,7 @@ def flat_centres(common: Floats, spread: Floats, n: Ints, tolerance: float) -> F
 def typical(ranks: Floats, counts: Ints, common: Floats, logged: bool) -> Floats:
     """Give each group's typical distance, from a row of distances for each of `RANKS`."""
     sizes = np.full(len(counts), math.log(2)) if logged else np.abs(common)
-    answer = ranks[_MEDIAN].copy()
+    answer: Floats = ranks[_MEDIAN].copy()
     _look_past_codes(np.delete(ranks, _MEDIAN, axis=0), counts, sizes, logged, answer)
     return answer
 

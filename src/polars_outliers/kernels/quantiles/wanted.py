@@ -26,7 +26,7 @@ Found = dict[Statistic | str, NDArray[Any]]
 # For each request, each field's value in each group. NaN stands for null.
 Answers = dict[str, dict[str, NDArray[Any]]]
 # A column's name, and whether its logarithms are meant.
-Scale = tuple[str, bool]
+Variable = tuple[str, bool]
 
 
 @dataclass(frozen=True)
@@ -78,15 +78,15 @@ def sort_out(statistics: frozenset[Statistic], log: bool) -> Wanted:
     )
 
 
-def wanted_of(requests: Mapping[str, LevelRequest]) -> dict[Scale, Wanted]:
+def wanted_of(requests: Mapping[str, LevelRequest]) -> dict[Variable, Wanted]:
     """Gather what all requests want of each column."""
-    statistics: dict[Scale, set[Statistic]] = defaultdict(set)
+    statistics: dict[Variable, set[Statistic]] = defaultdict(set)
     for request in requests.values():
         statistics[request.column, request.log].update(request.statistics.values())
-    return {scale: sort_out(frozenset(own), scale[1]) for scale, own in statistics.items()}
+    return {variable: sort_out(frozenset(own), variable[1]) for variable, own in statistics.items()}
 
 
-def answers_of(requests: Mapping[str, LevelRequest], found: Mapping[Scale, Found]) -> Answers:
+def answers_of(requests: Mapping[str, LevelRequest], found: Mapping[Variable, Found]) -> Answers:
     """Hand each request its share of what was found."""
     return {
         name: {

@@ -26,7 +26,14 @@ from polars_outliers.kernels.regression.residuals import (
 )
 from polars_outliers.kernels.regression.small_groups import SmallGroups, judge, one_group
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import Column, Source, batches, floats, offsets, spans
+from polars_outliers.kernels.sources.blocks import (
+    Column,
+    Source,
+    floats,
+    group_runs,
+    offsets,
+    spans,
+)
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.values import read_only
 from polars_outliers.kernels.trimming.steps import PackedGroups
@@ -84,7 +91,7 @@ def _batch_ends(sizes: Ints, request: LineRequest) -> list[int]:
         fewest = max(_ROBUST_BATCH // len(request.predictors), 1)
         sizes = np.minimum(sizes, _SEARCHED_ROWS + (sizes - _SEARCHED_ROWS) // _CHEAPER)
     rows = int(np.clip(sizes.sum() // (4 * pool.width()), fewest, _LARGEST_BATCH))
-    return [run.stop for run in batches(offsets(sizes), rows)]
+    return [run.stop for run in group_runs(offsets(sizes), rows)]
 
 
 def fit_source(source: Source, size: int, request: LineRequest, max_values: int) -> Fields:

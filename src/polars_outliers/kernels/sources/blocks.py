@@ -51,13 +51,13 @@ def spans(size: int, step: int = BLOCK_ROWS) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def shares(size: int, min_rows: int = pool.MIN_VALUES) -> list[slice]:
+def thread_spans(size: int, min_rows: int = pool.MIN_VALUES) -> list[slice]:
     """Cut rows into a span for each thread, for work whose result doesn't depend on the cuts."""
     count = max(1, min(pool.width(), size // min_rows))
     return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
 
 
-def batches(starts: Ints, rows: int) -> list[slice]:
+def group_runs(starts: Ints, rows: int) -> list[slice]:
     """Cut groups, given where they start, into runs of about this many rows."""
     if len(starts) > 1 and starts[-1] <= rows:
         return [slice(0, len(starts) - 1)]

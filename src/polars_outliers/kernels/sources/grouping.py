@@ -18,7 +18,7 @@ from polars_outliers.kernels.sources.blocks import (
     floats,
     offsets,
     pieces,
-    shares,
+    thread_spans,
 )
 from polars_outliers.kernels.sources.values import ROWS_AHEAD
 
@@ -37,9 +37,9 @@ class Groups:
     examples: Indices
 
     @classmethod
-    def of_codes(cls, codes: Indices, slots: int) -> "Groups":
-        """Count codes below `slots`. Some groups may be empty."""
-        total, *others = _tallies(codes, slots)
+    def of_codes(cls, codes: Indices, group_count: int) -> "Groups":
+        """Count the rows of each code. Some groups may be empty."""
+        total, *others = _tallies(codes, group_count)
         sizes, examples = total[:, 0].astype(np.int64), total[:, 1].copy()
         for tally in others:
             sizes += tally[:, 0]
@@ -100,18 +100,18 @@ class Groups:
         return pool.run_columns(call, range(len(columns)), rows)
 
 
-def _cuts(codes: Indices, slots: int) -> list[slice]:
+def _cuts(codes: Indices, group_count: int) -> list[slice]:
     """Share rows among as many threads as repay a table of their own."""
-    return shares(len(codes), max(4 * slots, pool.MIN_VALUES))
+    return thread_spans(len(codes), max(4 * group_count, pool.MIN_VALUES))
 
 
-def _tallies(codes: Indices, slots: int) -> list[Indices]:
+def _tallies(codes: Indices, group_count: int) -> list[Indices]:
     def count_span(span: slice) -> Indices:
-        tally = np.zeros((slots, 2), np.uint32)
+        tally = np.zeros((group_count, 2), np.uint32)
         _count_codes(codes[span], span.start, tally)
         return tally
 
-    return pool.run(count_span, _cuts(codes, slots))
+    return pool.run(count_span, _cuts(codes, group_count))
 
 
 @kernel

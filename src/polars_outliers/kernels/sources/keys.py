@@ -18,8 +18,8 @@ from polars_outliers.kernels.sources.blocks import (
     is_chunky,
     offsets,
     pieces,
-    shares,
     spans,
+    thread_spans,
 )
 from polars_outliers.kernels.sources.grouping import MOST_ROWS, Groups, renumber
 from polars_outliers.kernels.sources.values import read_only, values_of
@@ -32,7 +32,7 @@ _INDEX_SLOTS = 1 << 20
 _SEEDS = 8
 
 # Fewer rows don't repay a table, and more views than this would make it leave the cache.
-_FEWEST_ROWS, _MOST_VIEWS = 1 << 15, 1 << 11
+_MIN_ROWS, _MOST_VIEWS = 1 << 15, 1 << 11
 
 
 def _whole_numbers(key: pl.Series) -> pl.Series | None:
@@ -54,10 +54,10 @@ class _Digit:
 
 @dataclass(frozen=True)
 class Digits:
-    """Codes below `slots` for keys that are whole numbers underneath, in narrow ranges."""
+    """Codes below `size` for keys that are whole numbers underneath, in narrow ranges."""
 
     digits: list[_Digit]
-    slots: int
+    size: int
 
     @classmethod
     def of(cls, keys: list[pl.Series], *, others: bool = False) -> "Digits | None":
@@ -71,12 +71,12 @@ class Digits:
                 return None
             values = highest - lowest + 1
             digits.append(_Digit(lowest, values, values + (2 if others else key.has_nulls())))
-        slots = math.prod(digit.base for digit in digits)
+        size = math.prod(digit.base for digit in digits)
         most = max(len(keys[0]), _INDEX_SLOTS if others else _DIRECT_SLOTS)
-        return cls(digits, slots) if slots <= most else None
+        return cls(digits, size) if size <= most else None
 
     def encode(self, keys: list[pl.Series]) -> Indices:
-        """Give each row's slot."""
+        """Give each row's code."""
         codes = np.empty(len(keys[0]), np.uint32)
         columns = [numbers for key in keys if (numbers := _whole_numbers(key)) is not None]
 
@@ -86,7 +86,7 @@ class Digits:
                 for numbers, digit in zip(columns, self.digits, strict=True):
                     _add_digit(numbers.slice(span.start, len(codes[span])), digit, codes[span])
 
-        pool.run(encode, shares(len(codes)))
+        pool.run(encode, thread_spans(len(codes)))
         return codes
 
 
@@ -189,7 +189,7 @@ class KeyIndex:
         self._unseen = len(keys[0])
         self._digits = Digits.of(self._keys, others=True)
         if self._digits:
-            self._codes = np.full(self._digits.slots, self._unseen, np.uint32)
+            self._codes = np.full(self._digits.size, self._unseen, np.uint32)
             self._codes[self._digits.encode(self._keys)] = np.arange(self._unseen)
             return
         for seed in range(_SEEDS):
@@ -207,7 +207,7 @@ class KeyIndex:
         """Give each row's position in the table, or the table's length if it isn't there."""
         if self._digits:
             codes = self._digits.encode(keys)
-            pool.run(lambda span: renumber(codes[span], self._codes), shares(len(codes)))
+            pool.run(lambda span: renumber(codes[span], self._codes), thread_spans(len(codes)))
             return codes
         found = number_text(keys[0], lambda few: self._hashed([few])) if len(keys) == 1 else None
         if found is not None:
@@ -245,12 +245,12 @@ def find_groups(keys: list[pl.Series], rows: int) -> Groups:
     keys = [key if own is None else pl.Series(own) for key, own in zip(keys, numbered, strict=True)]
     if not (digits := Digits.of(keys)):
         return _hashed(keys)
-    found = Groups.of_codes(digits.encode(keys), digits.slots)
+    found = Groups.of_codes(digits.encode(keys), digits.size)
     if found.sizes.all():
         return found
     used = found.sizes > 0
     numbers: Indices = (np.cumsum(used) - used).astype(np.uint32)
-    pool.run(lambda span: renumber(found.codes[span], numbers), shares(rows))
+    pool.run(lambda span: renumber(found.codes[span], numbers), thread_spans(rows))
     return Groups(found.codes, found.sizes[used], found.examples[used])
 
 
@@ -270,7 +270,7 @@ def number_text(key: pl.Series, number_few: Callable[[pl.Series], Indices]) -> I
     Polars holds a *view* of 16 bytes for each row: short text itself, or else where it lies. Within
     a chunk, equal views are equal text. So where views repeat, only one row of each is hashed.
     """
-    if key.dtype != pl.String or len(key) < _FEWEST_ROWS or key.has_nulls() or not is_chunky(key):
+    if key.dtype != pl.String or len(key) < _MIN_ROWS or key.has_nulls() or not is_chunky(key):
         return None
     spans, codes = pieces(key, slice(0, len(key))), np.empty(len(key), np.uint32)
     repeats = True

@@ -26,7 +26,7 @@ NARROW = 500
 # Wide windows are taken in pieces of at most this many widths, so that buckets are well filled,
 _WIDTHS = 4
 # but not of fewer rows than this, which repay a call from Python.
-_FEWEST_ROWS = 1 << 12
+_MIN_ROWS = 1 << 12
 
 # How many consecutive ranks share a bucket in `_slide_wide`.
 _BUCKET = 64
@@ -82,7 +82,7 @@ class Buckets(NamedTuple):
     before: Ints
 
 
-def move(values: Floats, order: Order, reach: Reach, fewest: int) -> Moving:
+def move(values: Floats, order: Order, reach: Reach, min_rows: int) -> Moving:
     """Give the statistics of the window at each place. `values` are arranged in the order."""
     placed = int(order.starts[-1])
     out = Moving(np.empty(order.size), np.empty(order.size))
@@ -98,28 +98,28 @@ def move(values: Floats, order: Order, reach: Reach, fewest: int) -> Moving:
             _bound_by_rows(starts, span.start, back, ahead, windows)
         else:
             _bound_by_time(times, starts, span.start, reach.back, reach.ahead, windows)
-        _slide(read_only(values), windows, fewest, out.part(span))
+        _slide(read_only(values), windows, min_rows, out.part(span))
 
     # Each part pays for filling its first window, so there are only enough to keep threads busy.
-    pool.run(work, spans(placed, max(placed // (4 * pool.size()) + 1, 4 * _FEWEST_ROWS)))
+    pool.run(work, spans(placed, max(placed // (4 * pool.size()) + 1, 4 * _MIN_ROWS)))
     return out
 
 
-def _slide(values: Floats, windows: Windows, fewest: int, out: Moving) -> None:
+def _slide(values: Floats, windows: Windows, min_rows: int, out: Moving) -> None:
     widths, rows = windows.stop - windows.first, len(windows.first)
     if (widest := int(widths.max())) <= NARROW:
         # Changes come in pairs of one out and one in, so a window never outgrows the widest.
         ranked = np.full(widest + _PADDING, np.inf)
-        _slide_narrow(values, windows, fewest, ranked, aligned(len(ranked), LANES), out)
-    elif rows > max(_WIDTHS * widths.mean(), _FEWEST_ROWS):
+        _slide_narrow(values, windows, min_rows, ranked, aligned(len(ranked), LANES), out)
+    elif rows > max(_WIDTHS * widths.mean(), _MIN_ROWS):
         for half in (slice(rows // 2), slice(rows // 2, None)):
             own = Windows(windows.first[half], windows.stop[half])
-            _slide(values, own, fewest, out.part(half))
+            _slide(values, own, min_rows, out.part(half))
     else:
         begin = windows.first[0]
         values = values[begin : windows.stop[-1]]
         own = Windows(windows.first - begin, windows.stop - begin)
-        _slide_wide(values, own, fewest, _empty_buckets(values), out)
+        _slide_wide(values, own, min_rows, _empty_buckets(values), out)
 
 
 def _empty_buckets(values: Floats) -> Buckets:
@@ -207,7 +207,7 @@ def _statistics(ranked: Floats, size: int) -> tuple[float, float]:
 
 @kernel
 def _slide_narrow(
-    values: Floats, windows: Windows, fewest: int, ranked: Floats, lanes: Floats, out: Moving
+    values: Floats, windows: Windows, min_rows: int, ranked: Floats, lanes: Floats, out: Moving
 ) -> None:
     """Keep the window in one array, `ranked`, which starts as padding. A row costs its width.
 
@@ -217,7 +217,7 @@ def _slide_narrow(
     while done < len(windows.first):
         firsts, stops = windows.first[done:], windows.stop[done:]
         width, regular = int(stops[0]) - int(firsts[0]), _regular_rows(values, firsts, stops)
-        length = _piece_length(regular, width) if width >= fewest else 0
+        length = _piece_length(regular, width) if width >= min_rows else 0
         if length > 0:
             own = out.median[done:], out.mad[done:]
             _slide_pieces(values[firsts[0] :], width, length, lanes, own)
@@ -238,7 +238,7 @@ def _slide_narrow(
                     new, entered = _usable(values[np.uintp(entered)]), entered + 1
                 _replace(ranked, size, old, new)
                 size += int(new < np.inf) - int(old < np.inf)
-            median, mad = _statistics(ranked, size) if size >= fewest else (np.nan, np.nan)
+            median, mad = _statistics(ranked, size) if size >= min_rows else (np.nan, np.nan)
             out.median[np.uintp(i)], out.mad[np.uintp(i)] = median, mad
 
 
@@ -290,7 +290,7 @@ def _run_start(buckets: Buckets, size: int, median: float, guess: int) -> int:
 
 @kernel
 def _slide_wide(
-    values: Floats, windows: Windows, fewest: int, buckets: Buckets, out: Moving
+    values: Floats, windows: Windows, min_rows: int, buckets: Buckets, out: Moving
 ) -> None:
     """Keep the window in buckets that start empty. A row costs much the same at any width."""
     left = entered = size = start = 0
@@ -302,7 +302,7 @@ def _slide_wide(
             size += _move(buckets, left, values[left], -1)
             left += 1
         median = mad = np.nan
-        if size >= fewest:
+        if size >= min_rows:
             half = (size + 1) >> 1
             median = _nth(buckets, _MIDDLE, half - 1)
             if size & 1 == 0:

@@ -72,23 +72,25 @@ class Order:
         return places
 
 
-def find_order(size: int, codes: Indices, slots: int, order_by: Column | None = None) -> Order:
-    """Order `size` rows, whose group `codes` are below `slots`. One group needs no codes."""
+def find_order(
+    size: int, codes: Indices, group_count: int, order_by: Column | None = None
+) -> Order:
+    """Order `size` rows, whose group `codes` are below `group_count`. One group needs no codes."""
     times, timeless = (None, None) if order_by is None else sort_keys(order_by)
     if timeless is not None:
-        codes = np.where(timeless, np.uint32(slots), codes if len(codes) else np.uint32(0))
+        codes = np.where(timeless, np.uint32(group_count), codes if len(codes) else np.uint32(0))
     if not len(codes):
-        starts = np.array([0, *[size] * slots], np.int64)
+        starts = np.array([0, *[size] * group_count], np.int64)
         rows = None if times is None or _rises(times) else _sort(times, codes)
         return Order(size, starts, rows, times)
     codes = read_only(codes)
     if together := _rises(codes):
-        starts = np.searchsorted(codes, np.arange(slots + 1, dtype=np.uint32))
+        starts = np.searchsorted(codes, np.arange(group_count + 1, dtype=np.uint32))
     else:
-        sizes = np.zeros(slots + 1, np.int64)
+        sizes = np.zeros(group_count + 1, np.int64)
         _count(codes, sizes)
-        starts = offsets(sizes[:slots])
-    latest = np.full(slots + 1, np.iinfo(np.int64).min)
+        starts = offsets(sizes[:group_count])
+    latest = np.full(group_count + 1, np.iinfo(np.int64).min)
     if times is not None and not _rise_in_groups(times, codes, latest):
         return Order(size, starts, _sort(times, codes), times)
     if together:

@@ -108,7 +108,7 @@ class WindowRequest:
 
         return pool.run_outer(measure, requests)
 
-    def measure_source(self, source: object, size: int, room: int) -> NoReturn:
+    def measure_source(self, source: object, size: int, max_values: int) -> NoReturn:
         raise OutlierError(
             f"Hampel must hold a whole group, but one has {size:,} rows, which is too many for "
             "this memory: allow more, or add a key such as the year to by"

@@ -11,7 +11,7 @@ from polars_outliers.base.tolerance import ONE_STEP
 from polars_outliers.kernels import crowd
 from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask, kernel
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import BLOCK_ROWS, batches, offsets, spans
+from polars_outliers.kernels.sources.blocks import BLOCK_ROWS, group_runs, offsets, spans
 from polars_outliers.kernels.sources.values import read_only
 from polars_outliers.kernels.windows import noise, outages
 from polars_outliers.kernels.windows.moving import Moving, Reach, move
@@ -112,9 +112,9 @@ class Series:
         with np.errstate(over="ignore", invalid="ignore"):
             low, high = found.lowest - found.floor, found.highest + found.floor
             low, high = (np.exp(low), np.exp(high)) if self.settings.logged else (low, high)
-            room = _RANGES * (high - low + found.step + found.event_limit)
-            fields["outage_below"] = np.fmin(np.minimum(low - room, OTHER_ORDER * low), 0.0)
-            fields["outage_above"] = np.fmax(np.maximum(high + room, OTHER_ORDER * high), 0.0)
+            reach = _RANGES * (high - low + found.step + found.event_limit)
+            fields["outage_below"] = np.fmin(np.minimum(low - reach, OTHER_ORDER * low), 0.0)
+            fields["outage_above"] = np.fmax(np.maximum(high + reach, OTHER_ORDER * high), 0.0)
         if self.settings.logged:
             negative = np.isnan(self.values[self._first_outage :])
             fields["negative_outages"] = np.bincount(self.outage_groups, negative, count)
@@ -221,7 +221,7 @@ class Series:
                 noise.floors(residuals, moving.median, own, scratch, out)
 
         kinds = [False, True] if has_flat_windows else [False]
-        pool.run(learn, ((run, kind) for run in batches(starts, BLOCK_ROWS) for kind in kinds))
+        pool.run(learn, ((run, kind) for run in group_runs(starts, BLOCK_ROWS) for kind in kinds))
         return found
 
     def _crowd_factors(self, margins: Margins) -> Floats:
@@ -308,7 +308,7 @@ def _find_outages(values: Floats, starts: Ints, limits: Limits) -> tuple[Ints, M
         own_limits = Limits(*(read_only(each[run]) for each in limits))
         outages.mark(values, own, own_limits, scratch, counts[run], marked)
 
-    pool.run(find, batches(starts, BLOCK_ROWS))
+    pool.run(find, group_runs(starts, BLOCK_ROWS))
     return counts, marked
 
 
