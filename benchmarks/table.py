@@ -1,5 +1,7 @@
 """Every piece of work, with its peers and its targets."""
 
+from typing import NamedTuple
+
 from benchmarks import matrix
 from benchmarks.goals import OURS, Goal, amount, faster, ratio, within, work
 from benchmarks.peers.fences import ENGINES, PEERS, POLARS_PLANS
@@ -27,6 +29,33 @@ FLIGHTS = {
     "csv-check": ("`check` on CSV", 1.2),
     "lazy-drop": ('`po.clean(scan, action="drop")`, then `sink_parquet`', 1),
 }
+
+
+class Keyed(NamedTuple):
+    """Some columns of flights by some keys, and the least speed-up."""
+
+    title: str
+    by: tuple[str, ...]
+    width: int
+    at_least: float
+    rows: int = 5_000_000
+
+
+_ROUTE = ("carrier", "dest")
+KEYED = {
+    "two_texts": Keyed("two columns by carrier and dest", _ROUTE, 2, 5),
+    "tailnum": Keyed("two columns by tailnum", ("tailnum",), 2, 5),
+    "hours": Keyed("one column by origin and time_hour", ("origin", "time_hour"), 1, 4),
+    "uuids": Keyed("one column by 80,000 UUIDs", ("uuid",), 1, 4),
+    "sparse": Keyed("one column by 800,000 sparse 64-bit keys", ("sparse",), 1, 2),
+    "300k_rows": Keyed("300,000 rows by carrier and dest", _ROUTE, 2, 2.5, 300_000),
+    "50k_rows": Keyed("50,000 rows by carrier and dest", _ROUTE, 2, 1, 50_000),
+}
+
+
+def _keyed(key, case):
+    speed = faster("the best Polars plan", case.at_least, POLARS_PLANS)
+    return work(f"flag_keys[{key}]", f"`flag` on flights, {case.title}", speed)
 
 
 def _flights(key, title, at_least):
@@ -147,6 +176,7 @@ TABLE = {
     "flights": [_flights(key, *each) for key, each in FLIGHTS.items()],
     "matrix": matrix.works(),
     "fences": [
+        *(_keyed(key, case) for key, case in KEYED.items()),
         _flag("100_groups", "`flag`, 100 groups", pandas=5),
         _flag("heavy_tails", "`flag`, 100 groups, 3.6% outliers"),
         _flag("no_groups", "`flag`, no groups", 3),
