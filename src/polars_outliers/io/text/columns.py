@@ -52,12 +52,15 @@ class Types:
         The word for a missing number.
     trimmed
         The text whose padding is taken off.
+    repeated
+        The trimmed text that has few distinct values. As codes it takes a quarter of the room.
     """
 
     floats: Collection[str] = ()
     integers: Collection[str] = ()
     codes: Collection[str] = ()
     trimmed: Collection[str] = ()
+    repeated: Collection[str] = ()
     mark: str = "."
     missing: str | None = None
 
@@ -92,6 +95,7 @@ def _parse(
     commas = [] if types.mark == "." or has_commas else [n for n in names if n in types.floats]
     codes = [name for name in names if name in types.codes]
     direct = {name: types.of(name) for name in names} | dict.fromkeys(commas + codes, pl.String())
+    direct |= {name: pl.Categorical() for name in names if name in types.repeated}
     numeric = [name for name in names if types.of(name) != pl.String]
     # A header of our own also keeps Polars from taking the first bytes for a mark or a format.
     own = {name: str(position) for position, name in enumerate(dialect.headings)}
@@ -112,10 +116,7 @@ def _parse(
         for name in commas
     )
     trimmed = [name for name in names if name in types.trimmed and name not in numeric]
-    if trimmed and (not data.isascii() or any(each in data for each in b" \t\r\v\f")):
-        read += (col(name).str.strip_chars().replace("", None) for name in trimmed)
-    elif trimmed and b'"' in data and b'""' in data:
-        read += (col(name).replace("", None) for name in trimmed)
+    read += (_trimmed(col(name)) for name in trimmed if name not in types.repeated)
     if doubts:
         read.append(pl.any_horizontal(doubts).alias(LINE))
     try:
@@ -129,8 +130,17 @@ def _parse(
     return pl.DataFrame([_checked(each.rechunk()) for each in table.get_columns()])
 
 
+def _trimmed(cells: pl.Expr) -> pl.Expr:
+    return cells.str.strip_chars().replace("", None)
+
+
 def _checked(values: pl.Series) -> pl.Series:
-    """Make NaN null, and refuse floats that may have been IDs."""
+    """Trim categories, make NaN null, and refuse floats that may have been IDs."""
+    if values.dtype == pl.Categorical:
+        words = values.alias("").unique().cast(pl.String).to_list()
+        if all(word is None or word == word.strip() != "" for word in words):
+            return values
+        return pl.select(_trimmed(pl.lit(values).cast(pl.String)).cast(pl.Categorical)).to_series()
     if values.dtype != pl.Float64:
         return values
     # The largest and the smallest clear nearly every column, and one is NaN if any value is.
@@ -175,6 +185,7 @@ class Columns:
         done = 0
         is_brief = limit is not None and any(limit <= first.rows for first in self.blocks[:1])
         for rows in self.read(wanted, is_brief):
+            rows = pl.DataFrame([_as_text(each) for each in rows.get_columns()])
             rows = rows if limit is None else rows.head(limit - done)
             yield rows if predicate is None else rows.filter(predicate)
             if (done := done + rows.height) == limit:
@@ -204,6 +215,10 @@ class Columns:
         if LINE in names:
             return pl.DataFrame([*rows.get_columns(), line_numbers(block, records)])
         return rows
+
+
+def _as_text(values: pl.Series) -> pl.Series:
+    return values.cast(pl.String) if values.dtype == pl.Categorical else values
 
 
 def columns_of(sheet: Sheet) -> Columns:
@@ -243,6 +258,11 @@ def parse_needed(
     fits = needs.max_held_bytes is None or rows * row_bytes <= needs.max_held_bytes
     kept = (needed if needs.every_number else named) if fits else set()
 
+    if not is_whole:
+        words = [sample[n] for n in evident.trimmed if n in sample and evident.of(n) == pl.String]
+        repeated = {each.name for each in words if 2 * each.alias("").n_unique() < len(each)}
+        evident = replace(evident, repeated=repeated)
+
     def parsed(sheet: Sheet, file: Columns, types: Types) -> Sheet:
         file = replace(file, types=types)
         if not file.blocks:
@@ -262,7 +282,7 @@ def parse_needed(
 
     with suppress(_Misfit):
         return all_parsed(evident)
-    return all_parsed(Types(trimmed=evident.trimmed))
+    return all_parsed(Types(trimmed=evident.trimmed, repeated=evident.repeated))
 
 
 def _sample(file: Columns, names: Sequence[str]) -> pl.DataFrame:

@@ -85,7 +85,7 @@ def _scan(text: Text) -> tuple[list[Block], list[int]]:
         # A square bracket differs from a curly one in one bit.
         openers = np.diff(np.flatnonzero(records.codes | 32 == ord("{")).searchsorted(edges))
         at = np.flatnonzero((records.codes[edges[:-1]] != ord("{")) | (openers > limits.MAX_DEPTH))
-        pieces = map(bytes, cut(data, edges[at], edges[at + 1]))
+        pieces = cut(data, edges[at], edges[at + 1])
         for line, typed in zip((at + first).tolist(), pieces, strict=True):
             if not typed.strip():
                 blank.append(line)

@@ -60,7 +60,7 @@ class _Splices(NamedTuple):
         if not self.new:
             return data
         kept = cut(data, np.append(0, self.stops), np.append(self.starts, len(data)))
-        pieces: list[bytes | memoryview] = [b""] * (2 * len(kept) - 1)
+        pieces = [b""] * (2 * len(kept) - 1)
         pieces[::2], pieces[1::2] = kept, self.new
         return b"".join(pieces)
 
@@ -285,9 +285,9 @@ def _cells(
     return _Splices(starts, stops, new)
 
 
-def _with_trimmings(old: list[memoryview], new: list[bytes], separator: str) -> list[bytes]:
+def _with_trimmings(old: list[bytes], new: list[bytes], separator: str) -> list[bytes]:
     """Give new values the quotes and the symbols of the cells that they replace."""
-    cells = pl.DataFrame({"old": list(map(bytes, old)), "new": new}).cast(pl.String)
+    cells = pl.DataFrame({"old": old, "new": new}).cast(pl.String)
     cell = numbers.with_symbol(pl.col("new").replace("", None), pl.col("old").str.strip_chars('" '))
     is_quoted = pl.col("old").str.contains('^ *"') | cell.str.contains(separator, literal=True)
     cell = pl.when(is_quoted).then('"' + cell + '"').otherwise(cell)

@@ -25,6 +25,7 @@ Mask = NDArray[np.uint64]
 
 # Polars parses blocks of this size as fast as a whole file, and those of 1 MiB at half the speed.
 BLOCK_BYTES = 2**22
+_CACHED_BYTES = 2**19  # Compared at once, so that the flags stay in the cache.
 _LINE_BYTES = 2**15  # Read at once when only a few lines may be needed.
 _FEED, _RETURN, _QUOTE, _SPACE = b'\n\r" '
 _WIDE_SPACE = bytes({*"\u00a0\u3000".encode()})  # No letter in use is made of these bytes alone.
@@ -66,17 +67,18 @@ class Records:
 
     def __init__(self, data: bytes, separator: str | None, ends_at_returns: bool = True) -> None:
         self.data, self.separator = data, separator
-        self.codes = codes = np.frombuffer(data, np.uint8)
+        self.codes = np.frombuffer(data, np.uint8)
         self.is_regular, self.has_odd_quotes = separator != " ", False
-        self._breaks = _pack(is_end := codes == _FEED)
+        self._breaks = feeds = self._mask(_FEED)
+        is_end = feeds.copy()
         if ends_at_returns and _RETURN in data:
-            feeds, returns = self._breaks, self._mask(_RETURN)
-            self._breaks = feeds | returns
+            self._breaks = feeds | (returns := self._mask(_RETURN))
             if (lone := returns & ~_before(feeds)).any():
                 self.is_regular = False
-                is_end |= _unpack(lone & ~_before(returns & _before(feeds)), len(data))
-        is_end[-1:] = True
-        self._line_ends = ends = np.flatnonzero(is_end)
+                is_end |= lone & ~_before(returns & _before(feeds))
+        self._last = np.zeros_like(feeds)
+        self._last.view(np.uint8)[(len(data) - 1) >> 3] = bool(data) << ((len(data) - 1) & 7)
+        self._line_ends = ends = _offsets(is_end | self._last)
         self._quotes = self._quoted = None
         if separator and _QUOTE in data:
             self._quotes = self._mask(_QUOTE)
@@ -84,8 +86,13 @@ class Records:
             ends = ends[_at(self._quoted, ends) == 0]
         self.edges: Offsets = np.concatenate([[0], ends + 1])
 
-    def _mask(self, byte: int) -> Mask:
-        return _pack(self.codes == byte)
+    def _mask(self, byte: int, test: np.ufunc = np.equal) -> Mask:
+        mask = np.zeros(len(self.data) // 64 + 1, np.uint64)  # With a bit beyond the last byte.
+        for start in range(0, len(self.data), _CACHED_BYTES):
+            flags = test(self.codes[start : start + _CACHED_BYTES], byte)
+            bits = np.packbits(flags, bitorder="little")
+            mask.view(np.uint8)[start // 8 : start // 8 + len(bits)] = bits
+        return mask
 
     @cached_property
     def _separator_bytes(self) -> Mask:
@@ -96,16 +103,16 @@ class Records:
         """Mark the bytes from each opening quote up to its closing one."""
         quoted = _between(quotes)
         borders = self._separator_bytes | self._breaks | quotes
-        may_open, may_close = _after(borders, first=1), _before(borders)
-        may_close[(len(self.data) - 1) >> 6] |= _ONE << np.uint64((len(self.data) - 1) & 63)
+        may_open, may_close = _after(borders, first=1), _before(borders) | self._last
         if not (quotes & ((quoted & ~may_open) | ~(quoted | may_close))).any():
             return quoted
         # A quote that doesn't start its cell, as in 5" disk, is text.
         self.is_regular, self.has_odd_quotes = False, True
         cell = rf'(?<![^{re.escape(separator)}\r\n]) *+("[^"]*+(?:""[^"]*+)*+)"?'
-        turns = np.zeros(len(self.data) + 1, bool)
-        turns[[at for match in re.finditer(cell.encode(), self.data) for at in match.span(1)]] = 1
-        return _between(_pack(turns[:-1]))
+        spans = [match.span(1) for match in re.finditer(cell.encode(), self.data)]
+        turns, at = np.zeros_like(quotes), np.array(spans, np.uint64).ravel()
+        np.bitwise_or.at(turns, at >> 6, _ONE << (at & 63))
+        return _between(turns)
 
     @cached_property
     def _separators(self) -> "_Counter":
@@ -116,7 +123,7 @@ class Records:
 
     @cached_property
     def _content(self) -> "_Counter":
-        found = _pack(self.codes > _SPACE)
+        found = self._mask(_SPACE, np.greater)
         if self.separator:
             found &= ~self._separators.mask
         if self._quotes is not None:
@@ -180,24 +187,24 @@ class Records:
         if self.data.endswith(b"\n"):
             return b"".join(pieces)
         # The last record may have no line end, and be picked twice.
-        return b"".join(bytes(each).rstrip(b"\r\n") + b"\n" for each in pieces)
+        return b"".join(each.rstrip(b"\r\n") + b"\n" for each in pieces)
 
 
-def cut(data: bytes, starts: Offsets, stops: Offsets) -> list[memoryview]:
-    """Give pieces of some bytes, without copying them."""
-    whole = memoryview(data)
-    return [whole[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
+def cut(data: bytes, starts: Offsets, stops: Offsets) -> list[bytes]:
+    """Give pieces of some bytes. Short ones are faster to copy than to view."""
+    return [data[a:b] for a, b in zip(starts.tolist(), stops.tolist(), strict=True)]
 
 
-def _pack(flags: NDArray[np.bool_]) -> Mask:
-    """Make a mask. It has room for a bit beyond the last byte."""
-    mask = np.zeros(len(flags) // 64 + 1, np.uint64)
-    mask.view(np.uint8)[: (len(flags) + 7) // 8] = np.packbits(flags, bitorder="little")
-    return mask
-
-
-def _unpack(mask: Mask, size: int) -> NDArray[np.bool_]:
-    return np.unpackbits(mask.view(np.uint8), count=size, bitorder="little").view(bool)
+def _offsets(mask: Mask) -> Offsets:
+    """List a mask's marks."""
+    eights = mask.view(np.uint8)
+    at = np.flatnonzero(eights != 0)
+    bits = eights.take(at)
+    if (bits & (bits - 1)).any():
+        return np.flatnonzero(np.unpackbits(eights, bitorder="little").view(bool))
+    # Where no two marks are near each other, it is enough to look at every eighth offset.
+    offsets: Offsets = (at << 3) + np.bitwise_count(bits - 1)
+    return offsets
 
 
 def _at(mask: Mask, offsets: Offsets) -> NDArray[np.integer]:
