@@ -53,6 +53,48 @@ def typical_stray(distances, size, logged=False):
     return median if ordered[ranks[1]] < ordered[-1] or ordered[-1] == 1 else None
 
 
+def auto_fences(values, k):
+    """The fences of `Auto`, or None for a group without spread that holds no amounts."""
+    q1, median, q3 = np.quantile(values, [0.25, 0.5, 0.75])
+    if q1 + q3 < 0:
+        found = auto_fences(-values, k)
+        return found and (-found[1], -found[0])
+    n, shares, clearly = len(values), [1 / 4, 1 / 10, 1 / 32, 1 / 200], 1 + 1e-5
+    lows = [q1, *(quantile(values, share, "higher") for share in shares[1:])]
+    highs = [q3, *(quantile(values, 1 - share, "lower") for share in shares[1:])]
+    doubt, usual = 13 / n + (13 / n) ** 2, median or q3
+    is_amount = usual > 0 and lows[1] >= 0
+    if q1 == q3 and not is_amount:
+        return None
+
+    def fence(rungs, outward, by_ratio):
+        def distance(value):
+            if by_ratio:
+                return abs(math.log(value / usual)) if value > 0 else math.inf
+            return abs(value - median)
+
+        edge = max((distance(q1) + distance(q3)) / 2, distance(rungs[0]))
+        edge = edge if edge < math.inf else distance(q3)
+        margin = k * (math.sqrt(2.5) + doubt)
+        for rung, share in zip(rungs[1:], shares[1:], strict=True):
+            gap = 1.5 * edge + math.log(4) if by_ratio else 2 * edge * (1 + margin)
+            if distance(rung) <= clearly * gap:
+                edge, margin = max(edge, distance(rung)), k * (math.sqrt(10 * share) + doubt)
+        if not by_ratio:
+            return median + outward * edge * (1 + margin)
+        ratio = math.exp(edge) * min(math.exp(edge), 16) ** margin
+        return usual * (max(ratio, 4) if median in (q1, q3) else ratio) ** outward
+
+    if not is_amount:
+        return fence(lows, -1, False), fence(highs, 1, False)
+    crosses = any(-usual / 2 / clearly < low < 0 for low in lows)
+    depth = median - lows[1]
+    is_apart = median > clearly * depth * (1.5 + 2 * doubt) and (depth > 0 or n >= 10)
+    if crosses or not (is_apart or (n >= 150 and lows[2] >= 0)):
+        return min(fence(lows, -1, False), 0), fence(highs, 1, True)
+    return 0 if 0 in lows else fence(lows, -1, True), fence(highs, 1, True)
+
+
 def level_fences(values, rule):
     """One group's `n`, `status`, `lower`, `upper` and `spread`. Absent fences are NaN."""
     values = values[np.isfinite(values)]
@@ -76,6 +118,15 @@ def level_fences(values, rule):
         return result("ok", rule.lower, rule.upper, rule.upper - rule.lower if both else 1)
     if len(values) < rule.min_rows:
         return result("too_small")
+    if kind == "Auto":
+        checked = rule.tail != "upper", rule.tail != "lower"
+        if fences := auto_fences(values, rule.k):
+            return result("ok", *np.where(checked, fences, np.nan))
+        found = without_spread(np.median(values), *checked)
+        ends = quantile(values, 0.005, "higher"), quantile(values, 0.995, "lower")
+        found.lower *= ends[0] != 0 or ends[1] == 0
+        found.upper *= ends[1] != 0 or ends[0] == 0
+        return found
     if kind == "Percentile":
         lower, upper = (
             quantile(values, share, rule.interpolation) for share in (rule.lower, rule.upper)

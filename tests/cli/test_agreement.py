@@ -19,6 +19,7 @@ RULES = {
     "iqr": po.IQR(),
     "iqr --log": po.IQR(log=True),
     "hampel:window=24h": po.Hampel("24h"),
+    "auto:k=0.1": po.Auto(0.1),
     "esd": po.ESD(),
     "mcd": po.MCD(),
 }
@@ -28,6 +29,7 @@ CASES = [
     ("iqr --log", "cap"),
     ("hampel:window=24h", "expected"),
     ("hampel:window=24h", "previous"),
+    ("auto:k=0.1", "cap"),
     ("esd", "null"),
     ("mcd", "expected"),
 ]

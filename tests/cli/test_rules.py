@@ -10,6 +10,7 @@ import polars_outliers as po
 CASES = {
     "--k 1 --tail upper --interpolation lower": po.IQR(1, "upper", "lower"),
     "--rule MAD --k 2 --min-rows 9 --min-spread 1": po.MAD(2, min_rows=9, min_spread=1),
+    "--rule auto --k 1 --tail upper": po.Auto(1, "upper"),
     "--rule zscore --k 2": po.ZScore(2),
     "--rule adjusted-iqr": po.AdjustedIQR(),
     "--rule percentile --lower none --upper 0.9": po.Percentile(None, 0.9),

@@ -58,7 +58,14 @@ KEYS = {
     ]
 }
 
-LEVEL_RULES = [po.IQR(), po.MAD(), po.ZScore(), po.Percentile(0.05, 0.95), po.Range(-5, 25)]
+LEVEL_RULES = [
+    po.IQR(),
+    po.Auto(),
+    po.MAD(),
+    po.ZScore(),
+    po.Percentile(0.05, 0.95),
+    po.Range(-5, 25),
+]
 LINE_RULES = [po.TrimFit(on="t", trim=0.1), po.RobustFit(on="t")]
 RULES = [*LEVEL_RULES, po.AdjustedIQR(), *LINE_RULES]
 

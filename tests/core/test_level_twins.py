@@ -66,13 +66,16 @@ def random_rule(rng, kind):
         return po.Range(*[(-2, 3.5), (None, 1), (0, None)][rng.integers(3)])
     if kind is po.Percentile:
         return po.Percentile(rng.choice([0, 0.01, 0.25]), rng.choice([0.5, 0.9, 1]), **options)
+    if kind is po.Auto:
+        tail = str(rng.choice(["both", "both", "lower", "upper"]))
+        return po.Auto(rng.choice([1, 2.5]), tail, int(rng.integers(5, 9)))
     if kind is po.ZScore:
         del options["interpolation"]
     options["tail"] = str(rng.choice(["both", "both", "lower", "upper"]))
     return kind(k=rng.choice([0.7, 1.5, 3]), min_spread=[None, 0, 2][rng.integers(3)], **options)
 
 
-@each("kind", [po.IQR, po.MAD, po.ZScore, po.AdjustedIQR, po.Percentile, po.Range])
+@each("kind", [po.IQR, po.Auto, po.MAD, po.ZScore, po.AdjustedIQR, po.Percentile, po.Range])
 @pytest.mark.parametrize("seed", range(6))
 def test_small_groups(run_both, kind, seed):
     rng = np.random.default_rng([seed, len(kind.__name__)])
@@ -89,7 +92,7 @@ def test_every_interpolation_at_every_small_size(run_both, interpolation):
         assert_like_twin(run_both, frame, rule(interpolation=interpolation, min_rows=3))
 
 
-@each("rule", [po.IQR(), po.MAD(), po.ZScore(), po.Percentile(0.0001, 0.999)])
+@each("rule", [po.IQR(), po.Auto(), po.MAD(), po.ZScore(), po.Percentile(0.0001, 0.999)])
 @pytest.mark.parametrize(
     ("dtype", "shuffle"), [(pl.Float64, False), (pl.Float32, True), (pl.Int64, True)], ids=str
 )
@@ -101,7 +104,7 @@ def test_large_groups(run_both, rule, dtype, shuffle):
 @each("shape", SHAPES)
 def test_one_large_column(run_both, shape):
     frame = pl.DataFrame({"g": 0, "x": SHAPES[shape](np.random.default_rng(2), 300_000)})
-    for rule in (po.IQR(), po.MAD()):
+    for rule in (po.IQR(), po.Auto(), po.MAD()):
         assert_like_twin(run_both, frame, rule, by=None)
 
 

@@ -23,7 +23,7 @@ PLAIN = [
     po.Hampel(),
     po.MCD(),
 ]
-EVERY_RULE = [*PLAIN, *(replace(rule, log=True) for rule in PLAIN)]
+EVERY_RULE = [po.Auto(), *PLAIN, *(replace(rule, log=True) for rule in PLAIN)]
 
 
 def awkward(seed, groups=120):
@@ -59,7 +59,7 @@ def assert_judged(fences, summary):
 
 
 def test_every_rule_that_learns_is_tried():
-    assert {type(rule) for rule in PLAIN} == {kind for kind in RULES.values() if kind.learns}
+    assert {type(rule) for rule in EVERY_RULE} == {kind for kind in RULES.values() if kind.learns}
 
 
 @each("rule", EVERY_RULE)

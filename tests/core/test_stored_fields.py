@@ -20,6 +20,7 @@ FACTORS = "lower_factor upper_factor"
 RESIDUALS = "residual_n residual_low residual_centre residual_high"
 # Version 3 added `residual_unusable`, and these where some group has no spread.
 DEPARTURES = {"departure_n", "departure"}
+RUNGS = "low10 low32 low200 high10 high32 high200"
 SIGNS = "positives zeros negatives"
 
 # For each rule, the fields that each version of the format added.
@@ -30,6 +31,7 @@ FIELDS = {
     po.MAD(): {1: f"{FENCES} median mad", 2: f"q1 q3 {COARSE}"},
     po.ZScore(): {1: f"{FENCES} mean std", 2: "q1 median q3"},
     po.Percentile(): {1: FENCES, 2: f"q1 median q3 {COARSE}"},
+    po.Auto(): {3: f"{FENCES} q1 median q3 {COARSE} {RUNGS} ratios"},
     po.Range(0, 1): {1: FENCES},
     po.ESD(): {2: f"{FENCES} mean std low high q1 median q3 {COARSE}"},
     po.TrimFit("t", 0.1): {1: LINE, 2: f"{GROWTH} {RESIDUALS}", 3: FACTORS},

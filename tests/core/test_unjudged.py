@@ -53,7 +53,7 @@ def test_zero_spread(run, rule):
     assert run.flagged(frame, rule=rule(min_spread=1)) == [8]
 
 
-@each("rule", [rule for rule in LEVEL_RULES if not isinstance(rule, po.Range)])
+@each("rule", [rule for rule in LEVEL_RULES if not isinstance(rule, po.Range | po.Auto)])
 @pytest.mark.parametrize("values", [[0.1] * 3000, [0.3, 0.1 + 0.2] * 20], ids=["equal", "rounded"])
 def test_a_spread_of_rounding_error_is_zero(run_both, rule, values):
     assert run_both.fences(column(values), rule=rule) == [("zero_spread", None, None)]

@@ -8,7 +8,7 @@ import polars_outliers as po
 
 ROWS = 200_000
 SHAPES = ["giant", "few", "tiny", "mixed", "sorted", "drifting", "ties", "nulls"]
-LEVELS = [po.IQR(), po.MAD(), po.Percentile(interpolation="nearest"), po.Range(0)]
+LEVELS = [po.IQR(), po.Auto(), po.MAD(), po.Percentile(interpolation="nearest"), po.Range(0)]
 
 
 def table(shape):

@@ -10,7 +10,7 @@ import polars as pl
 from polars_outliers.base import status
 from polars_outliers.engine.formulas import lookup, parameter
 from polars_outliers.rules.base import BoundRule
-from polars_outliers.rules.fences import code, is_judged
+from polars_outliers.rules.fences import WORKING, code, is_judged
 
 Stage = list[pl.Expr]
 Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
@@ -18,6 +18,7 @@ Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 OVERALL = " overall"
 # From this height a table repays planning, and is twice as fast in pieces that stay in cache.
 STREAMED_ROWS = 100_000
+_WORKING_TERMS = pl.selectors.contains(f".{WORKING}")
 
 
 @lru_cache(maxsize=2048)
@@ -60,12 +61,12 @@ def side_by_side(stages: Iterable[Sequence[Stage]]) -> list[Stage]:
 
 
 def run(table: Table, stages: Iterable[Stage]) -> Table:
-    """Add each stage's columns in turn."""
+    """Add each stage's columns in turn, and drop the working terms."""
     if isinstance(table, pl.DataFrame) and table.height >= STREAMED_ROWS:
         return run(table.lazy(), stages).collect(engine="streaming")
     for stage in stages:
         table = table.with_columns(stage)
-    return table
+    return table.drop(_WORKING_TERMS)
 
 
 def _named(step: Mapping[str, pl.Expr], tag: str, position: int) -> Stage:

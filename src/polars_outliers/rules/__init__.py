@@ -1,5 +1,6 @@
 """What "normal" means: one file for each family of rules."""
 
+from polars_outliers.rules.auto import Auto
 from polars_outliers.rules.base import Rule
 from polars_outliers.rules.esd import ESD
 from polars_outliers.rules.hampel import Hampel
@@ -11,7 +12,7 @@ from polars_outliers.rules.range import Range
 from polars_outliers.rules.regression import RobustFit, TrimFit
 from polars_outliers.rules.zscore import ZScore
 
-_LEVELS = IQR, MAD, ZScore, ESD, AdjustedIQR, Percentile, Range
+_LEVELS = IQR, Auto, MAD, ZScore, ESD, AdjustedIQR, Percentile, Range
 # The rules that saved models and the command can name.
 RULES: dict[str, type[Rule]] = {
     rule.__name__: rule for rule in (*_LEVELS, TrimFit, RobustFit, Hampel, MCD)
@@ -24,6 +25,7 @@ __all__ = [
     "MCD",
     "RULES",
     "AdjustedIQR",
+    "Auto",
     "Hampel",
     "Percentile",
     "Range",

@@ -19,7 +19,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import LevelRequest, Quantile, Request
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 from polars_outliers.rules import logarithm
-from polars_outliers.rules.fences import SIDES, Fences, Fields, Lookup, Requests, Side
+from polars_outliers.rules.fences import SIDES, WORKING, Fences, Fields, Lookup, Requests, Side
 
 if TYPE_CHECKING:
     from polars_outliers.kernels.jit import Floats, Indices, Ints
@@ -135,7 +135,9 @@ class BoundRule:
     @cached_property
     def parameters(self) -> list[str]:
         """The names of all that is measured or derived."""
-        derived = (name for step in self.derive(pl.col) for name in step)
+        derived = (
+            name for step in self.derive(pl.col) for name in step if not name.startswith(WORKING)
+        )
         return list(dict.fromkeys([*self.statistics, *derived]))
 
     def redacted(self, get: Lookup, name: str) -> pl.Expr:

@@ -11,7 +11,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import Deviation, EsdRequest, Mean, Statistic
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 from polars_outliers.rules.base import BoundRule, LearnedRule, Log, too_large
-from polars_outliers.rules.fences import SIDES, Lookup, Requests, Side
+from polars_outliers.rules.fences import Lookup, Requests
 from polars_outliers.rules.level import Band, LevelRule, Tail
 
 if TYPE_CHECKING:
@@ -81,10 +81,6 @@ class ESD(LearnedRule, LevelRule):
     @property
     def fewest_rows(self) -> int:
         return max(self.min_rows or 0, 3)
-
-    @property
-    def sides(self) -> tuple[Side, ...]:
-        return SIDES if self.tail == "both" else (self.tail,)
 
     @property
     def statistics(self) -> Mapping[str, Statistic]:

@@ -16,6 +16,9 @@ Side = Literal["lower", "upper"]
 SIDES: tuple[Side, Side] = ("lower", "upper")
 OUTWARD: dict[Side, int] = {"lower": -1, "upper": 1}
 
+# Starts the name of a term that is needed only while parameters are derived, and is not kept.
+WORKING = "~"
+
 # Gives a statistic or a parameter by its name.
 Lookup = Callable[[str], pl.Expr]
 Fields = Mapping[str, "pl.Expr | Fields"]

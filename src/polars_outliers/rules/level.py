@@ -31,6 +31,8 @@ from polars_outliers.rules.fences import (
     is_judged,
 )
 
+Tail = Literal["both", "lower", "upper"]
+
 
 class Band(NamedTuple):
     """A group's fences, as expressions over its statistics."""
@@ -53,10 +55,17 @@ class LevelRule(Rule):
     # The statistic that is the centre. A median is measured for that purpose if the rule has none.
     centre: ClassVar[str] = "median"
 
+    tail: Tail = "both"
+    min_rows: int | None = None
+
     @property
-    @abstractmethod
     def fewest_rows(self) -> int:
         """The size below which a group is too small to judge."""
+        return self.min_rows or 0
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return SIDES if self.tail == "both" else (self.tail,)
 
     @property
     @abstractmethod
@@ -147,9 +156,6 @@ def _is_coarse(get: Lookup) -> pl.Expr:
     return (get("status") != status.OK) & is_judged(get) & (get("spread") == get("strays"))
 
 
-Tail = Literal["both", "lower", "upper"]
-
-
 def check_interpolation(interpolation: Interpolation) -> None:
     """Refuse a method that Polars' `quantile` doesn't have."""
     arguments.one_of("interpolation", interpolation, get_args(Interpolation))
@@ -159,7 +165,6 @@ class SpreadRule(LearnedRule, LevelRule):
     """A rule with the options `k`, `tail`, `min_rows`, `min_spread` and `log`."""
 
     k: float
-    tail: Tail
     min_spread: float | None
 
     @abstractmethod
@@ -169,14 +174,6 @@ class SpreadRule(LearnedRule, LevelRule):
     def reach(self, get: Lookup) -> tuple[pl.Expr | float, pl.Expr | float]:
         """Return how many spreads the lower and the upper fence lie from their anchors."""
         return self.k, self.k
-
-    @property
-    def fewest_rows(self) -> int:
-        return self.min_rows or 0
-
-    @property
-    def sides(self) -> tuple[Side, ...]:
-        return SIDES if self.tail == "both" else (self.tail,)
 
     def band(self, get: Lookup, dtype: pl.DataType) -> Band:
         low, high, spread = self.anchors(get)

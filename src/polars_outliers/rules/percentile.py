@@ -53,10 +53,6 @@ class Percentile(LearnedRule, LevelRule):
         return self.lower or 0.0, 1.0 if self.upper is None else self.upper
 
     @property
-    def fewest_rows(self) -> int:
-        return self.min_rows or 0
-
-    @property
     def ends(self) -> tuple[str, str]:
         return "lower", "upper"
 

@@ -49,10 +49,6 @@ class Range(LevelRule):
                 raise OutlierError(f"lower ({self.lower}) must not be above upper ({self.upper})")
 
     @property
-    def fewest_rows(self) -> int:
-        return 0
-
-    @property
     def sides(self) -> tuple[Side, ...]:
         given: dict[Side, Limit | None] = {"lower": self.lower, "upper": self.upper}
         return tuple(side for side, limit in given.items() if limit is not None)

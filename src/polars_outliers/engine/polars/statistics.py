@@ -148,9 +148,9 @@ def _strays(strays: Strays, lists: pl.Expr) -> pl.Expr:
     place = pl.when(steps == 1).then(0).when(halfway >= FEWEST_WITNESSES).then(halfway)
     nearer = own.gather(place, null_on_oob=True)
     median = pl.when(own.len() > FEWEST_STRAYS).then(own.slice(1).quantile(0.5, "linear"))
-    reaches = (coarse_reach(each, strays.logged) for each in (nearer, median))
+    nearest, farthest = (coarse_reach(each, strays.logged) for each in (nearer, median))
     is_far = ranked.rank("dense", descending=True) <= MOST_CODES
-    code = nearer.filter(is_far & ranked.is_between(*reaches, closed="right")).first()
+    code = nearer.filter(is_far & ranked.is_between(nearest, farthest, "right")).first()
     comparable = (ranked.n_unique() > 1) | (own.last() == 1)
     return ordered.list.agg(code.fill_null(pl.when(comparable).then(median)))
 
