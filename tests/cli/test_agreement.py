@@ -56,7 +56,8 @@ def check_clean(run, rule, action, more="", ending="parquet"):
     frame = sensors(BATCHES if more else 900)
     Path("in").mkdir()
     for number, part in enumerate(frame.iter_slices(frame.height * 2 // 5)):
-        getattr(part, f"write_{ending}")(f"in/{number}.{ending}")
+        groups = {"row_group_size": 5000} if ending == "parquet" else {}
+        getattr(part, f"write_{ending}")(f"in/{number}.{ending}", **groups)
     words = f"clean in --columns x,n --by key --order-by time --rule {rule} --action {action}"
     found = run(f"{words} -o out/ --changes c.parquet --json {more} --keep", "n = max(n)").json
 

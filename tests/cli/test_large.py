@@ -9,6 +9,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
+from polars_outliers.io.paths import find_sources
+from polars_outliers.job import run as job
+from polars_outliers.job.spec import Cleaning, FitSpec, JobSpec
 
 WORDS = "--columns wind_speed,pressure --by origin"
 
@@ -68,3 +71,38 @@ def test_a_model_has_the_types_of_the_files(run, source, weather):
     for more in "", "--memory 64MiB":
         run(f"fit {source} {WORDS} -o m.parquet --force {more}")
         assert_frame_equal(po.load("m.parquet").fences, expected)
+
+
+@pytest.mark.parametrize("output", ["o.arrow", "o.jsonl"])
+def test_conversion_goes_through_row_groups_and_other_files(run, output):
+    x = pl.int_range(700_000).hash() % 100
+    frame = pl.select(id=pl.int_range(700_000), x=pl.when(x == 7).then(999).otherwise(x))
+    frame = frame.cast(pl.Int64)
+    frame[:650_000].write_parquet("1.parquet", row_group_size=200_000)
+    frame.clear().write_parquet("2.parquet")
+    frame[650_000:].write_csv("3.csv")
+    run(
+        f"clean 1.parquet 2.parquet 3.csv --columns x --action drop -o {output} --changes c.parquet"
+    )
+    cleaned = pl.read_ipc(output) if output == "o.arrow" else pl.read_ndjson(output)
+    assert_frame_equal(cleaned, frame.filter(pl.col("x") < 999))
+    assert_frame_equal(pl.read_parquet("c.parquet")["id", "x"], frame.filter(x=999))
+
+
+@pytest.mark.parametrize("output", ["o.csv", "o.parquet", "out/"])
+@pytest.mark.parametrize("memory", [None, 1])
+def test_progress_counts_the_rows(run, output, memory):
+    pl.select(x=pl.int_range(40_000)).write_parquet("a.parquet", row_group_size=10_000)
+    told = []
+    spec = JobSpec(
+        sources=find_sources(["a.parquet"]),
+        fit_spec=lambda names: FitSpec({"x": [po.IQR()]}),
+        memory=memory,
+        progress=lambda doing, done: told.append((doing, done)),
+    )
+    job.clean(spec, Cleaning("null", Path(output), Path(output).suffix[1:] or None))
+    counted = [(doing.split(), done) for doing, done in told if doing.endswith(" rows")]
+    assert all(int(words[1].replace(",", "")) == 40_000 * done for words, done in counted)
+    finished = {words[0] for words, done in counted if done == 1}
+    assert finished == {"Judging", "Writing"} | (set() if memory else {"Reading"})
+    assert output == "o.csv" or ("Writing 10,000 of 40,000 rows", 0.25) in told

@@ -58,10 +58,6 @@ class Segment(Protocol):
     def rows(self) -> int:
         """How many rows it has. It may have none, as a block of titles does."""
 
-    @property
-    def size_bytes(self) -> int:
-        """How much of its file it takes up."""
-
 
 S = TypeVar("S", bound=Segment)
 P = TypeVar("P")

@@ -58,6 +58,7 @@ class Sheet:
     mixed: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)  # Errors for whoever needs a column.
     height: int | None = None  # The number of rows, where it is known without counting them.
+    row_groups: Sequence[int] = ()  # The rows in each, where a slice of `cells` reads only those.
 
     @cached_property
     def names(self) -> list[str]:

@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 
 import polars as pl
 
+from polars_outliers.base import memory
+from polars_outliers.base.batches import MAX_BATCH_ROWS, Batch, batches
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import agreement
 from polars_outliers.io.arrow.scan import TypedSheet
@@ -19,6 +21,8 @@ from polars_outliers.io.sheet import FILE, LINE, Sheet
 from polars_outliers.io.text.readings import Reading
 
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
+# The budget for a batch of whole rows. Larger ones were no faster.
+_STREAM_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,16 @@ class Part:
             return self
         own = {name: dtype for name, dtype in self.schema.items() if name not in self.partition}
         return dataclasses.replace(self, partition={}, schema=pl.Schema(own))
+
+    def spans(self, max_rows: int) -> Iterator[tuple[int, int]]:
+        """Give the first row and the height of runs of whole row groups, or of one larger one."""
+        start = rows = 0
+        for more in self.sheet.row_groups:
+            if rows and rows + more > max_rows:
+                yield start, rows
+                start, rows = start + rows, 0
+            rows += more
+        yield start, rows
 
     def _read(self, values: Mapping[str, pl.Expr]) -> pl.LazyFrame:
         rows = self.cells
@@ -108,6 +122,25 @@ class Table:
                 ]
             frames.append((part.stored if stored else part.rows).select(selections[own]))
         return pl.concat(frames)
+
+    def stream(self, names: Iterable[str], *, or_text: bool = False) -> Iterator[Batch]:
+        """Give the values to write, as `stacked` does, holding about one row group at a time."""
+        scan = partial(self.stacked, list(names), stored=True, or_text=or_text)
+        max_rows = min(memory.rows_within(_STREAM_BYTES, scan(files=[0])), MAX_BATCH_ROWS)
+        if all(len(part.sheet.row_groups) <= 1 for part in self.parts):
+            yield from batches(scan(), max_rows)
+            return
+        # Left to itself, Polars decodes many row groups ahead, however wide they are.
+        first_row = 0
+        for index, part in enumerate(self.parts):
+            rows = scan(files=[index])
+            if part.sheet.row_groups:
+                frames = (rows.slice(*span).collect() for span in part.spans(max_rows))
+            else:
+                frames = (batch.rows for batch in batches(rows, max_rows))
+            for frame in frames:
+                yield Batch(frame, first_row)
+                first_row += frame.height
 
     @cached_property
     def _runs(self) -> list[Part]:

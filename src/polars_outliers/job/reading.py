@@ -48,15 +48,18 @@ def judged_columns(plan: Plan) -> Batches:
 
 
 def pieces(plan: Plan, scan: Scan, max_bytes: int) -> list[Piece]:
-    """Cut each file's rows into pieces that fit in a budget, for a cluster's workers to read."""
+    """Cut the files into pieces for a cluster's workers: whole row groups, where those fit."""
     with naming(plan.table.parts[0].sheet.path):
         max_rows = min(memory.rows_within(max_bytes, scan([0])), 4 * MAX_BATCH_ROWS)
     found: list[Piece] = []
     for index, part in enumerate(plan.table.parts):
         rows, (start, stop) = scan([index]), plan.starts[index : index + 2]
+        spans = part.spans(max_rows) if part.sheet.row_groups else [(0, stop - start)]
+        reading = partial(naming, part.sheet.path)
         found += (
-            Piece(rows.slice(at, max_rows), start + at, partial(naming, part.sheet.path))
-            for at in range(0, max(stop - start, 1), max_rows)
+            Piece(rows.slice(at, min(max_rows, first + height - at)), start + at, reading)
+            for first, height in spans
+            for at in range(first, first + max(height, 1), max_rows)
         )
     return found
 

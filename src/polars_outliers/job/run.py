@@ -123,7 +123,7 @@ def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, str | N
         plan.show_rows("Judging", tally.rows)
     assert tally is not None
     if tally.rows != plan.rows:
-        raise writing.miscounted(spec.sources[0].path if len(spec.sources) == 1 else "the files")
+        raise writing.miscounted(plan.table)
     stopped = spec.guards.breaches(tally, plan.saved)
     found = measurement and Drift.of(measurement.meter, tally.counts, measurement.finish())
     if found and limit:

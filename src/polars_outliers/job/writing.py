@@ -15,12 +15,11 @@ from typing import Any
 
 import polars as pl
 
-from polars_outliers.base import memory
-from polars_outliers.base.batches import MAX_BATCH_ROWS, Piece, batches
-from polars_outliers.base.columns import col
+from polars_outliers.base.batches import Piece
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.executor import Local
 from polars_outliers.base.spill import Spill
+from polars_outliers.base.streams import Pushdown, scan_batches
 from polars_outliers.engine.verdicts import ROW
 from polars_outliers.engine.views.naming import free_names
 from polars_outliers.io.atomic import replacing, syncing
@@ -35,8 +34,8 @@ from polars_outliers.job.edits import EditLog
 from polars_outliers.job.plan import Plan, quotes_old_rows
 from polars_outliers.job.reading import pieces
 
-# What the whole rows of a batch may take, while the old ones are picked out of them for a record.
-_OLD_ROWS_BYTES = 2**26
+# A record beyond this waits on disk until it is whole.
+_HELD_RECORD_BYTES = 2**25
 
 
 def write_merged(plan: Plan, edits: EditLog, named: Place, draft: Place, format: str) -> None:
@@ -103,7 +102,7 @@ class _Output:
                     yield segment, row
                     row += segment.rows
                 if row != stop:
-                    raise miscounted(self.table.parts[file].sheet.path)
+                    raise miscounted(Table([self.table.parts[file]], {}))
 
         def patch(placed: tuple[Any, int]) -> tuple[Any, int]:
             segment, start = placed
@@ -119,20 +118,25 @@ class _Output:
             patcher.write(patches(), file)
 
     def _convert(self, edits: EditLog, path: Path, show: Callable[[int], None]) -> None:
-        def edited(rows: pl.DataFrame) -> pl.DataFrame:
-            start = self.starts[0] + (rows[ROW][0] if rows.height else 0)
-            show(start + rows.height)
-            return edits.between(start, start + rows.height).apply(rows)
-
         table = self.table
+
+        def edited(wanted: Pushdown) -> Iterator[pl.DataFrame]:
+            stop = self.starts[0]
+            for batch in table.stream(wanted.names):
+                start, stop = stop, stop + batch.rows.height
+                yield edits.between(start, stop).apply(batch.rows)
+                show(stop)
+            if stop != self.starts[-1]:
+                raise miscounted(table)
+
         table.check_decodable(table.schema)
-        rows = table.stacked(stored=True).select(map(col, table.schema)).with_row_index(ROW)
-        rows = rows.map_batches(edited, streamable=True).drop(ROW)
-        write_table(rows, path, self.format, self.named, like=table.parts)
+        schema = pl.Schema({name: table.agreed(name) for name in table.schema})
+        write_table(scan_batches(edited, schema), path, self.format, self.named, like=table.parts)
 
 
-def miscounted(files: object) -> OutlierError:
+def miscounted(table: Table) -> OutlierError:
     """Give the error for rows that were counted otherwise than they were read."""
+    files = table.parts[0].sheet.path if len(table.parts) == 1 else "one of the files"
     return OutlierError(f"{files} can't be read: two readings gave different numbers of rows")
 
 
@@ -164,7 +168,7 @@ def write_record(plan: Plan, edits: EditLog, named: Place, draft: Place) -> None
     # A name on disk may hold bytes that are no text.
     paths = (str(part.sheet.path).encode(errors="backslashreplace") for part in plan.table.parts)
     files = pl.Series([path.decode() for path in paths])
-    record = Spill[pl.DataFrame](_OLD_ROWS_BYTES)
+    record = Spill[pl.DataFrame](_HELD_RECORD_BYTES)
     is_quoted = quotes_old_rows(named, [part.sheet for part in plan.table.parts])
     for changes, old in (_with_typed_rows if is_quoted else _with_old_rows)(plan, edits):
         ours = changes.select(
@@ -220,9 +224,10 @@ def _with_old_rows(plan: Plan, edits: EditLog) -> Iterator[tuple[pl.DataFrame, p
         )
         yield from cluster.map(operator.call, orders)
         return
-    whole = scan(None) if edits.record.any(0, plan.rows) else scan(None).clear()
-    max_rows = min(memory.rows_within(_OLD_ROWS_BYTES, whole), MAX_BATCH_ROWS)
-    for rows, start, _ in batches(whole, max_rows):
+    if not edits.record.any(0, plan.rows):
+        yield edits.record.between(0, 0), pl.DataFrame(schema=scan(None).collect_schema())
+        return
+    for rows, start, _ in plan.table.stream(plan.table.schema, or_text=True):
         changes = edits.record.between(start, start + rows.height)
         yield changes, rows[changes[ROW] - start]
         plan.show_rows("Recording", start + rows.height)

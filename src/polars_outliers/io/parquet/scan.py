@@ -80,6 +80,7 @@ def read_parquet(path: Place, known: dict[object, Any]) -> Sheet:
         "parquet",
         cells,
         height=rows,
+        row_groups=[group.num_rows for group in footer.meta.row_groups] if by_polars else (),
         faults={name: undecodable(path, name, type) for name, type in kind.foreign.items()},
         arrow=arrow,
         schema=kind.schema if is_direct else cells.collect_schema(),
