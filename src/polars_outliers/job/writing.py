@@ -55,8 +55,9 @@ def write_each(plan: Plan, edits: EditLog, drafts: Mapping[Place, Place]) -> Non
     ]
     threads, show = pl.thread_pool_size(), partial(plan.show_rows, "Writing")
     if cluster := plan.spec.cluster:
-        # A worker gets its own file's edits alone.
-        orders = (partial(_write_apart, each, edits.between(*each.starts)) for each in outputs)
+        orders = (
+            partial(_write_apart, each.apart(), edits.between(*each.starts)) for each in outputs
+        )
         done = cluster.map(operator.call, orders)
     elif len(outputs) >= 2 * threads and plan.spec.memory is None:
         done = Local(threads).map(lambda output: output.write(edits), outputs)
@@ -87,6 +88,12 @@ class _Output:
                 self._patch(patcher, edits, path, threads, show)
             else:
                 self._convert(edits, path, show)
+
+    def apart(self) -> "_Output":
+        """Give the output of one file to a worker, which has its own folder and its own edits."""
+        [part], (start, stop) = self.table.parts, self.starts
+        part = replace(part, sheet=replace(part.sheet, path=part.sheet.path.absolute()))
+        return replace(self, table=Table([part], {}), starts=[0, stop - start])
 
     def _patch(
         self,
@@ -159,7 +166,7 @@ def _write_apart(output: _Output, own: Edits) -> None:
     edits = EditLog(None)
     edits.add(own)
     with naming(output.table.parts[0].sheet.path):
-        replace(output, starts=[0, output.starts[-1] - output.starts[0]]).write(edits)
+        output.write(edits)
 
 
 def write_record(plan: Plan, edits: EditLog, named: Place, draft: Place) -> None:
