@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -104,7 +105,9 @@ def series_of(values: Any) -> pl.Series:
 
 def staying(rows: int, dropped: pl.Series) -> pl.Series:
     """Tell for each row that it isn't dropped."""
-    return pl.Series([True]).new_from_index(0, rows).scatter(dropped, False)
+    stays = np.ones(rows, bool)
+    stays[dropped.to_numpy()] = False
+    return pl.Series(stays)
 
 
 def filtered(values: Any, stays: pl.Series) -> Any:

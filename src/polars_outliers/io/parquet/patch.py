@@ -33,9 +33,11 @@ from polars_outliers.io.table import Part
 # Chunks are decoded together up to this many values: enough to spread the cost of a call, and few
 # enough to stay in the cache.
 _MAX_VALUES = 2**19
+# Below this, a row group costs more in calls, and in threads waiting for them, than in values.
+_FEW_ROWS = 2**15
 # Merged, so many files of so few rows would be as many tiny row groups. Where all their columns
 # are encoded anyway, row groups of the usual size are quicker both to write and to read.
-_MANY_FILES, _SMALL_FILE_ROWS = 100, 2**15
+_MANY_FILES = 100
 # Until 1.2.9 this writer understated the length of a chunk, so a copy would be cut short.
 _UNDERSTATES = re.compile(rb"parquet-mr( version (0\.|1\.[01]\.|1\.2\.[0-8]\b).*)?")
 _DAY_NS, _JULIAN_1970 = 86_400 * 10**9, 2_440_588
@@ -74,7 +76,7 @@ def patcher(
 def _is_better_regrouped(output: Output, footer: Footer) -> bool:
     """Tell whether these are many small files, of which a conversion would lose nothing."""
     rows = sum(sheet.height or 0 for sheet in output.sheets)
-    if len(output.sheets) < _MANY_FILES or rows > _SMALL_FILE_ROWS * len(output.sheets):
+    if len(output.sheets) < _MANY_FILES or rows > _FEW_ROWS * len(output.sheets):
         return False
     return not output.sheets[0].faults and not any(
         group.sorting_columns or any(entry.meta_data.bloom_filter_offset for entry in group.columns)
@@ -192,7 +194,7 @@ class ParquetPatcher:
             and len(leaves[at].elements) == 1
             and self._names[at] not in edits.values
             and self._names[at] not in output.widened
-            and (at in categories or chunks.is_all_coded(found[at]))
+            and (at in categories or (rows >= _FEW_ROWS and chunks.is_all_coded(found[at])))
         ]
         table = chunks.decode([found[at] for at in some], [leaves[at] for at in some], rows, coded)
         for number, at in enumerate(some):
@@ -212,6 +214,8 @@ class ParquetPatcher:
             table = table.set_column(number, pa.field(field.name, values.type, is_optional), values)
         if stays is None:
             return table
+        if rows < _FEW_ROWS:
+            return table.filter(stays.to_arrow())
         pruned = {number for number in coded if some[number] not in categories}
         columns = [
             (_filtered_codes if number in pruned else filtered)(values, stays)
