@@ -1,5 +1,6 @@
 """What must hold of any Parquet file that we write, checked by other programs' readers."""
 
+import operator
 import struct
 from pathlib import Path
 
@@ -99,15 +100,12 @@ def check_readers_agree(path, probes):
     assert scan.collect().to_dicts() == rows
     assert pa.table(duck.sql(source)).to_pylist() == rows
     for name, value in probes:
-        for sign, test in ("=", "__eq__"), (">=", "__ge__"):
+        for sign, test in ("=", operator.eq), (">=", operator.ge):
             known = (row for row in rows if row[name] is not None)
-            expected = [row["id"] for row in known if getattr(row[name], test)(value)]
+            expected = [row["id"] for row in known if test(row[name], value)]
             filtered = pq.read_table(path, filters=[(name, sign, value)], partitioning=None)
             assert filtered["id"].to_pylist() == expected
-            assert (
-                scan.filter(getattr(pl.col(name), test)(value)).collect()["id"].to_list()
-                == expected
-            )
+            assert scan.filter(test(pl.col(name), value)).collect()["id"].to_list() == expected
             found = duck.execute(f"select id {source} where {name} {sign} ?", [value]).fetchall()
             assert [row[0] for row in found] == expected
 

@@ -64,6 +64,7 @@ DAMAGE = {
     "nested more than 64": nest,
     "outside the file": first_chunk(total_compressed_size=2**40),
     "lies outside": first_chunk(data_page_offset=-5),
+    "a filter outside": first_chunk(bloom_filter_offset=4, bloom_filter_length=2**30),
     "field's type": first_chunk(type=1),
     "lacks codec": first_chunk(codec=None),
     "overlaps": lambda meta: meta.row_groups.extend(meta.row_groups * 50),

@@ -94,6 +94,7 @@ def read_table(
         sheets = list(open_sheets(sources, options, Path(scratch), hold=True))
         with doubting_encoding(sheets):
             table = assemble(sheets, sources, options, Needs(every_number=True))
+        table.check_decodable(table.schema)
         with table.naming_unreadable():
             frame = table.frame.collect()
     check_unchanged(sources)

@@ -96,6 +96,8 @@ def _bloom_filter_length(source: Place | memoryview, offset: int) -> int:
     """Older writers state it only in the filter's own header."""
     [start] = _read(source, [(offset, _BLOOM_HEADER_BYTES)]).values()
     header = structs.decode(structs.BloomFilterHeader, bytes(start), keep_unknown=True)
+    if header.numBytes <= 0:
+        raise MalformedError("a bloom filter is damaged")
     return len(structs.encode(header)) + int(header.numBytes)
 
 
@@ -115,11 +117,11 @@ def _read(
         stops[-1] = max(stops[-1], start + size)
     found = {}
     with source.open("rb") if isinstance(source, Path) else source.open() as file:
-        if min(map(min, ranges)) < 0 or max(stops) > file.seek(0, 2):
-            raise MalformedError("its footer is damaged: an index or filter lies outside the file")
         for run, stop in zip(runs, stops, strict=True):
             first = file.seek(run[0][0])
             content = memoryview(file.read(stop - first))
+            if len(content) < stop - first:
+                raise MalformedError("it ends within a column chunk or a bloom filter")
             found |= {(at, size): content[at - first : at - first + size] for at, size in run}
     return found
 

@@ -56,7 +56,8 @@ class Footer:
     meta
         Its `FileMetaData`.
     is_mended
-        Whether that differs from the file's, whose total of rows or order of chunks was wrong.
+        Whether that differs from the file's, whose total of rows, order of chunks or offset
+        of a dictionary was wrong.
     """
 
     meta: Any
@@ -98,8 +99,8 @@ def read_footer(path: Place, *, keep_unknown: bool = False) -> Footer:
         if meta.encryption_algorithm is not None:
             raise _encrypted(path)
         leaves = leaves_of(meta.schema)
-        limits.check_width(path, (len(meta.schema) and meta.schema[0].num_children) or 0)
-        is_reordered = _check_row_groups(meta, leaves, start)
+        limits.check_width(path, meta.schema[0].num_children or 0)
+        is_mended = _check_row_groups(meta, leaves, start)
     # Some writers leave the total at 0. Polars would believe it, and find no rows.
     stated, meta.num_rows = meta.num_rows, sum(group.num_rows for group in meta.row_groups)
     if stated > meta.num_rows:
@@ -107,7 +108,7 @@ def read_footer(path: Place, *, keep_unknown: bool = False) -> Footer:
             f"{path} can't be read: its footer counts {stated:,} rows, and its row groups hold "
             f"only {meta.num_rows:,}"
         )
-    return Footer(meta, leaves, is_reordered or stated != meta.num_rows)
+    return Footer(meta, leaves, is_mended or stated != meta.num_rows)
 
 
 @contextmanager
@@ -149,16 +150,16 @@ def leaves_of(schema: list[Any]) -> list[Leaf]:
 
 
 def _check_row_groups(meta: Any, leaves: list[Leaf], data_bytes: int) -> bool:
-    """Check that the chunks suit the schema and the file. Tell whether any were out of order."""
+    """Check that the chunks suit the schema and the file. Tell whether any had to be mended."""
     paths = [leaf.path for leaf in leaves]
     kinds = [(leaf.element.type, leaf.is_repeated) for leaf in leaves]
-    is_reordered, total_bytes = False, 0
+    is_mended, total_bytes = False, 0
     for number, group in enumerate(meta.row_groups):
         own = [chunk.meta_data.path_in_schema for chunk in group.columns]
         if own != paths and sorted(own) == sorted(paths):
             chunks = dict(zip(map(tuple, own), group.columns, strict=True))
             group.columns = [chunks[tuple(path)] for path in paths]
-            group.sorting_columns, is_reordered = None, True
+            group.sorting_columns, is_mended = None, True
         if len(own) != len(leaves) or group.num_rows < 0:
             raise MalformedError(f"its footer is damaged: row group {number} is unlike its schema")
         for chunk, (type, is_repeated) in zip(group.columns, kinds, strict=True):
@@ -167,8 +168,19 @@ def _check_row_groups(meta: Any, leaves: list[Leaf], data_bytes: int) -> bool:
             total_bytes += size
             if chunk.file_path:
                 raise MalformedError("it only lists other files: name those")
+            if column.dictionary_page_offset not in (None, start) and group.num_rows:
+                column.dictionary_page_offset, is_mended = None, True
+            extras = (
+                (column.bloom_filter_offset, column.bloom_filter_length),
+                (chunk.column_index_offset, chunk.column_index_length),
+                (chunk.offset_index_offset, chunk.offset_index_length),
+            )
             if column.type != type:
                 fault = "is not of its field's type"
+            elif any(
+                at and not 0 < at <= at + (length or 0) <= data_bytes for at, length in extras
+            ):
+                fault = "has an index or a filter outside the file"
             elif column.num_values < group.num_rows or (
                 column.num_values > group.num_rows and not is_repeated
             ):
@@ -183,7 +195,7 @@ def _check_row_groups(meta: Any, leaves: list[Leaf], data_bytes: int) -> bool:
             raise MalformedError(f"its footer is damaged: {name!r} in row group {number} {fault}")
     if meta.column_orders and len(meta.column_orders) != len(leaves):
         raise MalformedError("its footer is damaged: its sort orders are unlike its schema")
-    return is_reordered
+    return is_mended
 
 
 def first_page(column: Any) -> int:

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine.verdicts import ROW
@@ -20,8 +21,10 @@ from polars_outliers.io.parquet import chunks, structs
 from polars_outliers.io.parquet.chunks import Chunk
 from polars_outliers.io.parquet.footer import (
     ARROW_SCHEMA,
+    MAGIC,
     Footer,
     Leaf,
+    footer_bytes,
     leaves_of,
     naming_damage,
     read_footer,
@@ -89,7 +92,7 @@ class ParquetPatcher:
 
     def __init__(self, output: Output, footer: Footer) -> None:
         self._output, self._footer = output, footer
-        self._is_extended = footer.meta.is_extended
+        self._is_extended = False
         sheet = output.sheets[0]
         self._names = [sheet.names[leaf.column] for leaf in footer.leaves]
         self._positions = {name: at for at, name in enumerate(self._names)}
@@ -131,7 +134,9 @@ class ParquetPatcher:
     def segments(self, file: int) -> Iterator[RowGroup]:
         path, first_row = self._output.sheets[file].path, 0
         meta = (read_footer(path, keep_unknown=True) if file else self._footer).meta
-        self._is_extended |= meta.is_extended
+        if meta.is_extended:
+            self._is_extended = True
+            _check_unknown_fields(path, meta)
         for group in meta.row_groups:
             size_bytes = sum(entry.meta_data.total_compressed_size for entry in group.columns)
             yield RowGroup(file, group, first_row, group.num_rows, size_bytes)
@@ -249,6 +254,15 @@ class ParquetPatcher:
                     fields[at] = field.with_nullable(fields[at].nullable)
             keys[ARROW_SCHEMA] = base64.b64encode(pa.schema(fields, keys).serialize())
         return keys
+
+
+def _check_unknown_fields(path: Place, meta: Any) -> None:
+    """Damage can pass for a field that we don't know, so ask a reader that knows more of them."""
+    try:
+        pq.read_metadata(pa.BufferReader(MAGIC + footer_bytes(meta)))
+    except (pa.ArrowException, OSError) as error:
+        cause = str(error).splitlines()[0]
+        raise OutlierError(f"{path} can't be read: its footer is damaged: {cause}") from None
 
 
 def _elements_of(fields: list[Any]) -> list[Any]:

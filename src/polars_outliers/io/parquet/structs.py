@@ -171,9 +171,9 @@ BYTES = TType.STRING
 
 Empty = _declare("Empty")
 TimeUnit = _declare("TimeUnit", MILLIS=Empty, MICROS=Empty, NANOS=Empty)
-TimeType = _declare("TimeType", "unit", isAdjustedToUTC=BOOL, unit=TimeUnit)
+TimeType = _declare("TimeType", "isAdjustedToUTC unit", isAdjustedToUTC=BOOL, unit=TimeUnit)
 DecimalType = _declare("DecimalType", "scale precision", scale=I32, precision=I32)
-IntType = _declare("IntType", bitWidth=I8, isSigned=BOOL)
+IntType = _declare("IntType", "bitWidth isSigned", bitWidth=I8, isSigned=BOOL)
 VariantType = _declare("VariantType", specification_version=I8)
 GeoType = _declare("GeoType", crs=BYTES, algorithm=I32)
 LogicalType = _declare(
@@ -224,7 +224,9 @@ Statistics = _declare(
     is_min_value_exact=BOOL,
     nan_count=I64,
 )
-PageEncodingStats = _declare("PageEncodingStats", page_type=I32, encoding=I32, count=I32)
+PageEncodingStats = _declare(
+    "PageEncodingStats", "page_type encoding count", page_type=I32, encoding=I32, count=I32
+)
 SizeStatistics = _declare(
     "SizeStatistics",
     unencoded_byte_array_data_bytes=I64,
@@ -259,7 +261,7 @@ ColumnMetaData = _declare(
 )
 ColumnChunk = _declare(
     "ColumnChunk",
-    "meta_data",
+    "file_offset meta_data",
     file_path=BYTES,
     file_offset=I64,
     meta_data=ColumnMetaData,
@@ -269,11 +271,15 @@ ColumnChunk = _declare(
     column_index_length=I32,
 )
 SortingColumn = _declare(
-    "SortingColumn", "column_idx", column_idx=I32, descending=BOOL, nulls_first=BOOL
+    "SortingColumn",
+    "column_idx descending nulls_first",
+    column_idx=I32,
+    descending=BOOL,
+    nulls_first=BOOL,
 )
 RowGroup = _declare(
     "RowGroup",
-    "columns num_rows",
+    "columns total_byte_size num_rows",
     columns=[ColumnChunk],
     total_byte_size=I64,
     num_rows=I64,
@@ -297,7 +303,7 @@ FileMetaData = _declare(
 )
 PageLocation = _declare(
     "PageLocation",
-    "offset compressed_page_size",
+    "offset compressed_page_size first_row_index",
     offset=I64,
     compressed_page_size=I32,
     first_row_index=I64,
