@@ -1,15 +1,19 @@
 """What each rule catches, and what it costs: `python -m benchmarks.detection [FOLDER]`.
 
-Errors are planted in real tables, which FOLDER holds as diamonds, taxis, flights and weather
-`.parquet`. The results go into detection.json, and from there into docs/rules.md.
+Errors are planted in real tables. FOLDER holds diamonds, taxis, flights and weather `.parquet`
+under `real`, and under `tables` a `tables.json` that gives each of its tables' `columns` and the
+key `by`. The results go into detection.json, and from there into docs/rules.md. outliertree is
+measured too if it is installed, and otherwise keeps its last results.
 """
 
 import json
 import re
 import sys
+import time
 import warnings
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -20,8 +24,10 @@ from benchmarks.pages import put_table
 from benchmarks.peers import recipes
 
 RESULTS = Path(__file__).with_suffix(".json")
-TABLES = Path(__file__).parents[2] / "shared" / "data" / "real"
+FOLDER = Path(__file__).parents[2] / "shared" / "data"
 PLANTED_SHARE = 0.01
+# So many rows in a row are wrong in a run, as when a sensor fails. It is most of a default window.
+RUN_ROWS = 8
 ERRORS = {
     "x10": lambda values, spread: values * 10,
     "x100": lambda values, spread: values * 100,
@@ -32,7 +38,10 @@ ERRORS = {
     "zero": lambda values, spread: values * 0,
     "sign": lambda values, spread: -values,
     "spike": lambda values, spread: values + spread,
+    "a run": lambda values, spread: values * 0 - 999,
 }
+# The errors for whole tables, where no one spread suits a spike.
+GROSS = ("x10", "x100", "a tenth", "9999", "-999", "zero", "sign")
 
 
 @dataclass(frozen=True)
@@ -63,7 +72,9 @@ CASES = {
     "Air times": Case("flights", "air_time", ("origin", "dest"), ("distance",)),
     "Delays": Case("flights", "dep_delay", others=("arr_delay",), positive=False),
     "Temperatures": Case("weather", "temp", ("origin",), order_by="time_hour", positive=False),
-    "Rain": Case("weather", "precip", ("origin",), positive=False, errors=("9999", "-999")),
+    "Rain": Case(
+        "weather", "precip", ("origin",), positive=False, errors=("9999", "-999", "a run")
+    ),
 }
 
 
@@ -93,6 +104,7 @@ def in_pandas(recipe):
 
 # Each way of finding outliers, and the fields that a case must have for it.
 METHODS = {
+    "`Auto()`": (partial(alone, po.Auto()), ()),
     "`IQR()`": (partial(alone, po.IQR()), ()),
     "*pandas: quartiles*": (in_pandas(recipes.iqr), ()),
     "`IQR(k=3)`": (partial(alone, po.IQR(3)), ()),
@@ -122,6 +134,7 @@ METHODS = {
     "*pandas: Mahalanobis*": (in_pandas(recipes.mahalanobis), ("others",)),
 }
 SMALL_RULES = {
+    "`Auto()`": po.Auto(),
     "`IQR()`": po.IQR(),
     "`IQR(k=3)`": po.IQR(3),
     "`MAD()`": po.MAD(),
@@ -131,6 +144,30 @@ SMALL_RULES = {
 SMALL_SIZES = (5, 10, 20, 100)
 
 
+def cells_by(rule, frame, columns, by):
+    flags = po.flag(frame, columns, by=by, rule=rule, backend="numba")
+    return flags.select(f"{name}_outlier" for name in columns).to_numpy()
+
+
+# Each way of finding the wrong cells of a table.
+TABLE_METHODS = {
+    "`Auto()`": partial(cells_by, po.Auto()),
+    "`IQR()`": partial(cells_by, po.IQR()),
+    "`IQR(k=3)`": partial(cells_by, po.IQR(3)),
+    "`MAD()`": partial(cells_by, po.MAD()),
+    "`ZScore()`": partial(cells_by, po.ZScore()),
+    "`ESD()`": partial(cells_by, po.ESD()),
+}
+OUTLIERTREE = "*outliertree*"
+# Whether the table's key is used, the share of its rows that are spoiled, and how many in a row.
+TRIALS = {
+    "No groups": (False, PLANTED_SHARE, 1),
+    "In groups": (True, PLANTED_SHARE, 1),
+    "In groups, runs": (True, PLANTED_SHARE, RUN_ROWS),
+    "In groups, 10%": (True, 0.1, 1),
+}
+
+
 def plant(values, errors, rng):
     """Spoil as many rows with each kind of error. Give the new values, and each kind's rows."""
     spoiled, rows = values.copy(), {}
@@ -138,7 +175,11 @@ def plant(values, errors, rng):
     for name in errors:
         wrong = ERRORS[name](values, values.std())
         free = np.flatnonzero((wrong != values) & (spoiled == values))
-        rows[name] = rng.choice(free, count, replace=False)
+        if name == "a run":
+            runs = free[: len(free) // RUN_ROWS * RUN_ROWS].reshape(-1, RUN_ROWS)
+            rows[name] = rng.choice(runs, -(-count // RUN_ROWS), replace=False).ravel()[:count]
+        else:
+            rows[name] = rng.choice(free, count, replace=False)
         spoiled[rows[name]] = wrong[rows[name]]
     return spoiled, rows
 
@@ -160,6 +201,45 @@ def measure(frame, case):
                 "caught_by_kind": {kind: round(flags[at].mean(), 2) for kind, at in rows.items()},
             }
     return found
+
+
+def plant_cells(cells, share, run_rows, rng):
+    """Spoil one cell in a share of the rows, by each of the `GROSS` errors in turn."""
+    starts = rng.choice(len(cells) // run_rows, round(share * len(cells) / run_rows), replace=False)
+    columns, spoiled = rng.integers(cells.shape[1], size=len(starts)), cells.copy()
+    for i, name in enumerate(GROSS):
+        turn = slice(i, None, len(GROSS))
+        at = run_rows * starts[turn, None] + np.arange(run_rows), columns[turn, None]
+        spoiled[at] = ERRORS[name](cells[at], None)
+    return spoiled
+
+
+def measure_tables(folder, methods, trial, seed=1):
+    """Give each method's mean share of wrong cells `caught` and of good ones `flagged`.
+
+    Also the share flagged in the `worst` table, and the `seconds` for all of them.
+    """
+    (grouped, share, run_rows), found = trial, {name: [] for name in methods}
+    for path, case in json.loads((folder / "tables.json").read_text("utf-8")).items():
+        columns, by = case["columns"], [case["by"]] * grouped
+        frame = pl.read_parquet(folder / path, columns=[*columns, *by])
+        cells = frame.select(columns).cast(pl.Float64).to_numpy()
+        spoiled = plant_cells(cells, share, run_rows, np.random.default_rng(seed))
+        frame = frame.with_columns(pl.DataFrame(spoiled, columns, orient="row"))
+        is_good, is_wrong = spoiled == cells, (spoiled != cells) & ~np.isnan(cells)
+        for name, method in methods.items():
+            if name != OUTLIERTREE:
+                method(frame, columns, by)  # Kernels are compiled or loaded once.
+            start = time.perf_counter()
+            flags = method(frame, columns, by)
+            seconds = time.perf_counter() - start
+            found[name].append((flags[is_wrong].mean(), flags[is_good].mean(), seconds))
+    return {name: _over_tables(*np.transpose(each)) for name, each in found.items()}
+
+
+def _over_tables(caught, flagged, seconds):
+    shares = {"caught": caught.mean(), "flagged": flagged.mean(), "worst": flagged.max()}
+    return {n: round(each, 6) for n, each in shares.items()} | {"seconds": round(seconds.sum(), 3)}
 
 
 def small_groups(rule, size, values=400_000):
@@ -197,6 +277,14 @@ def render(results):
         {"Group of": name} | {str(n): both(sizes.get(str(n))) for n in SMALL_SIZES}
         for name, sizes in results["small_groups"].items()
     ]
+    tables, first = [], results["tables"]["No groups"]
+    for name in first:
+        trials = {trial: own[name] for trial, own in results["tables"].items()}
+        row = {t: f"{100 * f['caught']:.0f} / {100 * f['flagged']:.2g}" for t, f in trials.items()}
+        worst = max(trials[trial]["worst"] for trial in ("No groups", "In groups"))
+        more = {"Worst table": f"{100 * worst:.2g}", "Time": f"{first[name]['seconds']:.2g} s"}
+        tables.append({"Rule": name, **row, **more})
+    put_table("rules.md", "whole tables", tables)
     put_table("rules.md", "planted errors", planted)
     put_table("rules.md", "small groups", small)
 
@@ -206,11 +294,20 @@ def _compact(text):
     return re.sub(r"\{[^{}]*\}", lambda found: " ".join(found[0].split()), text)
 
 
-def main(folder=TABLES):
+def main(folder=FOLDER):
     warnings.simplefilter("ignore", po.UnjudgedWarning)
+    peers = {OUTLIERTREE: recipes.outlier_tree} if find_spec("outliertree") else {}
+    last = json.loads(RESULTS.read_text("utf-8")).get("tables", {})
+    tables = {
+        name: measure_tables(Path(folder, "tables"), TABLE_METHODS | peers, trial)
+        for name, trial in TRIALS.items()
+    }
+    for name, own in last.items():
+        tables[name].setdefault(OUTLIERTREE, own[OUTLIERTREE])
     results = {
+        "tables": tables,
         "planted": {
-            name: measure(pl.read_parquet(Path(folder, f"{case.table}.parquet")), case)
+            name: measure(pl.read_parquet(Path(folder, "real", f"{case.table}.parquet")), case)
             for name, case in CASES.items()
         },
         "small_groups": {

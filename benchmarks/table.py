@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from benchmarks import matrix
 from benchmarks.goals import OURS, Goal, amount, faster, ratio, within, work
+from benchmarks.peers.auto import AUTO_PLANS
 from benchmarks.peers.fences import ENGINES, PEERS, POLARS_PLANS
 
 NATIVE = {engine: f"ours, native plan ({engine})" for engine in ENGINES}
@@ -110,6 +111,11 @@ def _rules(key, title):
     return work(f"flag_rules[{key}]", f"`flag`, 5M x 4, {title}", *goals)
 
 
+def _auto(key, title):
+    goals = faster("the best Polars plan", 5, AUTO_PLANS), within("IQR", 2)
+    return work(f"flag_auto[{key}]", f"`flag` by `Auto`, 5M x 4, {title}", *goals)
+
+
 def _growth(key, title):
     return work(f"growth[{key}]", title, within("a tenth of the rows", 12))
 
@@ -195,6 +201,10 @@ TABLE = {
         ),
         _rules("100_groups", "100 groups"),
         _rules("10k_groups", "10,000 groups"),
+        _auto("no_groups", "no groups"),
+        _auto("100_groups", "100 groups"),
+        _auto("10k_groups", "10,000 groups"),
+        _auto("500k_groups", "500,000 groups"),
         work(
             "medcouple",
             "`AdjustedIQR` fences, 1M values",

@@ -1,3 +1,5 @@
+import warnings
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 
 import polars_outliers as po
 from benchmarks.data import Shape, read_frame, size
+from benchmarks.peers.auto import AUTO_PLANS
 from benchmarks.peers.fences import PEERS, assert_same_flags
 from benchmarks.row import wanted
 from benchmarks.table import FORMS, NATIVE, RULE_NAMES
@@ -98,6 +101,26 @@ def test_flag_rules(row, groups):
     row.race(flag, variants=variants, read=lambda: read_frame(frame), fewest=2)
     for rule in named.values():
         assert_native_flags(frame, rule=rule)
+
+
+@pytest.mark.parametrize("shape", ["no_groups", "100_groups", "10k_groups", "500k_groups"])
+def test_flag_auto(row, shape):
+    shape = replace(SHAPES[shape], width=4, noise="heavy")
+    # Half of the columns are amounts, which are judged by ratios.
+    frame = shape.frame().with_columns((pl.col(shape.columns[::2]) / 4).exp())
+    flag = partial(po.flag, frame, shape.columns, by=shape.by)
+    peers = {n: prepare(frame, shape.columns, shape.by) for n, prepare in AUTO_PLANS.items()}
+
+    def same(ours, theirs):
+        if theirs is not None:
+            assert_same_flags(ours, theirs)
+
+    def iqr():
+        flag()
+
+    with warnings.catch_warnings(action="ignore", category=po.UnjudgedWarning):
+        auto = partial(flag, rule=po.Auto())
+        row.race(auto, peers, same, lambda: read_frame(frame), {"IQR": iqr}, fewest=2)
 
 
 def test_medcouple(row):

@@ -5,6 +5,7 @@ Each takes a frame and a `detection.Case`, and marks the rows that it flags.
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from scipy import stats
 
 
@@ -61,3 +62,13 @@ def mahalanobis(frame, case):
     centred = frame[case.together] - frame[case.together].mean()
     squares = ((centred @ np.linalg.inv(centred.cov())) * centred.to_numpy()).sum(axis=1)
     return pd.Series(stats.chi2.sf(squares, centred.shape[1]) < 2 * stats.norm.sf(3))
+
+
+def outlier_tree(frame, columns, by):
+    """Give the cells that outliertree blames with its defaults, one in a row at most."""
+    from outliertree import OutlierTree
+
+    table = frame.select(*columns, pl.col(by).cast(pl.String)).to_pandas()
+    found = OutlierTree().fit(table, outliers_print=None, return_outliers=True)
+    blamed = np.array([cell.get("column", "") for cell in found["suspicious_value"]])
+    return blamed[:, None] == np.array(columns)
