@@ -67,7 +67,7 @@ def test_small_unseen_and_empty_groups(frame, rule):
 @pytest.mark.parametrize("rule", [po.MCD(), po.ESD()])
 def test_a_group_beyond_the_budget_is_refused(rule):
     rows = pl.LazyFrame(np.random.default_rng(0).normal(size=(100_000, 2)))
-    with pytest.raises(po.OutlierError, match=r"whole group.*100,000 rows.*allow more memory"):
+    with pytest.raises(po.OutlierError, match=r"100,000 rows.*whole group.*raise the budget"):
         po.fit(rows, rule=rule, memory="1MB")
 
 

@@ -196,7 +196,7 @@ def test_a_budget_gives_the_same_model(readings, dtype):
 
 
 def test_a_budget_says_what_it_cannot_do(readings):
-    with pytest.raises(po.OutlierError, match="must hold a whole group"):
+    with pytest.raises(po.OutlierError, match="Hampel needs a whole group"):
         po.fit(pl.LazyFrame({"x": noise(200_000)}), rule=po.Hampel(), memory="1MiB")
     text = readings.lazy().cast({"t": pl.String})
     with pytest.raises(po.OutlierError, match="'t' is String"):

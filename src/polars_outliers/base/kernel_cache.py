@@ -9,7 +9,6 @@ import hashlib
 import os
 import re
 import sys
-import tempfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -62,7 +61,9 @@ def cache_folder() -> Path | None:
     for folder in _folders():
         with suppress(OSError):
             folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
+            # Not `tempfile`, which on Windows tries name after name where it may not write.
+            (trial := folder / os.urandom(8).hex()).touch()
+            trial.unlink()
             return folder
     return None
 

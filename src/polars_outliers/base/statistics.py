@@ -217,7 +217,11 @@ class Request(Protocol):
 
 
 class GroupRequest(Request, Protocol):
-    """Any request but a `LevelRequest`. It knows its own way to the kernels."""
+    """Any request but a `LevelRequest`. It knows its own way to the kernels.
+
+    One that can't be answered by passes has no `measure_source`. It names its rule in
+    `whole_groups_for` instead.
+    """
 
     @staticmethod
     def measure(
@@ -226,7 +230,7 @@ class GroupRequest(Request, Protocol):
         """Answer some requests of this kind on rows in memory, with an array for each field."""
 
     def measure_source(self, source: Any, size: int, room: int) -> Mapping[str, Any]:
-        """Answer for one group that is too large to hold, or say why that can't be done."""
+        """Answer for one group that is too large to hold."""
 
 
 def answer_types(request: Request) -> dict[str, pl.DataType]:

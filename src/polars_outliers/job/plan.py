@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import check_unchanged, format_of
 from polars_outliers.io.sheet import Needs, Sheet, doubting_encoding
 from polars_outliers.io.table import Table
-from polars_outliers.job.spec import Cleaning, JobSpec
+from polars_outliers.job.spec import Cleaning, FitSpec, JobSpec
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,6 @@ class Plan:
 
     spec: JobSpec
     cleaning: Cleaning | None
-    scratch: Path
     table: Table
     task: Task
     saved: Parameters | None
@@ -82,12 +81,15 @@ class Plan:
 @contextmanager
 def open_plan(spec: JobSpec, cleaning: Cleaning | None = None) -> Iterator[Plan]:
     """Read the files' layout and types. Temporary files last as long as the block."""
-    with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
+    # Windows removes no file that a failed query still has mapped, which must not hide the failure.
+    with tempfile.TemporaryDirectory(
+        prefix="polars-outliers-", ignore_cleanup_errors=True
+    ) as scratch:
         try:
             options = _options(spec)
             sheets = _open_sheets(spec, options, Path(scratch))
             with doubting_encoding(sheets):
-                plan = _plan(spec, cleaning, Path(scratch), sheets, options)
+                plan = _plan(spec, cleaning, sheets, options)
             with plan.table.naming_unreadable():
                 yield plan
         except (Exception, pl.exceptions.PanicException):
@@ -115,9 +117,8 @@ def _open_sheets(spec: JobSpec, options: ReadOptions, scratch: Path) -> list[She
     sheets: list[Sheet] = []
     sizes = list(accumulate(source.size for source in spec.sources))
     spec.progress("Opening", None)
-    for sheet, done in zip(
-        open_sheets(spec.sources, options, scratch, hold=False), sizes, strict=True
-    ):
+    opened = open_sheets(spec.sources, options, scratch, hold=False)
+    for sheet, done in zip(opened, sizes, strict=True):
         if spec.cluster and sheet.format != "parquet":
             raise OutlierError(f"a cluster reads only Parquet, and {sheet.path} is not")
         sheets.append(sheet)
@@ -126,60 +127,35 @@ def _open_sheets(spec: JobSpec, options: ReadOptions, scratch: Path) -> list[She
 
 
 def _plan(
-    spec: JobSpec,
-    cleaning: Cleaning | None,
-    scratch: Path,
-    sheets: list[Sheet],
-    options: ReadOptions,
+    spec: JobSpec, cleaning: Cleaning | None, sheets: list[Sheet], options: ReadOptions
 ) -> Plan:
     names = names_in(sheets, spec.sources)
     labels = resolve_all(spec.labels, names)
     read_by_keep = [] if spec.keep is None else spec.keep.meta.root_names()
     kept_by = {name: resolve(name, names) for name in read_by_keep}
-    spared = [*labels, *kept_by.values()]
-    # Other columns need types only if they are written as values, and not copied as text.
-    copies = cleaning is None or _is_copied(cleaning, sheets)
-    to_workbook = cleaning is not None and cleaning.format in (None, "xlsx")
-
-    def typed(values: Sequence[str], keys: Sequence[str], every_number: bool = False) -> Table:
-        needs = Needs(values, spared=[*keys, *spared], every_number=every_number)
-        needs = replace(needs, only_named=copies and not every_number, to_workbook=to_workbook)
-        needs = replace(needs, max_held_bytes=_max_held_bytes(spec, sheets))
-        return assemble(sheets, spec.sources, options, needs)
-
+    needs = Needs(
+        spared=[*labels, *kept_by.values()],
+        # Other columns need types only if they are written as values, and not copied as text.
+        only_named=cleaning is None or _is_copied(cleaning, sheets),
+        to_workbook=cleaning is not None and cleaning.format in (None, "xlsx"),
+        max_held_bytes=_max_held_bytes(spec, sheets),
+    )
+    typed = partial(assemble, sheets, spec.sources, options)
     left_out: dict[str, str] = {}
     if saved := _saved(spec, cleaning):
         task, inputs = saved.task, _find(saved.task.reads, names)
-        kinds = {inputs[name]: task.dtypes[name] for name in task.reads}
-        values = [
-            name for name, dtype in kinds.items() if is_measurable(dtype) and dtype != pl.Null
-        ]
-        table = typed(values, [name for name in kinds if name not in values])
+        table = typed(_model_needs(task, inputs, needs))
     else:
         assert spec.fit_spec is not None
         fit_spec = spec.fit_spec(names)
-        rules = fit_spec.rules
-        if cleaning and not rules:
+        if cleaning and not fit_spec.rules:
             raise OutlierError(
                 "name the columns to clean with --columns, since IDs are numbers too"
             )
-        every = [rule for own in (fit_spec.shared, *rules.values()) for rule in own]
-        values = [*rules, *(name for rule in every for name in rule.predictors)]
-        keys = [*fit_spec.by, *filter(None, [fit_spec.order_by])]
-        if fit_spec.order_by and not all(sheet.is_typed for sheet in sheets):
-            values.append(fit_spec.order_by)  # Dates that stayed text would sort by their day.
-        table = typed(values, keys, every_number=not rules)
-        if not rules:
-            taken = {*values, *keys, *spared}
-            rules = dict.fromkeys(_numeric(table, taken), fit_spec.shared)
-            left_out = {name: why for name, why in table.left_out.items() if name not in taken}
-        schema = table.stacked(list(dict.fromkeys([*rules, *values, *keys]))).collect_schema()
-        task = resolve_task(schema, None, fit_spec.by, rules, fit_spec.fallback, fit_spec.order_by)
-        task, inputs = (
-            replace(task, named=bool(fit_spec.rules)),
-            {name: name for name in task.reads},
-        )
-
+        needs = _fit_needs(fit_spec, sheets, needs)
+        table = typed(needs)
+        task, left_out = _fit_task(fit_spec, table, needs)
+        inputs = {name: name for name in task.reads}
     if cleaning and cleaning.action != "drop":
         in_folders = {key for part in table.parts for key in part.partition}
         for name in {inputs[name] for name in task.columns} & in_folders:
@@ -187,7 +163,37 @@ def _plan(
     own_names = {theirs: ours for ours, theirs in inputs.items()}
     inputs |= {name: name for name in labels if name not in own_names}
     labels = [own_names.get(name, name) for name in labels]
-    return Plan(spec, cleaning, scratch, table, task, saved, inputs, labels, kept_by, left_out)
+    return Plan(spec, cleaning, table, task, saved, inputs, labels, kept_by, left_out)
+
+
+def _model_needs(task: Task, inputs: dict[str, str], needs: Needs) -> Needs:
+    """Add the columns that a model reads: as values, if that is what it learned from."""
+    kinds = {inputs[name]: task.dtypes[name] for name in task.reads}
+    values = [name for name, dtype in kinds.items() if is_measurable(dtype) and dtype != pl.Null]
+    keys = [name for name in kinds if name not in values]
+    return replace(needs, values=values, spared=[*keys, *needs.spared])
+
+
+def _fit_needs(fit_spec: FitSpec, sheets: Sequence[Sheet], needs: Needs) -> Needs:
+    """Add the columns that a fit reads. If it names none to judge, that is every number."""
+    rules = [rule for own in (fit_spec.shared, *fit_spec.rules.values()) for rule in own]
+    values = [*fit_spec.rules, *(name for rule in rules for name in rule.predictors)]
+    order = [fit_spec.order_by] if fit_spec.order_by else []
+    if not all(sheet.is_typed for sheet in sheets):
+        values += order  # Dates that stayed text would sort by their day.
+    needs = replace(needs, values=values, spared=[*fit_spec.by, *order, *needs.spared])
+    return needs if fit_spec.rules else replace(needs, every_number=True, only_named=False)
+
+
+def _fit_task(fit_spec: FitSpec, table: Table, needs: Needs) -> tuple[Task, dict[str, str]]:
+    """Give what to learn, and the columns that are left out though they look like numbers."""
+    rules, named, left_out = fit_spec.rules, [*needs.values, *needs.spared], {}
+    if not rules:
+        rules = dict.fromkeys(_numeric(table, set(named)), fit_spec.shared)
+        left_out = {name: why for name, why in table.left_out.items() if name not in named}
+    schema = pl.Schema({name: table.agreed(name) for name in [*rules, *named]})
+    task = resolve_task(schema, None, fit_spec.by, rules, fit_spec.fallback, fit_spec.order_by)
+    return replace(task, named=bool(fit_spec.rules)), left_out
 
 
 def _is_copied(cleaning: Cleaning, sheets: Sequence[Sheet]) -> bool:

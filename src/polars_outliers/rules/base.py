@@ -15,7 +15,6 @@ import polars as pl
 
 from polars_outliers.base import arguments, status
 from polars_outliers.base.columns import PREFIX, as_float, col, tick
-from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import LevelRequest, Quantile, Request
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 from polars_outliers.rules import logarithm
@@ -185,14 +184,6 @@ class Candidates(NamedTuple):
 
 # Gives a column's parameters under a rule, with a value for each group of a batch.
 ParametersOf = Callable[[str], Mapping[str, "Floats"]]
-
-
-def too_large(rule: str, rows: int) -> OutlierError:
-    """Give the error of a rule that can't learn from a group by passes."""
-    return OutlierError(
-        f"{rule} must hold a whole group, but one has {rows:,} rows, which is too many for this "
-        "memory: allow more memory, or split it by another key"
-    )
 
 
 class Rule(ABC):

@@ -10,17 +10,18 @@ from polars_outliers.base import arguments
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import Deviation, EsdRequest, Mean, Statistic
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
-from polars_outliers.rules.base import BoundRule, LearnedRule, Log, too_large
+from polars_outliers.rules.base import BoundRule, LearnedRule, Log
 from polars_outliers.rules.fences import Lookup, Requests
 from polars_outliers.rules.level import Band, LevelRule, Tail
 
 if TYPE_CHECKING:
-    from polars_outliers.kernels.sources.blocks import Source
     from polars_outliers.kernels.sources.grouping import Groups
 
 
 class _Deviates(EsdRequest):
     """The request, with the way to its kernels."""
+
+    whole_groups_for = "ESD"
 
     @staticmethod
     def measure(
@@ -29,9 +30,6 @@ class _Deviates(EsdRequest):
         from polars_outliers.kernels.esd import measure
 
         return measure([frame.get_column(request.column) for request in requests], groups, requests)
-
-    def measure_source(self, source: "Source", size: int, room: int) -> Mapping[str, Any]:
-        raise too_large("ESD", size)
 
 
 @dataclass(frozen=True)

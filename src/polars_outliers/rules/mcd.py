@@ -20,12 +20,10 @@ from polars_outliers.rules.base import (
     Log,
     ParametersOf,
     Scope,
-    too_large,
 )
 from polars_outliers.rules.fences import Fences, Fields, Lookup, Requests, is_judged
 
 if TYPE_CHECKING:
-    from polars_outliers.kernels.sources.blocks import Source
     from polars_outliers.kernels.sources.grouping import Groups
 
 # With this many rows for each column, about 1% of clean normal rows are flagged.
@@ -54,6 +52,8 @@ def check_columns(count: int, user: str) -> None:
 class _Ellipsoids(EllipsoidRequest):
     """The request, with the way to its kernels."""
 
+    whole_groups_for = "MCD"
+
     @staticmethod
     def measure(
         requests: Sequence[EllipsoidRequest], frame: pl.DataFrame, groups: "Groups"
@@ -65,9 +65,6 @@ class _Ellipsoids(EllipsoidRequest):
             return Columns.of([frame.get_column(name) for name in request.inputs], request.logged)
 
         return [fit_groups(columns(request), groups, request) for request in requests]
-
-    def measure_source(self, source: "Source", size: int, room: int) -> Mapping[str, Any]:
-        raise too_large("MCD", size)
 
 
 @dataclass(frozen=True)

@@ -94,22 +94,20 @@ def _measure(
     names = list(dict.fromkeys(name for request in requests for name in request.inputs))
     if not sizes.any():
         empty = pl.DataFrame(schema=dict.fromkeys(names, pl.Float64))
-        found = _as_table(requests, answer_requests(empty, Groups.single(0), requests)).head(
-            groups.height
-        )
-        return pl.DataFrame([*groups.drop(SIZE), *found])
+        found = _as_table(requests, answer_requests(empty, Groups.single(0), requests))
+        return pl.DataFrame([*groups.drop(SIZE), *found.head(groups.height)])
     levels = [request for request in requests if isinstance(request, LevelRequest)]
     sorts = any(Medcouple() in request.statistics.values() for request in levels)
     # Passes keep a little for every group, which pays only if the groups are few and large.
     are_few = len(sizes) * _VALUES_PER_GROUP <= min(max_values, max(sizes.sum(), max_values // 16))
     if are_few and not sorts and len(levels) == len(requests):
-        found = _as_table(
-            requests, answer_source(Scan(table, reader, names), sizes, requests, max_values)
-        )
+        source = Scan(table, reader, names)
+        found = _as_table(requests, answer_source(source, sizes, requests, max_values))
     else:
         max_rows = max(2 * max_values // (2 * len(names) + 5 + 4 * sorts), _MIN_ROWS)
-        if sorts:
-            check_groups_fit(groups, max_rows, "AdjustedIQR needs")
+        holding = [getattr(request, "whole_groups_for", None) for request in requests]
+        for rule in filter(None, ["AdjustedIQR" * sorts, *holding]):
+            check_groups_fit(groups, max_rows, f"{rule} needs")
         found = _measure_split(table, reader, names, requests, max_rows)
     _return_memory()
     return pl.DataFrame([*groups.drop(SIZE), *found])

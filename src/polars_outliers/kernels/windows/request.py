@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -82,6 +82,7 @@ class WindowRequest:
     logged: bool
     k: float
     noise: bool
+    whole_groups_for = "Hampel"
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -107,12 +108,6 @@ class WindowRequest:
             return {**(series.learn() if request.noise else {"n": series.counts}), SERIES: series}
 
         return pool.run_outer(measure, requests)
-
-    def measure_source(self, source: object, size: int, max_values: int) -> NoReturn:
-        raise OutlierError(
-            f"Hampel must hold a whole group, but one has {size:,} rows, which is too many for "
-            "this memory: allow more, or add a key such as the year to by"
-        )
 
     def order(self, frame: pl.DataFrame, groups: "Groups") -> "Order":
         """Put a frame's rows in order."""
