@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from polars_outliers.io.buckets import Address, Place, place
@@ -100,3 +100,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     with staging(target.parent if isinstance(target, Path) else None) as folder:
         yield (draft := folder / "draft")
         publish(draft, target)
+
+
+def local_file(draft: Place) -> AbstractContextManager[Path]:
+    """Give a path at which to write a draft. For an address, that is uploaded after the block."""
+    return replacing(draft) if isinstance(draft, Address) else nullcontext(draft)

@@ -12,7 +12,6 @@ from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io.agreement import any_float, as_text, has_bytes
 from polars_outliers.io.arrow.scan import TypedSheet
-from polars_outliers.io.atomic import replacing
 from polars_outliers.io.buckets import Address, Place
 from polars_outliers.io.excel import write_workbook
 from polars_outliers.io.paths import FORMATS, format_of, is_gzipped
@@ -41,7 +40,7 @@ def output_format(path: Place, like: Sequence[Place] = (), read_as: str | None =
 
 def write_table(
     rows: pl.LazyFrame,
-    draft: Place,
+    draft: Path,
     format: str,
     named: Place,
     like: Sequence[Part] = (),
@@ -52,9 +51,6 @@ def write_table(
     `formula_safe` is for a record that people read. In CSV and TSV, text can't then act as a
     formula, and what a format of text can't hold is spelled out instead of refused.
     """
-    if isinstance(draft, Address):
-        with replacing(draft) as file:
-            return write_table(rows, file, format, named, like)
     typed = [part.sheet for part in like if part.sheet.is_typed]
     known = [sheet for sheet in typed if isinstance(sheet, TypedSheet)]
     if format not in ("parquet", "ipc"):

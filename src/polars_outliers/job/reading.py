@@ -32,8 +32,8 @@ def judged_columns(plan: Plan) -> Batches:
     """Give the job's `inputs` by the task's names, and `KEPT` if it has a condition for that."""
     spec, scan = plan.spec, _with_kept(plan)
     if cluster := spec.cluster:
-        max_bytes = spec.memory or cluster.budget()
-        return Batches(pieces(plan, scan, max_bytes), max_bytes, cluster)
+        task_bytes = spec.memory or cluster.budget()
+        return Batches(pieces(plan, scan, task_bytes), task_bytes, cluster)
     rows = scan(None)
     if max_bytes := spec.memory or _budget(plan, rows):
         return Batches.of(rows, max_bytes)

@@ -6,7 +6,6 @@ edited and encoded again. Either way it streams.
 
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -22,8 +21,8 @@ from polars_outliers.base.spill import Spill
 from polars_outliers.base.streams import Pushdown, scan_batches
 from polars_outliers.engine.verdicts import ROW
 from polars_outliers.engine.views.naming import free_names
-from polars_outliers.io.atomic import replacing, syncing
-from polars_outliers.io.buckets import Address, Place
+from polars_outliers.io.atomic import local_file, syncing
+from polars_outliers.io.buckets import Place
 from polars_outliers.io.segments import AllEdits, Edits, Patcher
 from polars_outliers.io.sheet import FILE, LINE
 from polars_outliers.io.table import Part, Table, naming
@@ -62,7 +61,7 @@ def write_each(plan: Plan, edits: EditLog, drafts: Mapping[Place, Place]) -> Non
     elif len(outputs) >= 2 * threads and plan.spec.memory is None:
         done = Local(threads).map(lambda output: output.write(edits), outputs)
     else:
-        done = (output.write(edits, threads, show) for output in outputs)
+        done = Local().map(lambda output: output.write(edits, threads, show), outputs)
     for stop, _ in zip(plan.starts[1:], done, strict=True):
         show(stop)
 
@@ -81,10 +80,9 @@ class _Output:
         self, edits: EditLog, threads: int = 1, show: Callable[[int], None] = lambda row: None
     ) -> None:
         """Write the draft, and `show` the row that it has got to."""
-        draft, parts = self.draft, self.table.parts
-        with replacing(draft) if isinstance(draft, Address) else nullcontext(draft) as path:
+        with local_file(self.draft) as path:
             summary = edits.summary(self.starts[0], self.starts[-1])
-            if patcher := _patcher(parts, self.named, self.format, summary):
+            if patcher := _patcher(self.table.parts, self.named, self.format, summary):
                 self._patch(patcher, edits, path, threads, show)
             else:
                 self._convert(edits, path, show)
@@ -188,7 +186,7 @@ def write_record(plan: Plan, edits: EditLog, named: Place, draft: Place) -> None
         theirs = old.drop(FILE, LINE, strict=False)
         rows = ours.rename(free_names(ours.columns, theirs.columns)).hstack(theirs.get_columns())
         record.append(rows, rows.estimated_size())
-    with replacing(draft) if isinstance(draft, Address) else nullcontext(draft) as path:
+    with local_file(draft) as path:
         write_table(record.scan(), path, output_format(named), named, formula_safe=True)
 
 
