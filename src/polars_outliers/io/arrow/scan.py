@@ -121,7 +121,7 @@ def record_batches(reader: Any) -> Iterator[Any]:
     """Go through a file or a stream."""
     if hasattr(reader, "get_batch"):
         return map(reader.get_batch, range(reader.num_record_batches))
-    return iter(reader)
+    return (batch for batch in reader)
 
 
 def _batches(path: Path, names: list[str]) -> Iterator[Any]:

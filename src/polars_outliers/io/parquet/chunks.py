@@ -115,7 +115,7 @@ def _read(
             stops.append(0)
         runs[-1].append((start, size))
         stops[-1] = max(stops[-1], start + size)
-    found = {}
+    found: dict[tuple[int, int], memoryview] = {}
     with source.open("rb") if isinstance(source, Path) else source.open() as file:
         for run, stop in zip(runs, stops, strict=True):
             first = file.seek(run[0][0])
@@ -213,7 +213,7 @@ def is_all_coded(chunk: Chunk) -> bool:
     """Tell whether a chunk's values all come from its dictionary, as far as the footer says."""
     pages = [p for p in chunk.meta.encoding_stats or () if p.page_type != _DICTIONARY_PAGE]
     has_dictionary = not _DICTIONARY.isdisjoint(chunk.meta.encodings)
-    return has_dictionary and all(page.encoding in _DICTIONARY for page in pages)
+    return bool(has_dictionary) and all(page.encoding in _DICTIONARY for page in pages)
 
 
 def encode(table: Any, like: Sequence[Chunk], leaves: Sequence[Leaf], orders: Any) -> list[Chunk]:

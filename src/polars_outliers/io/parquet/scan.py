@@ -35,7 +35,7 @@ class _Kind(NamedTuple):
     """What files have in common whose footers differ only in their row groups."""
 
     arrow: Any
-    schema: pl.Schema | None  # None if Polars can't read them.
+    schema: pl.Schema  # Empty if Polars can't read them.
     layout: object
     foreign: dict[str, str]  # The columns of a type that Polars lacks, with its name.
     is_time_utc: bool
@@ -58,7 +58,7 @@ def read_parquet(path: Place, known: dict[object, Any]) -> Sheet:
             if footer.is_mended or any(map(foreign_type, footer.meta.schema)):
                 raise OutlierError(f"{path} can't be read: {error}") from None
             return Sheet(path, "parquet", _scan(path), height=rows)
-    by_polars = kind.schema is not None and not footer.is_mended and not _is_split(footer)
+    by_polars = bool(kind.schema) and not footer.is_mended and not _is_split(footer)
 
     def scan(arrow: Any, unit: str) -> pl.LazyFrame:
         if not by_polars:
@@ -104,9 +104,9 @@ def _kind_of(path: Place, footer: Footer, without_rows: bytes) -> _Kind:
         for type in filter(None, map(foreign_type, leaf.elements))
     }
     try:
-        schema = None if foreign or is_odd(arrow) else _scan(path).collect_schema()
+        schema = pl.Schema() if foreign or is_odd(arrow) else _scan(path).collect_schema()
     except pl.exceptions.ComputeError:  # It is stricter about footers than other readers are.
-        schema = None
+        schema = pl.Schema()
     # Where no sort orders are stated, readers go by the writer's name to trust statistics or not.
     writer = None if meta.column_orders else meta.created_by
     stored = repr((meta.schema[1:], meta.column_orders, writer))
