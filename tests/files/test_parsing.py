@@ -83,7 +83,6 @@ def test_only_the_needed_columns_are_parsed_and_only_once(run, monkeypatch, word
         return rows
 
     monkeypatch.setattr(columns, "_parse", counting)
-    monkeypatch.setattr(columns, "SMALL_BYTES", 0)
     monkeypatch.setattr(records, "BLOCK_BYTES", 2**15)
     run(f"{words} in.csv --columns x --by k")
     assert {name: rows // 9000 for name, rows in parsed.items() if rows >= 9000} == {"k": 1, "x": 1}

@@ -15,7 +15,7 @@ from polars_outliers.io.parquet.scan import scan_together
 from polars_outliers.io.paths import Source
 from polars_outliers.io.sheet import FILE, Needs, Sheet
 from polars_outliers.io.table import Part, Table, naming
-from polars_outliers.io.text.columns import Types, parse_needed
+from polars_outliers.io.text.columns import ParsedSheet, Types, parse_needed, scan_columns
 from polars_outliers.io.text.readings import Reading, settle
 
 
@@ -56,12 +56,11 @@ def assemble(
     sheets = list(sheets)
     for members in kinds.values():
         with naming(sheets[members[0]].path):
-            types = Types()
             if sheets[members[0]].dialect:
-                parsed, types = parse_needed([sheets[i] for i in members], options, needs)
+                parsed = parse_needed([sheets[i] for i in members], options, needs)
                 for index, sheet in zip(members, parsed, strict=True):
                     sheets[index] = sheet
-            cells, readings = _settled(members, sheets, options, needs, types)
+            cells, readings = _settled(members, sheets, options, needs)
             schemas: dict[object, pl.Schema] = {}
             for index, rows in zip(members, cells, strict=True):
                 sheet, partition = sheets[index], partitions[index]
@@ -83,12 +82,15 @@ def _layout(sheet: Sheet) -> tuple[tuple[str, pl.DataType], ...]:
 
 
 def _settled(
-    members: list[int], sheets: list[Sheet], options: ReadOptions, needs: Needs, types: Types
+    members: list[int], sheets: list[Sheet], options: ReadOptions, needs: Needs
 ) -> tuple[list[pl.LazyFrame], dict[str, Reading]]:
     """Give the cells of files of one kind, with `FILE`, and the readings of their columns."""
     kin = sheets[members[0]]
     cells = [sheets[i].cells.with_columns(pl.lit(i, pl.UInt32).alias(FILE)) for i in members]
     text = set(needs.text)
+    if files := [one.columns for i in members if isinstance(one := sheets[i], ParsedSheet)]:
+        joint = scan_columns(files, {FILE: pl.Series(members, dtype=pl.UInt32)})
+        return cells, settle(joint, sheets, kin, options, needs, files[0].types)
     if kin.is_typed:
         text = {name for name, dtype in _layout(kin) if dtype == pl.String}
         if not (options.missing or (text and needs.every_number) or text & {*needs.values}):
@@ -99,7 +101,7 @@ def _settled(
         joint = pl.concat(cells)
         if len(direct) == len(members) > 1:
             joint = scan_together(direct, {FILE: pl.Series(members, dtype=pl.UInt32)})
-        return cells, settle(joint, sheets, kin, options, needs, types)
+        return cells, settle(joint, sheets, kin, options, needs, Types())
     # A column that is text in one file, as in JSON it may be, is read from text in all.
     layouts = [_layout(sheets[index]) for index in members]
     text.update(name for layout in layouts for name, dtype in layout if dtype == pl.String)
@@ -111,7 +113,7 @@ def _settled(
             cells[position] = cells[position].cast(dict.fromkeys(unlike, pl.String))
         flat.append(cells[position].drop(pl.selectors.nested()) if nested else cells[position])
     joint = pl.concat(flat, how="diagonal_relaxed")
-    return cells, settle(joint, sheets, kin, options, needs, types)
+    return cells, settle(joint, sheets, kin, options, needs, Types())
 
 
 def _with_agreed(table: Table, names: Sequence[str]) -> Table:

@@ -16,9 +16,11 @@ from polars_outliers.io.parquet.scan import read_parquet
 from polars_outliers.io.paths import Source
 from polars_outliers.io.sheet import Sheet
 from polars_outliers.io.table import naming
-from polars_outliers.io.text.columns import SMALL_BYTES
 from polars_outliers.io.text.delimited import read_delimited
 from polars_outliers.io.text.jsonl import read_jsonl
+
+# Up to this much, JSON Lines are held, since each query over a small file has a fixed cost.
+_SMALL_BYTES = 2**25
 
 
 def open_sheets(
@@ -32,7 +34,7 @@ def open_sheets(
             limits.check_width(source.path, len(sheet.names))
         return sheet
 
-    hold = hold or sum(source.size for source in sources) <= SMALL_BYTES
+    hold = hold or sum(source.size for source in sources) <= _SMALL_BYTES
     known: dict[object, Any] = {}
     spelled: dict[str, str] = {}
     spellings: dict[tuple[str, ...], dict[str, str]] = {}

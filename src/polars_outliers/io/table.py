@@ -18,6 +18,7 @@ from polars_outliers.io.arrow.scan import TypedSheet
 from polars_outliers.io.buckets import Place, cause_of
 from polars_outliers.io.parquet.scan import scan_together
 from polars_outliers.io.sheet import FILE, LINE, Sheet
+from polars_outliers.io.text.columns import ParsedSheet, scan_columns
 from polars_outliers.io.text.readings import Reading
 
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
@@ -144,14 +145,16 @@ class Table:
 
     @cached_property
     def _runs(self) -> list[Part]:
-        """The parts, with like Parquet files as one: Polars is slow to stream many scans."""
+        """The parts, with like Parquet or CSV files as one: Polars is slow to stream many scans."""
         runs: list[Part] = []
         for _, alike in groupby(enumerate(self.parts), lambda pair: _run_key(*pair)):
             indices, parts = zip(*alike, strict=True)
             if len(parts) > 1:
                 added = {key: self.keys[key].gather(list(indices)) for key in parts[0].partition}
                 added[FILE] = pl.Series(indices, dtype=pl.UInt32)
-                cells = scan_together([part.sheet for part in parts], added)
+                sheets = [part.sheet for part in parts]
+                texts = [sheet.columns for sheet in sheets if isinstance(sheet, ParsedSheet)]
+                cells = scan_columns(texts, added) if texts else scan_together(sheets, added)
                 runs.append(dataclasses.replace(parts[0], cells=cells))
             else:
                 runs += parts
@@ -228,7 +231,7 @@ class Table:
 
 def _run_key(index: int, part: Part) -> object:
     is_direct = isinstance(part.sheet, TypedSheet) and part.sheet.is_direct
-    return id(part.schema), is_direct or str(index)
+    return id(part.schema), is_direct or isinstance(part.sheet, ParsedSheet) or str(index)
 
 
 @contextmanager

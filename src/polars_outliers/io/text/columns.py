@@ -9,11 +9,12 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from itertools import filterfalse
 from typing import cast
 
+import numpy as np
 import polars as pl
 
 from polars_outliers.base import unstable
@@ -27,10 +28,11 @@ from polars_outliers.io.text.decoding import Text
 from polars_outliers.io.text.records import Block, Records, read_records, split_lines, threads_for
 
 SAMPLE_ROWS = 400
+_BRIEF_ROWS = 1000
 _SAMPLE_CELLS = 100_000
-# Up to this much text all columns are held, since each query over a small file has a fixed cost.
-SMALL_BYTES = 2**24
-_MAX_WHOLE_BYTES = 2**27  # The same for a job that needs all columns. They take up to 4 times this.
+# A job that needs every column holds them up to this size, and else parses them at each pass.
+_MAX_WHOLE_BYTES = 2**29
+_MAX_GROWTH = 4  # Of text into columns: a cell of three letters and its separator take 16 bytes.
 _PLAIN = {mark: re.compile(rf"(?:-?\d+(?:[{mark}]\d+)?(?:e[+-]?\d+)?)?") for mark in ".,"}
 # A decimal mark that can't be a thousands separator.
 _EVIDENT = {
@@ -46,21 +48,21 @@ class Types:
 
     Attributes
     ----------
-    codes
+    doubted
         The integers that may yet turn out to be codes, such as 00501.
     missing
         The word for a missing number.
     trimmed
         The text whose padding is taken off.
-    repeated
-        The trimmed text that has few distinct values. As codes it takes a quarter of the room.
+    coded
+        The keys that are held as categories, in a quarter of the room.
     """
 
     floats: Collection[str] = ()
     integers: Collection[str] = ()
-    codes: Collection[str] = ()
+    doubted: Collection[str] = ()
     trimmed: Collection[str] = ()
-    repeated: Collection[str] = ()
+    coded: Mapping[str, pl.Categorical] = field(default_factory=dict)
     mark: str = "."
     missing: str | None = None
 
@@ -93,9 +95,8 @@ def _parse(
     # Even with decimal commas Polars takes 1.250 for 1.25, and it takes 00501 for 501.
     has_commas = types.mark == "," and separator != "," and b"." not in data
     commas = [] if types.mark == "." or has_commas else [n for n in names if n in types.floats]
-    codes = [name for name in names if name in types.codes]
+    codes = [name for name in names if name in types.doubted]
     direct = {name: types.of(name) for name in names} | dict.fromkeys(commas + codes, pl.String())
-    direct |= {name: pl.Categorical() for name in names if name in types.repeated}
     numeric = [name for name in names if types.of(name) != pl.String]
     # A header of our own also keeps Polars from taking the first bytes for a mark or a format.
     own = {name: str(position) for position, name in enumerate(dialect.headings)}
@@ -115,8 +116,9 @@ def _parse(
         col(name).replace("", None).str.replace(",", ".", literal=True).cast(pl.Float64)
         for name in commas
     )
-    trimmed = [name for name in names if name in types.trimmed and name not in numeric]
-    read += (_trimmed(col(name)) for name in trimmed if name not in types.repeated)
+    words = [name for name in names if name not in numeric]
+    read += (_trimmed(col(n)) for n in words if n in types.trimmed and n not in types.coded)
+    read += (col(name).cast(types.coded[name]) for name in words if name in types.coded)
     if doubts:
         read.append(pl.any_horizontal(doubts).alias(LINE))
     try:
@@ -135,12 +137,7 @@ def _trimmed(cells: pl.Expr) -> pl.Expr:
 
 
 def _checked(values: pl.Series) -> pl.Series:
-    """Trim categories, make NaN null, and refuse floats that may have been IDs."""
-    if values.dtype == pl.Categorical:
-        words = values.alias("").unique().cast(pl.String).to_list()
-        if all(word is None or word == word.strip() != "" for word in words):
-            return values
-        return pl.select(_trimmed(pl.lit(values).cast(pl.String)).cast(pl.Categorical)).to_series()
+    """Make NaN null, and refuse floats that may have been IDs."""
     if values.dtype != pl.Float64:
         return values
     # The largest and the smallest clear nearly every column, and one is NaN if any value is.
@@ -152,142 +149,182 @@ def _checked(values: pl.Series) -> pl.Series:
     return pl.select(pl.lit(values).fill_nan(None)).to_series()
 
 
-def line_numbers(block: Block, records: Records | None) -> pl.Series:
-    """Give the line of each of a block's rows. A plain block needs no `records`."""
-    if records is None:
-        return pl.int_range(block.line, block.line + block.rows, eager=True).alias(LINE)
-    return pl.Series(LINE, block.line + records.lines_above(records.filled), pl.Int64)
-
-
 @dataclass(frozen=True)
 class Columns:
-    """The columns of a delimited file, of which some may be held."""
+    """The columns of a delimited file, of which some may be held.
+
+    Those that are held as categories have their trimmed `words`.
+    """
 
     text: Text
     dialect: Dialect
     blocks: Sequence[Block]
     names: Sequence[str]
-    types: Types = Types()
+    types: Types = field(default_factory=Types)
     held: Mapping[Block, pl.DataFrame] = field(default_factory=dict)
+    words: Mapping[str, pl.Series] = field(default_factory=dict)
 
-    def scan(self) -> pl.LazyFrame:
-        """Give a query that parses only the columns that are selected from it."""
-        return unstable.python_source(self._batches, self._schema)
+    def read(self, block: Block, names: Sequence[str]) -> pl.DataFrame:
+        """Give some columns of a block, in any order. `LINE` may be one."""
+        own = [name for name in names if name != LINE]
+        held = self.held.get(block)
+        is_held = held is not None and {*own} <= {*held.columns}
+        data, records = b"", None
+        if (own and not is_held) or (LINE in names and not block.is_plain):
+            data = self.text.read(block.start, block.stop)
+            records = None if block.is_plain else Records(data, self.dialect.separator)
+        found = []
+        if held is not None and is_held:
+            found = [
+                self.words[name].gather(held[name].to_physical())
+                if name in self.words
+                else held[name]
+                for name in own
+            ]
+        elif own:
+            data = records.pick(records.filled) if records else data
+            is_regular = records is None or records.is_regular
+            found = _parse(data, self.text, self.dialect, own, is_regular, self.types).get_columns()
+            if len(found[0]) != block.rows:
+                raise source_changed()
+        if LINE in names:
+            above = records.lines_above(records.filled) if records else np.arange(block.rows)
+            found.append(pl.Series(LINE, block.line + above, pl.Int64))
+        return pl.DataFrame(found)
 
-    @property
-    def _schema(self) -> pl.Schema:
-        return pl.Schema({name: self.types.of(name) for name in self.names} | {LINE: pl.Int64()})
 
-    def _batches(
-        self, names: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
+@dataclass(frozen=True, kw_only=True)
+class ParsedSheet(Sheet):
+    """A delimited file whose columns have been given their types."""
+
+    columns: Columns
+
+
+def scan_columns(files: Sequence[Columns], added: Mapping[str, pl.Series]) -> pl.LazyFrame:
+    """Give a query over files that parses only the columns that are selected from it.
+
+    The `added` columns have a value for each file. Polars is slow to stream a query for each.
+    """
+    schema = {name: file.types.of(name) for file in files for name in file.names}
+    schema |= {LINE: pl.Int64()} | {name: values.dtype for name, values in added.items()}
+    blocks = [(index, block) for index, file in enumerate(files) for block in file.blocks]
+
+    def read(names: list[str], placed: tuple[int, Block]) -> pl.DataFrame:
+        index, block = placed
+        own = {*files[index].names, LINE}
+        rows = files[index].read(block, [name for name in names if name in own])
+
+        def filler(name: str) -> pl.Series:
+            if name in added:
+                return added[name].alias(name).new_from_index(index, block.rows)
+            return pl.Series(name, dtype=schema[name]).clear(block.rows)
+
+        return pl.DataFrame([rows[name] if name in own else filler(name) for name in names])
+
+    def batches(
+        names: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
     ) -> Iterator[pl.DataFrame]:
-        wanted = [name for name in self._schema if names is None or name in names] or [LINE]
+        asked = set(schema if names is None else names)
+        wanted = [name for name in schema if name in asked] or [LINE]
+        # A few first rows repay no reading ahead.
+        is_brief = limit is not None and limit <= _BRIEF_ROWS
+        threads = Local() if is_brief else threads_for(blocks)
         done = 0
-        is_brief = limit is not None and any(limit <= first.rows for first in self.blocks[:1])
-        for rows in self.read(wanted, is_brief):
-            rows = pl.DataFrame([_as_text(each) for each in rows.get_columns()])
+        for rows in threads.map(partial(read, wanted), blocks):
             rows = rows if limit is None else rows.head(limit - done)
             yield rows if predicate is None else rows.filter(predicate)
             if (done := done + rows.height) == limit:
                 return
 
-    def read(self, names: Sequence[str], is_brief: bool = False) -> Iterator[pl.DataFrame]:
-        """Give some columns of each block in turn. `is_brief` spares the reading ahead."""
-        threads = Local() if is_brief else threads_for(self.blocks)
-        return threads.map(lambda block: self._read(block, names), self.blocks)
-
-    def _read(self, block: Block, names: Sequence[str]) -> pl.DataFrame:
-        own = [name for name in names if name != LINE]
-        held = self.held.get(block, pl.DataFrame())
-        is_held = all(name in held for name in own)
-        data, records = b"", None
-        if not is_held or (LINE in names and not block.is_plain):
-            data = self.text.read(block.start, block.stop)
-            records = None if block.is_plain else Records(data, self.dialect.separator)
-        if is_held:
-            rows = pl.DataFrame([held[name] for name in own])
-        else:
-            data = records.pick(records.filled) if records else data
-            is_regular = records is None or records.is_regular
-            rows = _parse(data, self.text, self.dialect, own, is_regular, self.types)
-            if rows.height != block.rows:
-                raise source_changed()
-        if LINE in names:
-            return pl.DataFrame([*rows.get_columns(), line_numbers(block, records)])
-        return rows
+    return unstable.python_source(batches, pl.Schema(schema))
 
 
-def _as_text(values: pl.Series) -> pl.Series:
-    return values.cast(pl.String) if values.dtype == pl.Categorical else values
-
-
-def columns_of(sheet: Sheet) -> Columns:
-    """Give a delimited file's columns, all as text."""
-    assert sheet.text is not None
-    assert sheet.dialect is not None
-    return Columns(sheet.text, sheet.dialect, [b for b in sheet.blocks if b.rows], sheet.names)
-
-
-def parse_needed(
-    sheets: Sequence[Sheet], options: ReadOptions, needs: Needs
-) -> tuple[list[Sheet], Types]:
+def parse_needed(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) -> list[ParsedSheet]:
     """Give delimited files of one kind with the columns that a job needs as plain numbers.
 
-    They are all parsed once, so that no later pass fails, and are held if they fit.
+    Those are all parsed once, so that no later pass fails, and are held if they fit.
     """
-    files = [columns_of(sheet) for sheet in sheets]
-    size_bytes = sum(block.size_bytes for file in files for block in file.blocks)
-    first = next((file for file in files if file.blocks), None)
-    if first is None:
-        return list(sheets), Types()
+    files = [
+        Columns(
+            sheet.text, sheet.dialect, [each for each in sheet.blocks if each.rows], sheet.names
+        )
+        for sheet in sheets
+        if sheet.text and sheet.dialect
+    ]
     named = {*needs.values, *needs.spared}
-    sample = _sample(first, [n for n in first.names if n in named or not needs.only_named])
-    evident = _evident_types(sample, first.dialect.separator, options, needs)
-    needed = named | {*evident.floats, *evident.integers}
-    whole_bytes = SMALL_BYTES if needs.only_named else _MAX_WHOLE_BYTES
-    is_whole = needs.max_held_bytes is None or size_bytes <= min(
-        whole_bytes, needs.max_held_bytes / 4
-    )
+    names = [*dict.fromkeys(n for file in files for n in file.names)]
+    sample = _sample(files, [name for name in names if name in named or not needs.only_named])
+    types = _evident_types(sample, files[0].dialect.separator, options, needs)
+    kept = _to_hold(files, sample, types, needs)
+    repeated = [
+        n for n in types.trimmed if n in kept and 2 * sample[n].alias("").n_unique() < sample.height
+    ]
+    try:
+        files = _parsed(files, types, kept, repeated)
+    except _Misfit:
+        files = _parsed(files, Types(trimmed=types.trimmed), kept, repeated)
+    return [
+        ParsedSheet(
+            **{each.name: getattr(sheet, each.name) for each in fields(Sheet)}
+            | {"cells": scan_columns([file], {})},
+            columns=file,
+        )
+        for sheet, file in zip(sheets, files, strict=True)
+    ]
+
+
+def _sample(files: Sequence[Columns], names: Sequence[str]) -> pl.DataFrame:
+    height = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // max(len(names), 1), 10))
+    return scan_columns(files, {}).select(map(col, names)).head(height).collect()
+
+
+def _to_hold(
+    files: Sequence[Columns], sample: pl.DataFrame, types: Types, needs: Needs
+) -> set[str]:
+    """Choose the columns to hold: all that may be needed, those that are judged, or none."""
+    blocks, max_bytes = [each for file in files for each in file.blocks], needs.max_held_bytes
+    if max_bytes is None:
+        return {*sample.columns}
+    size_bytes = _MAX_GROWTH * sum(block.size_bytes for block in blocks)
+    if not needs.only_named and size_bytes <= min(max_bytes, _MAX_WHOLE_BYTES):
+        return {*sample.columns}
+    judged = {*needs.values, *needs.spared}
+    judged.update([*types.floats, *types.integers] if needs.every_number else [])
     # A string takes 16 bytes beside its text.
     row_bytes = sum(
-        16 + each.estimated_size() / len(each) if evident.of(each.name) == pl.String else 8
+        16 + each.estimated_size() / max(len(each), 1) if types.of(each.name) == pl.String else 8
         for each in sample
-        if each.name in named or (needs.every_number and each.name in needed)
+        if each.name in judged
     )
-    rows = sum(block.rows for file in files for block in file.blocks)
-    fits = needs.max_held_bytes is None or rows * row_bytes <= needs.max_held_bytes
-    kept = (needed if needs.every_number else named) if fits else set()
+    fits = row_bytes * sum(block.rows for block in blocks) <= max_bytes
+    return judged.intersection(sample.columns) if fits else set()
 
-    if not is_whole:
-        words = [sample[n] for n in evident.trimmed if n in sample and evident.of(n) == pl.String]
-        repeated = {each.name for each in words if 2 * each.alias("").n_unique() < len(each)}
-        evident = replace(evident, repeated=repeated)
 
-    def parsed(sheet: Sheet, file: Columns, types: Types) -> Sheet:
-        file = replace(file, types=types)
-        if not file.blocks:
-            return replace(sheet, cells=pl.LazyFrame(schema=file.scan().collect_schema()))
+def _parsed(
+    files: Sequence[Columns], types: Types, kept: Collection[str], repeated: Collection[str]
+) -> list[Columns]:
+    """Parse the columns of numbers, and hold the `kept` ones: `repeated` text as codes."""
+    coded = {
+        n: pl.Categorical(pl.Categories.random()) for n in repeated if types.of(n) == pl.String
+    }
+    coding = replace(types, coded=coded)
+
+    def parse(placed: tuple[Columns, Block]) -> pl.DataFrame:
+        file, block = placed
         own = [name for name in file.names if name in kept or types.of(name) != pl.String]
-        frames = file.read([*file.names, LINE] if is_whole else own)
-        if is_whole:
-            return replace(sheet, cells=pl.concat(frames).lazy())
-        held = {
-            block: pl.DataFrame([each for each in frame if each.name in kept])
-            for block, frame in zip(file.blocks, frames, strict=True)
-        }
-        return replace(sheet, cells=replace(file, held=held).scan())
+        rows = replace(file, types=coding).read(block, own)
+        return pl.DataFrame([each for each in rows.get_columns() if each.name in kept])
 
-    def all_parsed(types: Types) -> tuple[list[Sheet], Types]:
-        return [parsed(*pair, types) for pair in zip(sheets, files, strict=True)], types
-
-    with suppress(_Misfit):
-        return all_parsed(evident)
-    return all_parsed(Types(trimmed=evident.trimmed, repeated=evident.repeated))
-
-
-def _sample(file: Columns, names: Sequence[str]) -> pl.DataFrame:
-    height = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // max(len(names), 1), 10))
-    return file.scan().select(map(col, names)).head(height).collect() if names else pl.DataFrame()
+    blocks = [(file, block) for file in files for block in file.blocks]
+    frames = iter(list(threads_for(blocks).map(parse, blocks)))
+    words = {
+        name: pl.select(_trimmed(pl.lit(dtype.categories.to_series()))).to_series().alias(name)
+        for name, dtype in coded.items()
+    }
+    return [
+        replace(file, types=types, held={block: next(frames) for block in file.blocks}, words=words)
+        for file in files
+    ]
 
 
 def _evident_types(

@@ -14,7 +14,7 @@ from polars_outliers.io.names import distinct
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.sheet import Dialect, Sheet
 from polars_outliers.io.text import footnotes, layout, numbers
-from polars_outliers.io.text.columns import Columns
+from polars_outliers.io.text.columns import Columns, scan_columns
 from polars_outliers.io.text.decoding import Text, read_text
 from polars_outliers.io.text.layout import Row
 from polars_outliers.io.text.records import (
@@ -25,6 +25,7 @@ from polars_outliers.io.text.records import (
     read_records,
     scan,
     split_lines,
+    threads_for,
 )
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes"}
@@ -82,7 +83,7 @@ def _find_table(format: str, options: ReadOptions, text: Text) -> Sheet:
     return Sheet(
         path,
         format,
-        columns.scan(),
+        scan_columns([columns], {}),
         remarks,
         text,
         dialect,
@@ -125,7 +126,8 @@ def _above(line: int, text: Text, blocks: list[Block], separator: str) -> list[B
 def _without_empty(columns: Columns, unnamed: list[str]) -> Columns:
     """Drop the columns that have neither a name nor a value, as a trailing separator leaves."""
     empty = set(unnamed)
-    for rows in columns.read(unnamed) if unnamed else ():
+    blocks = columns.blocks if unnamed else ()
+    for rows in threads_for(blocks).map(partial(columns.read, names=unnamed), blocks):
         used = rows.select((pl.all().str.strip_chars() != "").any()).row(0, named=True)
         if not (empty := {name for name in empty if not used[name]}):
             break

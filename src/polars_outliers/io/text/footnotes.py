@@ -9,6 +9,7 @@ from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.text.layout import YEAR, Columns, Row, unclear, with_figures
 
 TAIL_ROWS = 200
+_FIRST_ROWS = 80  # The first half of these shows what the data is like.
 _BLOCK_ROWS = 30  # More rows than this below a gap are no block of notes.
 _SENTENCE_WORDS = 6  # Few names are as long: the Bank of the West Indies has five.
 _TOTAL = re.compile("(?i)(?:grand )?totals?:?|summe?:?|(?:ins)?gesamt:?")
@@ -32,7 +33,7 @@ def find_footnotes(
     filled = [row for row in tail if any(row.cells)]
     if options.footer is not None:
         return filled[max(len(filled) - options.footer, 0) :]
-    sample = with_figures(head)
+    sample = with_figures(head[:_FIRST_ROWS])
     columns = Columns(sample[: len(sample) // 2 + 1], options)
     gap = _gap(head, tail, columns)
     verdicts: list[bool | None] = []

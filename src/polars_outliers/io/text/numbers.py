@@ -48,6 +48,7 @@ def _grammar(mark: str) -> str:
 _GRAMMAR = {mark: _grammar(mark) for mark in ".,"}
 _ANY_NUMBER = re.compile("|".join(_GRAMMAR.values()))
 _TRIMMINGS = re.compile(rf"^[-+(\s]*{_SYMBOL}?[(\s]*|[-)\s]*{_SYMBOL}?[-)\s]*$")
+_LIKE_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 has_symbol = re.compile(_SYMBOL).search
 
 # What every number matches, cheaply: a column with few such cells is text.
@@ -148,23 +149,30 @@ def without_noise(values: pl.Series) -> pl.Series:
     """Give 11.4 for 11.399999999999999: the short decimal that arithmetic has just missed."""
     if values.dtype != pl.Float64:
         return values
-    size = values.abs()
+    return pl.select(_shortened(pl.lit(values))).to_series()
+
+
+def _shortened(values: pl.Expr) -> pl.Expr:
+    size, shortest = values.abs(), values
     for digits, noise in _NOISE.items():
         short = values.round_sig_figs(digits)
         is_noise = ((short - values).abs() <= noise * size) & size.is_between(1e-10, 1e12)
-        values = short.zip_with(is_noise.fill_null(False), values)
-    return values
+        shortest = pl.when(is_noise).then(short).otherwise(shortest)
+    return shortest
 
 
-def spell(values: pl.Series, mark: str) -> pl.Series:
-    """Write numbers with this decimal mark."""
-    digits = without_noise(values).cast(pl.String)
+def spell(values: pl.Series, mark: str) -> list[str]:
+    """Write numbers with this decimal mark, and null as nothing."""
+    spelled = without_noise(values).cast(pl.String).to_list()
     if values.dtype.is_integer():
-        return digits
+        return [digits or "" for digits in spelled]
     # The next reader could take 1.234 for thousands.
-    is_unclear = digits.str.contains(r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$").fill_null(False)
-    digits = (digits + "0").zip_with(is_unclear, digits)
-    return digits if mark == "." else digits.str.replace(".", mark, literal=True)
+    return [
+        (digits + "0" * bool(_LIKE_THOUSANDS.fullmatch(digits))).replace(".", mark)
+        if digits
+        else ""
+        for digits in spelled
+    ]
 
 
 def with_symbol(digits: pl.Expr, old: pl.Expr) -> pl.Expr:

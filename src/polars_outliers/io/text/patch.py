@@ -217,7 +217,7 @@ class TextPatcher:
         keys = values.to_physical().to_list()
         if not known.keys() >= {*keys}:
             spelled = numbers.spell(values, way) if isinstance(way, str) else way.write(values)
-            own = dict(zip(keys, spelled.cast(pl.Binary).fill_null(b"").to_list(), strict=True))
+            own = {key: (cell or "").encode() for key, cell in zip(keys, spelled, strict=True)}
             known = self._spelled[name, way] = own | known if len(known) < _MAX_SPELLED else own
         return [known[key] for key in keys]
 
