@@ -68,7 +68,7 @@ def outlier_tree(frame, columns, by):
     """Give the cells that outliertree blames with its defaults, one in a row at most."""
     from outliertree import OutlierTree
 
-    table = frame.select(*columns, pl.col(by).cast(pl.String)).to_pandas()
+    table = frame.select(*columns, pl.col(by).cast(pl.String).cast(pl.Categorical)).to_pandas()
     found = OutlierTree().fit(table, outliers_print=None, return_outliers=True)
     blamed = np.array([cell.get("column", "") for cell in found["suspicious_value"]])
     return blamed[:, None] == np.array(columns)

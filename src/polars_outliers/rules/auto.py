@@ -29,8 +29,8 @@ _RUNGS: dict[Side, tuple[str, ...]] = {
 # Fences widen quickly below this many rows. With it, 0.6% of clean groups of five are flagged.
 _FEW_ROWS = 13
 # A rung lies beyond a gap if it is this many times as far out as the last rung's fence. By ratios,
-# if it exceeds the last rung's ratio to this power, times `_SEVERAL`.
-_GAP_FENCES, _GAP_POWER = 2.0, 1.5
+# if it is `_SEVERAL` times the last rung's ratio to the power of 1.5.
+_GAP_FENCES = 2.0
 # Where one amount is common, another may be this many times larger or smaller.
 _SEVERAL = 4.0
 # A wider ratio than this adds no margin, or a shop's prices would have no fence to speak of.
@@ -155,7 +155,7 @@ def _scales(own: Lookup, dtype: pl.DataType) -> list[_Step]:
 def _edges(own: Lookup, k: float) -> list[_Step]:
     """Move each side's `edge` outward from rung to rung, each with its own `margin`.
 
-    An edge is a distance from the median, or the logarithm of a ratio. A margin counts in edges.
+    An edge is a distance from the median, or a ratio of 1 or more to the usual value.
     """
     measure, start, *walk = steps = [dict[str, pl.Expr]() for _ in range(len(_SHARES) + 1)]
     first, *margins = (k * (math.sqrt(10 * share) + own("doubt")) for share in _SHARES)
@@ -163,15 +163,18 @@ def _edges(own: Lookup, k: float) -> list[_Step]:
         by_ratio = pl.when(own(f"{side} ratios"))
         edge, margin = own(f"{side} edge"), own(f"{side} margin")
         for name in ("q1", "q3", *rungs):
-            # What isn't positive has a logarithm of NaN or infinity, so it lies beyond any gap.
-            ratio = by_ratio.then((own(name) / own("usual")).log())
-            measure[f"{side} {name}"] = ratio.otherwise(own(name) - own("median")).abs()
+            # What isn't positive has an infinite ratio, so it lies beyond any gap.
+            is_low = name in _RUNGS["lower"]
+            ratio = own("usual") / own(name).clip(0.0) if is_low else own(name) / own("usual")
+            distance = own(name) - own("median")
+            measure[f"{side} {name}"] = by_ratio.then(ratio).otherwise(distance).abs()
         # One quartile may be tied with the median, so no side starts nearer than their mean.
         low, high = own(f"{side} q1"), own(f"{side} q3")
-        both = pl.max_horizontal((low + high) / 2, own(f"{side} {quartile}"))
+        mean = by_ratio.then((low * high).sqrt()).otherwise((low + high) / 2)
+        both = pl.max_horizontal(mean, own(f"{side} {quartile}"))
         start[f"{side} edge"] = pl.when(low < math.inf).then(both).otherwise(high)
         start[f"{side} margin"] = first
-        gap = by_ratio.then(_GAP_POWER * edge + math.log(_SEVERAL))
+        gap = by_ratio.then(_SEVERAL * edge * edge.sqrt())
         gap = _CLEARLY * gap.otherwise(_GAP_FENCES * edge * (1 + margin))
         for step, name, its_margin in zip(walk, rungs, margins, strict=True):
             distance = own(f"{side} {name}")
@@ -186,9 +189,9 @@ def _fences(own: Lookup) -> _Step:
     ratio, plain = {}, {}
     for side in SIDES:
         edge, margin, out = own(f"{side} edge"), own(f"{side} margin"), OUTWARD[side]
-        reach = edge + margin * edge.clip(upper_bound=math.log(_WIDEST_RATIO))
-        reach = pl.max_horizontal(reach, own("tied") * math.log(_SEVERAL))
-        ratio[side] = own("usual") * (out * reach).exp()
+        reach = edge * edge.clip(upper_bound=_WIDEST_RATIO).pow(margin)
+        reach = pl.max_horizontal(reach, own("tied") * _SEVERAL)
+        ratio[side] = own("usual") * reach if side == "upper" else own("usual") / reach
         plain[side] = own("median") + out * edge * (1 + margin)
     has_zeros = reduce(or_, (own(name) == 0 for name in _RUNGS["lower"]))
     is_amount = pl.when(own("upper ratios"))

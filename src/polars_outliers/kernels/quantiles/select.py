@@ -178,17 +178,23 @@ def quantiles(
     """
     for g in range(len(counts)):
         group = values[starts[g] : starts[g] + counts[g]]
-        n, done = len(group), 0
+        n, middle = len(group), (len(shares) - 1) // 2
         if n <= SORTED:
             sort_small(group, ordered)
-        for t in range(len(shares)):
+        # From the middle share upward, and then downward, so that each has less to look through.
+        # Invariant: the smallest values fill `group[:done]`, and likewise `group[:stop]`.
+        done, stop = 0, n
+        for turn in range(len(shares)):
+            is_rising = middle + turn < len(shares)
+            t = middle + turn if is_rising else len(shares) - 1 - turn
             rank, weight = position(n + (n == 0), shares[t], methods[t])
             if n <= SORTED:
                 low, high = ordered[np.uintp(rank)], ordered[np.uintp(rank + (weight > 0))]
             else:
-                done = done if done <= rank else 0
-                low, high = select_pair(group[done:], rank - done)
-                done = rank + 1
+                start = done if is_rising and done <= rank else 0
+                end = stop if not is_rising and rank + 1 < stop else n
+                low, high = select_pair(group[start:end], rank - start)
+                done, stop = rank + 1, stop if start else rank + 1
             out[t, g] = interpolate(low, high, weight, methods[t], log) if n else np.nan
 
 
