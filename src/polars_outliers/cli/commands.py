@@ -1,14 +1,17 @@
 """The commands `check`, `clean`, `fit` and `compile`."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Annotated, get_args
 
+import polars as pl
 import typer
 
-from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.errors import OutlierError, needs_extra
 from polars_outliers.base.kernel_cache import cache_folder
-from polars_outliers.cli.display import show
-from polars_outliers.cli.document import as_json
+from polars_outliers.base.memory import parse_size
+from polars_outliers.cli.config import with_groups
 from polars_outliers.cli.options import (
     Choice,
     FileOptions,
@@ -20,17 +23,20 @@ from polars_outliers.cli.options import (
     ReportPath,
     Resources,
     RuleOptions,
+    fit_spec,
+    flag,
 )
-from polars_outliers.cli.signature import with_groups
-from polars_outliers.cli.spec import parse_keep, report_for, running, spec_for
-from polars_outliers.cli.terminal import say
+from polars_outliers.cli.terminal import as_json, progress_bar, say, show
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io.buckets import place
 from polars_outliers.io.outputs import names_folder
+from polars_outliers.io.paths import find_sources
 from polars_outliers.io.write import output_format
 from polars_outliers.job import run
 from polars_outliers.job.outcome import Outcome
-from polars_outliers.job.spec import Cleaning
+from polars_outliers.job.run import Report
+from polars_outliers.job.spec import Cleaning, JobSpec
+from polars_outliers.model import load
 
 app = typer.Typer(
     add_completion=False,
@@ -98,10 +104,10 @@ def check(
     resources: Resources,
 ) -> None:
     """Count each column's outliers, and list the worst. Judges every number by default."""
-    spec = spec_for(paths, choice, rules, files, model)
+    spec = _spec_for(paths, choice, rules, files, model)
     spec = replace(spec, guards=guards.parse(cleans=False), top=top, force=force)
-    with running(spec, resources) as spec:
-        outcome = run.check(spec, report_for(report, paths))
+    with _running(spec, resources) as spec:
+        outcome = run.check(spec, _report_for(report, paths))
     _finish(outcome, json)
 
 
@@ -143,7 +149,7 @@ def clean(
     resources: Resources,
 ) -> None:
     """Write the table without its outliers. Needs --columns or --model."""
-    spec = spec_for(paths, choice, rules, files, model)
+    spec = _spec_for(paths, choice, rules, files, model)
     limits = guards.parse(cleans=True, chose_rule=bool(model or rules.rule))
     spec = replace(spec, guards=limits, force=force)
     inputs = [source.path for source in spec.sources]
@@ -152,9 +158,9 @@ def clean(
         raise OutlierError("with --scheduler each input gives a file: name a folder, as in -o out/")
     record = None if changes is None else place(changes)
     cleaning = Cleaning(action, place(output), format, record)
-    spec = replace(spec, keep=parse_keep(keep))
-    with running(spec, resources) as spec:
-        outcome = run.clean(spec, cleaning, report_for(report, paths))
+    spec = replace(spec, keep=_parse_keep(keep))
+    with _running(spec, resources) as spec:
+        outcome = run.clean(spec, cleaning, _report_for(report, paths))
     _finish(outcome, json)
 
 
@@ -179,8 +185,8 @@ def fit(
     resources: Resources,
 ) -> None:
     """Learn fences, and save them for --model."""
-    spec = replace(spec_for(paths, choice, rules, files), force=force)
-    with running(spec, resources) as spec:
+    spec = replace(_spec_for(paths, choice, rules, files), force=force)
+    with _running(spec, resources) as spec:
         outcome = run.fit(spec, place(output))
     _finish(outcome, json)
 
@@ -204,3 +210,55 @@ def _finish(outcome: Outcome, json: bool) -> None:
     if outcome.stopped:
         written = f"Only {outcome.written[0]}" if outcome.written else "Nothing"
         raise GuardError(f"{'; '.join(outcome.stopped)}. {written} was written.")
+
+
+def _spec_for(
+    paths: Sequence[str],
+    choice: Choice,
+    rules: RuleOptions,
+    files: FileOptions,
+    model: str | None = None,
+) -> JobSpec:
+    """Find the files, and the model or else what is to be learned."""
+    spec = JobSpec(
+        sources=find_sources(paths), reading=files.for_reader(), labels=choice.label or ()
+    )
+    if model is None:
+        return replace(spec, fit_spec=lambda names: fit_spec(choice, rules, names))
+    for name, value in (vars(choice) | vars(rules)).items():
+        if value is not None and name not in ("columns", "label"):
+            raise OutlierError(f"--model brings its own keys and rules: give {flag(name)} to 'fit'")
+    path = place(model)
+    return replace(spec, model=load(path), model_path=path, columns=choice.columns or ())
+
+
+@contextmanager
+def _running(spec: JobSpec, resources: Resources) -> Iterator[JobSpec]:
+    """Give a spec its budget, its cluster and a progress bar, for the length of the block."""
+    memory = None if resources.memory is None else parse_size(resources.memory)
+    with ExitStack() as stack:
+        spec = replace(spec, memory=memory, progress=stack.enter_context(progress_bar()))
+        if resources.scheduler is not None:
+            from polars_outliers.dask.cluster import connect
+
+            spec = replace(spec, cluster=stack.enter_context(connect(resources.scheduler)))
+        yield spec
+
+
+def _report_for(path: str | None, inputs: Sequence[str]) -> Report | None:
+    """Read `--report`."""
+    if path is None:
+        return None
+    with needs_extra("plot"):
+        from polars_outliers.plot.report import MOST_ROWS, render_outcome
+    title = ", ".join(inputs[:3]) + ", ..." * (len(inputs) > 3)
+    return Report(place(path), MOST_ROWS, lambda *judged: render_outcome(*judged, title=title))
+
+
+def _parse_keep(condition: str | None) -> pl.Expr | None:
+    """Read `--keep`, a SQL condition."""
+    try:
+        return None if condition is None else pl.sql_expr(condition)
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).partition("\n")[0]
+        raise OutlierError(f'--keep takes a SQL condition, such as "id = 7": {cause}') from None

@@ -1,16 +1,20 @@
-"""Job files: one TOML file of settings for `fit`, `check` and `clean`."""
+"""Job files, and the way from them and from the typed options to a command's arguments."""
 
+import dataclasses
 import difflib
+import functools
+import inspect
 import os
 import re
 import tomllib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.cli.options import Choice, RuleOptions, flag
-from polars_outliers.cli.rules import fit_spec
+from polars_outliers.cli.options import Choice, RuleOptions, fit_spec, flag
 from polars_outliers.engine.task import resolve
 from polars_outliers.io.buckets import place
 from polars_outliers.model import load
@@ -21,7 +25,7 @@ _KEYS = ("by", "order_by", "fallback")
 _LEARNING = {*vars(Choice()), *vars(RuleOptions())} - {"columns", "label"}
 
 
-def read_settings(path: Path, options: Mapping[str, Any], command: str) -> dict[str, Any]:
+def _read_settings(path: Path, options: Mapping[str, Any], command: str) -> dict[str, Any]:
     """Give a file's settings as they would be typed. `options` are those of all commands."""
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -62,7 +66,7 @@ def _as_typed(value: object, option: Any, what: str) -> Any:
     return list(map(str, values)) if option.multiple else str(value)
 
 
-def reconcile(given: dict[str, Any], settings: Mapping[str, Any], typed: Collection[str]) -> None:
+def _reconcile(given: dict[str, Any], settings: Mapping[str, Any], typed: Collection[str]) -> None:
     """Settle what a file's rules mean beside a model, and beside the options that were `typed`."""
     filed = [_split(spec) for spec in settings.get("rule") or ()]
     if given.get("model") and _LEARNING & set(settings) and not {"model", *_LEARNING} & set(typed):
@@ -84,7 +88,7 @@ def reconcile(given: dict[str, Any], settings: Mapping[str, Any], typed: Collect
     given["rule"] = specs + own or None
 
 
-def refuse_overwrite(job_file: Path, given: Mapping[str, Any]) -> None:
+def _refuse_overwrite(job_file: Path, given: Mapping[str, Any]) -> None:
     """Refuse an output that is the job file itself, under any name."""
     for name in _PATHS:
         target = place(given[name]) if given.get(name) else None
@@ -122,3 +126,61 @@ def _without(rule: str, typed: Collection[str]) -> str:
     kind, _, options = rule.partition(":")
     kept = [o for o in options.split(",") if o.split("=")[0].strip().replace("-", "_") not in typed]
     return f"{kind}:{','.join(kept)}".removesuffix(":")
+
+
+def _read_config(context: typer.Context, path: Path | None) -> Path | None:
+    """Make a job file's settings the defaults, before any other option is looked at."""
+    if path is not None:
+        commands = context.find_root().command.commands.values()  # type: ignore[attr-defined]
+        options = {each.name: each for command in commands for each in command.params}
+        del options["paths"], options["config"]
+        context.default_map = _read_settings(path, options, str(context.command.name))
+    return path
+
+
+_Config = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="TOML",
+        help="A file of these options, which serves every command. Typed ones win.",
+        is_eager=True,
+        callback=_read_config,
+    ),
+]
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show typer the fields of each dataclass parameter as options, and gather them again."""
+    parameters = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: each.annotation
+        for name, each in parameters.items()
+        if dataclasses.is_dataclass(each.annotation)
+    }
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def gathered(context: typer.Context, **given: Any) -> None:
+        job_file = given.pop("config")
+        if context.default_map is not None:
+            sources = {name: context.get_parameter_source(name) for name in given}
+            typed = {name for name, each in sources.items() if each and each.name == "COMMANDLINE"}
+            _reconcile(given, context.default_map, typed)
+            _refuse_overwrite(job_file, given)
+        for name, group in groups.items():
+            given[name] = group(**{field: given.pop(field) for field in fields[name]})
+        command(**given)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    flat = [
+        inspect.Parameter("context", keyword, annotation=typer.Context),
+        inspect.Parameter("config", keyword, annotation=_Config, default=None),
+        *(
+            each.replace(kind=keyword)
+            for name, parameter in parameters.items()
+            for each in (fields[name].values() if name in groups else [parameter])
+        ),
+    ]
+    gathered.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {each.name: each.annotation for each in flat}
+    return gathered

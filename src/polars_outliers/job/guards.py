@@ -9,12 +9,12 @@ import polars as pl
 
 from polars_outliers.base.batches import Batches
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.wording import count, first_few, group_name, percent
 from polars_outliers.engine.drift import Drift
 from polars_outliers.engine.parameters import Parameters, find_model_rows
 from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.engine.views.notices import MOVED_SHARE, batch_moved, moved
 from polars_outliers.job.tally import OUTLIERS, PRESENT, Tally
-from polars_outliers.job.wording import count, first_few, group_name, percent
 
 _BORROWING = pl.when(status="fallback").then(PRESENT).otherwise(0)
 # Of a rule that nobody chose, `clean` acts on at most this share of at least so many rows. The

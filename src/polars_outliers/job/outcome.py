@@ -7,12 +7,12 @@ from functools import cached_property
 
 import polars as pl
 
+from polars_outliers.base.wording import count
 from polars_outliers.engine.drift import Drift
 from polars_outliers.engine.views.naming import free_names
 from polars_outliers.io.buckets import Place
 from polars_outliers.job.plan import Plan
 from polars_outliers.job.tally import PRESENT, SMALL_GROUP, Tally
-from polars_outliers.job.wording import count
 from polars_outliers.model import Model
 from polars_outliers.rules.codec import describe
 

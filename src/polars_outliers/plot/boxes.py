@@ -7,9 +7,9 @@ import polars as pl
 
 from polars_outliers.base import status
 from polars_outliers.plot import text
+from polars_outliers.plot.data import ChartData, Groups, lot
 from polars_outliers.plot.panel import FAINT, INK, POINTS, Panel, heading, styled
 from polars_outliers.plot.scale import Scale
-from polars_outliers.plot.source import Groups, Source, lot
 from polars_outliers.rules.base import Scope
 from polars_outliers.rules.fences import SIDES
 
@@ -20,25 +20,25 @@ BOX_VALUES = 100_000
 _WIDTH = 620
 
 
-def box_chart(source: Source, columns: Sequence[str]) -> alt.VConcatChart:
+def box_chart(data: ChartData, columns: Sequence[str]) -> alt.VConcatChart:
     """Draw a panel for each column."""
     shown = columns[:MOST_COLUMNS]
-    panels = [_panel(source, column, POINTS // max(len(shown), 3)) for column in shown]
+    panels = [_panel(data, column, POINTS // max(len(shown), 3)) for column in shown]
     chart = alt.VConcatChart(vconcat=panels, spacing=28)
     if len(shown) < len(columns):
         chart.title = f"The first {len(shown)} of {len(columns):,} columns"
     return styled(chart)
 
 
-def _panel(source: Source, column: str, room: int) -> alt.LayerChart:
-    rows = source.rows(x=column).with_columns(drawable=pl.col("x").is_not_null())
+def _panel(data: ChartData, column: str, room: int) -> alt.LayerChart:
+    rows = data.rows(x=column).with_columns(drawable=pl.col("x").is_not_null())
     inlier = pl.when(~pl.col("outlier"), pl.col("x").is_finite()).then("x")
     # Fences that differ from row to row have no place beside a box.
-    level = pl.when(all(rule.scope is Scope.GROUP for rule in source.model.rules[column]))
+    level = pl.when(all(rule.scope is Scope.GROUP for rule in data.model.rules[column]))
     fences: dict[str, pl.Expr] = {side: level.then(pl.col(f"x_{side}").max()) for side in SIDES}
-    groups = source.groups(rows, MOST_GROUPS, {"min": inlier.min(), "max": inlier.max(), **fences})
+    groups = data.groups(rows, MOST_GROUPS, {"min": inlier.min(), "max": inlier.max(), **fences})
     boxes = _boxes(rows, groups).with_columns(y=-pl.col("group").cast(pl.Float64))
-    points = source.named(groups.points(rows, room))
+    points = data.named(groups.points(rows, room))
     # Spreading points across their row shows how many lie at one value.
     spread = (lot(1) - 0.5) * 0.5 * (pl.col("outliers") > 5) * (pl.col("badness") < pl.col("worst"))
     points = points.with_columns(y=spread - pl.col("group"))
@@ -49,7 +49,7 @@ def _panel(source: Source, column: str, room: int) -> alt.LayerChart:
     rest = [*boxes.select("min", "max", *SIDES).unpivot()["value"], *points["x"]]
     lines = max(boxes.height, 1)
     panel = Panel(
-        source.scale(column, bulk, rest),
+        data.scale(column, bulk, rest),
         Scale(0.4 - lines, 0.6),
         _WIDTH,
         lines * min(max(300 // lines, 20), 60),
@@ -63,8 +63,8 @@ def _panel(source: Source, column: str, room: int) -> alt.LayerChart:
     if (boxes["values"] > BOX_VALUES).any():
         notes.append(f"Large boxes come from samples of about {BOX_VALUES:,} values.")
     title = text.caption([column])
-    if source.model.by:
-        title += f" by {text.caption(source.model.by)}"
+    if data.model.by:
+        title += f" by {text.caption(data.model.by)}"
     return panel.chart(heading(title, notes, panel.pinned))
 
 

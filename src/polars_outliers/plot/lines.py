@@ -4,9 +4,9 @@ import altair as alt
 import polars as pl
 
 from polars_outliers.plot import text
+from polars_outliers.plot.data import ChartData, Groups
 from polars_outliers.plot.panel import POINTS, Panel, heading, styled, subheading
 from polars_outliers.plot.scale import Scale, bulk_of
-from polars_outliers.plot.source import Groups, Source
 
 MOST_GROUPS = 9
 # A panel's width and height, by the number of panels in a row.
@@ -16,21 +16,21 @@ _CORNERS = 40
 _LINE = ("y_fitted", "y_line_lower", "y_line_upper")
 
 
-def fit_chart(source: Source, column: str) -> alt.ConcatChart:
+def fit_chart(data: ChartData, column: str) -> alt.ConcatChart:
     """Draw a panel for each group."""
-    predictors, y_log = source.predictors(column), source.is_logged(column)
+    predictors, y_log = data.predictors(column), data.is_logged(column)
     residuals = len(predictors) > 1
     x, y, fitted = pl.col("x"), pl.col("y"), pl.col("y_fitted")
     if residuals:
         heights = pl.col("y", *_LINE)
-        rows = source.rows(y=column)
+        rows = data.rows(y=column)
         rows = rows.with_columns(heights / fitted if y_log else heights - fitted, x=fitted)
-        x_name, x_type, x_log = f"fitted {column}", source.dtype(column), y_log
+        x_name, x_type, x_log = f"fitted {column}", data.dtype(column), y_log
         y_name, values = "ratio to fitted" if y_log else "residual", {"y_own": column}
     else:
         x_name, y_name = predictors[0], column
-        rows = source.rows(source.along(x_name), y=column)
-        x_type, x_log = source.dtype(x_name), source.is_logged(column, x_name)
+        rows = data.rows(data.along(x_name), y=column)
+        x_type, x_log = data.dtype(x_name), data.is_logged(column, x_name)
         values = {"x_own": x_name, "y_own": column}
     # The plain line is straight in u and v, which are what the axes show.
     u, v = x.log() if x_log else x, y.log() if y_log else y
@@ -38,8 +38,8 @@ def fit_chart(source: Source, column: str) -> alt.ConcatChart:
         u=u, v=v, drawable=x.is_not_null() & y.is_not_null(), usable=u.is_finite() & v.is_finite()
     )
     means = {f"{name}_mean": pl.when("usable").then(name).mean() for name in "uv"}
-    groups = source.groups(rows, MOST_GROUPS, means)
-    points = source.named(groups.points(rows, POINTS // 3, POINTS * 2 // 3))
+    groups = data.groups(rows, MOST_GROUPS, means)
+    points = data.named(groups.points(rows, POINTS // 3, POINTS * 2 // 3))
 
     across = 1 if groups.shown.height <= 1 else 2 if groups.shown.height in (2, 4) else 3
     legend = ["other rows", "outliers", "refitted line", "margin"]
@@ -54,7 +54,7 @@ def fit_chart(source: Source, column: str) -> alt.ConcatChart:
         y_bulk = [*bulk_of(ordinary["y"]), *inner["y_line_lower"], *inner["y_line_upper"]]
         panel = Panel(
             Scale.around(x_bulk, own["x"], x_name, x_type, log=x_log),
-            Scale.around(y_bulk, own["y"], y_name, source.dtype(column), residuals, y_log),
+            Scale.around(y_bulk, own["y"], y_name, data.dtype(column), residuals, y_log),
             *_SIZES[across],
             legend,
         )
@@ -69,8 +69,8 @@ def fit_chart(source: Source, column: str) -> alt.ConcatChart:
         pinned |= panel.pinned
 
     caption = f"{text.caption([column])} against {text.caption(predictors)}"
-    if source.model.by:
-        caption += f", by {text.caption(source.model.by)}"
+    if data.model.by:
+        caption += f", by {text.caption(data.model.by)}"
     title = heading(caption, groups.notes(points, pairs=True), pinned)
     return styled(alt.ConcatChart(concat=panels, columns=across, title=title))
 

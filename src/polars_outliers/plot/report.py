@@ -15,18 +15,18 @@ from polars_outliers.base.columns import col
 from polars_outliers.base.errors import needs_extra
 from polars_outliers.base.names import Names, select
 from polars_outliers.base.unstable import collect_batches
+from polars_outliers.base.wording import why
 from polars_outliers.engine.drift import Drift
 from polars_outliers.engine.judging import judge
 from polars_outliers.engine.views.listing import SHOWN
 from polars_outliers.io.frames import adapt
 from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.tally import OUTLIERS, Tally
-from polars_outliers.job.wording import why
 from polars_outliers.model import Model
 from polars_outliers.plot import text
 from polars_outliers.plot.boxes import MOST_COLUMNS
 from polars_outliers.plot.choice import chart_for
-from polars_outliers.plot.source import Source
+from polars_outliers.plot.data import ChartData
 
 with needs_extra("plot"):
     import jinja2
@@ -111,11 +111,11 @@ def _page(
     drift: Drift | None = None,
 ) -> str:
     assert tally.details is not None
-    source = Source(rows, model, tally.details.labels)
+    data = ChartData(rows, model, tally.details.labels)
     plotted = tally.totals.sort(OUTLIERS, descending=True, maintain_order=True)["column"]
     plotted = plotted[:MOST_COLUMNS]
     # Columns that are judged together share a chart.
-    charted = {source.partners(name) or name: name for name in model.columns if name in plotted}
+    charted = {data.partners(name) or name: name for name in model.columns if name in plotted}
     headline = f"{text.count(tally.outliers, 'outlier')} in {text.count(tally.rows, 'row')}"
     scope = f"{text.count(len(model.columns), 'column')} checked"
     if model.by:
@@ -131,7 +131,7 @@ def _page(
         drift=drift and _drift(drift),
         summary=_summary(tally),
         unjudged=_unjudged(tally),
-        charts=[_spec(source, column) for column in charted.values()],
+        charts=[_spec(data, column) for column in charted.values()],
         plotted=len(plotted),
         columns=len(model.columns),
         worst=_worst(tally),
@@ -229,8 +229,8 @@ def _cell(value: object) -> str:
     return text.clip(text.word(value), _CELL)
 
 
-def _spec(source: Source, column: str) -> dict[str, Any]:
-    chart = chart_for(source, column)
+def _spec(data: ChartData, column: str) -> dict[str, Any]:
+    chart = chart_for(data, column)
     # Whatever transformer the user has set, the data must be in the page.
     with alt.data_transformers.enable("default"):
         return chart.to_dict()

@@ -4,9 +4,9 @@ import altair as alt
 import polars as pl
 
 from polars_outliers.plot import text
+from polars_outliers.plot.data import ChartData, Groups
 from polars_outliers.plot.panel import COLOURS, POINTS, Panel, heading, styled, subheading
 from polars_outliers.plot.scale import Scale, bulk_of
-from polars_outliers.plot.source import Groups, Source
 
 MOST_GROUPS = 6
 _WIDTH = 620
@@ -17,29 +17,29 @@ _SAMPLE = 1000
 _LEGEND = ["values", "between the fences", "outliers"]
 
 
-def series_chart(source: Source, column: str) -> alt.VConcatChart:
+def series_chart(data: ChartData, column: str) -> alt.VConcatChart:
     """Draw a panel for each group, over one axis of time."""
     x, y = pl.col("x"), pl.col("y")
-    clock, clock_name, clock_type = source.clock()
-    rows = source.rows(clock, y=column)
+    clock, clock_name, clock_type = data.clock()
+    rows = data.rows(clock, y=column)
     rows = rows.with_columns(drawable=x.is_finite().fill_null(False) & y.is_not_null())
     drawn = pl.when("drawable").then(x)
     totals = {"x_min": drawn.min(), "x_max": drawn.max()}
     totals["timeless"] = (y.is_not_null() & ~pl.col("drawable")).sum()
-    groups = source.groups(rows, MOST_GROUPS, totals)
+    groups = data.groups(rows, MOST_GROUPS, totals)
     points = groups.points(rows, POINTS // 3, _SAMPLE)
     ends = groups.shown.select("x_min", "x_max").unpivot()["value"]
     time = Scale.around(bulk_of(points["x"]), ends, clock_name, clock_type)
     count = min(_SLICES // max(groups.shown.height, 1), _WIDTH)
     slices = _slices(rows, groups, time, count)
-    outliers = source.named(points.filter("outlier"))
+    outliers = data.named(points.filter("outlier"))
 
     height = max(320 // max(groups.shown.height, 1), 140)
     panels, pinned = [], False
     for name, group in zip(groups.names(60), groups.shown.iter_rows(named=True), strict=True):
         line, own = slices.filter(group=group["group"]), outliers.filter(group=group["group"])
         fences = [end for side in ("lower", "upper") for end in bulk_of(line[side].drop_nulls())]
-        scale = source.scale(column, [*line["min"], *line["max"]], [*fences, *own["y"]])
+        scale = data.scale(column, [*line["min"], *line["max"]], [*fences, *own["y"]])
         panel = Panel(time, scale, _WIDTH, height, _LEGEND)
         _draw_line(panel, line)
         panel.add_points(own, {"x_own": clock_name, "y_own": column}, own["row"][:3])
@@ -52,8 +52,8 @@ def series_chart(source: Source, column: str) -> alt.VConcatChart:
     if (groups.shown["values"] > count).any():
         notes.append(f"The line and the band show their extremes in {count} slices of time.")
     caption = f"{text.caption([column])} over {text.caption([clock_name])}"
-    if source.model.by:
-        caption += f", by {text.caption(source.model.by)}"
+    if data.model.by:
+        caption += f", by {text.caption(data.model.by)}"
     return styled(alt.VConcatChart(vconcat=panels, title=heading(caption, notes, pinned)))
 
 

@@ -13,11 +13,11 @@ from polars_outliers.engine.task import Rules, Task, as_rules, resolve
 from polars_outliers.io.frames import adapt
 from polars_outliers.model import Model
 from polars_outliers.plot.boxes import box_chart
+from polars_outliers.plot.data import ChartData
 from polars_outliers.plot.distances import distance_chart
 from polars_outliers.plot.lines import fit_chart
-from polars_outliers.plot.pairs import scatter_chart
+from polars_outliers.plot.scatterplot import scatter_chart
 from polars_outliers.plot.series import series_chart
-from polars_outliers.plot.source import Source
 from polars_outliers.rules import IQR, MCD, Hampel
 from polars_outliers.rules.base import Scope
 
@@ -52,7 +52,7 @@ def box(
     task = resolve(adapter.schema, columns, by, rule)
     if any(each.scope is Scope.JOINT for each in task.judged_by):
         raise OutlierError("plot.box draws level fences: for MCD, use plot.distances")
-    return box_chart(_source(adapter, task, label), task.columns)
+    return box_chart(_chart_data(adapter, task, label), task.columns)
 
 
 def fit(
@@ -89,7 +89,7 @@ def fit(
             "plot.fit needs a rule with a line, such as po.RobustFit(on='x'): for others, use "
             "plot.box"
         )
-    return fit_chart(_source(adapter, task, label), column)
+    return fit_chart(_chart_data(adapter, task, label), column)
 
 
 def series(
@@ -122,7 +122,7 @@ def series(
     """
     adapter = adapt(frame)
     task = resolve(adapter.schema, _one(column, "column"), by, rule, order_by=order_by)
-    return series_chart(_source(adapter, task, order_by if label is None else label), column)
+    return series_chart(_chart_data(adapter, task, order_by if label is None else label), column)
 
 
 def scatter(
@@ -149,7 +149,7 @@ def scatter(
         raise OutlierError(f"a dict of rules must name just {x!r} and {y!r}, not {list(rule)}")
     _refuse_varying(rule, "scatter")
     return scatter_chart(
-        _source(adapter, resolve(adapter.schema, columns, None, rule), label), x, y
+        _chart_data(adapter, resolve(adapter.schema, columns, None, rule), label), x, y
     )
 
 
@@ -184,17 +184,17 @@ def distances(
     joint = [names[0] for each, names in task.judged_by.items() if each.scope is Scope.JOINT]
     if not joint:
         raise OutlierError("plot.distances needs the rule po.MCD: for others, use plot.box")
-    return distance_chart(_source(adapter, task, label), joint[0])
+    return distance_chart(_chart_data(adapter, task, label), joint[0])
 
 
-def _source(adapter: FrameAdapter, task: Task, label: Names | None) -> Source:
+def _chart_data(adapter: FrameAdapter, task: Task, label: Names | None) -> ChartData:
     """Read the columns that a chart needs, once, and learn from them."""
     labels = select(label, adapter.schema, "label")
     if adapter.lazy is None:
         rows = adapter.take(task, labels, {})
     else:
         rows = adapter.lazy.select(map(col, dict.fromkeys([*task.reads, *labels]))).collect()
-    return Source(rows, Model(judging.fit(rows, task)), labels)
+    return ChartData(rows, Model(judging.fit(rows, task)), labels)
 
 
 def _one(name: object, argument: str) -> str:

@@ -5,32 +5,32 @@ import polars as pl
 
 from polars_outliers.engine.formulas import Formulas
 from polars_outliers.plot import text
-from polars_outliers.plot.ellipsoids import Ellipsoids
+from polars_outliers.plot.data import ChartData
+from polars_outliers.plot.distances import Ellipsoids
 from polars_outliers.plot.panel import POINTS, Panel, heading, styled
-from polars_outliers.plot.source import Source
 from polars_outliers.rules.base import Scope
 from polars_outliers.rules.fences import SIDES
 
 _WIDTH, _HEIGHT = 620, 420
 
 
-def scatter_chart(source: Source, x: str, y: str) -> alt.LayerChart:
+def scatter_chart(data: ChartData, x: str, y: str) -> alt.LayerChart:
     """Draw the one panel."""
     columns = {"x": x, "y": y}
-    rows = source.rows(x=x, y=y)
+    rows = data.rows(x=x, y=y)
     rows = rows.with_columns(drawable=pl.col("x").is_not_null() & pl.col("y").is_not_null())
     totals: dict[str, pl.Expr] = {}
     for axis in columns:
         inlier = pl.when(~pl.col(f"{axis}_outlier"), pl.col(axis).is_finite()).then(axis)
         totals |= {f"{axis}_min": inlier.min(), f"{axis}_max": inlier.max()}
-    groups = source.groups(rows, 1, totals)
-    points = source.named(groups.points(rows, POINTS // 3, POINTS * 2 // 3))
+    groups = data.groups(rows, 1, totals)
+    points = data.named(groups.points(rows, POINTS // 3, POINTS * 2 // 3))
 
     found = groups.shown.row(0, named=True)
-    fences = {axis: _level_fences(source, column) for axis, column in columns.items()}
-    ellipse = _ellipse(source, x)
+    fences = {axis: _level_fences(data, column) for axis, column in columns.items()}
+    ellipse = _ellipse(data, x)
     scales = {
-        axis: source.scale(
+        axis: data.scale(
             column,
             [found[f"{axis}_min"], found[f"{axis}_max"]],
             [*fences[axis], *ellipse[axis], *points[axis]],
@@ -51,8 +51,8 @@ def scatter_chart(source: Source, x: str, y: str) -> alt.LayerChart:
     return styled(panel.chart(heading(title, notes, panel.pinned)))
 
 
-def _level_fences(source: Source, column: str) -> list[float | None]:
-    [table] = source.model.parameters.only([column]).show(_of_constant_rules)
+def _level_fences(data: ChartData, column: str) -> list[float | None]:
+    [table] = data.model.parameters.only([column]).show(_of_constant_rules)
     return list(table.select(SIDES).collect().row(0))
 
 
@@ -61,10 +61,10 @@ def _of_constant_rules(formulas: Formulas) -> dict[str, pl.Expr]:
     return {side: constant.fence(side) for side in SIDES}
 
 
-def _ellipse(source: Source, x: str) -> pl.DataFrame:
+def _ellipse(data: ChartData, x: str) -> pl.DataFrame:
     """Give the outline of a joint rule's ellipse, or no rows where there is none."""
-    if source.partners(x):
-        ellipsoids = Ellipsoids(source, x)
+    if data.partners(x):
+        ellipsoids = Ellipsoids(data, x)
         if shape := ellipsoids.of_groups(pl.DataFrame())[0]:
             axes = ["x" if name == x else "y" for name in ellipsoids.names]
             return pl.DataFrame(shape.outline(ellipsoids.limit), axes, orient="row")

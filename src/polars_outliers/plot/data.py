@@ -158,7 +158,7 @@ def _spelled(objects: pl.Series) -> pl.Series:
     return pl.Series(map(text.word, objects.to_list()), dtype=pl.String)
 
 
-class Source:
+class ChartData:
     """A frame under a model's fences."""
 
     def __init__(
