@@ -43,7 +43,7 @@ def test_hints_are_shown(run, shared):
 def test_keys_may_have_our_names(run):
     rows = "".join(f"a,b,c,{x}\n" for x in (10, 11, 12, 13, 50))
     Path("t.csv").write_text("status,column,row,score\n" + rows + "z,b,c,1\n")
-    assert "in z/b/c (too_small" in run("check t.csv --by status,column,row").out
+    assert "z/b/c  too_small" in run("check t.csv --by status,column,row").out
     run("fit t.csv --by status,column,row -o m.parquet")
     run("clean t.csv --model m.parquet --columns score --action cap -o o.csv --changes c.csv")
     assert pl.read_csv("c.csv").select("row_", "column_", "new_value").rows() == [(4, "score", 16)]

@@ -67,8 +67,8 @@ def test_a_bad_batch_is_stopped(run, february, guard):
 def test_clean_stops_at_a_moved_group_by_default(run, february):
     february.with_columns(at_jfk(pl.col("temp") + 100)).write_csv("today.csv")
     assert "JFK (671 of 671), and --max-group-outliers is 50%" in run(CLEAN, status=1).err
-    listed = run("check today.csv --model m.parquet").out.split("Most affected groups\n")[1]
-    assert listed.splitlines()[1].split() == ["JFK", "temp", "671", "671", "100"]
+    listed = run("check today.csv --model m.parquet").out.split("Most affected groups")[1]
+    assert listed.splitlines()[2].split() == ["JFK", "temp", "671", "671", "100%"]
     run(f"{CLEAN} --max-group-outliers 100%")
 
 
@@ -93,7 +93,7 @@ def test_the_report_is_written_and_opens_with_the_reason(run, february):
     february.with_columns(at_jfk(pl.col("temp") + 100)).write_csv("today.csv")
     assert "Only r.html was written" in run(f"{CLEAN} --report r.html", status=1).err
     page = Path("r.html").read_text(encoding="utf-8")
-    marks = ["JFK (671 of 671)", "<h2>Most affected groups", "<h2>Drift", "<h2>Summary"]
+    marks = ["JFK (671 of 671)", "<h2>Worst", "<h2>Plots", "<h2>Most affected", "<h2>Drift"]
     assert sorted(marks, key=page.index) == marks
     assert not Path("o.csv").exists()
 

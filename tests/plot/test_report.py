@@ -73,26 +73,38 @@ def test_the_tables_hold_the_counts_unjudged_groups_and_worst_rows():
     page = render(frame.lazy(), po.fit(frame, "x", by="status"), label=["id"], notes=["Read well"])
     assert "<strong>1 outlier in 8 rows.</strong> 1 column checked, in 2 groups by status." in page
     assert "<li>Read well</li>" in page
-    assert table(page, "Summary")[1:] == [["x", "IQR(k=1.5)", "1", "2", "0", "1", "1", "14.29%"]]
-    assert table(page, "Not judged")[1:] == [
-        ["b", "x", "2", "too_small: too few usable rows for the rule"]
-    ]
-    assert table(page, "Worst rows")[1:] == [
-        ["4", "a", "1004", "x", "999", "8", "16", "491.50", "placeholder"]
+    assert table(page, "Summary")[1:] == [["x", "1", "14.3%", "0", "1", "1", "2"]]
+    [[*unjudged, why]] = table(page, "Not judged")[1:]
+    assert (unjudged, why.split(":")[0]) == (["x", "2", "b"], "too_small")
+    assert table(page, "Worst values")[1:] == [
+        ["4", "a", "1004", "x", "999", "8", "16", "491.5", "placeholder"]
     ]
 
 
-def test_long_lists_are_cut_and_say_so():
+def test_long_lists_are_folded_and_cut():
     x = np.random.default_rng(0).standard_t(1, 5000)
     frame = pl.DataFrame({"key": np.arange(5000).clip(0, 60), "x": x})
     model = po.fit(frame, by="key")
     page = render(frame, model)
-    assert "The largest 50 of 60." in page
-    assert (
-        f"The worst 100 of {model.summary(frame).select(pl.sum('below') + pl.sum('above')).item()}."
-        in page
-    )
+    assert table(page, "Not judged")[1][1:3] == ["60", "0, 1, 2 and 57 more groups"]
+    assert len(table(page, "Worst values")) == 1 + 10
+    outliers = model.summary(frame).select(pl.sum("below") + pl.sum("above")).item()
+    assert f"Show 90 more (100 of {outliers} in all)" in page
     assert len(page) < 2_000_000
+
+
+def test_a_large_group_is_drawn_from_a_sample_with_its_true_counts_and_its_worst_value():
+    x = np.random.default_rng(0).normal(size=100_000)
+    x[77_777] = 50
+    frame = pl.DataFrame({"x": x})
+    model = po.fit(frame)
+    specs = render(frame, model).split('id="specs">')[1].split("</script>")[0]
+    assert f"{model.outliers(frame).height} outliers in 100,000 values" in specs
+    assert "samples of about 20,000" in specs
+    assert "row 77777: 50" in specs
+    inliers = model.clean(frame, action="drop", columns="x")["x"]
+    drawn = [row for rows in json.loads(specs)[0]["datasets"].values() for row in rows]
+    assert (inliers.min(), inliers.max()) in [(row.get("x"), row.get("x2")) for row in drawn]
 
 
 @pytest.mark.parametrize("rows", [0, 5])
@@ -108,7 +120,7 @@ def test_plots_draw_offline_and_hovering_names_a_point(weather, browse):
     model = po.fit(weather, by="origin", rule=rules)
     found = browse(render(weather.lazy(), model, label="time_hour", title="weather"))
     assert (found["errors"], found["fetched"]) == ([], 0)
-    titles = ["wind_speed by origin", "time_hour by origin", "dewp against temp, by origin"]
+    titles = ["wind_speed by origin", "dewp against temp, by origin", "time_hour by origin"]
     assert all(title in chart for title, chart in zip(titles, found["charts"], strict=True))
     assert re.fullmatch("2013-02-12 08:00 UTCrow:?1009wind_speed :?1,048.36058", found["tips"][0])
 
@@ -119,7 +131,7 @@ def test_users_text_stays_text_in_the_browser(browse):
     page = render(frame, po.fit(frame, by="<b>"), label="<i>", title=text, notes=NASTY)
     found = browse(page)
     assert (found["errors"], found["images"], found["title"]) == ([], 0, f"Outliers in {text}")
-    assert table(page, "Worst rows")[1][1:4] == [text, NASTY[1], text]
+    assert table(page, "Worst values")[1][1:4] == [text, NASTY[1], text]
     for name, chart, tip in zip(NASTY[:-1], found["charts"], found["tips"], strict=False):
         assert f"{name} by <b>" in chart
         assert tip.startswith(NASTY[1])

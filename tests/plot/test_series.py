@@ -1,11 +1,13 @@
 import html
+import re
+from collections import Counter
 
 import numpy as np
 import polars as pl
 import pytest
 
 import polars_outliers as po
-from polars_outliers.plot import shares
+from polars_outliers.base import memory
 from polars_outliers.plot.report import render
 from tests.plot.reading import NASTY, layers, notes, svg
 
@@ -77,9 +79,15 @@ def test_the_report_draws_a_series(weather):
     assert "temp over time_hour, by origin" in render(weather.lazy(), model)
 
 
-def test_a_scan_that_is_taken_in_shares_gives_the_same_report(weather, monkeypatch):
-    frame = weather.head(3000).sample(fraction=1, shuffle=True, seed=0)
-    model = po.fit(frame, "temp", by="month", order_by="day", rule=po.Hampel())
-    whole = render(frame.lazy(), model, label="time_hour")
-    monkeypatch.setattr(shares, "SHARE_ROWS", 700)
-    assert render(frame.lazy(), model, label="time_hour") == whole
+@pytest.mark.parametrize("rule", [po.Hampel(), po.IQR(), po.RobustFit("dewp")], ids=repr)
+def test_a_scan_in_batches_gives_the_same_report(weather, monkeypatch, rule):
+    frame = weather.sample(fraction=1, shuffle=True, seed=0)
+    order_by = "time_hour" if rule == po.Hampel() else None
+    model = po.fit(frame, "temp", by="month", order_by=order_by, rule=rule)
+    monkeypatch.setattr(memory, "default_budget", lambda: 1)
+    whole, batched = (render(each, model, label="time_hour") for each in (frame, frame.lazy()))
+    # Sums differ in their last digits, and those name and order the charts' data.
+    pages = (re.sub(r"data-\w+|(?<=\.\d{3})\d+", "", page) for page in (whole, batched))
+    assert Counter(re.findall(r"[-\w.]+", next(pages))) == Counter(
+        re.findall(r"[-\w.]+", next(pages))
+    )

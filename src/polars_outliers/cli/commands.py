@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, get_args
 
 import polars as pl
@@ -250,9 +251,9 @@ def _report_for(path: str | None, inputs: Sequence[str]) -> Report | None:
     if path is None:
         return None
     with needs_extra("plot"):
-        from polars_outliers.plot.report import MOST_ROWS, render_outcome
+        from polars_outliers.plot.report import render_outcome
     title = ", ".join(inputs[:3]) + ", ..." * (len(inputs) > 3)
-    return Report(place(path), MOST_ROWS, lambda *judged: render_outcome(*judged, title=title))
+    return Report(place(path), partial(render_outcome, title=title))
 
 
 def _parse_keep(condition: str | None) -> pl.Expr | None:

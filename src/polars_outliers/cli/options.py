@@ -74,7 +74,8 @@ class RuleOptions:
     rule: Annotated[
         Names,
         _rule(
-            "iqr (the default), mad, zscore, adjusted-iqr, esd, percentile, range, hampel, mcd, "
+            "iqr (the default) for what is unusual, auto for what is wrong, or "
+            "mad, zscore, adjusted-iqr, esd, percentile, range, hampel, mcd, "
             "trim-fit or robust-fit. Repeat it, and the tightest fences win. A rule can have its "
             "own column and options: age=range:lower=0,upper=120",
             "RULE",
@@ -83,7 +84,9 @@ class RuleOptions:
     log: Annotated[
         bool | None, _rule("Learn from the logarithms of the judged columns.", flag="--log")
     ] = None
-    k: Annotated[float | None, _rule("Spreads to a fence: 1.5 for iqr, else 3.", "K")] = None
+    k: Annotated[
+        float | None, _rule("Spreads to a fence: 1.5 for iqr, 2.5 for auto, else 3.", "K")
+    ] = None
     tail: Annotated[Literal["both", "lower", "upper"] | None, _rule("Tails to check.")] = None
     interpolation: Annotated[str | None, _rule("Of quantiles; linear by default.", "HOW")] = None
     min_rows: Annotated[int | None, _rule("Leave smaller groups unjudged.", "N")] = None

@@ -3,10 +3,10 @@
 import json
 import math
 import os
-import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import date, time
 from typing import Any
 
@@ -14,19 +14,15 @@ import polars as pl
 import typer
 from rich.cells import cell_len, set_cell_size
 
-from polars_outliers.base.wording import WHY, count, first_few, group_name, percent, why
+from polars_outliers.base.wording import harmless
 from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.spec import Progress
-from polars_outliers.job.tally import OUTLIERS, Tally
+from polars_outliers.job.tables import Table
 from polars_outliers.rules.codec import describe
 
-# Control characters, line separators, and the marks that reverse the direction of text.
-_ACTIVE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def harmless(text: object) -> str:
-    """Spell out the characters that a terminal would act on."""
-    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+# The rows that the terminal shows of a list of groups.
+_MAX_GROUPS = 5
+_MAX_CELL_WIDTH = 40
 
 
 def say(*lines: str, bold: bool = False, dim: bool = False) -> None:
@@ -67,133 +63,45 @@ def progress_bar() -> Iterator[Progress]:
         yield show
 
 
-_MENDS = {
-    "too_small": "; see --fallback and --min-rows",
-    "zero_spread": "; see --min-spread",
-    "poor_fit": "; see --log",
-    "unseen": "; see --fallback of fit",
-}
-_JUDGED_OTHERWISE = {
-    "fallback": "Judged by the fences of all rows",
-    "coarse": "Mostly one value or long-tailed, so judged for gross errors only (coarse)",
-}
-_DONE = {"drop": "Dropped", "cap": "Capped values in", "null": "Blanked values in"}
-_AFFECTED_GROUPS = 5
-_WIDEST_CELL = 40
-
-
 def show(outcome: Outcome) -> None:
     """Print how the files were read, what was learned or found, and what was written."""
-    say(*outcome.notes, "")
-    tally, cleaning = outcome.tally, outcome.plan.cleaning
-    if tally is None:
-        _show_statuses(outcome)
-    else:
-        totals = tally.totals.select(
-            "column", OUTLIERS.alias("outliers"), "below", "above", "missing", "unjudged"
-        )
-        _table(totals.columns, totals.rows())
-        _show_unjudged(tally)
-        if cleaning is None or outcome.stopped:
-            _show_affected(tally)
-        _show_worst(tally, outcome.plan.spec.top or 0)
-        share = f" ({percent(tally.outlier_share)})" * bool(tally.outlier_rows)
-        rows = f"Rows with an outlier: {tally.outlier_rows:,} of {tally.rows:,}{share}"
-        say("", *outcome.doubts, rows)
-    if outcome.stopped:
-        return
-    if tally and cleaning:
-        done = _DONE.get(cleaning.action, "Filled in values in")
-        spared = f"; --keep spared {tally.outlier_rows - outcome.changed_rows:,}"
-        spared *= outcome.plan.spec.keep is not None
-        say(f"{done} {count(outcome.changed_rows, 'row')}{spared}")
-        record = f", and the changes to {cleaning.record}" if cleaning.record else ""
-        say(f"Wrote {cleaning.output}{record}")
-    if other := outcome.report or (cleaning is None and outcome.written and outcome.written[0]):
-        say(f"Wrote {other}")
+    say(*outcome.notes)
+    cleaning = outcome.plan.cleaning
+    # A cleaning that went well needs no review.
+    max_groups = _MAX_GROUPS if cleaning is None or outcome.stopped else 0
+    limits = {
+        "columns": None,
+        "unjudged": 2 * _MAX_GROUPS,
+        "worst_values": outcome.plan.spec.top or 0,
+    }
+    for table in outcome.tables:
+        _show_table(table, limits.get(table.name, max_groups))
+    say("", *outcome.remarks, *outcome.doubts, *outcome.results)
+    written = list(outcome.written)
+    if cleaning and cleaning.format is None and not outcome.stopped:
+        written[: len(outcome.plan.spec.sources)] = [cleaning.output]
+    if written and not outcome.stopped:
+        say(f"Wrote {', '.join(map(str, written))}")
 
 
-def _why(status: str) -> str:
-    return why(status) + _MENDS.get(status, "")
-
-
-def _show_statuses(outcome: Outcome) -> None:
-    """Print how many groups of each column got fences, and why the others did not."""
-    others = sorted({status for own in outcome.statuses.values() for status in own} - {"ok"})
-    rows = [
-        [column, *(own.get(status, 0) for status in ("ok", *others))]
-        for column, own in outcome.statuses.items()
-    ]
-    _table(["column", "groups ok", *others], rows)
-    say(*(f"  {_why(status)}" for status in others if status in WHY), "")
-
-
-def _show_unjudged(tally: Tally) -> None:
-    unjudged = tally.groups.filter(pl.col("unjudged") > 0)
-    if unjudged.height:
-        say("", "Not judged, and left as they are", bold=True)
-    unjudged = unjudged.sort("column", "status", -pl.col("unjudged"), maintain_order=True)
-    for (name, status), groups in unjudged.group_by("column", "status", maintain_order=True):
-        named = map(group_name, groups["keys"])
-        where = f" in {first_few(named, groups.height)}" if tally.task.by else ""
-        say(f"  {name}: {count(int(groups['unjudged'].sum()), 'value')}{where} ({_why(status)})")
-    for status, words in _JUDGED_OTHERWISE.items():
-        groups = tally.groups.filter(status=status)
-        if groups.height:
-            columns = ", ".join(groups["column"].unique().sort())
-            where = f" in {count(groups['keys'].n_unique(), 'group')}" * bool(tally.task.by)
-            say("", f"{words}: {columns}{where}")
-
-
-def _show_affected(tally: Tally) -> None:
-    if tally.task.by and tally.affected.height:
-        say("", "Most affected groups", bold=True)
-        rows = [
-            [group_name(keys), column, outliers, values, round(100 * share, 1)]
-            for keys, column, outliers, values, share in tally.affected.head(
-                _AFFECTED_GROUPS
-            ).rows()
-        ]
-        _table(["/".join(tally.task.by), "column", "outliers", "of", "%"], rows)
-
-
-def _show_worst(tally: Tally, top: int) -> None:
-    worst = tally.worst.head(top)
-    if worst.is_empty():
-        return
-    say("", f"Worst {worst.height} of {tally.outliers:,} (rows count from 0)", bold=True)
-    row, score, hint = map(tally.ours, ("row", "score", "hint"))
-    # Row numbers, keys and labels are names, to be searched for as they are printed.
-    ids = pl.selectors.by_name(row, *tally.names) & pl.selectors.numeric()
-    worst = worst.with_columns(ids.cast(pl.String), pl.col(score).round(2))
-    worst = worst if worst[hint].count() else worst.drop(hint)
-    _table(worst.columns, worst.rows())
-
-
-def _cell(value: object) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, float) and math.isfinite(value):
-        # Six digits, but never fewer than the whole part has, nor an amount without its cents.
-        if abs(value) < 1e15 and (abs(value) >= 1e4 or round(value, 2) == value):
-            text = f"{value:,.2f}".rstrip("0").removesuffix(".")
-        else:
-            text = f"{value:,.6g}"
-    elif isinstance(value, int) and not isinstance(value, bool):
-        text = f"{value:,}"
-    else:
-        text = harmless(value)
-    return text if cell_len(text) <= _WIDEST_CELL else set_cell_size(text, _WIDEST_CELL - 3) + "..."
-
-
-def _table(names: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def _show_table(table: Table, max_rows: int | None) -> None:
     """Print aligned columns. Unlike a boxed table, it never cuts a number to fit the window."""
+    table = replace(table, rows=table.rows[:max_rows])
+    if table.rows.is_empty():
+        return
+    asides = filter(None, [table.extent, "rows count from 0" * (table.name == "worst_values")])
+    say("", f"{table.title} ({'; '.join(asides)})".removesuffix(" ()"), bold=True)
     columns = []
-    for name, *values in zip(names, *rows, strict=True):
-        cells = [_cell(each) for each in (name, *values)]
+    for name, cells in table.text().items():
+        cells = [harmless(name), *cells]
         width = max(map(cell_len, cells))
-        is_numeric = any(isinstance(value, int | float) for value in values)
+        if name in table.theirs and width > _MAX_CELL_WIDTH:
+            width = _MAX_CELL_WIDTH
+            cells = [
+                c if cell_len(c) <= width else set_cell_size(c, width - 3) + "..." for c in cells
+            ]
         pads = [" " * (width - cell_len(cell)) for cell in cells]
+        is_numeric = table.is_numeric(name)
         columns.append([p + c if is_numeric else c + p for c, p in zip(cells, pads, strict=True)])
     for position, line in enumerate(zip(*columns, strict=True)):
         say("  " + "  ".join(line).rstrip(), dim=not position)
@@ -201,40 +109,44 @@ def _table(names: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
 
 def as_json(outcome: Outcome) -> str:
     """Write an outcome as strict JSON, with infinities and times as text."""
-    plan, task, tally = outcome.plan, outcome.plan.task, outcome.tally
+    plan, tally, top = outcome.plan, outcome.tally, outcome.plan.spec.top
     document: dict[str, Any] = {
         "files": [source.path for source in plan.spec.sources],
         "read_as": plan.table.notes,
         "left_out": plan.left_out,
-        "rows": outcome.rows,
-        "by": task.by,
+        "rows": plan.rows,
+        "by": plan.task.by,
+        **{table.name: table.rows.to_dicts() for table in outcome.tables},
     }
-    details: dict[str, dict[str, Any]]
-    if tally is None:
-        details = {name: {"groups": groups} for name, groups in outcome.statuses.items()}
-    else:
-        details = {total["column"]: total for total in tally.totals.to_dicts()}
-    document["columns"] = [
-        {"column": name, **own, "rules": list(map(describe, task.rules[name]))}
-        for name, own in details.items()
-    ]
+    for column in document["columns"]:
+        name = column["column"]
+        if tally is None:
+            counts = {status: column.pop(status) for status in list(column)[1:]}
+            column["groups"] = {status: groups for status, groups in counts.items() if groups}
+        else:
+            column["rows"] = tally.rows
+        column["rules"] = list(map(describe, plan.task.rules[name]))
+        if name in outcome.changed_shares:
+            column["changed_share"] = outcome.changed_shares[name]
     if tally is not None:
         document |= {
             "outlier_rows": tally.outlier_rows,
             "outlier_share": tally.outlier_share,
             "summary": tally.summary,
             "stopped": outcome.stopped,
+            "changed_rows": outcome.changed_rows,
+            "long_tails": outcome.long_tails,
         }
-    if tally is not None and plan.spec.top is not None:
+    if tally is not None and top is not None:
         document |= {
-            "worst": tally.worst.head(plan.spec.top),
+            "worst": tally.worst.head(top),
             "placeholders": tally.placeholders,
             "small_group_outliers": outcome.small_group_outliers,
         }
     if outcome.drift is not None:
         document["drift"] = outcome.drift.table
     if plan.cleaning is not None:
-        document |= {"action": plan.cleaning.action, "changed_rows": outcome.changed_rows}
+        document["action"] = plan.cleaning.action
     return json.dumps(_strict(document | {"written": outcome.written}), indent=2, allow_nan=False)
 
 

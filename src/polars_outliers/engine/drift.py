@@ -90,15 +90,16 @@ class Reference:
         found = (self._measured.get(name) or QUARTILES[name] for name in self._names)
         return dict(zip(_QUANTILES, found, strict=True))
 
-    def numbers(self, table: pl.DataFrame) -> pl.LazyFrame:
-        """Give what a comparison needs for each row of a table of parameters.
+    @lru_cache(maxsize=256)  # noqa: B019
+    def numbers(self, stored: tuple[str, ...]) -> dict[str, pl.Expr]:
+        """Give what a comparison needs, from a table of parameters with the `stored` columns.
 
         A shift counts in `unit`s. No distance between the outer quantiles counts as less than
         `floor`. They are as certain as those of `fitted` values, and a value this `near` is on one.
         Only a group without spread has a `least_departure`. The fit had so many `usable` and
         `unusable` values. A group that falls back is not `is_own`.
         """
-        rule, get, stored = self.bound.rule, lookup("", self.index), set(table.columns)
+        rule, get = self.bound.rule, lookup("", self.index)
 
         def known(name: str | None) -> pl.Expr:
             is_stored = name is not None and parameter("", self.index, name) in stored
@@ -143,7 +144,7 @@ class Reference:
         }
         is_judged = pl.when((get("status") <= status.FALLBACK) & rule.learns)
         numbers = {name: is_judged.then(each) for name, each in numbers.items()}
-        return table.lazy().select(**numbers, is_own=get("status") < status.FALLBACK)
+        return numbers | {"is_own": get("status") < status.FALLBACK}
 
     def _completed(self, kept: list[pl.Expr], middle: pl.Expr, noise: pl.Expr) -> list[pl.Expr]:
         """Place the quantiles that weren't kept: as for normal values, where there is a middle."""
@@ -245,11 +246,14 @@ class DriftMeter:
 
     @cached_property
     def _numbers(self) -> pl.DataFrame:
-        task, stored = self.parameters.task, self.parameters.tables
-        numbers = (
-            Reference.of(task.bound_rules[name]).numbers(stored[name]) for name in task.columns
-        )
-        return pl.concat(numbers).collect(engine="in-memory")
+        found = []
+        for name in self.parameters.task.columns:
+            reference, table = (
+                Reference.of(self.parameters.task.bound_rules[name]),
+                self.parameters.tables[name],
+            )
+            found.append(table.lazy().select(**reference.numbers(tuple(table.columns))))
+        return pl.concat(found).collect(engine="in-memory")
 
     @cached_property
     def _parts(self) -> dict[str, dict[_Part, LevelRequest]]:
@@ -389,10 +393,10 @@ def _with_flat_groups(parameters: Parameters) -> list[str]:
     """Name the columns in which a judged group has no spread."""
     task, names = parameters.task, []
     for stack in parameters.stacks(task.dtypes, {}):
-        numbers = Reference.of(task.bound_rules[stack.columns[0]]).numbers(stack.table)
-        is_flat = numbers.select(pl.col("least_departure").is_not_null()).collect(
-            engine="in-memory"
+        numbers = Reference.of(task.bound_rules[stack.columns[0]]).numbers(
+            tuple(stack.table.columns)
         )
+        is_flat = stack.table.select(numbers["least_departure"].is_not_null())
         names += [stack.columns[i] for i in (is_flat[:, 0].arg_true() // stack.height).unique()]
     return names
 

@@ -75,18 +75,28 @@ class EagerVerdicts(Verdicts):
         return dict(zip(new, each(put, new), strict=True))
 
     def every_row(self, view: View) -> dict[str, Mapping[str, Column]]:
-        return {name: self._every_value(name, view).to_dict() for name in self.task.columns}
+        return {name: self.at(name, None, view).to_dict() for name in self.task.columns}
 
     def residuals(self, column: str, rule: Rule) -> pl.Series:
         """Give each value less its centre by the column's first learned `rule`, on its scale."""
         if (found := self.backend.candidates(rule)) and (own := found[column].residuals):
             return pl.Series(own())
-        return self._every_value(column, _residuals).to_series()
+        return self.at(column, None, _residuals).to_series()
 
-    def _every_value(self, column: str, view: View) -> pl.DataFrame:
+    def at(self, column: str, rows: pl.Series | None, view: View, *options: object) -> pl.DataFrame:
+        """Give a view of a column's values in some rows, or in all."""
         findings, position = self._place[column]
-        everyone = pl.int_range(self.frame.height, dtype=pl.UInt32, eager=True)
-        return findings.at({position: everyone}, view)
+        if rows is None:
+            rows = pl.int_range(self.frame.height, dtype=pl.UInt32, eager=True)
+        return findings.at({position: rows}, view, *options)
+
+    def accept(self, rows: Mapping[str, pl.Series]) -> None:
+        """Count some outliers of some columns as `accepted` instead. Call it before any view."""
+        for each in self._findings:
+            cells = {
+                i: rows.get(name, each.outliers[i].clear()) for i, name in enumerate(each.columns)
+            }
+            each.accept(cells)
 
     def select(self, columns: Mapping[str, Column]) -> pl.DataFrame:
         """Gather the columns of a view in a frame."""

@@ -80,6 +80,19 @@ class Findings:
         counts = {"rows": rows, "missing": missing, "unjudged": unjudged, "below": below}
         return pl.DataFrame({"status": self.statuses, **counts, "above": above, "learned": learned})
 
+    def accept(self, cells: Cells) -> None:
+        """Take some outliers out of the `flags`, the `outliers` and the `counts`."""
+        counts, outliers = self.counts.with_columns(accepted=pl.lit(0, pl.Int64)), self.outliers
+        if any(map(len, cells.values())):
+            less = {each.name: self._count(cells, each) for each in self.at(cells, _counted_as)}
+            fewer = (counts[name] - each for name, each in less.items())
+            counts = counts.with_columns(*fewer, accepted=less["below"] + less["above"])
+            self.flags = [
+                each.clone().scatter(cells[i], False) for i, each in enumerate(self.flags)
+            ]
+            self.outliers = {i: rows.filter(self.flags[i][rows]) for i, rows in outliers.items()}
+        self.counts = counts
+
     def at(self, cells: Cells, view: View, *options: object, placed: bool = False) -> pl.DataFrame:
         """Work out a view of some values, one column after the other.
 
@@ -211,6 +224,11 @@ def _marking_terms(formulas: Formulas) -> dict[str, pl.Expr]:
 def _verdicts(formulas: Formulas) -> dict[str, pl.Expr]:
     below, above = map(formulas.beyond, SIDES)
     return {"below": below, "above": above, "unjudged": formulas.unjudged()}
+
+
+def _counted_as(formulas: Formulas) -> dict[str, pl.Expr]:
+    below, above = map(formulas.beyond, SIDES)
+    return {"below": below, "above": above, **_learned(formulas)}
 
 
 def _learned(formulas: Formulas) -> dict[str, pl.Expr]:

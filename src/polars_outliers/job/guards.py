@@ -20,6 +20,7 @@ _BORROWING = pl.when(status="fallback").then(PRESENT).otherwise(0)
 # Of a rule that nobody chose, `clean` acts on at most this share of at least so many rows. The
 # default rule flags under 1% of a normal column, and chance doesn't make that 10% in 200 rows.
 _UNCHOSEN_SHARE, _UNCHOSEN_ROWS = 0.1, 200
+_UNCHOSEN_MEND = "no rule was named, and IQR flags a long tail too. Try --rule auto for errors only"
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,14 @@ class Guards:
     ) -> tuple[float, str] | None:
         """Give the limit of a guard that wasn't given, if it applies, and how to go on past it."""
         rows, enough = tally.rows, 100
-        limit, mend = MOVED_SHARE, "check the batch or fit again" if saved else "pick another rule"
+        limit, mend = (
+            MOVED_SHARE,
+            "check the batch or fit again" if saved else "try a rule such as auto",
+        )
         if name == "outliers":
             enough = -(-100 * tally.outlier_rows // max(rows, 1))
             if not self.chose_rule and rows >= _UNCHOSEN_ROWS:
-                limit, mend = _UNCHOSEN_SHARE, "no rule was named, so pick one with --rule"
+                limit, mend = _UNCHOSEN_SHARE, _UNCHOSEN_MEND
             elif not batch_moved(tally.counts, tally.outlier_rows, rows):
                 return None
         value = f" {enough}%" if self.from_command else f"={enough / 100:g}"
@@ -91,7 +95,7 @@ def drift_breaches(drift: Drift, table: Batches, limit: float) -> Iterator[str]:
         raise OutlierError("--max-drift needs a learned rule, and the model has only fixed limits")
 
     def describe(group: dict[str, Any]) -> str:
-        keys = {name: group[key] for key, name in task.keys.items()}
+        keys = [group[key] for key in task.keys]
         shift, ratio, how = group["shift"], group["ratio"], []
         if group["sign"] == "unusable":
             how.append(f"{group['new unusable']:,} of {group['values']:,} values can't be measured")
@@ -119,7 +123,7 @@ def _outliers(tally: Tally, limit: float) -> Iterator[str]:
 def _group_outliers(tally: Tally, limit: float) -> Iterator[str]:
     for (column,), groups in moved(tally.groups, limit).group_by("column", maintain_order=True):
         names = (
-            f"{group_name(group['keys']) if tally.task.by else 'the table'} "
+            f"{group_name(group['keys'].values()) if tally.task.by else 'the table'} "
             f"({group['learned']:,} of {group['values']:,})"
             for group in groups.iter_rows(named=True)
         )
@@ -132,7 +136,7 @@ def _absent(saved: Parameters | None, tally: Tally, limit: float) -> Iterator[st
     seen = find_model_rows(tally.counts[list(saved.task.keys)], saved)
     absent = saved.keys.filter(~pl.int_range(pl.len()).is_in(seen.cast(pl.Int64).implode()))
     if absent.height / max(saved.groups, 1) > limit:
-        names = first_few(map(group_name, absent.iter_rows(named=True)), absent.height)
+        names = first_few(map(group_name, absent.iter_rows()), absent.height)
         yield (
             f"the batch lacks {absent.height:,} of the model's {count(saved.groups, 'group')} "
             f"({percent(absent.height / saved.groups)}): {names}"
@@ -158,4 +162,5 @@ def _most_in(tally: Tally, groups: pl.DataFrame) -> str:
         return ""
     worst = groups.group_by("keys").agg(pl.sum("part")).filter(pl.col("part") > 0)
     worst = worst.sort("part", "keys", descending=[True, False])
-    return f", most in {first_few(map(group_name, worst['keys']), worst.height)}"
+    names = map(group_name, worst["keys"].struct.unnest().iter_rows())
+    return f", most in {first_few(names, worst.height)}"

@@ -1,13 +1,13 @@
 """Judging one batch. Its counts, its edits and their record come from the same verdicts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from polars_outliers.base.batches import Batch
-from polars_outliers.base.columns import frame_of
+from polars_outliers.base.batches import Batch, Batches
+from polars_outliers.base.columns import frame_of, usable
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.judging import judge
 from polars_outliers.engine.parameters import Parameters
@@ -19,6 +19,8 @@ from polars_outliers.io.segments import VALUE, Edits
 from polars_outliers.io.text.numbers import without_noise
 from polars_outliers.job.reading import KEPT
 from polars_outliers.job.tally import Tally
+
+JudgedBatch = tuple[EagerVerdicts, Batch]
 
 
 class Result(NamedTuple):
@@ -32,6 +34,8 @@ class Result(NamedTuple):
         What each of the judge's `views` gave.
     record
         A row for each change, as `views.cleaning.changes` gives it.
+    amounts
+        For each `column` of numbers, the sizes of its values in `total`, and of what is `changed`.
     """
 
     tally: Tally
@@ -39,6 +43,7 @@ class Result(NamedTuple):
     views: dict[str, Any]
     edits: Edits | None = None
     record: pl.DataFrame | None = None
+    amounts: pl.DataFrame | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,10 +67,10 @@ class Judge:
     by: Task | Parameters
     inputs: Mapping[str, str]
     labels: Sequence[str]
-    top: int | None
-    action: Action | None
-    as_text: bool
-    records: bool
+    top: int | None = None
+    action: Action | None = None
+    as_text: bool = False
+    records: bool = False
     views: Mapping[str, Callable[[EagerVerdicts], Any]] = field(default_factory=dict)
 
     def __call__(self, batch: Batch) -> Result:
@@ -88,7 +93,18 @@ class Judge:
         if self.records:
             record = cleaning.changes(verdicts, new)
             record = record.with_columns(batch.numbers(record[ROW]))
-        return Result(tally, changed_rows, views, edits, record)
+        amounts = _amounts(verdicts, dropped, None if self.action == "drop" else new)
+        return Result(tally, changed_rows, views, edits, record, amounts)
+
+    def each(self, table: Batches) -> Iterator[JudgedBatch]:
+        """Give the verdicts on each batch of a table, which this machine reads."""
+        table = Batches.of(table.frame, table.max_bytes) if table.executor.is_cluster else table
+        task = self.by.task if isinstance(self.by, Parameters) else self.by
+
+        def step(batch: Batch) -> JudgedBatch:
+            return self._verdicts(batch), batch
+
+        return table.map_groups(step, task.by) if task.needs_neighbours else table.map(step)
 
     def _verdicts(self, batch: Batch) -> EagerVerdicts:
         """Give the verdicts that everything else rests on."""
@@ -108,3 +124,28 @@ class Judge:
         return {
             name: each.with_columns(new=without_noise(each["new"])) for name, each in new.items()
         }
+
+
+def _amounts(
+    verdicts: EagerVerdicts, dropped: pl.Series, new: Mapping[str, pl.DataFrame] | None
+) -> pl.DataFrame:
+    """Add up sizes, so that refunds don't cancel sales. Infinities are no part of a total."""
+
+    def size(values: pl.Series, less: pl.Series | None = None) -> pl.LazyFrame:
+        rows = pl.LazyFrame({"old": values} | ({} if less is None else {"new": less}))
+        amount = usable(pl.col("old"), values.dtype)
+        if less is not None:
+            amount -= usable(pl.col("new"), less.dtype).fill_null(0)
+        return rows.select(amount.abs().sum())
+
+    names, sizes = (
+        [name for name in verdicts.task.columns if verdicts.schema[name].is_numeric()],
+        [],
+    )
+    for name in names:
+        values = verdicts.column(name)
+        changed = (values[dropped],) if new is None else (values[new[name][ROW]], new[name]["new"])
+        sizes += [size(values), size(*changed)]
+    sums = pl.Series([each.item() for each in pl.collect_all(sizes)], dtype=pl.Float64)
+    columns = pl.Series(names, dtype=pl.String)
+    return pl.DataFrame({"column": columns, "total": sums[::2], "changed": sums[1::2]})

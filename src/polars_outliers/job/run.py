@@ -1,13 +1,13 @@
 """The three jobs: fit, check and clean."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
-from polars_outliers.base.columns import col
+from polars_outliers.base.batches import Batch, Batches
 from polars_outliers.engine.batches import fit_batches
 from polars_outliers.engine.drift import Drift, DriftMeter, Measurement, fit_model
 from polars_outliers.engine.eager import EagerVerdicts
@@ -16,23 +16,20 @@ from polars_outliers.io.outputs import Outputs
 from polars_outliers.io.paths import check_unchanged
 from polars_outliers.job import guards, writing
 from polars_outliers.job.edits import EditLog
-from polars_outliers.job.judging import Judge
+from polars_outliers.job.judging import Judge, JudgedBatch
 from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.plan import Plan, open_plan
 from polars_outliers.job.reading import judged_columns
 from polars_outliers.job.spec import Cleaning, JobSpec
+from polars_outliers.job.tables import MAX_ROWS
 from polars_outliers.model import Model
 
 
 class Report(NamedTuple):
-    """Where a report goes, how many values it lists, and what makes its page.
-
-    That is given the outcome, and the columns that were judged.
-    """
+    """Where a report goes, and what makes its page from an outcome and the verdicts."""
 
     path: Place
-    top: int
-    render: Callable[[Outcome, pl.LazyFrame], str]
+    render: Callable[[Outcome, Iterable[JudgedBatch]], str]
 
 
 def fit(spec: JobSpec, output: Place | None = None) -> Outcome:
@@ -48,7 +45,7 @@ def fit(spec: JobSpec, output: Place | None = None) -> Outcome:
         with outputs.writing(spec.sources) as drafts:
             for draft in drafts.values():
                 model.save(draft)
-        return Outcome(plan, model, plan.rows, table.max_bytes, written=list(drafts))
+        return Outcome(plan, table.max_bytes, model, written=list(drafts))
 
 
 def check(spec: JobSpec, report: Report | None = None) -> Outcome:
@@ -72,7 +69,7 @@ def clean(spec: JobSpec, cleaning: Cleaning, report: Report | None = None) -> Ou
         outcome, edits, page = _judge(plan, report)
         if outcome.stopped:
             check_unchanged(spec.sources)
-            return _reported(replace(outcome, changed_rows=0), report, page)
+            return _reported(outcome, report, page)
         with outputs.writing(spec.sources, shared=spec.cluster is not None) as drafts:
             if record:
                 writing.write_record(plan, edits, record, drafts[record])
@@ -86,29 +83,17 @@ def clean(spec: JobSpec, cleaning: Cleaning, report: Report | None = None) -> Ou
 
 def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, str | None]:
     """Judge every row once, test the guards and draw any report. No row is held after this."""
-    spec, cleaning, table = plan.spec, plan.cleaning, judged_columns(plan)
-    parameters = plan.saved
-    # Rows in memory are learned from and judged in one step, unless the plots need a model.
-    if parameters is None and (table.max_bytes or report):
-        spec.progress("Learning fences", None)
-        parameters = fit_batches(table, plan.task)
+    spec, table = plan.spec, judged_columns(plan)
     views: dict[str, Callable[[EagerVerdicts], Any]] = {}
     limit, measurement = spec.guards.limits.get("drift"), None
     if plan.saved and (limit or report or spec.drift):
         measurement = Measurement(DriftMeter(plan.saved), table, plan.needs_whole_groups)
         views |= {"drift": measurement.view} if measurement.view else {}
-    formats = {(cleaning and cleaning.format) or part.sheet.format for part in plan.table.parts}
-    judge = Judge(
-        by=parameters or plan.task,
-        inputs=plan.inputs,
-        labels=plan.labels,
-        top=max(report.top, spec.top or 0) if report else spec.top,
-        action=cleaning.action if cleaning else None,
-        as_text=not formats.isdisjoint({"csv", "tsv", "jsonl"}),
-        records=bool(cleaning and cleaning.record),
-        views=views,
-    )
-    tally, changed_rows, edits = None, 0, EditLog(table.max_bytes)
+    if report and table.max_bytes is None:
+        views["whole"] = lambda verdicts: verdicts
+    judge = replace(_judge_for(plan, table, report), views=views)
+
+    tally, changed_rows, edits, amounts = None, 0, EditLog(table.max_bytes), []
     spec.progress("Judging", None)
     by = plan.task.by
     for result in table.map_groups(judge, by) if plan.needs_whole_groups else table.map(judge):
@@ -118,24 +103,56 @@ def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, str | N
             edits.add(result.edits)
         if result.record is not None:
             edits.record.add(result.record)
+        if result.amounts is not None:
+            amounts.append(result.amounts)
         if measurement and measurement.view:
             measurement.add(result.views["drift"])
         plan.show_rows("Judging", tally.rows)
     assert tally is not None
     if tally.rows != plan.rows:
         raise writing.miscounted(plan.table)
+
     stopped = spec.guards.breaches(tally, plan.saved)
-    found = measurement and Drift.of(measurement.meter, tally.counts, measurement.finish())
-    if found and limit:
-        stopped += guards.drift_breaches(found, table, limit)
-    model = Model(parameters) if parameters else None
-    outcome = Outcome(
-        plan, model, plan.rows, table.max_bytes, tally, stopped, changed_rows, drift=found
-    )
+    drift = measurement and Drift.of(measurement.meter, tally.counts, measurement.finish())
+    if drift and limit:
+        stopped += guards.drift_breaches(drift, table, limit)
+    outcome = Outcome(plan, table.max_bytes, None, tally, drift, stopped)
+    if not (stopped and plan.cleaning):
+        outcome = replace(outcome, changed_rows=changed_rows, changed_shares=_shares(amounts))
     if report is None:
         return outcome, edits, None
     spec.progress("Drawing the report", None)
-    return outcome, edits, report.render(outcome, table.frame.select(map(col, plan.inputs)))
+    # Verdicts that were not held are made again, once for all the charts.
+    whole = result.views.get("whole")
+    judged = [(whole, Batch(whole.frame))] if whole else judge.each(table)
+    return outcome, edits, report.render(outcome, judged)
+
+
+def _judge_for(plan: Plan, table: Batches, report: Report | None) -> Judge:
+    spec, cleaning, parameters = plan.spec, plan.cleaning, plan.saved
+    # Rows in memory are learned from and judged in one step.
+    if parameters is None and table.max_bytes:
+        spec.progress("Learning fences", None)
+        parameters = fit_batches(table, plan.task)
+    formats = {(cleaning and cleaning.format) or part.sheet.format for part in plan.table.parts}
+    return Judge(
+        by=parameters or plan.task,
+        inputs=plan.inputs,
+        labels=plan.labels,
+        top=max(MAX_ROWS, spec.top or 0) if report else spec.top,
+        action=cleaning.action if cleaning else None,
+        as_text=not formats.isdisjoint({"csv", "tsv", "jsonl"}),
+        records=bool(cleaning and cleaning.record),
+    )
+
+
+def _shares(amounts: Sequence[pl.DataFrame]) -> dict[str, float]:
+    """Give the share of each column's total that is changed."""
+    if not amounts:
+        return {}
+    sums = pl.concat(amounts).group_by("column", maintain_order=True).sum()
+    share = (pl.col("changed") / pl.col("total")).fill_nan(0)
+    return dict(sums.select("column", share).iter_rows())
 
 
 def _outputs(spec: JobSpec, targets: Iterable[Place | None]) -> Outputs:
@@ -150,4 +167,4 @@ def _reported(outcome: Outcome, report: Report | None, page: str | None) -> Outc
     spec = outcome.plan.spec
     with _outputs(spec, [report.path]).writing(spec.sources) as drafts:
         Path(str(drafts[report.path])).write_text(page, "utf-8", "backslashreplace")
-    return replace(outcome, written=[*outcome.written, report.path], report=report.path)
+    return replace(outcome, written=[*outcome.written, report.path])

@@ -1,7 +1,7 @@
 """What was found in some rows, in a form that adds up over batches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import polars as pl
@@ -12,14 +12,23 @@ from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import COUNTS, POSITION, ROW
 from polars_outliers.engine.views import cleaning, hints, listing, naming, tables
-from polars_outliers.engine.views.listing import worst_first
+from polars_outliers.engine.views.listing import WORST_ROW, worst_first
 
 OUTLIERS = pl.col("below") + pl.col("above")
 PRESENT = pl.col("rows") - pl.col("missing")
+# Of findings that are sorted worst first: a distinct value's place in its column, from 1.
+_IS_FIRST = pl.col("number").is_first_distinct()
+_DISTINCT_RANK = pl.when(_IS_FIRST).then(_IS_FIRST.cum_sum()).over(POSITION)
+# A list of the worst values takes this many of a column before it turns to the others.
+_RUN_LENGTH = 5
 # In smaller groups the quartiles are so uncertain that IQR flags 2% or more of clean values.
 SMALL_GROUP = 20
 # A code of nines amid the other values may be a real price. At this share it hardly is.
 _PLACEHOLDER_SHARE = 0.01
+
+
+# The repeats of so many of a column's worst values are counted. Those of all could fill the memory.
+_COUNTED_VALUES = 2000
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,12 @@ class Details:
     Attributes
     ----------
     worst, totals
-        The `top` findings, and the groups' sums, from which `views.listing` makes its table.
+        The `top` findings, with as many distinct values of each column, and the groups' sums. From
+        these `views.listing` makes its tables.
+    repeats
+        How many `times` each `number` of a column is an outlier, and its `worst` score.
+    group_scores
+        The keys, `POSITION` and `worst` score of each group and column that has outliers.
     codes
         How many `values` of a `column` are a placeholder such as 9999, and no outlier. Each
         column's least and greatest `value` are there too, with a count of 0.
@@ -39,6 +53,8 @@ class Details:
     labels: Sequence[str]
     worst: pl.DataFrame
     totals: pl.DataFrame
+    repeats: pl.DataFrame
+    group_scores: pl.DataFrame
     codes: pl.DataFrame
 
     @classmethod
@@ -46,17 +62,51 @@ class Details:
         cls, verdicts: EagerVerdicts, batch: Batch, top: int, labels: Sequence[str]
     ) -> "Details":
         """Look at a batch."""
-        worst = worst_first(listing.found(verdicts, labels)).head(top).collect()
+        cells, repeats, group_scores = {}, [], []
+        for name, found in listing.ranked(verdicts).items():
+            position = pl.lit(verdicts.task.positions[name], pl.UInt32).alias(POSITION)
+            values = _first(
+                found.group_by("number").agg(*WORST_ROW, times=pl.len()), _COUNTED_VALUES
+            )
+            cells[name] = pl.concat(_first(each, top)[ROW] for each in (found, values)).unique()
+            repeats.append(values.select(position, "number", "worst", pl.col("times").cast(int)))
+            groups = found.group_by("group").agg(pl.max("worst"))
+            keys = (key[groups["group"]] for key in verdicts.backend.keys)
+            group_scores.append(pl.DataFrame([*keys, groups["worst"]]).with_columns(position))
+        worst = listing.found_at(verdicts, cells, labels)
         worst = worst.with_columns(batch.numbers(worst[ROW]))
-        codes = pl.concat(_codes(verdicts, name) for name in verdicts.task.columns)
-        return cls(top, labels, worst, verdicts.totals().collect(), codes.collect())
+        codes = pl.concat(_codes(verdicts, name) for name in verdicts.task.columns).collect()
+        totals = verdicts.totals().collect()
+        return cls(top, labels, worst, totals, pl.concat(repeats), pl.concat(group_scores), codes)
 
     def merge(self, other: "Details", task: Task) -> "Details":
         """Add those of other rows."""
-        worst = worst_first(pl.concat([self.worst, other.worst]).lazy()).head(self.top)
-        totals = listing.merge_totals(pl.concat([self.totals, other.totals]).lazy(), task)
-        codes = pl.concat([self.codes, other.codes]).group_by("column", "value").sum()
-        return replace(self, worst=worst.collect(), totals=totals.collect(), codes=codes)
+
+        def both(field: str) -> pl.LazyFrame:
+            return pl.concat([getattr(self, field), getattr(other, field)]).lazy()
+
+        is_top = pl.int_range(pl.len()) < self.top
+        repeats = both("repeats").group_by(POSITION, "number").agg(pl.max("worst"), pl.sum("times"))
+        is_counted = (
+            pl.col("worst").rank("ordinal", descending=True).over(POSITION) <= _COUNTED_VALUES
+        )
+        merged = pl.collect_all(
+            [
+                worst_first(both("worst")).filter(is_top | (self.top >= _DISTINCT_RANK)),
+                listing.merge_totals(both("totals"), task),
+                repeats.filter(is_counted),
+                both("group_scores")
+                .group_by(*task.keys, POSITION)
+                .max()
+                .select(self.group_scores.columns),
+                both("codes").group_by("column", "value").sum(),
+            ]
+        )
+        return Details(self.top, self.labels, *merged)
+
+
+def _first(found: pl.DataFrame, count: int) -> pl.DataFrame:
+    return found.top_k(count, by=["worst", ROW], reverse=[False, True])
 
 
 def _codes(verdicts: EagerVerdicts, name: str) -> pl.LazyFrame:
@@ -65,7 +115,9 @@ def _codes(verdicts: EagerVerdicts, name: str) -> pl.LazyFrame:
     inside = inside.filter(~pl.col("flag")).select(
         value if dtype.is_numeric() else value.to_physical()
     )
-    found = inside.filter(hints.is_placeholder(value, dtype)).group_by("value").len("values")
+    # The first test is cheap, and leaves few values for the second.
+    large = inside.filter((value >= 999) | (value <= -99)) if dtype.is_float() else inside
+    found = large.filter(hints.is_placeholder(value, dtype)).group_by("value").len("values")
     ends = (inside.select(end, values=0) for end in (value.min(), value.max()))
     table = pl.concat([found, *ends], how="vertical_relaxed")
     return table.select(value.cast(float), pl.col("values").cast(int), column=pl.lit(name)).select(
@@ -99,8 +151,12 @@ class Tally:
 
     @property
     def summary(self) -> pl.DataFrame:
-        """The table that `po.summary` gives."""
-        return tables.summary(self.counts.lazy(), self.task).collect()
+        """The table that `po.summary` gives, with any values that were `accepted`."""
+        return tables.finish(self.counts.lazy(), self.task, ["status", *self._counted]).collect()
+
+    @property
+    def _counted(self) -> list[str]:
+        return [name for name in (*COUNTS, "accepted") if name in self.counts]
 
     @cached_property
     def groups(self) -> pl.DataFrame:
@@ -117,7 +173,9 @@ class Tally:
     @cached_property
     def totals(self) -> pl.DataFrame:
         """The counts of each column, over all groups."""
-        sums = self.groups.group_by(pl.col("column").cast(pl.String)).agg(pl.col(COUNTS).sum())
+        column = naming.column_name(self.task).alias("column")
+        sums = self.counts.group_by(POSITION).agg(pl.sum(*self._counted, "learned"))
+        sums = sums.select(column, pl.exclude(POSITION))
         columns = pl.DataFrame({"column": self.task.columns})
         return columns.join(sums, on="column", how="left", maintain_order="left").fill_null(0)
 
@@ -136,31 +194,39 @@ class Tally:
         """The share of rows that hold an outlier."""
         return self.outlier_rows / max(self.rows, 1)
 
-    @cached_property
-    def affected(self) -> pl.DataFrame:
-        """The groups with `outliers`, by their `share` of the `values`. Small ones come last."""
-        found = self.groups.filter(OUTLIERS > 0).select(
-            "keys", "column", outliers=OUTLIERS, values=PRESENT, share=OUTLIERS / PRESENT
-        )
-        order = pl.col("values") >= SMALL_GROUP, "share"
-        return found.sort(order, descending=True, maintain_order=True)
-
     @property
     def names(self) -> list[str]:
         """The user's columns in `worst`."""
         return listing.theirs(self.task, self.details.labels if self.details else ())
 
-    def ours(self, field: str) -> str:
-        """Give the name in `worst` of one of our fields."""
-        return naming.free_names([field], self.names)[field]
-
-    @cached_property
+    @property
     def worst(self) -> pl.DataFrame:
-        """The first rows of `po.outliers`, or none without `details`."""
-        if (details := self.details) is None:
-            return pl.DataFrame()
-        found, totals = details.worst.lazy(), details.totals.lazy()
-        return listing.finish(found, totals, self.task, details.labels).collect()
+        """The first rows of `po.outliers`."""
+        assert self.details is not None
+        return self._listed(self.details.worst).head(self.details.top)
+
+    def worst_values(self, first: int) -> pl.DataFrame:
+        """Give such rows for distinct values, with the `times` of each.
+
+        The `first` few are worst first, and no column has more than its share of them.
+        """
+        assert self.details is not None
+        found = worst_first(self.details.worst.lazy()).with_columns(rank=_DISTINCT_RANK)
+        found = found.drop_nulls("rank").join(
+            self.details.repeats.lazy(), [POSITION, "number"], "left", maintain_order="left"
+        )
+        turn = (
+            pl.when(pl.col("rank") > 1).then((pl.col("rank") - 1) // _RUN_LENGTH + 1).otherwise(0)
+        )
+        chosen = found.sort(turn, maintain_order=True).head(self.details.top).collect()
+        parts = (worst_first(part.lazy()).collect() for part in (chosen[:first], chosen[first:]))
+        times = naming.free_names(["times"], self.names)["times"]
+        return pl.concat(self._listed(part).hstack([part["times"].alias(times)]) for part in parts)
+
+    def _listed(self, found: pl.DataFrame) -> pl.DataFrame:
+        assert self.details is not None
+        totals, labels = self.details.totals.lazy(), self.details.labels
+        return listing.finish(found.lazy(), totals, self.task, labels).collect()
 
     @cached_property
     def placeholders(self) -> pl.DataFrame:

@@ -5,24 +5,21 @@ from collections.abc import Sequence
 import altair as alt
 import polars as pl
 
-from polars_outliers.base import status
-from polars_outliers.plot import text
+from polars_outliers.base import status, wording
 from polars_outliers.plot.data import ChartData, Groups, lot
 from polars_outliers.plot.panel import FAINT, INK, POINTS, Panel, heading, styled
 from polars_outliers.plot.scale import Scale
 from polars_outliers.rules.base import Scope
 from polars_outliers.rules.fences import SIDES
 
-MOST_COLUMNS = 12
-MOST_GROUPS = 40
-# A box from this many values is off by less than a pixel.
-BOX_VALUES = 100_000
+MAX_COLUMNS = 12
+_MAX_GROUPS = 40
 _WIDTH = 620
 
 
 def box_chart(data: ChartData, columns: Sequence[str]) -> alt.VConcatChart:
     """Draw a panel for each column."""
-    shown = columns[:MOST_COLUMNS]
+    shown = columns[:MAX_COLUMNS]
     panels = [_panel(data, column, POINTS // max(len(shown), 3)) for column in shown]
     chart = alt.VConcatChart(vconcat=panels, spacing=28)
     if len(shown) < len(columns):
@@ -36,8 +33,8 @@ def _panel(data: ChartData, column: str, room: int) -> alt.LayerChart:
     # Fences that differ from row to row have no place beside a box.
     level = pl.when(all(rule.scope is Scope.GROUP for rule in data.model.rules[column]))
     fences: dict[str, pl.Expr] = {side: level.then(pl.col(f"x_{side}").max()) for side in SIDES}
-    groups = data.groups(rows, MOST_GROUPS, {"min": inlier.min(), "max": inlier.max(), **fences})
-    boxes = _boxes(rows, groups).with_columns(y=-pl.col("group").cast(pl.Float64))
+    groups = data.groups(rows, _MAX_GROUPS, {"min": inlier.min(), "max": inlier.max(), **fences})
+    boxes = _boxes(rows, groups, data.max_values).with_columns(y=-pl.col("group").cast(pl.Float64))
     points = data.named(groups.points(rows, room))
     # Spreading points across their row shows how many lie at one value.
     spread = (lot(1) - 0.5) * 0.5 * (pl.col("outliers") > 5) * (pl.col("badness") < pl.col("worst"))
@@ -60,17 +57,17 @@ def _panel(data: ChartData, column: str, room: int) -> alt.LayerChart:
     panel.add_points(points, {"x_own": column}, named["row"][:4])
 
     notes = groups.notes(points)
-    if (boxes["values"] > BOX_VALUES).any():
-        notes.append(f"Large boxes come from samples of about {BOX_VALUES:,} values.")
-    title = text.caption([column])
+    if (boxes["values"] > data.max_values).any() and not groups.is_sampled:
+        notes.append(f"Large boxes come from samples of about {data.max_values:,} values.")
+    title = wording.caption([column])
     if data.model.by:
-        title += f" by {text.caption(data.model.by)}"
+        title += f" by {wording.caption(data.model.by)}"
     return panel.chart(heading(title, notes, panel.pinned))
 
 
-def _boxes(rows: pl.LazyFrame, groups: Groups) -> pl.DataFrame:
+def _boxes(rows: pl.LazyFrame, groups: Groups, max_values: int) -> pl.DataFrame:
     sample = groups.rows(rows.filter(pl.col("x").is_finite()), "values")
-    sample = sample.filter(lot() * pl.col("values") <= BOX_VALUES)
+    sample = sample.filter(lot() * pl.col("values") < max_values)
     shares = {"q1": 0.25, "median": 0.5, "q3": 0.75}
     quartiles = {name: pl.col("x").quantile(share, "linear") for name, share in shares.items()}
     found = sample.select("group", "x").collect().group_by("group").agg(**quartiles)

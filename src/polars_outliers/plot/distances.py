@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from polars_outliers.base import wording
 from polars_outliers.base.statistics import EllipsoidRequest
 from polars_outliers.engine.formulas import parameter
 from polars_outliers.engine.parameters import find_model_rows
-from polars_outliers.plot import text
 from polars_outliers.plot.data import ChartData
 from polars_outliers.plot.panel import POINTS, Panel, heading, styled, subheading
 from polars_outliers.plot.scale import Scale, bulk_of
@@ -82,7 +82,7 @@ class Ellipsoids:
         return Ellipsoid(numbers[:, 0], root, self._logged)
 
 
-MOST_GROUPS = 6
+MAX_DISTANCE_PANELS = 6
 _WIDTH = 620
 _LEGEND = ["other rows", "outliers", "fences"]
 
@@ -94,10 +94,10 @@ def distance_chart(data: ChartData, column: str) -> alt.VConcatChart:
     clock, clock_name, clock_type = data.clock()
     rows = data.rows(clock, **axes)
     rows = rows.with_columns(drawable=pl.all_horizontal(pl.col("x", *axes).is_not_null()))
-    groups = data.groups(rows, MOST_GROUPS, {})
+    groups = data.groups(rows, MAX_DISTANCE_PANELS, {})
     points = data.named(groups.points(rows, POINTS // 3, POINTS * 2 // 3))
     blamed = pl.concat_str(
-        (pl.when(f"{axis}_outlier").then(pl.lit(text.caption([n]))) for axis, n in axes.items()),
+        (pl.when(f"{axis}_outlier").then(pl.lit(wording.caption([n]))) for axis, n in axes.items()),
         separator=", ",
         ignore_nulls=True,
     )
@@ -124,8 +124,8 @@ def distance_chart(data: ChartData, column: str) -> alt.VConcatChart:
         panels.append(panel.chart(subheading(name, group) if groups.keys else None))
         pinned |= panel.pinned
 
-    caption = f"Distances in {text.caption(ellipsoids.names)}"
+    caption = f"Distances in {wording.caption(ellipsoids.names)}"
     if data.model.by:
-        caption += f", by {text.caption(data.model.by)}"
+        caption += f", by {wording.caption(data.model.by)}"
     notes = [*groups.notes(points, pairs=True), "Blamed columns are in brackets."]
     return styled(alt.VConcatChart(vconcat=panels, title=heading(caption, notes, pinned)))

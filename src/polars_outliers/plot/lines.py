@@ -3,12 +3,12 @@
 import altair as alt
 import polars as pl
 
-from polars_outliers.plot import text
+from polars_outliers.base import wording
 from polars_outliers.plot.data import ChartData, Groups
 from polars_outliers.plot.panel import POINTS, Panel, heading, styled, subheading
 from polars_outliers.plot.scale import Scale, bulk_of
 
-MOST_GROUPS = 9
+MAX_LINE_PANELS = 9
 # A panel's width and height, by the number of panels in a row.
 _SIZES = {1: (620, 400), 2: (340, 260), 3: (230, 190)}
 # A margin may bend, so it is drawn through about this many of the points.
@@ -37,8 +37,9 @@ def fit_chart(data: ChartData, column: str) -> alt.ConcatChart:
     rows = rows.with_columns(
         u=u, v=v, drawable=x.is_not_null() & y.is_not_null(), usable=u.is_finite() & v.is_finite()
     )
-    means = {f"{name}_mean": pl.when("usable").then(name).mean() for name in "uv"}
-    groups = data.groups(rows, MOST_GROUPS, means)
+    weight = pl.when("usable").then("weight")
+    means = {f"{name}_mean": (weight * pl.col(name)).sum() / weight.sum() for name in "uv"}
+    groups = data.groups(rows, MAX_LINE_PANELS, means)
     points = data.named(groups.points(rows, POINTS // 3, POINTS * 2 // 3))
 
     across = 1 if groups.shown.height <= 1 else 2 if groups.shown.height in (2, 4) else 3
@@ -68,9 +69,9 @@ def fit_chart(data: ChartData, column: str) -> alt.ConcatChart:
         panels.append(panel.chart(subheading(name, line) if groups.keys else None))
         pinned |= panel.pinned
 
-    caption = f"{text.caption([column])} against {text.caption(predictors)}"
+    caption = f"{wording.caption([column])} against {wording.caption(predictors)}"
     if data.model.by:
-        caption += f", by {text.caption(data.model.by)}"
+        caption += f", by {wording.caption(data.model.by)}"
     title = heading(caption, groups.notes(points, pairs=True), pinned)
     return styled(alt.ConcatChart(concat=panels, columns=across, title=title))
 
@@ -86,7 +87,8 @@ def _with_slopes(rows: pl.LazyFrame, groups: Groups) -> pl.DataFrame:
     """Add the least-squares slope over all usable rows."""
     rows = groups.rows(rows.filter("usable"), "u_mean", "v_mean")
     u, v = (pl.col(name) - pl.col(f"{name}_mean") for name in "uv")
-    found = rows.group_by("group").agg(slope=(v * u).sum() / (u * u).sum()).collect()
+    weighted = pl.col("weight") * u
+    found = rows.group_by("group").agg(slope=(weighted * v).sum() / (weighted * u).sum()).collect()
     return groups.shown.join(found, on="group", how="left", maintain_order="left")
 
 

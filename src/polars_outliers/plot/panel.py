@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_outliers.plot import text
+from polars_outliers.base import wording
 from polars_outliers.plot.scale import Scale
 
 # The hues are Okabe and Ito's, which colour-blind readers can tell apart.
@@ -92,7 +92,9 @@ class Panel:
             .then(pl.lit("triangle-down"))
         )
         spelled = {
-            f"v{i}": pl.Series(map(text.number, points[field]), dtype=pl.String)
+            f"v{i}": pl.Series(
+                [wording.number(value, 12) for value in points[field]], dtype=pl.String
+            )
             for i, field in enumerate(values)
         }
         names = points.filter(pl.col("row").is_in(list(named)))
@@ -100,7 +102,7 @@ class Panel:
             "name", "row", "outlier", x=self.x.pinned(x), y=self.y.pinned(y), shape=shape, **spelled
         )
         # Spaces keep columns' names apart from each other, and from keys that tooltips act on.
-        titles = [text.caption([name]) + " " * (i + 1) for i, name in enumerate(values.values())]
+        titles = [wording.caption([name]) + " " * (i + 1) for i, name in enumerate(values.values())]
         lines = ", ".join(f"{json.dumps(title)}: datum.v{i}" for i, title in enumerate(titles))
         tooltip = {"expr": f'{{"title": datum.name, "row": "" + datum.row, {lines}}}'}
         self.pinned = points["shape"].count() > 0
@@ -122,13 +124,13 @@ class Panel:
         named = named.with_columns(px=pixels[0], py=pixels[1], at_x=spots["x"], at_y=spots["y"])
         found = []
         for point in named.iter_rows(named=True):
-            name = text.clip(point["name"], self.name_letters)
+            name = wording.clip(point["name"], self.name_letters)
             axes = (("x", values[0]), ("y", values[-1]))
             beyond = {
                 field: point[field] for axis, field in axes if point[axis] != point[f"at_{axis}"]
             }
             if beyond:
-                name += ": " + " and ".join(text.number(value, 6) for value in beyond.values())
+                name += ": " + " and ".join(wording.number(value, 6) for value in beyond.values())
             if offset := layout.place(name, point["px"], point["py"]):
                 dx, dy = offset
                 x = self.x.at((point["px"] + dx) / self._width)

@@ -8,8 +8,8 @@ from typing import Any
 import altair as alt
 import polars as pl
 
+from polars_outliers.base import wording
 from polars_outliers.base.columns import tick
-from polars_outliers.plot import text
 
 # How many times wider than the bulk an axis may grow to take in other values.
 _STRETCH = 5
@@ -74,7 +74,7 @@ class Scale:
         width = high - low or (20.0 if log else max(20.0, abs(low) * (1e-6 if dates else 1)))
         below = width * (_GUTTER if min(outer, default=low) < low else _PADDING)
         above = width * (_GUTTER if max(outer, default=high) > high else _PADDING)
-        title, factor = text.caption([name]), 1.0
+        title, factor = wording.caption([name]), 1.0
         if dates:
             factor = tick(dtype) / 1e6
             title += " (UTC)" if getattr(dtype, "time_zone", None) else ""

@@ -3,8 +3,8 @@
 import altair as alt
 import polars as pl
 
+from polars_outliers.base import wording
 from polars_outliers.engine.formulas import Formulas
-from polars_outliers.plot import text
 from polars_outliers.plot.data import ChartData
 from polars_outliers.plot.distances import Ellipsoids
 from polars_outliers.plot.panel import POINTS, Panel, heading, styled
@@ -46,7 +46,7 @@ def scatter_chart(data: ChartData, x: str, y: str) -> alt.LayerChart:
         sides = ellipse.with_columns(x2=pl.col("x").shift(), y2=pl.col("y").shift())
         panel.add(sides, "rule", "fences", strokeWidth=1.5, strokeCap="round")
     panel.add_points(points, {"x_own": x, "y_own": y}, points.filter("outlier")["row"][:8])
-    title = f"{text.caption([y])} against {text.caption([x])}"
+    title = f"{wording.caption([y])} against {wording.caption([x])}"
     notes = groups.notes(points, pairs=True)
     return styled(panel.chart(heading(title, notes, panel.pinned)))
 

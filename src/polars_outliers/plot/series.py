@@ -3,12 +3,12 @@
 import altair as alt
 import polars as pl
 
-from polars_outliers.plot import text
+from polars_outliers.base import wording
 from polars_outliers.plot.data import ChartData, Groups
 from polars_outliers.plot.panel import COLOURS, POINTS, Panel, heading, styled, subheading
 from polars_outliers.plot.scale import Scale, bulk_of
 
-MOST_GROUPS = 6
+MAX_SERIES_PANELS = 6
 _WIDTH = 620
 # The slices of time in one chart. A panel has at most one for each pixel.
 _SLICES = 1800
@@ -25,8 +25,8 @@ def series_chart(data: ChartData, column: str) -> alt.VConcatChart:
     rows = rows.with_columns(drawable=x.is_finite().fill_null(False) & y.is_not_null())
     drawn = pl.when("drawable").then(x)
     totals = {"x_min": drawn.min(), "x_max": drawn.max()}
-    totals["timeless"] = (y.is_not_null() & ~pl.col("drawable")).sum()
-    groups = data.groups(rows, MOST_GROUPS, totals)
+    totals["timeless"] = pl.col("weight").filter(y.is_not_null() & ~pl.col("drawable")).sum()
+    groups = data.groups(rows, MAX_SERIES_PANELS, totals)
     points = groups.points(rows, POINTS // 3, _SAMPLE)
     ends = groups.shown.select("x_min", "x_max").unpivot()["value"]
     time = Scale.around(bulk_of(points["x"]), ends, clock_name, clock_type)
@@ -48,12 +48,12 @@ def series_chart(data: ChartData, column: str) -> alt.VConcatChart:
 
     notes = groups.notes(points)
     if timeless := groups.all["timeless"].sum():
-        notes.append(f"Not drawn, for lack of a time: {text.count(int(timeless), 'value')}.")
+        notes.append(f"Not drawn, for lack of a time: {wording.count(int(timeless), 'value')}.")
     if (groups.shown["values"] > count).any():
         notes.append(f"The line and the band show their extremes in {count} slices of time.")
-    caption = f"{text.caption([column])} over {text.caption([clock_name])}"
+    caption = f"{wording.caption([column])} over {wording.caption([clock_name])}"
     if data.model.by:
-        caption += f", by {text.caption(data.model.by)}"
+        caption += f", by {wording.caption(data.model.by)}"
     return styled(alt.VConcatChart(vconcat=panels, title=heading(caption, notes, pinned)))
 
 

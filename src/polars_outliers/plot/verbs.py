@@ -11,7 +11,6 @@ from polars_outliers.engine import judging
 from polars_outliers.engine.adapter import FrameAdapter
 from polars_outliers.engine.task import Rules, Task, as_rules, resolve
 from polars_outliers.io.frames import adapt
-from polars_outliers.model import Model
 from polars_outliers.plot.boxes import box_chart
 from polars_outliers.plot.data import ChartData
 from polars_outliers.plot.distances import distance_chart
@@ -188,13 +187,13 @@ def distances(
 
 
 def _chart_data(adapter: FrameAdapter, task: Task, label: Names | None) -> ChartData:
-    """Read the columns that a chart needs, once, and learn from them."""
+    """Read the columns that a chart needs, once, and judge them by their own fences."""
     labels = select(label, adapter.schema, "label")
     if adapter.lazy is None:
         rows = adapter.take(task, labels, {})
     else:
         rows = adapter.lazy.select(map(col, dict.fromkeys([*task.reads, *labels]))).collect()
-    return ChartData(rows, Model(judging.fit(rows, task)), labels)
+    return ChartData.of(judging.judge(rows, task), labels)
 
 
 def _one(name: object, argument: str) -> str:

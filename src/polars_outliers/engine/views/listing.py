@@ -1,6 +1,6 @@
 """The table with a row for each outlying value."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import polars as pl
 
@@ -14,6 +14,8 @@ from polars_outliers.kernels.sources import pool
 from polars_outliers.rules.fences import SIDES
 
 SHOWN = ("value", *SIDES, "score")
+# Of some `ranked` findings: the worst score, and the first row that has it.
+WORST_ROW = pl.max("worst"), pl.col(ROW).get(pl.col("worst").arg_max())
 # From this many findings, sorting them and seeking their hints repays loading NumPy.
 _MANY = 20_000
 _UNLISTED = ("number", "kind", "sum", "parts", POSITION)
@@ -53,6 +55,36 @@ def _compact(verdicts: EagerVerdicts, labels: Sequence[str], first: int) -> Comp
 def found(verdicts: Verdicts, labels: Sequence[str]) -> pl.LazyFrame:
     """Give the findings that `finish` lists. Those of several batches may be stacked."""
     return verdicts.findings(_listed, _is_mixed(verdicts), carry=theirs(verdicts.task, labels))
+
+
+def ranked(verdicts: EagerVerdicts) -> dict[str, pl.DataFrame]:
+    """Give each column's findings in brief: `ROW`, `group`, `number`, and |score| as `worst`."""
+    found = {}
+    for name, scores in verdicts.new_values(_size_of_score).items():
+        rows = verdicts.outlier_rows(name)
+        values = pl.DataFrame({"number": verdicts.column(name)[rows]})
+        found[name] = values.select(
+            as_float(pl.col("number"), verdicts.schema[name]),
+            rows.alias(ROW),
+            group=verdicts.backend.codes[rows],
+            worst=scores if len(rows) else pl.Series(dtype=pl.Float64),
+        )
+    return found
+
+
+def found_at(
+    verdicts: EagerVerdicts, cells: Mapping[str, pl.Series], labels: Sequence[str]
+) -> pl.DataFrame:
+    """Give what `found` does, for the findings in some rows of each column."""
+    task, mixed = verdicts.task, _is_mixed(verdicts)
+    carry = [verdicts.column(name).alias(carried(i)) for i, name in enumerate(theirs(task, labels))]
+    parts = (
+        verdicts.at(name, rows, _listed, mixed)
+        .hstack([rows.alias(ROW), *(each[rows] for each in carry)])
+        .with_columns(pl.lit(task.positions[name], pl.UInt32).alias(POSITION))
+        for name, rows in cells.items()
+    )
+    return pl.concat(parts, how="vertical_relaxed")
 
 
 def merge_totals(totals: pl.LazyFrame, task: Task) -> pl.LazyFrame:
@@ -133,6 +165,10 @@ def described(formulas: Formulas, mixed: bool) -> dict[str, pl.Expr]:
     """Give the fields that are `SHOWN`."""
     fields = _listed(formulas, mixed)
     return {name: fields[name] for name in SHOWN}
+
+
+def _size_of_score(formulas: Formulas) -> dict[str, pl.Expr]:
+    return {"new": formulas.score().abs()}
 
 
 def _is_mixed(verdicts: Verdicts) -> bool:

@@ -9,6 +9,7 @@ import polars as pl
 
 from polars_outliers.base import status
 from polars_outliers.base.errors import MovedWarning, UnjudgedWarning
+from polars_outliers.base.wording import count
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
@@ -51,7 +52,7 @@ def moved_warning(counts: pl.DataFrame, outlier_rows: int, task: Task) -> MovedW
         where = f" where {keys}" if keys else ""
         parts.append(f"{group['learned']:,} of {group['values']:,} values of {column!r}{where}")
     if groups.height > _SHOWN:
-        parts.append(f"and {_count(groups.height - _SHOWN, 'more group')}")
+        parts.append(f"and {count(groups.height - _SHOWN, 'more group')}")
     whole = "a group"
     if batch_moved(counts, outlier_rows, rows):
         parts, whole = [f"{outlier_rows:,} of {rows:,} rows", *parts], "the batch"
@@ -83,12 +84,12 @@ def unjudged_warning(counts: pl.DataFrame, task: Task) -> UnjudgedWarning | None
     if counts.is_empty():
         return None
     parts = [
-        f"{task.columns[position]!r}: {_count(values, 'value')} in "
-        f"{_count(size, 'group')} ({_reason(code, task, position)})"
+        f"{task.columns[position]!r}: {count(values, 'value')} in "
+        f"{count(size, 'group')} ({_reason(code, task, position)})"
         for position, code, size, values in counts.head(_SHOWN).iter_rows()
     ]
     if counts.height > _SHOWN:
-        parts.append(f"and {_count(int(counts['unjudged'][_SHOWN:].sum()), 'more value')}")
+        parts.append(f"and {count(int(counts['unjudged'][_SHOWN:].sum()), 'more value')}")
     message = f"Left unjudged, and kept: {'; '.join(parts)}. summary() lists every group."
     if (counts["status"] == status.POOR_FIT).any():
         message += " Positive, skewed values may suit the rule with log=True."
@@ -158,10 +159,6 @@ def _reason(code: int, task: Task, position: int) -> str:
 
 def _has_logged_predictor(task: Task, column: str) -> bool:
     return any(set(rule.predictors) & set(rule.logged([column])) for rule in task.rules[column])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _callers_level() -> int:
