@@ -27,3 +27,15 @@ def refusal(run):  # noqa: F811
         return run(f"check {name} --columns x", *more, status=2).err
 
     return refusal
+
+
+@pytest.fixture
+def convert(run):  # noqa: F811
+    """Have the command write a table in another format, with nothing to change in its column x."""
+
+    def convert(frame, name, status=0):
+        frame.write_parquet("source.parquet")
+        words = "clean source.parquet --columns x --rule iqr --min-rows 100 --action null -o"
+        return run(words, name, status=status).err or Path(name)
+
+    return convert

@@ -7,12 +7,7 @@ import polars as pl
 import pytest
 
 from polars_outliers import OutlierError
-from polars_outliers.io.assembly import assemble
-from polars_outliers.io.opening import open_sheets
-from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.paths import find_sources
 from polars_outliers.io.read import read_table
-from polars_outliers.io.sheet import Needs
 
 S = pl.Series
 BIG = 2**60 + 1
@@ -69,18 +64,15 @@ def test_every_value_survives(tmp_path, one, other, dtype, order):
         (S([True]), S([2])),
     ],
 )
-def test_or_the_column_and_both_files_are_named(tmp_path, one, other):
+def test_or_the_column_and_both_files_are_named(run, tmp_path, one, other):
     save(tmp_path, one, other)
     with pytest.raises(OutlierError, match="column 'id'") as caught:
         read_table(tmp_path)
     assert all(name in str(caught.value) for name in ("0.parquet", "1.parquet"))
 
-    sources, options = find_sources([tmp_path]), ReadOptions()
-    sheets = list(open_sheets(sources, options, tmp_path, hold=True))
-    table = assemble(sheets, sources, options, Needs(["x"]))
-    assert table.stacked(["x"]).collect().height == 2
-    assert table.parts[0].stored.collect()["id"].equals(one)
-    assert table.stacked(or_text=True).collect()["id"].n_unique() == 2
+    run("clean 0.parquet 1.parquet --rule x=range:upper=0 --action null -o out/ --changes c.arrow")
+    assert pl.read_parquet("out/0.parquet")["id"].equals(one)
+    assert pl.read_ipc("c.arrow")["id"].n_unique() == 2
 
 
 def test_structs_gain_each_others_fields(tmp_path):

@@ -11,7 +11,6 @@ from polars.testing import assert_frame_equal
 from polars_outliers import OutlierError
 from polars_outliers.io import limits
 from polars_outliers.io.read import read_table
-from polars_outliers.io.write import output_format, write_table
 
 FRAME = pl.DataFrame(
     {
@@ -38,16 +37,14 @@ def workbook(path, **sheets):
 @pytest.mark.parametrize(
     "ending", ["parquet", "arrow", "csv", "tsv.gz", "jsonl", "jsonl.gz", "xlsx"]
 )
-def test_round_trip(tmp_path, ending):
-    path = tmp_path / f"a [1].{ending}"
-    write_table(FRAME.lazy(), path, output_format(path), path)
+def test_round_trip(convert, ending):
+    path = convert(FRAME, f"a [1].{ending}")
     assert_frame_equal(read_table(path), FRAME, check_exact=True)
 
 
-def test_text_is_never_a_formula(tmp_path):
+def test_text_is_never_a_formula(convert):
     texts = ["=1+1", "{=A1}", "https://example.com", "<r><t>x</t></r>"]
-    path = tmp_path / "out.xlsx"
-    write_table(pl.LazyFrame({"=name": texts}), path, "xlsx", path)
+    path = convert(pl.DataFrame({"=name": texts, "x": 1}), "out.xlsx")
     cells = openpyxl.load_workbook(path).active["A"]
     assert [(c.value, c.data_type, c.hyperlink) for c in cells] == [
         (t, "s", None) for t in ["=name", *texts]

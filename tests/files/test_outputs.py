@@ -14,10 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from polars_outliers import OutlierError, read_table
+from polars_outliers import read_table
 from polars_outliers.cli import main
 from polars_outliers.io.outputs import Outputs
-from polars_outliers.io.write import write_table
 from tests.files.test_typed import ODD, PLAIN
 
 X = [10, 11, 12, 13, 14, 15, 16, 999]
@@ -122,20 +121,19 @@ def test_a_lone_null_keeps_its_row(run, ending):
 
 @pytest.mark.parametrize("ending", ["csv", "tsv", "xlsx"])
 @pytest.mark.parametrize("kind", [pl.Int64, pl.Float32, pl.Decimal(9, 0), pl.Date, pl.Datetime])
-def test_a_row_without_values_keeps_its_place(tmp_path, ending, kind):
+def test_a_row_without_values_keeps_its_place(convert, ending, kind):
     x = pl.Series([None, 1, None, None, 2, None]).cast(kind)
-    rows = pl.LazyFrame({"k": [None, "a", "", " ", None, None], "b": pl.Series([None] * 6), "x": x})
-    write_table(rows, path := tmp_path / f"a.{ending}", ending, path)
-    back = read_table(path)
+    rows = pl.DataFrame({"k": [None, "a", "", " ", None, None], "b": pl.Series([None] * 6), "x": x})
+    back = read_table(convert(rows, f"a.{ending}"))
     assert back["x"].cast(kind).equals(x)
     assert back["k"].drop_nulls().to_list() == ["a"]
 
 
 @pytest.mark.parametrize("value", [float("inf"), [[1.0, float("-inf")]], {"a": [b""]}, b"a"])
-def test_json_refuses_what_it_would_lose(tmp_path, value):
-    path = tmp_path / "a.jsonl"
-    with pytest.raises(OutlierError, match=r"can't hold .*'v'"):
-        write_table(pl.LazyFrame({"x": [1.5], "v": [value]}), path, "jsonl", path)
+def test_json_refuses_what_it_would_lose(convert, value):
+    error = convert(pl.DataFrame({"x": [1.5], "v": [value]}), "a.jsonl", status=2)
+    assert "can't hold" in error
+    assert "'v'" in error
 
 
 @pytest.mark.parametrize("ending", ["csv", "jsonl", "xlsx"])

@@ -22,7 +22,6 @@ class RecordBatch(NamedTuple):
 
     columns: list[Any]
     rows: int
-    size_bytes: int
 
 
 def patcher(
@@ -54,7 +53,7 @@ class ArrowPatcher:
             for batch in record_batches(open_arrow(path)):
                 batch.validate()
                 added = self._output.added_values(file, first_row, batch.num_rows)
-                yield RecordBatch([*batch.columns, *added], batch.num_rows, batch.nbytes)
+                yield RecordBatch([*batch.columns, *added], batch.num_rows)
                 first_row += batch.num_rows
         except (pa.ArrowException, OSError) as error:
             raise OutlierError(f"{path} can't be read: {error}") from None

@@ -55,7 +55,6 @@ class RowGroup(NamedTuple):
     entry: Any  # Its `RowGroup` in the footer.
     first_row: int
     rows: int
-    size_bytes: int
 
 
 Patch = tuple[Any, list[Chunk]] | None  # A row group's entry and its chunks, unless it is gone.
@@ -138,8 +137,7 @@ class ParquetPatcher:
             self._is_extended = True
             _check_unknown_fields(path, meta)
         for group in meta.row_groups:
-            size_bytes = sum(entry.meta_data.total_compressed_size for entry in group.columns)
-            yield RowGroup(file, group, first_row, group.num_rows, size_bytes)
+            yield RowGroup(file, group, first_row, group.num_rows)
             first_row += group.num_rows
 
     def patch(self, segment: RowGroup, edits: Edits) -> Patch:
