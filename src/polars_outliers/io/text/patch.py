@@ -135,7 +135,7 @@ class TextPatcher:
             if block.start not in dialect.body and not (is_header and not (file or self._names)):
                 splices = _Splices(np.array([0]), np.array([len(data)]), [b""])
         if len(edits.dropped):
-            records = self._records(segment, data)
+            records = self._records(segment, data, by_line=block.is_plain)
             at = records.filled[edits.dropped.to_numpy()]
             splices = _Splices(records.edges[at], records.edges[at + 1], [b""] * len(at))
         elif any(each.height for each in edits.values.values()):
@@ -180,9 +180,10 @@ class TextPatcher:
                     f"has no {error.object[error.start]!r}: write to a folder, for a file per input"
                 ) from None
 
-    def _records(self, segment: Segment, data: bytes) -> Records:
+    def _records(self, segment: Segment, data: bytes, by_line: bool = False) -> Records:
         dialect, text = self._parts[segment.file].sheet.dialect, self._texts[segment.file]
-        records = Records(data, dialect.separator if dialect else None, text.ends_at_returns)
+        separator = dialect.separator if dialect and not by_line else None
+        records = Records(data, separator, text.ends_at_returns and not by_line)
         if len(records.filled) != segment.rows:
             raise source_changed()
         return records
