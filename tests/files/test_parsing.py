@@ -102,3 +102,12 @@ def test_a_column_that_another_file_makes_text_stays_as_typed(tmp_path):
 def test_digits_are_dates_under_a_format(read):
     table = read("day,x\n" + "20240131,1234567890\n" * 3, dates="%Y%m%d")
     assert table["day"][-1] == date(2024, 1, 31)
+
+
+@pytest.mark.parametrize(("day", "kept"), [("26/01/2024", True), ("01/26/2024", False)])
+def test_merged_cells_are_copied_unless_their_dates_disagree(run, day, kept):
+    Path("a.csv").write_text("x,day,cost\n1,25/01/2024,1.50\n")
+    Path("b.csv").write_text(f"x,day,cost\n2,{day},2.50\n")
+    run("clean a.csv b.csv --columns x --rule range --upper 9 --action drop -o out.csv")
+    assert ("1.50" in Path("out.csv").read_text()) == kept
+    assert read_table("out.csv")["day"].to_list() == [date(2024, 1, 25), date(2024, 1, 26)]

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from polars_outliers.io.names import fold
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.parquet.scan import read_parquet
 from polars_outliers.io.paths import Source
-from polars_outliers.io.sheet import Sheet
+from polars_outliers.io.sheet import Progress, Sheet, unwatched
 from polars_outliers.io.table import naming
 from polars_outliers.io.text.delimited import read_delimited
 from polars_outliers.io.text.jsonl import read_jsonl
@@ -24,22 +25,33 @@ _SMALL_BYTES = 2**25
 
 
 def open_sheets(
-    sources: Sequence[Source], options: ReadOptions, scratch: Path, *, hold: bool
+    sources: Sequence[Source],
+    options: ReadOptions,
+    scratch: Path,
+    *,
+    hold: bool,
+    progress: Progress = unwatched,
 ) -> Iterator[Sheet]:
     """Open each file, spelling a column that they share as the first of them does."""
 
+    def show(source: Source, done: float) -> None:
+        progress((opened_bytes + done * source.size) / size_bytes)
+
     def opened(source: Source) -> Sheet:
         with naming(source.path):
-            sheet = _open(source, options, scratch, hold, known)
+            sheet = _open(source, options, scratch, hold, known, partial(show, source))
             limits.check_width(source.path, len(sheet.names))
         return sheet
 
-    hold = hold or sum(source.size for source in sources) <= _SMALL_BYTES
+    opened_bytes, size_bytes = 0, sum(source.size for source in sources)
+    hold = hold or size_bytes <= _SMALL_BYTES
     known: dict[object, Any] = {}
     spelled: dict[str, str] = {}
     spellings: dict[tuple[str, ...], dict[str, str]] = {}
     is_far = any(isinstance(source.path, Address) for source in sources)
-    for sheet in each(opened, sources, waits=is_far):
+    for source, sheet in zip(sources, each(opened, sources, waits=is_far), strict=True):
+        opened_bytes += source.size
+        show(source, 0)
         if (names := tuple(sheet.names)) not in spellings:
             own = set(names)
             renames = {name: spelled.get(fold(name), name) for name in names}
@@ -59,7 +71,12 @@ def open_sheets(
 
 
 def _open(
-    source: Source, options: ReadOptions, scratch: Path, hold: bool, known: dict[object, Any]
+    source: Source,
+    options: ReadOptions,
+    scratch: Path,
+    hold: bool,
+    known: dict[object, Any],
+    progress: Progress,
 ) -> Sheet:
     path = source.path
     by_suffix = {".json": "jsonl", ".xls": "xls", ".ods": "ods"}.get(path.suffix.lower(), "csv")
@@ -74,7 +91,7 @@ def _open(
         case "ipc":
             return read_arrow(path)
         case "csv" | "tsv":
-            return read_delimited(path, format, options, scratch)
+            return read_delimited(path, format, options, scratch, progress)
         case "jsonl":
             return read_jsonl(path, options, scratch, hold=hold)
         case "xlsx":

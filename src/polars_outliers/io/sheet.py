@@ -1,6 +1,6 @@
 """One file's table, as found and before its text is read as numbers or dates."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,6 +16,13 @@ from polars_outliers.io.text.records import Block
 FILE = "<polars-outliers file>"
 LINE = "<polars-outliers line>"
 
+# Is told the fraction of some work that is done.
+Progress = Callable[[float], None]
+
+
+def unwatched(done: float) -> None:
+    """Show no progress."""
+
 
 @dataclass(frozen=True)
 class Needs:
@@ -26,8 +33,10 @@ class Needs:
     spared: Collection[str] = ()  # Keys and labels, which serve as text if they won't read.
     every_number: bool = False  # Any other column that is all numbers is wanted too.
     only_named: bool = False  # A text file's other columns are only copied, and need no types.
+    merges: bool = False  # But dates that files spell differently can't be copied into one.
     to_workbook: bool = False  # A workbook's other columns are written back as they are stored.
     max_held_bytes: int | None = None  # What columns may take in memory, to be parsed only once.
+    progress: Progress = unwatched
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
@@ -23,8 +23,9 @@ from polars_outliers.io.names import resolve, resolve_all
 from polars_outliers.io.opening import open_sheets
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import check_unchanged, format_of
-from polars_outliers.io.sheet import Needs, Sheet, doubting_encoding
+from polars_outliers.io.sheet import Needs, Progress, Sheet, doubting_encoding
 from polars_outliers.io.table import Table
+from polars_outliers.io.text.patch import can_copy
 from polars_outliers.job.spec import Cleaning, FitSpec, JobSpec
 
 
@@ -115,15 +116,18 @@ def _options(spec: JobSpec) -> ReadOptions:
 
 def _open_sheets(spec: JobSpec, options: ReadOptions, scratch: Path) -> list[Sheet]:
     sheets: list[Sheet] = []
-    sizes = list(accumulate(source.size for source in spec.sources))
     spec.progress("Opening", None)
-    opened = open_sheets(spec.sources, options, scratch, hold=False)
-    for sheet, done in zip(opened, sizes, strict=True):
+    progress = _showing_bytes(spec, "Opening")
+    for sheet in open_sheets(spec.sources, options, scratch, hold=False, progress=progress):
         if spec.cluster and sheet.format != "parquet":
             raise OutlierError(f"a cluster reads only Parquet, and {sheet.path} is not")
         sheets.append(sheet)
-        spec.progress(f"Opening {done / 1e6:,.0f} of {sizes[-1] / 1e6:,.0f} MB", done / sizes[-1])
     return sheets
+
+
+def _showing_bytes(spec: JobSpec, doing: str) -> Progress:
+    size = sum(source.size for source in spec.sources) / 1e6
+    return lambda done: spec.progress(f"{doing} {done * size:,.0f} of {size:,.0f} MB", done)
 
 
 def _plan(
@@ -139,8 +143,16 @@ def _plan(
         only_named=cleaning is None or _is_copied(cleaning, sheets),
         to_workbook=cleaning is not None and cleaning.format in (None, "xlsx"),
         max_held_bytes=_max_held_bytes(spec, sheets),
+        merges=cleaning is not None and cleaning.format is not None and len(sheets) > 1,
+        progress=_showing_bytes(spec, "Reading"),
     )
-    typed = partial(assemble, sheets, spec.sources, options)
+
+    def typed(needs: Needs) -> Table:
+        table = assemble(sheets, spec.sources, options, needs)
+        if needs.merges and needs.only_named and not can_copy(table.parts, sheets[0].format):
+            return assemble(sheets, spec.sources, options, replace(needs, only_named=False))
+        return table
+
     left_out: dict[str, str] = {}
     if saved := _saved(spec, cleaning):
         task, inputs = saved.task, _find(saved.task.reads, names)
@@ -199,7 +211,9 @@ def _fit_task(fit_spec: FitSpec, table: Table, needs: Needs) -> tuple[Task, dict
 def _is_copied(cleaning: Cleaning, sheets: Sequence[Sheet]) -> bool:
     if cleaning.record and not quotes_old_rows(cleaning.record, sheets):
         return False
-    return cleaning.format is None or [sheet.format for sheet in sheets] == [cleaning.format]
+    kinds = {(sheet.format, sheet.dialect and sheet.dialect.separator) for sheet in sheets}
+    is_alike = len(sheets) == 1 or (len(kinds) == 1 and sheets[0].dialect is not None)
+    return cleaning.format is None or (is_alike and sheets[0].format == cleaning.format)
 
 
 def quotes_old_rows(record: Place, sheets: Sequence[Sheet]) -> bool:

@@ -7,7 +7,7 @@ the columns are read as text, for `readings` to look at.
 import csv
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
@@ -260,9 +260,9 @@ def parse_needed(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) ->
         n for n in types.trimmed if n in kept and 2 * sample[n].alias("").n_unique() < sample.height
     ]
     try:
-        files = _parsed(files, types, kept, repeated)
+        files = _parsed(files, types, kept, repeated, needs)
     except _Misfit:
-        files = _parsed(files, Types(trimmed=types.trimmed), kept, repeated)
+        files = _parsed(files, Types(trimmed=types.trimmed), kept, repeated, needs)
     return [
         ParsedSheet(
             **{each.name: getattr(sheet, each.name) for each in fields(Sheet)}
@@ -301,7 +301,11 @@ def _to_hold(
 
 
 def _parsed(
-    files: Sequence[Columns], types: Types, kept: Collection[str], repeated: Collection[str]
+    files: Sequence[Columns],
+    types: Types,
+    kept: Collection[str],
+    repeated: Collection[str],
+    needs: Needs,
 ) -> list[Columns]:
     """Parse the columns of numbers, and hold the `kept` ones: `repeated` text as codes."""
     coded = {
@@ -316,13 +320,18 @@ def _parsed(
         return pl.DataFrame([each for each in rows.get_columns() if each.name in kept])
 
     blocks = [(file, block) for file in files for block in file.blocks]
-    frames = iter(list(threads_for(blocks).map(parse, blocks)))
+    frames = deque[pl.DataFrame]()
+    for rows in threads_for(blocks).map(parse, blocks):
+        frames.append(rows)
+        needs.progress(len(frames) / len(blocks))
     words = {
         name: pl.select(_trimmed(pl.lit(dtype.categories.to_series()))).to_series().alias(name)
         for name, dtype in coded.items()
     }
     return [
-        replace(file, types=types, held={block: next(frames) for block in file.blocks}, words=words)
+        replace(
+            file, types=types, held={block: frames.popleft() for block in file.blocks}, words=words
+        )
         for file in files
     ]
 

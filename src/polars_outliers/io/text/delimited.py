@@ -12,7 +12,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import limits
 from polars_outliers.io.names import distinct
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.sheet import Dialect, Sheet
+from polars_outliers.io.sheet import Dialect, Progress, Sheet
 from polars_outliers.io.text import footnotes, layout, numbers
 from polars_outliers.io.text.columns import Columns, scan_columns
 from polars_outliers.io.text.decoding import Text, read_text
@@ -34,12 +34,14 @@ _SNIFFED_LINES = 100
 _HEAD_CELLS = 200_000  # Fewer first rows are looked at in a very wide table.
 
 
-def read_delimited(path: Path, format: str, options: ReadOptions, scratch: Path) -> Sheet:
+def read_delimited(
+    path: Path, format: str, options: ReadOptions, scratch: Path, progress: Progress
+) -> Sheet:
     """Find the table in a delimited file, from its first and last rows and one pass over it."""
-    return read_text(path, options, scratch, partial(_find_table, format, options))
+    return read_text(path, options, scratch, partial(_find_table, format, options, progress))
 
 
-def _find_table(format: str, options: ReadOptions, text: Text) -> Sheet:
+def _find_table(format: str, options: ReadOptions, progress: Progress, text: Text) -> Sheet:
     path, separator = text.path, options.separator or _detect_separator(text, format)
     head = _first_records(text, separator, options)
     rows = list(map(_as_row, head))
@@ -53,7 +55,7 @@ def _find_table(format: str, options: ReadOptions, text: Text) -> Sheet:
 
     width = len(header.headings)
     named = width - len(list(takewhile(lambda name: not name, reversed(header.headings))))
-    blocks, too_long = scan(text, start, len(top) + 1, separator, width, named or width)
+    blocks, too_long = scan(text, start, len(top) + 1, separator, width, named or width, progress)
     body = [row for row in rows if row.line >= header.stop]
     is_short = sum(block.rows for block in blocks) <= sum(any(row.cells) for row in body)
     tail = body if is_short else _last_rows(text, blocks, separator, options)

@@ -77,6 +77,11 @@ def patcher(
     parts: Sequence[Part], named: Place, format: str, edits: AllEdits
 ) -> "TextPatcher | None":
     """Give a patcher if output in this format can be the files' own text, edited."""
+    return TextPatcher(parts, named) if can_copy(parts, format) else None
+
+
+def can_copy(parts: Sequence[Part], format: str) -> bool:
+    """Tell whether the files' cells, as they were typed, make one file of this format."""
     sheets = [part.sheet for part in parts]
     # Files that were read by different conventions would make one that no convention reads.
     dated = {
@@ -94,7 +99,7 @@ def patcher(
         separators = {sheet.dialect and sheet.dialect.separator for sheet in sheets}
         fits = format in ("csv", "tsv") and None not in separators
         fits = fits and (len(separators) == 1 or "," not in marks)
-    return TextPatcher(parts, named) if fits and len(dated) == len(dict(dated)) else None
+    return fits and len(dated) == len(dict(dated))
 
 
 class TextPatcher:

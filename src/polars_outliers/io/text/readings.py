@@ -94,6 +94,7 @@ class _Settler:
         others = []
         if needs.only_named and kin.text:
             named = {*needs.values, *needs.spared, *needs.text}
+            named.update(name for name in self.names if needs.merges and self._has_date_order(name))
             others = [name for name in self.names if name not in named]
             self.names = [name for name in self.names if name in named]
         self._count(self.names)
@@ -186,6 +187,10 @@ class _Settler:
             sample = self._in_sample(name, self._filled(name))
             self.spellings[name] = dates.spellings(sample, self.options.dates)
         return self.spellings[name]
+
+    def _has_date_order(self, name: str) -> bool:
+        """Tell whether a column may hold dates that only a convention makes clear."""
+        return not self.census[name].filled or any(way.order for way in self._spellings(name))
 
     def _text(self, name: str, left_out: str | None = None) -> Reading:
         # JSON's quotes make its padding deliberate, but in a key it would still split a group.

@@ -6,7 +6,7 @@ Each kind of byte becomes a mask with a bit for every byte, as in simdjson (Lang
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -285,7 +285,13 @@ class _Scanned(NamedTuple):
 
 
 def scan(
-    text: Text, start: int, line: int, separator: str, width: int, named: int
+    text: Text,
+    start: int,
+    line: int,
+    separator: str,
+    width: int,
+    named: int,
+    progress: Callable[[float], None],
 ) -> tuple[list[Block], int | None]:
     """Cut a delimited text into blocks from `start`, which is on `line`, and check its bytes.
 
@@ -326,6 +332,7 @@ def scan(
         if found.block.size_bytes:
             blocks.append(found.block._replace(line=line))
         start, line = found.block.stop, line + found.lines
+        progress(start / text.size_bytes)
     return blocks, too_long
 
 
