@@ -206,3 +206,17 @@ def test_a_slope_that_rests_on_one_row_condemns_no_others(n, other_slope):
     frame = pl.DataFrame({"load": load, "t": t, "x": x})
     found = po.outliers(frame.lazy(), rule=po.RobustFit(["load", "t"])).collect()
     assert found.height <= active.sum() / 4
+
+
+@pytest.mark.parametrize("others", [[], [po.IQR()], [po.RobustFit("x", cutoff=2)]])
+@pytest.mark.parametrize("rule", [po.RobustFit("x"), po.TrimFit("x", 0.1)], ids=repr)
+def test_every_view_agrees_with_the_fences_of_each_row(rule, others):
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_t(2, (2, 2000))
+    x[::31], y[::37], y[::41] = np.nan, np.nan, np.inf
+    frame = pl.DataFrame({"g": np.arange(2000) % 10, "x": x, "y": x + y})
+    model = po.fit(frame, "y", by="g", rule=[rule, *others])
+    plain = model.flag(frame.lazy(), backend="polars").collect()["y_outlier"]
+    assert model.flag(frame, backend="numba")["y_outlier"].equals(plain)
+    assert sorted(model.outliers(frame, backend="numba")["row"]) == plain.arg_true().to_list()
+    assert model.summary(frame, backend="numba").equals(model.summary(frame, backend="polars"))

@@ -156,14 +156,18 @@ def test_examining_finds_the_rows_beyond_each_groups_margin(seed):
     names = ["level", "centre0", "coef0", "low_margin", "high_margin"]
     line = {name: rng.normal(size=3) for name in names}
     line |= {"low_slope": np.array([-0.5, np.nan, np.nan]), "high_slope": np.array([1, 1, np.nan])}
+    line |= {"lower_factor": np.array([2, np.nan, np.nan]), "upper_factor": np.full(3, 1.5)}
     line |= {"margin": np.array([1, 2, np.nan]), "slack": np.zeros(3), "drift0": np.zeros(3)}
     codes, (x, y) = rng.integers(0, 3, 300).astype(np.uint32), 3 * rng.normal(size=(2, 300))
     x[::7], y[::11], y[::13] = np.nan, np.nan, np.inf
     own = {name: values[codes] for name, values in line.items()}
     height = own["coef0"] * (x - own["centre0"])
     ends = [own[f"{end}_margin"] + own[f"{end}_slope"] * height for end in ("low", "high")]
-    beyond = abs(y - own["level"] - height) > np.fmax.reduce([own["margin"], *ends])
+    residuals = y - own["level"] - height
+    factors = np.fmax(np.where(residuals > 0, own["upper_factor"], own["lower_factor"]), 1)
+    beyond = abs(residuals) > factors * np.fmax.reduce([own["margin"], *ends])
     found = columns.find_candidates([x, y], codes, line)
-    np.testing.assert_array_equal(found.suspects, np.flatnonzero(beyond | np.isinf(y)))
     unjudged = np.isnan(x) & ~np.isnan(y) & (codes < 2)
+    np.testing.assert_array_equal(found.outliers, np.flatnonzero(beyond & np.isfinite(y)))
+    np.testing.assert_array_equal(found.suspects, np.flatnonzero(np.isinf(y) & ~unjudged))
     np.testing.assert_array_equal(found.unjudged, np.flatnonzero(unjudged))

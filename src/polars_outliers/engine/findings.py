@@ -1,7 +1,7 @@
 """The outliers of some columns that share their formulas, among rows in memory."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 
 import polars as pl
 
@@ -42,15 +42,17 @@ class Findings:
         if self.formulas.is_constant:
             return self._masks.flags
         none = pl.Series([False]).new_from_index(0, self._backend.frame.height)
-        return [none.clone().scatter(rows, True) for rows in self.outliers.values()]
+        return [
+            none.clone().scatter(rows, True).scatter(self._certain[i], True)
+            for i, rows in self._confirmed.items()
+        ]
 
     @cached_property
     def outliers(self) -> Cells:
         """The rows of each column's outliers, in rising order."""
         if self.formulas.is_constant:
             return dict(enumerate(self._masks.rows))
-        flags = self.split(self._candidates, self._verdicts["below"] | self._verdicts["above"])
-        return {i: rows.filter(flags[i]) for i, rows in self._candidates.items()}
+        return {i: _union(rows, self._certain[i]) for i, rows in self._confirmed.items()}
 
     @property
     def statuses(self) -> pl.Series:
@@ -70,7 +72,11 @@ class Findings:
         missing, below, above = self._masks.counts["missing", "below", "above"]
         lacking: pl.Series | int = 0
         if not self.formulas.is_constant:
-            below, above, lacking = (self._count(self._candidates, each) for each in self._verdicts)
+            cells, verdicts = self._candidates, self._verdicts
+            if any(map(len, self._certain.values())):
+                cells = {i: _union(rows, self._certain[i]) for i, rows in cells.items()}
+                verdicts = self.at(cells, _verdicts)
+            below, above, lacking = (self._count(cells, each) for each in verdicts)
         learned = below + above
         if not all(bound.rule.learns for bound in self.formulas.bound_rules):
             learned = self._count(self.outliers, self.at(self.outliers, _learned).to_series())
@@ -173,6 +179,24 @@ class Findings:
         return dict(enumerate(map(gather, self.columns, self._masks.rows)))
 
     @cached_property
+    def _certain(self) -> Cells:
+        """The outliers that the rules' kernels are sure of."""
+        backend, rules = self._backend, (bound.rule for bound in self.formulas.bound_rules)
+        found = [backend.candidates(rule) for rule in rules if rule.scope is not Scope.GROUP]
+
+        def gather(name: str) -> pl.Series:
+            own = (pl.Series(each[name].outliers, dtype=pl.UInt32) for each in found if each)
+            return reduce(_union, own, pl.Series(dtype=pl.UInt32))
+
+        return dict(enumerate(map(gather, self.columns)))
+
+    @cached_property
+    def _confirmed(self) -> Cells:
+        """The candidates that the formulas find to be outliers."""
+        flags = self.split(self._candidates, self._verdicts["below"] | self._verdicts["above"])
+        return {i: rows.filter(flags[i]) for i, rows in self._candidates.items()}
+
+    @cached_property
     def _verdicts(self) -> pl.DataFrame:
         return self.at(self._candidates, _verdicts)
 
@@ -206,6 +230,13 @@ class Findings:
             [i * self._stack.height for i in range(count)], [len(self._model_rows)] * count
         )
         return joined([self._model_rows] * count) + firsts
+
+
+def _union(rows: pl.Series, others: pl.Series) -> pl.Series:
+    """Merge two lists of rising rows."""
+    if rows.is_empty() or others.is_empty():
+        return others if rows.is_empty() else rows
+    return pl.concat([rows, others]).sort().unique(maintain_order=True)
 
 
 def _firsts(cells: Cells, height: int) -> pl.Series | int:

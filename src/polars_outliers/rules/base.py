@@ -173,13 +173,15 @@ class Candidates(NamedTuple):
 
     `suspects` holds every row that may be an outlier, and `unjudged` every row that has no
     fences. `terms` gives the rule's `row_terms` at some rows. `residuals`, if there is a better
-    way to them than by the `fences`, gives each row's value less its centre, or NaN.
+    way to them than by the `fences`, gives each row's value less its centre, or NaN. Rows
+    that are `outliers` beyond doubt may be listed so instead, and need not be judged again.
     """
 
     suspects: "Indices | Ints"
     unjudged: "Indices | Ints"
     terms: Callable[["Indices"], Mapping[str, "Floats"]] = lambda rows: {}
     residuals: Callable[[], "Floats"] | None = None
+    outliers: "Ints | tuple[()]" = ()
 
 
 # Gives a column's parameters under a rule, with a value for each group of a batch.

@@ -59,7 +59,7 @@ class _Ellipsoids(EllipsoidRequest):
         requests: Sequence[EllipsoidRequest], frame: pl.DataFrame, groups: "Groups"
     ) -> list[Mapping[str, Any]]:
         from polars_outliers.kernels.covariance.fit import fit_groups
-        from polars_outliers.kernels.covariance.groups import Columns
+        from polars_outliers.kernels.trimming.columns import Columns
 
         def columns(request: EllipsoidRequest) -> Columns:
             return Columns.of([frame.get_column(name) for name in request.inputs], request.logged)
@@ -166,8 +166,8 @@ class MCD(LearnedRule):
         self, grouped: GroupedFrame, bound_rules: Sequence[BoundRule], parameters: ParametersOf
     ) -> list[Candidates]:
         from polars_outliers.kernels.covariance.blame import CellBlame
-        from polars_outliers.kernels.covariance.groups import Columns
         from polars_outliers.kernels.sources.blocks import NO_CODES
+        from polars_outliers.kernels.trimming.columns import Columns
 
         bound, names = bound_rules[0], bound_rules[0].partners
         values = [

@@ -174,14 +174,20 @@ class LineRule(LearnedRule):
     def candidates(
         self, grouped: GroupedFrame, bound_rules: Sequence[BoundRule], parameters: ParametersOf
     ) -> list[Candidates]:
+        import numpy as np
+
         from polars_outliers.kernels.regression import columns
 
         def examine(bound: BoundRule) -> Candidates:
             names = [*self.predictors, bound.column]
             values = grouped.frame.select(bound.scaled(name).alias(name) for name in names)
             given = values.get_columns(), grouped.groups.codes, parameters(bound.column)
-            suspects, unjudged = columns.find_candidates(*given)
-            return Candidates(suspects, unjudged, residuals=partial(columns.find_residuals, *given))
+            suspects, outliers, unjudged = columns.find_candidates(*given)
+            residuals = partial(columns.find_residuals, *given)
+            # The kernels know nothing of what else `fences` and the engine allow for.
+            if bound.is_logged or bound.order_by or any(map(bound.added_error, names)):
+                return Candidates(np.append(suspects, outliers), unjudged, residuals=residuals)
+            return Candidates(suspects, unjudged, residuals=residuals, outliers=outliers)
 
         return list(map(examine, bound_rules))
 

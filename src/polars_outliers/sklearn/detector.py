@@ -18,7 +18,7 @@ from polars_outliers.kernels.covariance.ellipsoid import (
     new_fits,
     whiten,
 )
-from polars_outliers.kernels.covariance.groups import Columns
+from polars_outliers.kernels.trimming.columns import Columns
 from polars_outliers.kernels.trimming.factors import distance_limits
 from polars_outliers.rules.mcd import check_columns, check_options
 from polars_outliers.sklearn.inputs import FLOATS, RandomState, seed_of
@@ -110,6 +110,6 @@ class MCDDetector(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         fits, squares = new_fits(1, rows.shape[1]), np.empty(len(rows))
         fits[0, CENTRE], fits[0, WHITENING:] = self.location_, self.covariance_
         whiten(fits)
-        columns = Columns.of(list(rows.T), [False] * rows.shape[1])
+        columns = Columns.of(list(rows.T))
         columns.each(lambda block, span: fill_squares(block, fits[0], squares[span]))
         return -squares

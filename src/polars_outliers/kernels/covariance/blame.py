@@ -16,8 +16,8 @@ from polars_outliers.base import status
 from polars_outliers.base.tolerance import ONE_STEP
 from polars_outliers.kernels.covariance import ellipsoid
 from polars_outliers.kernels.covariance.ellipsoid import CENTRE, WHITENING
-from polars_outliers.kernels.covariance.groups import Columns
 from polars_outliers.kernels.jit import Floats, Indices, Mask, helper, kernel
+from polars_outliers.kernels.trimming.columns import Columns
 from polars_outliers.kernels.trimming.factors import distance_limits
 
 # A cell this many deviations out is set aside at once, so that no product overflows.

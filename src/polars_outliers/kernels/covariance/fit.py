@@ -12,12 +12,13 @@ from polars_outliers.base.tolerance import FENCE_EPSILONS
 from polars_outliers.kernels.covariance import ellipsoid
 from polars_outliers.kernels.covariance.blame import blamed, ellipsoids, explain, relative_distances
 from polars_outliers.kernels.covariance.ellipsoid import CENTRE, WHITENING
-from polars_outliers.kernels.covariance.groups import SAMPLE_ROWS, Columns, LargeGroup, SmallGroups
+from polars_outliers.kernels.covariance.groups import SAMPLE_ROWS, LargeGroup, SmallGroups
 from polars_outliers.kernels.crowd import USUAL_CUTOFF, crowd_factors, largest_handful
 from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import group_runs, offsets
 from polars_outliers.kernels.sources.grouping import Groups
+from polars_outliers.kernels.trimming.columns import Columns
 from polars_outliers.kernels.trimming.factors import (
     ELLIPSOID_CURVES,
     REWEIGHTED_SHARE,
@@ -186,7 +187,7 @@ def fit_groups(
 
     def fit_large(g: int) -> EllipsoidFits:
         own = columns if order is None else columns.only(order[starts[g] : starts[g + 1]])
-        return fit_ellipsoids(LargeGroup(own, request.seed), request)
+        return fit_ellipsoids(LargeGroup(own.gathered(), request.seed), request)
 
     rows = int(np.clip(starts[-1] // (2 * pool.size()), _MIN_BATCH_ROWS, _MAX_BATCH_ROWS))
     runs = [small[run] for run in group_runs(offsets(sizes[small]), rows)] if len(small) else []

@@ -5,25 +5,17 @@ rows well within it and copies those near it, the steps run on that copy, and th
 the result.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from polars_outliers.kernels.covariance import ellipsoid
 from polars_outliers.kernels.covariance.ellipsoid import Moments, swap_rows
 from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
-from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import Column, floats, is_floats, spans, take
+from polars_outliers.kernels.trimming.columns import Columns
 from polars_outliers.kernels.trimming.search import FINALIST_ROWS, Goal, best_subsets
 from polars_outliers.kernels.trimming.steps import PackedGroups, Ranking, concentrate
-
-T = TypeVar("T")
-
-# A block of this many values stays in the second cache.
-_BLOCK_VALUES = 1 << 17
 
 # Among more rows than this, a swap changes the fit too little to matter.
 _SWAPPED_ROWS = 5000
@@ -35,44 +27,6 @@ _MAX_INCOMPLETE_ROWS = 10 * SAMPLE_ROWS
 # The share of the rows on each side of the cut that are copied. The first must allow for the
 # error of a fit to the sample, and later ones only for what the first missed.
 _FIRST_NEAR_SHARE, _LATER_NEAR_SHARE = 0.04, 0.01
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Some columns, or their `rows`. Those that are `logged` are read as logarithms."""
-
-    columns: Sequence[Column]
-    logged: Sequence[bool]
-    rows: Indices | None = None
-
-    @classmethod
-    def of(cls, columns: Sequence[Column], logged: Sequence[bool]) -> "Columns":
-        """View as an array each column that can be, which makes its blocks cheaper."""
-        whole = slice(0, len(columns[0]))
-        return cls([floats(each, whole) if is_floats(each) else each for each in columns], logged)
-
-    @property
-    def size(self) -> int:
-        return len(self.columns[0] if self.rows is None else self.rows)
-
-    def only(self, rows: Indices) -> "Columns":
-        return replace(self, rows=rows if self.rows is None else self.rows[rows])
-
-    def read(self, span: slice | None = None) -> Floats:
-        """Give `values[column, row]`. What is missing, or has no logarithm, is not finite."""
-        span = span or slice(0, self.size)
-        block = np.empty((len(self.columns), span.stop - span.start))
-        for column, logged, out in zip(self.columns, self.logged, block, strict=True):
-            out[:] = floats(column, span) if self.rows is None else take(column, self.rows[span])
-            if logged:
-                with np.errstate(divide="ignore", invalid="ignore"):
-                    np.log(out, out=out)
-        return block
-
-    def each(self, step: Callable[[Floats, slice], T]) -> list[T]:
-        """Run a step on every block and its span, on all threads."""
-        cuts = spans(self.size, _BLOCK_VALUES // len(self.columns)) or [slice(0, 0)]
-        return pool.run(lambda span: step(self.read(span), span), cuts)
 
 
 class Incomplete(NamedTuple):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from polars_outliers.base import status
 from polars_outliers.base.statistics import LineRequest
-from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask, kernel
+from polars_outliers.kernels.jit import Bytes, Floats, Indices, Ints, Mask, kernel
 from polars_outliers.kernels.regression.fit import LineFits, LineGroups, fit_lines
 from polars_outliers.kernels.regression.large_group import LargeGroup
 from polars_outliers.kernels.regression.passes import Passes, finish_block
@@ -26,16 +26,10 @@ from polars_outliers.kernels.regression.residuals import (
 )
 from polars_outliers.kernels.regression.small_groups import SmallGroups, judge, one_group
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import (
-    Column,
-    Source,
-    floats,
-    group_runs,
-    offsets,
-    spans,
-)
+from polars_outliers.kernels.sources.blocks import Column, Source, batches, offsets
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.values import read_only
+from polars_outliers.kernels.trimming.columns import Columns
 from polars_outliers.kernels.trimming.steps import PackedGroups
 
 # Up to this size a group is fitted with all its rows at hand. Beyond it, rounds that touch only
@@ -43,7 +37,7 @@ from polars_outliers.kernels.trimming.steps import PackedGroups
 MAX_SMALL_ROWS = 1 << 16
 # The rows in a batch of small groups: enough to hide its Python, and few enough to stay in the
 # cache. Between those bounds each thread gets four batches. A robust fit is far more work a row.
-_TRIMMED_BATCH, _ROBUST_BATCH, _LARGEST_BATCH = 1 << 15, 1 << 11, 1 << 16
+_TRIMMED_BATCH, _ROBUST_BATCH, _LARGEST_BATCH = 1 << 15, 1 << 11, 1 << 18
 # A search runs its starts on this many rows at most, and a row beyond is this many times cheaper.
 _SEARCHED_ROWS, _CHEAPER = 300, 3
 
@@ -52,11 +46,11 @@ Fields = dict[str, NDArray[Any]]
 # A term's numbers under their names among the fields: for a predictor, and for the response.
 _PREDICTOR_FIELDS = {"centre": "centre", "coef": "coef", "drift": "error"}
 _RESPONSE_FIELDS = {"level": "centre", "slack": "error"}
-# The fitted values of this many rows stay in the second-level cache.
-_BLOCK_ROWS = 1 << 15
-
-# A row is suspect a little short of its limit, which others may sum in another order.
-_MARGIN_SHARE, _ERROR_SHARE = 1 - 1e-9, 0.5
+# What a row may be, other than within its margin.
+_SUSPECT, _OUTLIER, _UNJUDGED = 1, 2, 3
+# The rule's own formulas sum in another order, and so decide within this share of the margin, and
+# for values so large that a fence may overflow.
+_MARGIN_DOUBT, _HUGE = 1e-9, 1e300
 
 
 def fit_groups(columns: Sequence[Column], groups: Groups, request: LineRequest) -> Fields:
@@ -157,103 +151,82 @@ def _answer(rows: LineGroups) -> Fields:
     return fields
 
 
-class FittedValues(NamedTuple):
-    """For each row, the fitted value less the level, and the slopes' part of its rounding error."""
-
-    heights: Floats
-    errors: Floats
-
-
 class Listed(NamedTuple):
-    """Rising row numbers."""
+    """Rising row numbers. A row is in one list at most."""
 
     suspects: Ints
+    outliers: Ints  # So far beyond their margin that no way of rounding brings them back.
     unjudged: Ints
 
 
 @kernel
-def add_predictor(
-    values: Floats, codes: Indices, lines: Lines, j: int, fitted: FittedValues
-) -> None:
-    """Add the term of predictor j. Without codes there is one group."""
-    heights, errors = fitted
-    for i in range(len(values)):
-        term = lines[codes[i] if len(codes) else np.uint32(0), j]
-        offset = values[i] - term["centre"]
-        heights[i] += term["coef"] * offset
-        errors[i] += term["error"] * abs(offset)
+def _sort_rows(block: Floats, codes: Indices, lines: Lines, margins: Margins, kinds: Bytes) -> None:
+    """Give each row its kind, and leave its residual in its response's place.
 
-
-@kernel
-def list_rows(
-    values: Floats,
-    codes: Indices,
-    lines: Lines,
-    margins: Margins,
-    fitted: FittedValues,
-    out: Listed,
-) -> tuple[int, int]:
-    """List the suspect and the unjudged responses, and count both."""
-    suspects = unjudged = 0
-    for i in range(len(values)):
+    Without codes there is one group.
+    """
+    p = len(block) - 1
+    for i in range(len(kinds)):
         g = codes[i] if len(codes) else np.uint32(0)
-        response, height = lines[g, lines.shape[1] - 1], fitted.heights[i]
-        expected, value = response["centre"] + height, values[i]
-        limit = _MARGIN_SHARE * margin_at(margins[g], height, value - expected)
-        limit += _ERROR_SHARE * (response["error"] + fitted.errors[i])
-        if abs(value - expected) > limit or abs(value) == np.inf:
-            out.suspects[suspects] = i
-            suspects += 1
-        if not abs(expected) < np.inf and margins[g]["margin"] >= 0 and not np.isnan(value):
-            out.unjudged[unjudged] = i
-            unjudged += 1
-    return suspects, unjudged
+        height, error, value = 0.0, lines[g, p]["error"], block[p, i]
+        for j in range(p):
+            term = lines[g, j]
+            offset = block[j, i] - term["centre"]
+            height, error = height + term["coef"] * offset, error + term["error"] * abs(offset)
+        expected = lines[g, p]["centre"] + height
+        block[p, i] = residual = value - expected
+        margin = margin_at(margins[g], height, residual)
+        excess, doubt = abs(residual) - (margin + error), _MARGIN_DOUBT * margin + error / 2
+        kinds[i] = _SUSPECT * (excess > -doubt) + (_OUTLIER - _SUSPECT) * (excess > doubt)
+        if not abs(value) + abs(expected) + margin < _HUGE:
+            lacks_fences = not abs(expected) < np.inf and margins[g]["margin"] >= 0
+            if lacks_fences and not np.isnan(value):
+                kinds[i] = _UNJUDGED
+            else:
+                kinds[i] = _SUSPECT * (kinds[i] > 0 or abs(value) == np.inf)
 
 
 def find_candidates(
     columns: Sequence[Column], codes: Indices, fields: Mapping[str, NDArray[Any]]
 ) -> Listed:
-    """Find the rows that may be outliers, and those that a predictor leaves without a fitted value.
+    """Find the rows that are or may be outliers, and those that a predictor leaves without fences.
 
     The columns are the predictors and the response. Without codes there is one group. A missing
-    response is in neither list, and a group without a margin lists only infinite responses.
+    response is in no list, and a group without a margin lists only infinite responses.
     """
-    *predictors, response = columns
-    margins = new_margins(fields["margin"])
-    for name in MARGIN_FIELDS:
-        margins[name] = fields.get(name, np.nan)
-    lines = _lines(fields, len(predictors))
+    lines, margins = _lines(fields, len(columns) - 1), _margins(fields)
 
-    def run(span: slice) -> Listed:
-        size, own = span.stop - span.start, read_only(codes[span])
-        fitted, rows = (
-            _fitted(predictors, span, own, lines),
-            Listed(*np.empty((2, size), np.int64)),
-        )
-        counts = list_rows(floats(response, span), own, lines, margins, fitted, rows)
-        return Listed(*(each[:n] + span.start for each, n in zip(rows, counts, strict=True)))
+    def step(block: Floats, span: slice) -> list[Ints]:
+        kinds = np.empty(block.shape[1], np.uint8)
+        _sort_rows(block, read_only(codes[span]), lines, margins, kinds)
+        return [
+            np.flatnonzero(kinds == kind) + span.start for kind in (_SUSPECT, _OUTLIER, _UNJUDGED)
+        ]
 
-    parts = pool.run(run, spans(len(response), _BLOCK_ROWS) or [slice(0, 0)])
-    return Listed(*map(np.concatenate, zip(*parts, strict=True)))
+    return Listed(*map(np.concatenate, zip(*Columns.of(columns).each(step), strict=True)))
 
 
 def find_residuals(
     columns: Sequence[Column], codes: Indices, fields: Mapping[str, NDArray[Any]]
 ) -> Floats:
     """Give each response less its fitted value. The arguments are those of `find_candidates`."""
-    *predictors, response = columns
-    lines, found = _lines(fields, len(predictors)), np.empty(len(response))
+    lines, margins = _lines(fields, len(columns) - 1), _margins(fields)
+    found = np.empty(len(columns[0]))
 
-    def run(span: slice) -> None:
-        own = read_only(codes[span])
-        heights = _fitted(predictors, span, own, lines).heights
-        with np.errstate(all="ignore"):
-            found[span] = floats(response, span) - (
-                fields["level"][own if len(own) else 0] + heights
-            )
+    def step(block: Floats, span: slice) -> None:
+        kinds = np.empty(block.shape[1], np.uint8)
+        _sort_rows(block, read_only(codes[span]), lines, margins, kinds)
+        found[span] = block[-1]
 
-    pool.run(run, spans(len(response), _BLOCK_ROWS))
+    Columns.of(columns).each(step)
     return found
+
+
+def _margins(fields: Mapping[str, NDArray[Any]]) -> Margins:
+    margins = new_margins(fields["margin"])
+    for name in MARGIN_FIELDS:
+        margins[name] = fields.get(name, np.nan)
+    return margins
 
 
 def _lines(fields: Mapping[str, NDArray[Any]], predictors: int) -> Lines:
@@ -264,12 +237,3 @@ def _lines(fields: Mapping[str, NDArray[Any]], predictors: int) -> Lines:
         for j in range(predictors):
             lines[part][:, j] = fields[f"{name}{j}"]
     return lines
-
-
-def _fitted(
-    predictors: Sequence[Column], span: slice, codes: Indices, lines: Lines
-) -> FittedValues:
-    fitted = FittedValues(*np.zeros((2, span.stop - span.start)))
-    for j, column in enumerate(predictors):
-        add_predictor(floats(column, span), codes, lines, j, fitted)
-    return fitted

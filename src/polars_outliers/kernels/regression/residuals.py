@@ -26,7 +26,8 @@ from polars_outliers.kernels.lanes import (
 from polars_outliers.kernels.sources.values import read_only
 from polars_outliers.kernels.trimming.steps import PRODUCT_BLOCK, TILE, new_tile
 
-TERM = np.dtype([(name, np.float64) for name in ("centre", "coef", "error")], align=True)
+_TERM_FIELDS = ("centre", "coef", "error")
+TERM = np.dtype([(name, np.float64) for name in _TERM_FIELDS], align=True)
 
 Line = NDArray[Any]
 # With a first axis of groups.
@@ -48,7 +49,7 @@ _LINE = 8
 
 def new_lines(count: int, variables: int, value: float = 0.0) -> Lines:
     """Give lines whose numbers are all the same."""
-    return np.full((count, variables), value, TERM)
+    return np.full((count, variables * len(_TERM_FIELDS)), value).view(TERM)
 
 
 def level(lines: Lines) -> Floats:
@@ -86,7 +87,7 @@ def is_flat(lines: Lines) -> Mask:
 
 def new_margins(constant: Any) -> Margins:
     """Give margins that don't grow."""
-    margins = np.full(len(constant), np.nan, MARGIN)
+    margins = np.full(len(constant) * len(MARGIN_FIELDS), np.nan).view(MARGIN)
     margins["margin"] = constant
     return margins
 
