@@ -249,84 +249,95 @@ class Tenths(NamedTuple):
     trusted: Mask
 
 
-def grow(margins: Margins, groups: GroupedRows, residuals: Noise, widths: Floats) -> None:
+def grow(margins: Margins, groups: GroupedRows, noise: Noise, widths: Floats) -> None:
     """Let margins of `widths` spreads follow the noise, in the groups where it grows."""
     kinds = np.searchsorted(10 * _TENTH_ROWS, groups.counts[groups.wanted], side="right") - 1
-    for kind in np.unique(kinds[kinds >= 0]):
-        some, rows = groups.wanted[kinds == kind], int(_TENTH_ROWS[kind])
-        measured, medians = _measure(groups._replace(wanted=some), residuals, rows)
-        (heights, spreads, trusted), error = measured, _SPREAD_ERROR / np.sqrt(rows)
-        # Where the rows bend away from the line, the margin must reach that much further.
-        bends = np.fmax(np.abs(medians) - error * spreads, 0) / widths[some, None]
-        for end, sign in (("low", -1), ("high", 1)):
-            tenths = Tenths(sign * heights[:, ::sign], spreads[:, ::sign], trusted[:, ::sign])
-            throughout = _rises(tenths, 0, error, _LEAST_RATIO)
-            clear = np.flatnonzero(throughout | _rises(tenths, 4, error, _LEAST_RATIO_OF_HALF))
-            if len(clear):
-                # Noise that grows both ways from the middle turns within the fifth tenth.
-                upper = tenths.trusted & (np.where(throughout, 4, 5)[:, None] <= _TENTHS)
-                needed = tenths.spreads + bends[:, ::sign]
-                base, slope = _fit(Tenths(tenths.heights[clear], needed[clear], upper[clear]))
-                rising = some[clear][slope > 0]
-                # A line through uncertain spreads is too low as often as not, which costs more.
-                width = widths[rising] * (1 + error * error)
-                margins[f"{end}_margin"][rising] = width * base[slope > 0]
-                margins[f"{end}_slope"][rising] = width * sign * slope[slope > 0]
+    some, rows = groups.wanted[kinds >= 0], _TENTH_ROWS[kinds[kinds >= 0]]
+    if not len(some):
+        return
+    heights, spreads, medians, joined = measured = np.empty((4, len(some), 10))
+    for size in np.unique(rows).tolist():
+        own = groups._replace(wanted=some[rows == size])
+        measured[:, rows == size] = _measure_tenths(own, noise, size)
+    trusted, errors = 2 * joined > rows[:, None], _SPREAD_ERROR / np.sqrt(rows)
+    # Where the rows bend away from the line, the margin must reach that much further.
+    bends = np.fmax(np.abs(medians) - errors[:, None] * spreads, 0) / widths[some, None]
+    # A line through uncertain spreads is too low as often as not, which costs more.
+    widths = widths[some] * (1 + errors * errors)
+    for end, sign in (("low", -1), ("high", 1)):
+        tenths = Tenths(sign * heights[:, ::sign], spreads[:, ::sign], trusted[:, ::sign])
+        throughout = _rises(tenths, 0, errors, _LEAST_RATIO)
+        clear = np.flatnonzero(throughout | _rises(tenths, 4, errors, _LEAST_RATIO_OF_HALF))
+        if len(clear):
+            # Noise that grows both ways from the middle turns within the fifth tenth.
+            upper = tenths.trusted & (np.where(throughout, 4, 5)[:, None] <= _TENTHS)
+            needed = tenths.spreads + bends[:, ::sign]
+            base, slope = _fit_spreads(Tenths(tenths.heights[clear], needed[clear], upper[clear]))
+            rising = clear[slope > 0]
+            margins[f"{end}_margin"][some[rising]] = widths[rising] * base[slope > 0]
+            margins[f"{end}_slope"][some[rising]] = widths[rising] * sign * slope[slope > 0]
 
 
-def _measure(groups: GroupedRows, residuals: Noise, rows: int) -> tuple[Tenths, Floats]:
-    """Give the tenths, and the median residual of each."""
+def _measure_tenths(groups: GroupedRows, noise: Noise, rows: int) -> Floats:
+    """Give by group and tenth: the height, the spread, the median residual, and the rows joined."""
     some = groups.wanted[:, None]
     picked = groups.starts[some] + np.arange(10 * rows) * groups.counts[some] // (10 * rows)
-    values = residuals.values[picked]
-    heights = groups.rows.y[picked] - values - residuals.levels[some]
-    order = np.argsort(heights, axis=1)
-    values = np.sort(np.take_along_axis(values, order, axis=1).reshape(-1, rows))
-    scales = np.repeat(residuals.scales[some], 10)
-    least = np.maximum(np.repeat(residuals.least[some], 10), _LEAST_SPREAD * scales)
-    high = _NEAR * np.maximum(scales, least)
-    low, spreads, counts = -high, least.copy(), np.zeros(len(values), np.int64)
-    growing, medians = np.arange(len(values)), np.zeros(len(values))
-    for _ in range(_WIDENINGS):
-        own = values[growing]
-        first = np.count_nonzero(own < low[growing, None], axis=1)
-        count = np.count_nonzero(own <= high[growing, None], axis=1) - first
-        lower, middle, upper = _quartiles(own, first, count)
-        spread = np.fmax((upper - lower) / _NORMAL_IQR, least[growing])
-        joined = (count > counts[growing]) & (count < rows)
-        spreads[growing], counts[growing], medians[growing] = spread, count, middle
-        low[growing] = np.minimum(low[growing], middle - _NEAR * spread)
-        high[growing] = np.maximum(high[growing], middle + _NEAR * spread)
-        if not len(growing := growing[joined]):
-            break
-    middles = np.take_along_axis(heights, order[:, rows // 2 :: rows], axis=1)
-    trusted = (2 * counts > rows).reshape(-1, 10)
-    return Tenths(middles, spreads.reshape(-1, 10), trusted), medians.reshape(-1, 10)
+    values = noise.values[picked]
+    heights = groups.rows.y[picked] - values - noise.levels[some]
+    order = np.argsort(heights, axis=1) + 10 * rows * np.arange(len(some))[:, None]
+    values = np.sort(values.ravel()[order].reshape(len(some), 10, rows))
+    measured, scales = np.empty((4, len(some), 10)), noise.scales[groups.wanted]
+    measured[0] = heights.ravel()[order[:, rows // 2 :: rows]]
+    least = np.maximum(noise.least[groups.wanted], _LEAST_SPREAD * scales)
+    _join_rows(values, np.maximum(scales, least), least, measured[1], measured[2], measured[3])
+    return measured
 
 
-def _quartiles(ordered: Floats, first: Ints, count: Ints) -> Floats:
-    """Give the three quartiles of a run of each sorted row, placed to be unbiased if normal."""
-    places = np.maximum(np.array([[0.25], [0.5], [0.75]]) * (count + 0.25) - 0.625, 0)
-    below, each = places.astype(np.int64), np.arange(len(ordered))
-    low, high = (
-        ordered[each, np.minimum(first + np.minimum(at, count - 1), ordered.shape[1] - 1)]
-        for at in (below, below + 1)
-    )
-    return np.asarray(low + (places - below) * (high - low))
+@kernel
+def _join_rows(
+    ordered: Floats, scales: Floats, least: Floats, spreads: Floats, medians: Floats, joined: Floats
+) -> None:
+    """Take in each tenth's sorted residuals, from those near the line, until no more join."""
+    for g in range(len(ordered)):
+        for tenth in range(10):
+            values, high, before = ordered[g, tenth], _NEAR * scales[g], 0
+            low = -high
+            for _ in range(_WIDENINGS):
+                first = count = 0
+                for i in range(len(values)):
+                    first, count = first + (values[i] < low), count + (values[i] <= high)
+                count -= first
+                median = _quantile(values, first, count, 0.5)
+                iqr = _quantile(values, first, count, 0.75) - _quantile(values, first, count, 0.25)
+                spread = iqr / _NORMAL_IQR if iqr / _NORMAL_IQR > least[g] else least[g]
+                spreads[g, tenth], medians[g, tenth], joined[g, tenth] = spread, median, count
+                if not before < count < len(values):
+                    break
+                low, high = min(low, median - _NEAR * spread), max(high, median + _NEAR * spread)
+                before = count
 
 
-def _rises(tenths: Tenths, first: int, error: float, ratio: float) -> Mask:
+@helper
+def _quantile(ordered: Floats, first: int, count: int, share: float) -> float:
+    """Give a quantile of a run of sorted values, placed to be unbiased if they are normal."""
+    place = max(share * (count + 0.25) - 0.625, 0.0)
+    below = int(place)
+    low, high = ordered[first + min(below, count - 1)], ordered[first + min(below + 1, count - 1)]
+    return float(low + (place - below) * (high - low))
+
+
+def _rises(tenths: Tenths, first: int, errors: Floats, ratio: float) -> Mask:
     """Tell where the spreads from one tenth on clearly rise, and in all by some ratio."""
     used = tenths.trusted & (first <= _TENTHS)
     count = used.sum(axis=1)
     offsets = used * (_TENTHS - (used @ _TENTHS / count)[:, None])
     squares = (offsets**2).sum(axis=1)
     slope = (offsets * np.log(tenths.spreads)).sum(axis=1) / squares
-    clear = slope * np.sqrt(squares) > _CLEAR * error
+    clear = slope * np.sqrt(squares) > _CLEAR * errors
     return np.asarray(clear & (slope * (count - 1) > np.log(ratio)))
 
 
-def _fit(tenths: Tenths) -> tuple[Floats, Floats]:
+def _fit_spreads(tenths: Tenths) -> tuple[Floats, Floats]:
     """Fit a line to the trusted spreads, and give its value at the level and its slope."""
     heights, spreads, trusted = tenths
     heights = np.where(trusted, heights, 0.0)
