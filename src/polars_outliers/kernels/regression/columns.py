@@ -26,7 +26,7 @@ from polars_outliers.kernels.regression.residuals import (
 )
 from polars_outliers.kernels.regression.small_groups import SmallGroups, judge, one_group
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import Column, Source, batches, offsets
+from polars_outliers.kernels.sources.blocks import Column, Source, group_runs, offsets
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.values import read_only
 from polars_outliers.kernels.trimming.columns import Columns
