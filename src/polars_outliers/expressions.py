@@ -11,7 +11,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import LevelRequest
 from polars_outliers.engine import derive
 from polars_outliers.engine.formulas import Formulas, parameter
-from polars_outliers.engine.polars.statistics import aggregate, sample, signs
+from polars_outliers.engine.polars.statistics import aggregate, answer, gather, samples
 from polars_outliers.engine.task import Task, as_rules, check_task
 from polars_outliers.engine.views.cleaning import capped
 from polars_outliers.rules import IQR, Rule
@@ -131,23 +131,22 @@ def _formulas(
 
 def _statistics(values: pl.Expr, dtype: pl.DataType, bound_rules: Sequence[BoundRule]) -> pl.Expr:
     """Give a struct of what the checks ask for, under the names of their parameters."""
-    answers, renamed = {}, []
+    requests = [request for bound in bound_rules for request, _ in bound.requests]
+    for bound in bound_rules:
+        if not all(isinstance(request, LevelRequest) for request, _ in bound.requests):
+            raise OutlierError(f"{type(bound.rule).__name__} needs a verb such as po.flag")
+    found = {
+        str(log): aggregate(sample, gather(values, dtype, log))
+        for (_, log), sample in samples(requests).items()
+    }
+    renamed = []
     for position, bound in enumerate(bound_rules):
         for request, fields in bound.requests:
-            if not isinstance(request, LevelRequest):
-                raise OutlierError(f"{type(bound.rule).__name__} needs a verb such as po.flag")
-            found = f"answer{position}"
-            if found not in answers:
-                answers[found] = aggregate(
-                    request.statistics.values(), sample(values, dtype, request.log).implode()
-                )
-            answers |= signs(values, dtype) if request.log else {}
+            assert isinstance(request, LevelRequest)
+            get = pl.field(str(request.log)).struct.field if len(found) > 1 else pl.field
             for name, field in fields.items():
-                inner = pl.field(found).struct.field(str(request.statistics.get(field, field)))
-                each = pl.field(field) if field in ("zeros", "negatives") else inner
-                each = each if field in request.statistics else each.cast(pl.Int64)
-                renamed.append(each.alias(parameter("", position, name)))
-    return struct(answers).struct.with_fields(renamed)
+                renamed.append(answer(request, field, get).alias(parameter("", position, name)))
+    return (struct(found) if len(found) > 1 else found.popitem()[1]).struct.eval(renamed)
 
 
 @pl.api.register_expr_namespace("outliers")

@@ -129,7 +129,7 @@ class Call:
         if not self._is_native:
             rows = self._deferred(frame, whole).rows(view, also=list(extra))
             return rows.drop(extra) if extra else rows
-        planned = NativeVerdicts(frame, self._task, self._model)
+        planned = NativeVerdicts(frame, self._task, self._model, separable=not view.filters)
         columns = view.function(planned, *view.options)
         rows = planned.attach(planned.frame, columns.values())
         own = {name: col(name) for name in self._adapter.schema}

@@ -5,8 +5,7 @@ constant, a term is worked out once for each group and then carried to the rows,
 indexing. So an expression on values never spells a term out, but refers to it by `Formulas.term`.
 """
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, reduce
 from operator import or_
@@ -76,9 +75,7 @@ class Formulas:
     order: Order = None
     positions: tuple[int, ...] | None = None
     in_struct: bool = False
-    # The name and the definition of each term that has been referred to.
-    _terms: dict[object, tuple[str, pl.Expr]] = field(init=False, default_factory=dict)
-    _numbers: Iterator[int] = field(init=False, default_factory=itertools.count)
+    _terms: dict[str, pl.Expr] = field(init=False, default_factory=dict)
     _views: dict[object, Stages] = field(init=False, default_factory=dict)
 
     @cached_property
@@ -122,16 +119,15 @@ class Formulas:
         self, define: Callable[["Formulas", *_Arguments], pl.Expr], *arguments: *_Arguments
     ) -> pl.Expr:
         """Refer to a term on the rows, as in `term(Formulas.fence, "lower")`."""
-        if (key := (define, *arguments)) not in self._terms:
-            name = f"{PREFIX}{self.tag}:term{next(self._numbers)}"
-            self._terms.setdefault(key, (name, define(self, *arguments)))
-        name = self._terms[key][0]
+        # Like columns give a term the same name but for the tag, so one can stand for them all.
+        if (name := f"{PREFIX}{self.tag}:{define.__qualname__}{arguments}") not in self._terms:
+            self._terms[name] = define(self, *arguments)
         return pl.field("terms").struct.field(name) if self.in_struct else pl.col(name)
 
     @property
     def terms(self) -> dict[str, pl.Expr]:
         """The definitions of all the terms that have been referred to."""
-        return dict(list(self._terms.values()))
+        return self._terms.copy()
 
     def stages(self, view: View, *options: object) -> Stages:
         """Give the way to work out a view of this column."""

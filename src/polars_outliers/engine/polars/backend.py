@@ -1,6 +1,6 @@
 """Rows in memory, on Polars alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 
@@ -10,21 +10,24 @@ from polars_outliers.base.columns import (
     PREFIX,
     as_float,
     bincount,
+    col,
     frame_of,
     joined,
     repeat_each,
     usable,
 )
 from polars_outliers.base.names import Schema
-from polars_outliers.base.statistics import Request
+from polars_outliers.base.statistics import LevelRequest, Request, Strays
 from polars_outliers.engine.backend import Backend, Masks
 from polars_outliers.engine.parameters import Measured
 from polars_outliers.engine.polars.statistics import (
-    Stacked,
-    aggregate_now,
-    answer,
-    measuring,
-    stacked,
+    Sample,
+    aggregate,
+    aggregate_groups,
+    field_name,
+    find_strays,
+    gather,
+    samples,
 )
 from polars_outliers.engine.task import Task
 
@@ -33,40 +36,62 @@ _CODE = f"{PREFIX}code"
 _FEW_VALUES = 100_000
 
 
-def measure(frame: pl.LazyFrame, task: Task, grouped: bool) -> Measured:
+def measure(frame: pl.DataFrame | pl.LazyFrame, task: Task, grouped: bool) -> Measured:
     """Answer a task's requests, which must all be native."""
     return _measure(frame, task.key_columns if grouped else [], task.requests, task.dtypes)
 
 
 def _measure(
-    frame: pl.LazyFrame, keys: Sequence[pl.Expr], requests: Mapping[Request, str], dtypes: Schema
+    frame: pl.DataFrame | pl.LazyFrame,
+    keys: Sequence[pl.Expr],
+    requests: Collection[Request],
+    dtypes: Schema,
 ) -> Measured:
-    plan = measuring(requests, dtypes, bool(keys)).of_groups(frame, keys)
+    wanted = samples(requests)
+    names = {(column, log): f"{PREFIX}{log} {column}" for column, log in wanted}
+    columns = {names[key]: (own, _gather(*key, dtypes[key[0]])) for key, own in wanted.items()}
+    is_stacked = isinstance(frame, pl.DataFrame) and frame.height * len(wanted) < _FEW_VALUES
+    if is_stacked:
+        lists = [gathered.alias(name) for name, (_, gathered) in columns.items()]
+        plan = frame.lazy().group_by(keys).agg(lists) if keys else frame.lazy().select(lists)
+    else:
+        plan = aggregate_groups(frame.lazy(), keys, columns)
     # The input must be held whole anyway, and this engine is the faster at that.
-    table = plan.collect(engine="in-memory").to_dict()
-    answers = {
-        request: {field: table[answer(name, field)] for field in request.fields}
-        for request, name in requests.items()
-    }
-    return Measured(pl.DataFrame([table[key.meta.output_name()] for key in keys]), answers)
-
-
-def _measure_stacked(frame: pl.DataFrame, task: Task, grouped: bool, way: Stacked) -> Measured:
-    keys = task.key_columns if grouped else []
-    table = frame.group_by(keys).agg(way.lists) if keys else frame.select(way.lists)
+    table = plan.collect(engine="in-memory")
+    found: dict[str, dict[str, pl.Series]] = {}
+    for sample in set(wanted.values()):
+        alike = [name for name, own in columns.items() if own[0] == sample]
+        fields = _finished(sample, joined(map(table.get_column, alike)), is_stacked)
+        for i, name in enumerate(alike):
+            found[name] = {
+                n: own.slice(i * table.height, table.height) for n, own in fields.items()
+            }
     answers: dict[Request, dict[str, pl.Series]] = {}
-    for requests, statistics in way.kinds:
-        lists = joined(table.get_column(task.requests[request]) for request in requests)
-        found = aggregate_now(statistics, lists)
-        found["n"] = found["n"].cast(pl.Int64)
-        for i, request in enumerate(requests):
-            own = {
-                field: found[str(request.statistics.get(field, field))] for field in request.fields
-            }
-            answers[request] = {
-                n: each.slice(i * table.height, table.height) for n, each in own.items()
-            }
-    return Measured(pl.DataFrame([table[key] for key in task.keys if grouped]), answers)
+    for request in requests:
+        assert isinstance(request, LevelRequest)
+        own = found[names[request.column, request.log]]
+        answers[request] = {field: own[field_name(request, field)] for field in request.fields}
+    return Measured(frame_of(table[key.meta.output_name()] for key in keys), answers)
+
+
+@lru_cache(maxsize=2048)
+def _gather(column: str, log: bool, dtype: pl.DataType) -> pl.Expr:
+    return gather(col(column), dtype, log)
+
+
+def _finished(sample: Sample, structs: pl.Series, is_gathered: bool) -> dict[str, pl.Series]:
+    """Give the statistics of what is aggregated or just gathered. Plan for strays if need be."""
+    if is_gathered:
+        structs = structs.to_frame().select(aggregate(sample, pl.first())).to_series()
+    fields = structs.struct.unnest().to_dict()
+    for each in sample.statistics:
+        if isinstance(each, Strays):
+            lists = fields[str(each)]
+            if lists.null_count() == len(lists):
+                fields[str(each)] = pl.Series(dtype=pl.Float64).extend_constant(None, len(lists))
+            else:
+                fields[str(each)] = lists.to_frame().select(find_strays(each, pl.first()))[:, 0]
+    return fields
 
 
 def addends_of(values: pl.Expr, dtype: pl.DataType) -> dict[str, pl.Expr]:
@@ -101,19 +126,13 @@ class PolarsBackend(Backend):
         return bincount(self.codes, self.group_count)
 
     def measure(self, grouped: bool) -> Measured:
-        frame, task = self.frame, self.task
-        if frame.height * len(task.requests) < _FEW_VALUES and (
-            way := stacked(task.requests, task.dtypes)
-        ):
-            measured = _measure_stacked(frame, task, grouped, way)
-        else:
-            measured = measure(frame.lazy(), task, grouped)
+        measured = measure(self.frame, self.task, grouped)
         if grouped:
             self._keys = measured.keys
         return measured
 
     def measure_others(self, others: pl.DataFrame, requests: Mapping[Request, str]) -> Measured:
-        frame, keys = others.hstack(self._own_keys).lazy(), list(map(pl.col, self.task.keys))
+        frame, keys = others.hstack(self._own_keys), list(map(pl.col, self.task.keys))
         return _measure(frame, keys, requests, others.schema)
 
     def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Masks:

@@ -1,11 +1,21 @@
-"""Verdicts as one lazy plan with no Python in it."""
+"""Verdicts as one lazy plan with no Python in it.
 
-from collections.abc import Iterable, Mapping, Sequence
+Polars spends time on each expression before it reads a row, and spends it again for each branch
+that shares a part of the plan. So no plan branches by column, and only the few expressions that
+touch the rows are repeated for each. The others work on *folded* tables: like columns form a
+stack, and lie one below the other, each in its `LAYER`. The stacks lie side by side, each under
+the tag of its first column, whose formulas serve them all.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import zip_longest
 
 import polars as pl
 
 from polars_outliers.base.columns import PREFIX, col, struct
+from polars_outliers.base.statistics import LevelRequest
 from polars_outliers.base.unstable import join_small
 from polars_outliers.engine import derive
 from polars_outliers.engine.formulas import (
@@ -18,19 +28,39 @@ from polars_outliers.engine.formulas import (
 )
 from polars_outliers.engine.parameters import MODEL_ROW, Parameters
 from polars_outliers.engine.polars.backend import addends_of
-from polars_outliers.engine.polars.statistics import answer, measuring
+from polars_outliers.engine.polars.statistics import (
+    aggregate,
+    aggregate_groups,
+    answer,
+    gather,
+    samples,
+)
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import COUNTS, POSITION, ROW, Column, Verdicts, carried
 from polars_outliers.rules.fences import SIDES
+
+LAYER = f"{PREFIX}layer"
+_FLAG, _GROUP, _SIZE = f"{PREFIX}flag", f"{PREFIX}group", f"{PREFIX}rows"
+# Planning a column apart takes a millisecond or two, so up to this many cost about 25 ms.
+_FEW_COLUMNS = 16
+
+_Fields = Mapping[str, pl.Expr]
 
 
 class NativeVerdicts(Verdicts):
     """A lazy frame, judged by a model or else by what it learns from its own rows.
 
-    The parameters of all columns lie side by side in one table, and reach the rows by one join.
+    If a view is `separable`, a later step may want only some columns' results. Polars can leave
+    the others unread only if they aren't stacked, so a few columns are then learned apart.
     """
 
-    def __init__(self, frame: pl.LazyFrame, task: Task, model: Parameters | None = None) -> None:
+    def __init__(
+        self,
+        frame: pl.LazyFrame,
+        task: Task,
+        model: Parameters | None = None,
+        separable: bool = False,
+    ) -> None:
         self.task, self.schema, self._model = task, frame.collect_schema(), model
         # Both learning and judging read the rows, and a random source would give each its own.
         self.frame = frame if model else frame.cache()
@@ -39,6 +69,17 @@ class NativeVerdicts(Verdicts):
             name: formulas_of(in_frame(task.bound_rules[name], self.schema), str(i), order=order)
             for i, name in enumerate(task.columns)
         }
+        # What formulas read beside their own column must keep its name in every layer.
+        self._others = list(dict.fromkeys([*task.predictors, *(order or ())[:1]]))
+        is_apart = separable and model is None and len(task.columns) <= _FEW_COLUMNS
+        stacks = [[name] for name in task.columns if is_apart or name in self._others]
+        if not is_apart:
+            stacks += task.stacks((n for n in task.columns if n not in self._others), self.schema)
+        # Shallow stacks are padded, so deep ones are cut, and at most half of a table is padding.
+        self._depth = depth = -(-len(task.columns) // len(stacks))
+        stacks = [names[i : i + depth] for names in stacks for i in range(0, len(names), depth)]
+        stacks.sort(key=lambda names: task.positions[names[0]])
+        self._stacks = {self._formulas[names[0]]: names for names in stacks}
 
     def column(self, name: str) -> pl.Expr:
         return col(name)
@@ -57,47 +98,53 @@ class NativeVerdicts(Verdicts):
         return {name: formulas.stages(view).results for name, formulas in self._formulas.items()}
 
     def findings(self, view: View, *options: object, carry: Sequence[str] = ()) -> pl.LazyFrame:
-        flags = {f"{_FLAG}{i}": self.flag(name) for i, name in enumerate(self._formulas)}
-        theirs = {carried(i): col(name) for i, name in enumerate(carry)}
+        by, kept = self.task.by, [*self.task.by, *self._others]
+        flags = {_FLAG + own.tag: self.flag(name) for name, own in self._formulas.items()}
+        labels = {carried(i): col(name) for i, name in enumerate(carry) if name not in by}
         rows = self.attach(self._shared.with_row_index(ROW), flags.values())
-        rows = rows.select(ROW, *map(col, self.task.reads), **flags, **theirs)
-        rows = rows.filter(pl.any_horizontal(*flags)).cache()
+        rows = rows.select(ROW, *map(col, self.task.reads), **flags, **labels)
 
-        def of_column(position: int, flag: str, formulas: Formulas) -> pl.LazyFrame:
-            # All terms but the limits are brought to the outliers alone.
-            results = formulas.stages(view, *options).results
-            found = self.attach(rows.filter(flag), results.values())
-            return found.select(
-                ROW, pl.lit(position, pl.UInt32).alias(POSITION), *theirs, **results
-            )
+        def cell(first: Formulas, name: str) -> _Fields:
+            flag = {_FLAG + first.tag: pl.col(_FLAG + self._formulas[name].tag)}
+            return flag if name in kept else flag | {first.column: col(name)}
 
-        return pl.concat(map(of_column, range(len(flags)), flags, self._formulas.values()))
+        found = self._fold(rows.filter(pl.any_horizontal(*flags)), [ROW, *kept, *labels], cell)
+        found = found.filter(pl.any_horizontal(_FLAG + first.tag for first in self._stacks))
+        # All terms but the limits are brought to the outliers alone.
+        results = {
+            first: {_FLAG: pl.col(_FLAG + first.tag), **first.stages(view, *options).results}
+            for first in self._stacks
+        }
+        keys = {carried(i): col(name) for i, name in enumerate(carry) if name in by}
+        found = self._attach_folded(found, results.values()).with_columns(**keys)
+        return self._unstack(found, [ROW, *keys, *labels], results).filter(_FLAG).drop(_FLAG)
 
     def counts(self) -> pl.LazyFrame:
-        marks: dict[str, pl.Expr] = {}
-        columns, size = [], f"{PREFIX}rows"
-        for i, formulas in enumerate(self._formulas.values()):
-            own = {
-                f"{PREFIX}{name}{i}": mark for name, mark in formulas.stages(_marks).results.items()
-            }
-            marks |= own
-            fields = dict(zip(formulas.stages(_marks).results, map(pl.col, own), strict=True))
-            if formulas.is_constant:
-                rest = pl.col(size) - fields["missing"] - fields["below"] - fields["above"]
-                fields["unjudged"] = pl.when(formulas.term(Formulas.judged)).then(0).otherwise(rest)
-            counts = {name: fields[name].cast(pl.Int64) for name in COUNTS if name != "rows"}
-            columns.append({"status": formulas.term(Formulas.status), **counts})
-        keys = [col(name) for name in self.task.by]
-        marked = self.attach(self.frame, marks.values()).select(*keys, **marks)
-        sums = [pl.len().alias(size), pl.col(list(marks)).sum()]
-        counted = marked.group_by(keys).agg(sums) if keys else marked.select(sums)
-        own_keys = [f"{key} own" for key in self.task.keys]
-        counted = counted.with_columns(**dict(zip(own_keys, keys, strict=True)))
-        counted = self.attach(counted, (each for own in columns for each in own.values()))
-        long = to_long(counted, [*own_keys, size], columns).rename(
-            dict(zip(own_keys, self.task.keys, strict=True))
-        )
-        return long.with_columns(rows=pl.col(size).cast(pl.Int64))
+        marks = {
+            PREFIX + mark + own.tag: each
+            for own in self._formulas.values()
+            for mark, each in own.stages(_marks).results.items()
+        }
+        by, sums = list(map(col, self.task.by)), [pl.len().alias(_SIZE), pl.col(*marks).sum()]
+        marked = self.attach(self.frame, marks.values()).select(*by, **marks)
+        counted = marked.group_by(by).agg(sums) if by else marked.select(sums)
+
+        def cell(first: Formulas, name: str) -> _Fields:
+            tag, own = self._formulas[name].tag, first.stages(_marks).results
+            return {PREFIX + mark + first.tag: pl.col(PREFIX + mark + tag) for mark in own}
+
+        def fields(first: Formulas) -> _Fields:
+            own = {"rows": pl.col(_SIZE)} | {n: pl.col(PREFIX + n + first.tag) for n in COUNTS[1:]}
+            if first.is_constant:
+                rest = own["rows"] - own["missing"] - own["below"] - own["above"]
+                own["unjudged"] = pl.when(first.term(Formulas.judged)).then(0).otherwise(rest)
+            counts = {name: each.cast(pl.Int64) for name, each in own.items()}
+            return {"status": first.term(Formulas.status), **counts}
+
+        results = {first: fields(first) for first in self._stacks}
+        counted = self._fold(counted, [*self.task.by, _SIZE], cell)
+        counted = self._attach_folded(counted, results.values())
+        return self._unstack(counted.with_columns(self.task.key_columns), self.task.keys, results)
 
     def totals(self) -> pl.LazyFrame:
         addends: dict[str, pl.Expr] = {}
@@ -109,42 +156,75 @@ class NativeVerdicts(Verdicts):
         keys, sums = list(self.task.keys), pl.col(list(addends)).sum()
         rows = self._shared.select(*self.task.key_columns, **addends)
         table = rows.group_by(keys).agg(sums) if keys else rows.select(sums)
-        return to_long(table, keys, columns).cast({"parts": pl.Int64})
+        return _to_long(table, keys, columns, POSITION).cast({"parts": pl.Int64})
 
     def show(self, view: View, *options: object) -> list[pl.LazyFrame]:
         """Give what `Parameters.show` does."""
-        stages = ([derive.redacting(b.bound_rules, b.tag)] for b in self._formulas.values())
+        stages = ([derive.redacting(first.bound_rules, first.tag)] for first in self._stacks)
         table = derive.run(self._table, derive.side_by_side(stages)).cache()
-        of_groups = (formulas_of(b.bound_rules, b.tag) for b in self._formulas.values())
-        return [
-            table.select(*self.task.keys, pl.lit(i, pl.UInt32).alias(POSITION), **view(b, *options))
-            for i, b in enumerate(of_groups)
-        ]
+        results = {f: view(formulas_of(f.bound_rules, f.tag), *options) for f in self._stacks}
+        shapes = table.select(**{first.tag: struct(own) for first, own in results.items()})
+        alike = defaultdict[str, dict[Formulas, _Fields]](dict)
+        for first, shape in zip(results, shapes.collect_schema().dtypes(), strict=True):
+            alike[str(shape)][first] = results[first]
+        return [self._unstack(table, self.task.keys, own) for own in alike.values()]
 
     def attach(self, rows: pl.LazyFrame, results: Iterable[Column]) -> pl.LazyFrame:
-        """Add the terms that some expressions use."""
+        """Add the terms that some expressions on the frame's own columns use."""
         names = set(root_names(each for each in results if isinstance(each, pl.Expr)))
-        per_group: dict[str, pl.Expr] = {}
-        per_row: dict[str, pl.Expr] = {}
-        for formulas in self._formulas.values():
-            carried_terms, added_terms = formulas.carrying(names)
-            per_group |= carried_terms
-            per_row |= added_terms
-        return self._carry(rows, per_group).with_columns(**per_row) if per_group else rows
+        terms = {first: first.carrying(names)[0] for first in self._stacks}
+        if not any(terms.values()):
+            return rows
+        table = self._table.select(*self._table_keys, LAYER, **_merged(terms.values()))
+        # The name of each stack's term, for each of its columns.
+        renamed = {
+            term: [_retagged(term, first.tag, self._formulas[name].tag) for name in stack]
+            for first, stack in self._stacks.items()
+            for term in terms[first]
+        }
+        rows = (
+            self._carry(rows, table, renamed) if self._model else self._join(rows, table, renamed)
+        )
+        return rows.with_columns(**_merged(f.carrying(names)[1] for f in self._formulas.values()))
 
-    def _carry(self, rows: pl.LazyFrame, terms: Mapping[str, pl.Expr]) -> pl.LazyFrame:
-        task, model = self.task, self._model
+    def _join(
+        self, rows: pl.LazyFrame, table: pl.LazyFrame, renamed: Mapping[str, list[str]]
+    ) -> pl.LazyFrame:
+        """Unfold a table of learned terms, and bring them to the rows."""
+        keys, depth = list(self.task.keys), self._depth
+        if depth > 1:
+            table = table.sort(*keys, LAYER).select(
+                pl.col(keys).gather_every(depth),
+                *(
+                    pl.col(term)
+                    .reshape((-1, depth))
+                    .arr.to_struct([*names, *(f"{term} {i}" for i in range(len(names), depth))])
+                    for term, names in renamed.items()
+                ),
+            )
+            table = table.unnest(*renamed)
+        terms = [name for names in renamed.values() for name in names]
+        table = table.select(*keys, *terms)
+        if keys:
+            return join_small(rows.with_columns(self.task.key_columns), table, keys)
+        # A cross join would write each term out for each row. No rows must stay none.
+        rows = pl.concat([rows.with_columns(**{_FLAG: True}), table], how="horizontal_extend")
+        return rows.with_columns(pl.col(terms).first()).filter(_FLAG).drop(_FLAG)
+
+    def _carry(
+        self, rows: pl.LazyFrame, folded: pl.LazyFrame, renamed: Mapping[str, list[str]]
+    ) -> pl.LazyFrame:
+        """Do the same for a model's terms, which are worked out at once."""
+        assert self._model is not None
+        task, height, terms = self.task, self._model.height, folded.collect()
+        table = pl.DataFrame(
+            terms[term].slice(layer * height, height).alias(name)
+            for term, names in renamed.items()
+            for layer, name in enumerate(names)
+        )
         if not task.by:
-            if model is None:
-                return rows.join(self._table.select(**terms), how="cross", maintain_order="left")
-            return rows.with_columns(_constants(self._table.select(**terms).collect()))
-        rows = rows.with_columns(task.key_columns)
-        if model is None:
-            return join_small(rows, self._table.select(*task.keys, **terms), list(task.keys))
-        match = model.key_match(tuple(self.schema[name] for name in task.by))
-        table = self._table.with_columns(**terms).select(list(terms)).collect()
-        known = match.known.hstack(table[match.known[MODEL_ROW]])
-        rows = join_small(rows.with_columns(match.casts), known.lazy(), list(task.keys))
+            return rows.with_columns(_constants(table))
+        rows = self._with_model_rows(rows, table)
 
         def or_unseen(term: pl.Series, unseen: pl.Expr) -> pl.Expr:
             if term.tail(1).has_nulls():
@@ -155,48 +235,131 @@ class NativeVerdicts(Verdicts):
 
         return rows.with_columns(map(or_unseen, table, _constants(table.tail(1))))
 
+    def _with_model_rows(self, rows: pl.LazyFrame, table: pl.DataFrame | None) -> pl.LazyFrame:
+        """Add the `MODEL_ROW` of the known groups, and their rows of a table."""
+        assert self._model is not None
+        match = self._model.key_match(tuple(self.schema[name] for name in self.task.by))
+        known = match.known if table is None else match.known.hstack(table[match.known[MODEL_ROW]])
+        rows = rows.with_columns(self.task.key_columns).with_columns(match.casts)
+        return join_small(rows, known.lazy(), list(self.task.keys))
+
+    def _attach_folded(self, rows: pl.LazyFrame, results: Iterable[_Fields]) -> pl.LazyFrame:
+        """Add to a folded table the terms that its stacks' results use."""
+        names = set(root_names(each for own in results for each in own.values()))
+        per_group, per_row = zip(*(first.carrying(names) for first in self._stacks), strict=True)
+        if self._model and self.task.by:
+            unseen = pl.col(MODEL_ROW).fill_null(self._model.groups)
+            rows = self._with_model_rows(rows, None).with_columns(unseen)
+        rows, on = rows.with_columns(self.task.key_columns), [*self._table_keys, LAYER]
+        rows = join_small(rows, self._table.select(*on, **_merged(per_group)), on)
+        return rows.with_columns(**_merged(per_row))
+
+    def _fold(
+        self, frame: pl.LazyFrame, index: Iterable[str], cell: Callable[[Formulas, str], _Fields]
+    ) -> pl.LazyFrame:
+        """Give each row once for each layer, with each stack's `cell` for its column there."""
+        layers = [dict[str, pl.Expr]() for _ in range(self._depth)]
+        for first, names in self._stacks.items():
+            cells = [cell(first, name) for name in names]
+            padding = {name: pl.when(False).then(each) for name, each in cells[0].items()}
+            for layer, own in zip_longest(layers, cells, fillvalue=padding):
+                layer |= own
+        return _to_long(frame, index, layers, LAYER)
+
+    def _unstack(
+        self, folded: pl.LazyFrame, index: Iterable[str], results: Mapping[Formulas, _Fields]
+    ) -> pl.LazyFrame:
+        """Put the results of some stacks one below the other, each with its `POSITION`."""
+        stacks = []
+        for first, fields in results.items():
+            positions = [self.task.positions[name] for name in self._stacks[first]]
+            position = pl.col(LAYER).replace_strict(
+                range(len(positions)), positions, default=None, return_dtype=pl.UInt32
+            )
+            stacks.append({POSITION: position, **fields})
+        return _to_long(folded, index, stacks, _GROUP).drop(_GROUP).drop_nulls(POSITION)
+
     @cached_property
     def _shared(self) -> pl.LazyFrame:
         return self.frame.cache() if self._model else self.frame
 
+    @property
+    def _table_keys(self) -> list[str]:
+        return [MODEL_ROW] if self._model and self.task.by else list(self.task.keys)
+
     @cached_property
     def _table(self) -> pl.LazyFrame:
-        """A row for each group, with the parameters of every column."""
-        if self._model is None:
-            table = self._learned(grouped=True)
-            if not self.task.fallback:
-                return table.cache()
-            overall = self._learned(grouped=False).select(pl.all().name.suffix(derive.OVERALL))
-            stages = ([derive.falling_back(b.bound_rules, b.tag)] for b in self._formulas.values())
-            table = table.join(overall, how="cross")
-            return derive.run(table, derive.side_by_side(stages)).cache()
-        return pl.LazyFrame(
-            series.alias(series.name.replace(PREFIX, PREFIX + formulas.tag, 1))
-            for name, formulas in self._formulas.items()
-            for series in self._model.tables[name]
-        )
+        """The parameters, folded: a row for each group and layer."""
+        if (model := self._model) is not None:
+            row = pl.int_range(self._depth * model.height, dtype=pl.UInt32, eager=True)
+            parts = [pl.DataFrame({MODEL_ROW: row % model.height, LAYER: row // model.height})]
+            for first, names in self._stacks.items():
+                own = pl.concat(model.tables[name] for name in names)
+                parts.append(
+                    own.rename({name: _retagged(name, "", first.tag) for name in own.columns})
+                )
+            return pl.concat(parts, how="horizontal_extend").lazy()
+        table = self._learned(grouped=True)
+        if self.task.fallback:
+            overall = self._learned(grouped=False)
+            overall = overall.select(LAYER, pl.exclude(LAYER).name.suffix(derive.OVERALL))
+            stages = ([derive.falling_back(f.bound_rules, f.tag)] for f in self._stacks)
+            table = derive.run(table.join(overall, LAYER, "left"), derive.side_by_side(stages))
+        return table.cache()
 
     def _learned(self, grouped: bool) -> pl.LazyFrame:
-        task, keys = self.task, self.task.key_columns if grouped else []
-        table = measuring(task.requests, task.dtypes, bool(keys)).of_groups(self.frame, keys)
-        statistics = [
-            pl.col(answer(task.requests[request], field)).alias(
-                parameter(formulas.tag, position, name)
+        keys, names = (self.task.key_columns, list(self.task.keys)) if grouped else ([], [])
+        wanted, statistics = {}, []
+        for first in self._stacks:
+            requests = (request for bound in first.bound_rules for request, _ in bound.requests)
+            wanted[first] = samples(requests).values()
+            for position, bound in enumerate(first.bound_rules):
+                for request, fields in bound.requests:
+                    assert isinstance(request, LevelRequest)
+                    get = pl.col(_sample_name(first, request.log)).struct.field
+                    statistics += (
+                        answer(request, field, get).alias(parameter(first.tag, position, name))
+                        for name, field in fields.items()
+                    )
+        columns = {
+            _sample_name(self._formulas[name], own.log): (
+                own,
+                gather(col(name), first.dtype, own.log),
             )
-            for formulas in self._formulas.values()
-            for position, bound in enumerate(formulas.bound_rules)
-            for request, fields in bound.requests
-            for name, field in fields.items()
-        ]
-        stages = (
-            derive.deriving(formulas.bound_rules, formulas.tag)
-            for formulas in self._formulas.values()
-        )
-        table = table.select(*(task.keys if grouped else ()), *statistics)
-        return derive.run(table, derive.side_by_side(stages))
+            for first, stack in self._stacks.items()
+            for name in stack
+            for own in wanted[first]
+        }
+
+        def cell(first: Formulas, name: str) -> _Fields:
+            logs, own = (sample.log for sample in wanted[first]), self._formulas[name]
+            return {_sample_name(first, log): pl.col(_sample_name(own, log)) for log in logs}
+
+        if len(columns) <= _FEW_COLUMNS:
+            table = self._fold(aggregate_groups(self.frame, keys, columns), names, cell)
+        else:
+            lists = [gathered.alias(name) for name, (_, gathered) in columns.items()]
+            table = self.frame.group_by(keys).agg(lists) if keys else self.frame.select(lists)
+            table = self._fold(table, names, cell).with_columns(
+                aggregate(own, pl.col(_sample_name(first, own.log)))
+                for first in self._stacks
+                for own in wanted[first]
+            )
+        stages = (derive.deriving(first.bound_rules, first.tag) for first in self._stacks)
+        return derive.run(table.select(*names, LAYER, *statistics), derive.side_by_side(stages))
 
 
-_FLAG = f"{PREFIX}flag"
+def _sample_name(formulas: Formulas, log: bool) -> str:
+    return f"{PREFIX}{formulas.tag} {'logarithms' if log else 'values'}"
+
+
+def _retagged(name: str, old: str, new: str) -> str:
+    """Give the name of the same parameter or term of another column."""
+    return PREFIX + new + name.removeprefix(PREFIX + old)
+
+
+def _merged(parts: Iterable[_Fields]) -> dict[str, pl.Expr]:
+    return {name: each for part in parts for name, each in part.items()}
 
 
 def _constants(row: pl.DataFrame) -> list[pl.Expr]:
@@ -216,14 +379,17 @@ def _marks(formulas: Formulas) -> dict[str, pl.Expr]:
     return marks if formulas.is_constant else marks | {"unjudged": formulas.unjudged()}
 
 
-def to_long(
-    frame: pl.LazyFrame, index: Sequence[str], columns: Sequence[Mapping[str, pl.Expr]]
+def _to_long(
+    frame: pl.LazyFrame, index: Iterable[str], parts: Sequence[_Fields], number: str
 ) -> pl.LazyFrame:
-    """Give each row once for each of `columns`, which all have the same fields."""
+    """Give each row once for each of `parts`, which have the same fields, with its `number`."""
+    kept = list(map(col, index))
     structs = {
-        f"{PREFIX}struct{i}": struct({POSITION: pl.lit(i, pl.UInt32), **fields})
-        for i, fields in enumerate(columns)
+        f"{PREFIX}part{i}": {number: pl.lit(i, pl.UInt32), **own} for i, own in enumerate(parts)
     }
+    if len(parts) == 1:
+        return frame.select(*kept, *(e.alias(n) for n, e in structs.popitem()[1].items()))
+    frame = frame.select(*kept, **{name: struct(own) for name, own in structs.items()})
     names = {"variable_name": f"{PREFIX}variable", "value_name": f"{PREFIX}fields"}
-    stacked = frame.select(*index, **structs).unpivot(list(structs), index=index, **names)
+    stacked = frame.unpivot(list(structs), index=pl.selectors.exclude(*structs), **names)
     return stacked.drop(names["variable_name"]).unnest(names["value_name"])
