@@ -10,7 +10,6 @@ from polars_outliers.base.columns import (
     PREFIX,
     as_float,
     bincount,
-    col,
     frame_of,
     joined,
     repeat_each,
@@ -22,11 +21,11 @@ from polars_outliers.engine.backend import Backend, Masks
 from polars_outliers.engine.parameters import Measured
 from polars_outliers.engine.polars.statistics import (
     Sample,
+    Source,
     aggregate,
     aggregate_groups,
     field_name,
     find_strays,
-    gather,
     samples,
 )
 from polars_outliers.engine.task import Task
@@ -49,10 +48,10 @@ def _measure(
 ) -> Measured:
     wanted = samples(requests)
     names = {(column, log): f"{PREFIX}{log} {column}" for column, log in wanted}
-    columns = {names[key]: (own, _gather(*key, dtypes[key[0]])) for key, own in wanted.items()}
+    columns = {names[key]: Source(own, key[0], dtypes[key[0]]) for key, own in wanted.items()}
     is_stacked = isinstance(frame, pl.DataFrame) and frame.height * len(wanted) < _FEW_VALUES
     if is_stacked:
-        lists = [gathered.alias(name) for name, (_, gathered) in columns.items()]
+        lists = [own.gathered.alias(name) for name, own in columns.items()]
         plan = frame.lazy().group_by(keys).agg(lists) if keys else frame.lazy().select(lists)
     else:
         plan = aggregate_groups(frame.lazy(), keys, columns)
@@ -60,7 +59,7 @@ def _measure(
     table = plan.collect(engine="in-memory")
     found: dict[str, dict[str, pl.Series]] = {}
     for sample in set(wanted.values()):
-        alike = [name for name, own in columns.items() if own[0] == sample]
+        alike = [name for name, own in columns.items() if own.sample == sample]
         fields = _finished(sample, joined(map(table.get_column, alike)), is_stacked)
         for i, name in enumerate(alike):
             found[name] = {
@@ -72,11 +71,6 @@ def _measure(
         own = found[names[request.column, request.log]]
         answers[request] = {field: own[field_name(request, field)] for field in request.fields}
     return Measured(frame_of(table[key.meta.output_name()] for key in keys), answers)
-
-
-@lru_cache(maxsize=2048)
-def _gather(column: str, log: bool, dtype: pl.DataType) -> pl.Expr:
-    return gather(col(column), dtype, log)
 
 
 def _finished(sample: Sample, structs: pl.Series, is_gathered: bool) -> dict[str, pl.Series]:

@@ -29,10 +29,10 @@ from polars_outliers.engine.formulas import (
 from polars_outliers.engine.parameters import MODEL_ROW, Parameters
 from polars_outliers.engine.polars.backend import addends_of
 from polars_outliers.engine.polars.statistics import (
+    Source,
     aggregate,
     aggregate_groups,
     answer,
-    gather,
     samples,
 )
 from polars_outliers.engine.task import Task
@@ -322,10 +322,7 @@ class NativeVerdicts(Verdicts):
                         for name, field in fields.items()
                     )
         columns = {
-            _sample_name(self._formulas[name], own.log): (
-                own,
-                gather(col(name), first.dtype, own.log),
-            )
+            _sample_name(self._formulas[name], own.log): Source(own, name, first.dtype)
             for first, stack in self._stacks.items()
             for name in stack
             for own in wanted[first]
@@ -338,7 +335,7 @@ class NativeVerdicts(Verdicts):
         if len(columns) <= _FEW_COLUMNS:
             table = self._fold(aggregate_groups(self.frame, keys, columns), names, cell)
         else:
-            lists = [gathered.alias(name) for name, (_, gathered) in columns.items()]
+            lists = [own.gathered.alias(name) for name, own in columns.items()]
             table = self.frame.group_by(keys).agg(lists) if keys else self.frame.select(lists)
             table = self._fold(table, names, cell).with_columns(
                 aggregate(own, pl.col(_sample_name(first, own.log)))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from polars_outliers.base.columns import struct, usable
+from polars_outliers.base.columns import col, struct, usable
 from polars_outliers.base.statistics import (
     FEWEST_STRAYS,
     FEWEST_WITNESSES,
@@ -39,6 +39,18 @@ class Sample(NamedTuple):
 
     statistics: tuple[Statistic, ...]
     log: bool
+
+
+class Source(NamedTuple):
+    """A sample, and the column that it is taken from."""
+
+    sample: Sample
+    column: str
+    dtype: pl.DataType
+
+    @property
+    def gathered(self) -> pl.Expr:
+        return _gather_column(self.column, self.dtype, self.sample.log)
 
 
 def is_native(request: Request) -> bool:
@@ -72,11 +84,12 @@ def field_name(request: LevelRequest, field: str) -> str:
 def gather(values: pl.Expr, dtype: pl.DataType, log: bool) -> pl.Expr:
     """Give a struct with the list of a group's usable values, and counts of those without a log."""
     numbers = usable(values, dtype)
-    if not log:
-        return struct({_LISTS: numbers.implode()})
-    logarithms = pl.when(numbers > 0).then(numbers.log())
-    signs = {"zeros": (numbers == 0).sum(), "negatives": (numbers < 0).sum()}
-    return struct({_LISTS: logarithms.implode(), **signs})
+    return struct({_LISTS: _scaled(numbers, log).implode(), **_signs(numbers, log)})
+
+
+@lru_cache(maxsize=2048)
+def _gather_column(name: str, dtype: pl.DataType, log: bool) -> pl.Expr:
+    return gather(col(name), dtype, log)
 
 
 def aggregate(sample: Sample, gathered: pl.Expr) -> pl.Expr:
@@ -85,51 +98,92 @@ def aggregate(sample: Sample, gathered: pl.Expr) -> pl.Expr:
     In the place of `Strays` it has the list for `find_strays`, or null if the group has a spread.
     """
     found, results = _aggregating(sample)
-    return gathered.struct.with_fields(found).struct.eval(results)
-
-
-def aggregate_groups(
-    frame: pl.LazyFrame, keys: Sequence[pl.Expr], columns: Mapping[str, tuple[Sample, pl.Expr]]
-) -> pl.LazyFrame:
-    """Give a row for each group, with the `aggregate` of each sample that is so gathered."""
-    if keys:
-        # Within the aggregation, a column's lists are freed as soon as they are reduced.
-        return frame.group_by(keys).agg(**{name: aggregate(*own) for name, own in columns.items()})
-    table = frame.select(**{name: gathered for name, (_, gathered) in columns.items()})
-    return table.select(**{n: _aggregate_whole(own[0], pl.col(n)) for n, own in columns.items()})
+    return gathered.struct.with_fields(found).struct.eval(**results)
 
 
 @lru_cache(maxsize=256)
-def _aggregating(sample: Sample) -> tuple[pl.Expr, list[pl.Expr]]:
+def _aggregating(sample: Sample) -> tuple[pl.Expr, dict[str, pl.Expr]]:
     """Give `aggregate` as two steps over the fields of a struct."""
     # A quantile of each group's list takes half the time of a grouped quantile.
     found = _reductions(sample, pl.element())
-    get = pl.field("found").struct.field
-    results = [get("n").cast(pl.Int64)]
-    results += (pl.field(sign).cast(pl.Int64) for sign in ("zeros", "negatives") if sample.log)
+
+    def get(name: str) -> pl.Expr:
+        return pl.field("found").struct.field(name) if name in found else pl.field(name)
+
+    return pl.field(_LISTS).list.agg(struct(found)).alias("found"), _results(sample, get)
+
+
+def aggregate_groups(
+    frame: pl.LazyFrame, keys: Sequence[pl.Expr], columns: Mapping[str, Source]
+) -> pl.LazyFrame:
+    """Give a row for each group, with an `aggregate` under each name of `columns`."""
+    if keys:
+        # Within the aggregation, a column's lists are freed as soon as they are reduced.
+        return frame.group_by(keys).agg(
+            aggregate(own.sample, own.gathered).alias(name) for name, own in columns.items()
+        )
+    values, found, flat, lists, results = _aggregating_whole(*columns.items())
+    frame = frame.cache()
+    table = frame.select(values).select(found).cache()
+    if flat:
+        # A list is a copy of the column, so it is made only of one that has no spread.
+        rows = pl.concat([frame, table.select(flat)], how="horizontal_extend")
+        table = pl.concat([table, rows.select(lists)], how="horizontal")
+    return table.select(results)
+
+
+@lru_cache(maxsize=64)
+def _aggregating_whole(*columns: tuple[str, Source]) -> tuple[list[pl.Expr], ...]:
+    """Give the steps of `aggregate_groups` without keys."""
+    values, found, flat, lists, results = [], [], [], [], []
+    for name, (sample, column, dtype) in columns:
+        numbers, own = usable(col(column), dtype), pl.col(name)
+        values.append(numbers.alias(name))
+        reduced = _reductions(sample, _scaled(own, sample.log)) | _signs(own, sample.log)
+        fields = {field: pl.col(f"{name} {field}") for field in (*reduced, _LISTS)}
+        plain = [q for q in sample.statistics if isinstance(q, Quantile) and q.around is None]
+        for how in dict.fromkeys(each.interpolation for each in plain):
+            # Several quantiles cost little more than one, but Polars offers that only ungrouped.
+            alike = [each for each in plain if each.interpolation == how]
+            reduced[how] = _scaled(own, sample.log).quantile([each.share for each in alike], how)
+            for i, each in enumerate(alike):
+                del reduced[str(each)]
+                fields[str(each)] = pl.col(f"{name} {how}").list.get(i, null_on_oob=True)
+        found += (each.alias(f"{name} {field}") for field, each in reduced.items())
+        results.append(struct(_results(sample, fields.__getitem__)).alias(name))
+        if strays := [each for each in sample.statistics if isinstance(each, Strays)]:
+            flat.append(
+                pl.any_horizontal(_is_flat(s, fields.__getitem__) for s in strays).alias(name)
+            )
+            kept = usable(col(column).filter(own.first()), dtype)
+            lists.append(_scaled(kept, sample.log).implode().alias(f"{name} {_LISTS}"))
+    return values, found, flat, lists, results
+
+
+def _scaled(numbers: pl.Expr, log: bool) -> pl.Expr:
+    return pl.when(numbers > 0).then(numbers.log()) if log else numbers
+
+
+def _signs(numbers: pl.Expr, log: bool) -> dict[str, pl.Expr]:
+    return {"zeros": (numbers == 0).sum(), "negatives": (numbers < 0).sum()} if log else {}
+
+
+def _results(sample: Sample, get: Lookup) -> dict[str, pl.Expr]:
+    counts = ("n", "zeros", "negatives") if sample.log else ("n",)
+    results = {name: get(name).cast(pl.Int64) for name in counts}
     for each in sample.statistics:
-        if isinstance(each, Strays):
-            common, edge = get(str(each.common)), get(str(each.edge))
-            spread = edge if each.edge.around else edge - common
-            is_flat = pl.when(spread <= each.tolerance * common.abs(), get("n") >= FEWEST_STRAYS)
-            results.append(is_flat.then(pl.field(_LISTS)).alias(str(each)))
-        else:
-            results.append(get(str(each)))
-    return pl.field(_LISTS).list.agg(struct(found)).alias("found"), results
+        results[str(each)] = (
+            pl.when(_is_flat(each, get)).then(get(_LISTS))
+            if isinstance(each, Strays)
+            else get(str(each))
+        )
+    return results
 
 
-def _aggregate_whole(sample: Sample, gathered: pl.Expr) -> pl.Expr:
-    """Do what `aggregate` does, for a table of one row."""
-    values = gathered.struct.field(_LISTS).explode(empty_as_null=False)
-    found = _reductions(sample, values)
-    plain = [each for each in sample.statistics if isinstance(each, Quantile) and not each.around]
-    for how in {each.interpolation for each in plain}:
-        # Several quantiles cost little more than one, but Polars offers that only ungrouped.
-        alike = [each for each in plain if each.interpolation == how]
-        together = values.quantile([each.share for each in alike], how).list
-        found |= {str(each): together.get(i, null_on_oob=True) for i, each in enumerate(alike)}
-    beside = pl.struct(gathered.struct.unnest(), found=struct(found))
-    return beside.struct.eval(_aggregating(sample)[1])
+def _is_flat(strays: Strays, get: Lookup) -> pl.Expr:
+    common, edge = get(str(strays.common)), get(str(strays.edge))
+    spread = edge if strays.edge.around else edge - common
+    return (spread <= strays.tolerance * common.abs()) & (get("n") >= FEWEST_STRAYS)
 
 
 def _reductions(sample: Sample, values: pl.Expr) -> dict[str, pl.Expr]:
