@@ -40,7 +40,7 @@ from polars_outliers.engine.verdicts import COUNTS, POSITION, ROW, Column, Verdi
 from polars_outliers.rules.fences import SIDES
 
 LAYER = f"{PREFIX}layer"
-_FLAG, _GROUP, _SIZE = f"{PREFIX}flag", f"{PREFIX}group", f"{PREFIX}rows"
+_FLAG, _GROUP, _SIZE, _STACK = (PREFIX + name for name in ("flag", "group", "rows", "stack"))
 # Planning a column apart takes a millisecond or two, so up to this many cost about 25 ms.
 _FEW_COLUMNS = 16
 
@@ -175,7 +175,7 @@ class NativeVerdicts(Verdicts):
         terms = {first: first.carrying(names)[0] for first in self._stacks}
         if not any(terms.values()):
             return rows
-        table = self._table.select(*self._table_keys, LAYER, **_merged(terms.values()))
+        table = self._table.with_columns(**_merged(terms.values()))
         # The name of each stack's term, for each of its columns.
         renamed = {
             term: [_retagged(term, first.tag, self._formulas[name].tag) for name in stack]
@@ -193,7 +193,7 @@ class NativeVerdicts(Verdicts):
         """Unfold a table of learned terms, and bring them to the rows."""
         keys, depth = list(self.task.keys), self._depth
         if depth > 1:
-            table = table.sort(*keys, LAYER).select(
+            table = table.sort(_GROUP, LAYER).select(
                 pl.col(keys).gather_every(depth),
                 *(
                     pl.col(term)
@@ -216,7 +216,7 @@ class NativeVerdicts(Verdicts):
     ) -> pl.LazyFrame:
         """Do the same for a model's terms, which are worked out at once."""
         assert self._model is not None
-        task, height, terms = self.task, self._model.height, folded.collect()
+        task, height, terms = self.task, self._model.height, folded.select(*renamed).collect()
         table = pl.DataFrame(
             terms[term].slice(layer * height, height).alias(name)
             for term, names in renamed.items()
@@ -277,7 +277,7 @@ class NativeVerdicts(Verdicts):
                 range(len(positions)), positions, default=None, return_dtype=pl.UInt32
             )
             stacks.append({POSITION: position, **fields})
-        return _to_long(folded, index, stacks, _GROUP).drop(_GROUP).drop_nulls(POSITION)
+        return _to_long(folded, index, stacks, _STACK).drop(_STACK).drop_nulls(POSITION)
 
     @cached_property
     def _shared(self) -> pl.LazyFrame:
@@ -308,7 +308,8 @@ class NativeVerdicts(Verdicts):
         return table.cache()
 
     def _learned(self, grouped: bool) -> pl.LazyFrame:
-        keys, names = (self.task.key_columns, list(self.task.keys)) if grouped else ([], [])
+        keys = self.task.key_columns if grouped else []
+        index = [_GROUP, *(self.task.keys if grouped else ())]
         wanted, statistics = {}, []
         for first in self._stacks:
             requests = (request for bound in first.bound_rules for request, _ in bound.requests)
@@ -333,17 +334,19 @@ class NativeVerdicts(Verdicts):
             return {_sample_name(first, log): pl.col(_sample_name(own, log)) for log in logs}
 
         if len(columns) <= _FEW_COLUMNS:
-            table = self._fold(aggregate_groups(self.frame, keys, columns), names, cell)
+            table = self._fold(
+                aggregate_groups(self.frame, keys, columns).with_row_index(_GROUP), index, cell
+            )
         else:
             lists = [own.gathered.alias(name) for name, own in columns.items()]
             table = self.frame.group_by(keys).agg(lists) if keys else self.frame.select(lists)
-            table = self._fold(table, names, cell).with_columns(
+            table = self._fold(table.with_row_index(_GROUP), index, cell).with_columns(
                 aggregate(own, pl.col(_sample_name(first, own.log)))
                 for first in self._stacks
                 for own in wanted[first]
             )
         stages = (derive.deriving(first.bound_rules, first.tag) for first in self._stacks)
-        return derive.run(table.select(*names, LAYER, *statistics), derive.side_by_side(stages))
+        return derive.run(table.select(*index, LAYER, *statistics), derive.side_by_side(stages))
 
 
 def _sample_name(formulas: Formulas, log: bool) -> str:

@@ -1,0 +1,96 @@
+"""A native plan stacks like columns. It gives what a frame in memory gives, and grows in step."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import polars_outliers as po
+from polars_outliers.engine.polars import plan
+from tests.core.support import INF, NAN, each, messy
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::polars_outliers.UnjudgedWarning", "ignore::polars_outliers.MovedWarning"
+)
+ACTIONS = ["drop", "cap", "null", "expected", "previous", "interpolate"]
+VERBS = ["flag", "outliers", "summary", "fences", *ACTIONS]
+
+
+def call(owner, verb, frame, **options):
+    if verb in ACTIONS:
+        verb, options["action"] = "clean", verb
+    return getattr(owner, verb)(frame, backend="polars", **options)
+
+
+def varied(seed, n=300):
+    """Stacks of unequal depths, whose columns are interleaved. Two have no spread."""
+    rng, rows = np.random.default_rng(seed), messy(seed, n)
+    rain = np.where(rng.random(n) < 0.8, 0, rng.exponential(1, n))
+    rain[:: n // 4] = 9999
+    return rows.with_columns(
+        a=rng.standard_t(2, n) * 100,
+        day=pl.col("y").cast(pl.Date),
+        rain=rain,
+        logged=rng.lognormal(0, 1, n).round(1),
+        b=pl.Series(rng.standard_t(2, n)).scatter([5, 6, 7], [NAN, INF, -INF]),
+        z=pl.col("y").reverse(),
+        also_logged=pl.Series(rain + 1),
+        c=pl.col("x").reverse(),
+        gone=pl.lit(None, pl.Float64),
+    )
+
+
+def rules_of(frame):
+    rules = dict.fromkeys(frame.drop("id", "g", "t").columns, po.IQR())
+    two = [po.MAD(log=True), po.IQR(3), po.Range(upper=50)]
+    return rules | {"logged": two, "also_logged": two}
+
+
+def assert_same(native, in_memory):
+    for engine in ("in-memory", "streaming"):
+        assert_frame_equal(native.collect(engine=engine), in_memory, check_exact=True)
+
+
+@each("verb", VERBS)
+@pytest.mark.parametrize(
+    ("options", "few_columns"),
+    [({}, 1), ({"by": "g"}, 16), ({"by": "g", "fallback": "overall"}, 1)],
+    ids=["ungrouped", "grouped", "fallback"],
+)
+def test_stacks_learn_what_single_columns_do(verb, options, few_columns, monkeypatch):
+    monkeypatch.setattr(plan, "_FEW_COLUMNS", few_columns)
+    frame = varied(0)
+    options = options | {"rule": rules_of(frame)}
+    options |= {"outliers": {"label": ["x", "id"]}, "interpolate": {"order_by": "t"}}.get(verb, {})
+    assert_same(call(po, verb, frame.lazy(), **options), call(po, verb, frame, **options))
+
+
+@each("verb", ["flag", "bounds", "outliers", "summary", "cap"])
+@each("by", [None, "g"])
+def test_a_models_stacks_may_predict_each_other(verb, by):
+    frame = varied(0)
+    lines = dict.fromkeys(["c", "a"], po.TrimFit(on="x", trim=0.1))
+    model = po.fit(frame.filter(pl.col("g").ne_missing("b")), by=by, rule=rules_of(frame) | lines)
+    batch = varied(1).cast({"g": pl.Categorical})
+    assert_same(call(model, verb, batch.lazy()), call(model, verb, batch))
+
+
+@each("verb", ["flag", "outliers", "summary", "fences", "drop"])
+@each("by", [None, "g"])
+def test_no_rows_stay_none(verb, by):
+    frame = varied(0).clear()
+    run = partial(call, po, verb, columns=["x", "y", "a", "b"], by=by)
+    assert_same(run(frame.lazy()), run(frame))
+
+
+@each("verb", VERBS)
+@pytest.mark.parametrize("alike", [True, False], ids=["one rule", "a rule each"])
+def test_a_plan_grows_no_faster_than_its_columns(verb, alike):
+    def size(width):
+        rules = {f"x{i:03}": po.IQR(1.5 if alike else 1 + i / 64) for i in range(width)}
+        frame = pl.LazyFrame(schema={"g": pl.Int8} | dict.fromkeys(rules, pl.Float64))
+        return len(call(po, verb, frame, by="g", rule=rules).explain())
+
+    assert size(36) < 2.1 * size(18)
