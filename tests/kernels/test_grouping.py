@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from polars_outliers.kernels.sources import blocks, keys
+from polars_outliers.kernels.sources import blocks, hashing
 from polars_outliers.kernels.sources.blocks import take
 from polars_outliers.kernels.sources.keys import KeyIndex, find_groups
 from tests.kernels.patterns import COMPILED, SEEDS
@@ -16,6 +16,7 @@ KEYS = {
     "gaps": lambda codes: pl.Series(codes * 3),
     "wide": lambda codes: pl.Series(codes * 10**15),
     "text": lambda codes: pl.Series(codes).cast(pl.String),
+    "long text": lambda codes: pl.Series([f"{'ab' * (i % 13)}{i}{'c' * (i % 7)}" for i in codes]),
     "huge": lambda codes: pl.Series((codes % 90).astype(np.uint64) << np.uint64(57)),
     "categories": lambda codes: pl.Series(codes).cast(pl.String).cast(pl.Categorical),
     "dates": lambda codes: pl.Series(codes).cast(pl.Date),
@@ -49,7 +50,6 @@ def test_rows_share_a_code_if_they_share_a_key(first, second):
 @pytest.mark.parametrize("length", [0, 11, 30])
 @pytest.mark.parametrize("shared", [True, False], ids=["gathered", "parsed"])
 def test_text_in_chunks_whose_views_look_alike(distinct, length, shared, monkeypatch):
-    monkeypatch.setattr(keys, "_MIN_ROWS", 1)
     monkeypatch.setattr(blocks, "_FEW_ROWS", 1)
     rng = np.random.default_rng(distinct)
 
@@ -65,6 +65,12 @@ def test_text_in_chunks_whose_views_look_alike(distinct, length, shared, monkeyp
     check_index(frame.head(50).unique(), frame)
 
 
+@pytest.mark.skipif(COMPILED, reason="compiled kernels keep their own hash")
+def test_long_texts_with_one_hash_stay_apart(monkeypatch):
+    monkeypatch.setattr(hashing, "_hash_text", lambda address, size: 0)
+    check(pl.DataFrame({"a": [f"a long text, number {i % 9}" for i in range(600)]}))
+
+
 def test_keys_with_one_hash_stay_apart(monkeypatch):
     hash_rows = pl.DataFrame.hash_rows
     monkeypatch.setattr(
@@ -72,15 +78,16 @@ def test_keys_with_one_hash_stay_apart(monkeypatch):
         "hash_rows",
         lambda frame, seed: hash_rows(frame, seed) % (2**63 if seed else 2),
     )
-    check(pl.DataFrame({"a": list("abcabc")}))
+    check(pl.DataFrame({"a": [1.5, 2.5, 3.5] * 2}))
 
 
 @pytest.mark.skipif(not COMPILED, reason="takes many rows")
-@pytest.mark.parametrize("kind", ["gaps", "text"])
+@pytest.mark.parametrize("kind", ["gaps", "wide", "text", "long text", "floats"])
 def test_keys_that_first_appear_late(kind):
     codes = np.random.default_rng(0).integers(0, np.arange(400_000) // 1000 + 1)
-    frame = pl.DataFrame({"a": KEYS[kind](codes)})
+    frame = pl.DataFrame({"a": KEYS[kind](codes).scatter([5, 399_999], None)})
     check(frame)
+    check(frame.with_columns(b=pl.int_range(pl.len()) // 3))
     check_index(frame.head(200_000).unique(), frame)
 
 

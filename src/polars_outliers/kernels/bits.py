@@ -1,5 +1,6 @@
 """Bit tricks: random numbers from a counter, and a few processor instructions."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,15 @@ def count_bits(bits: int) -> int:
     return (int(bits) % 2**64).bit_count()
 
 
+def word_at(address: int) -> int:
+    """Read eight bytes of memory as a signed integer."""
+    return ctypes.c_int64.from_address(int(address)).value
+
+
+def prefetch_at(address: int) -> None:
+    """Start to bring a place in memory into the cache."""
+
+
 def prefetch(values: NDArray[Any], index: int | np.integer) -> None:
     """Start to bring a value into the cache. An index out of bounds costs only time."""
 
@@ -59,4 +69,6 @@ define(
 )
 define(without_lowest, lambda bits: types.int64, instructions.without_lowest)
 define(count_bits, lambda bits: types.int64, lambda c: c.builder.ctpop(c.index(0)))
+define(word_at, lambda address: types.int64, instructions.word_at)
+define(prefetch_at, lambda address: types.void, instructions.prefetch_at)
 define(prefetch, lambda values, index: types.void, instructions.prefetch)

@@ -414,6 +414,15 @@ def without_lowest(call: Call) -> Any:
     return call.builder.and_(bits, call.builder.sub(bits, bits.type(1)))
 
 
+def word_at(call: Call) -> Any:
+    address = call.builder.inttoptr(call.index(0), ir.IntType(64).as_pointer())
+    return call.builder.load(address, align=1)
+
+
+def prefetch_at(call: Call) -> None:
+    _prefetch(call, call.builder.inttoptr(call.index(0), cgutils.voidptr_t))
+
+
 def prefetch(call: Call) -> None:
     _prefetch(call, call.builder.gep(call.array(0).data, [call.index(1)]))
 

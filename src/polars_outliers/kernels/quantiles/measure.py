@@ -39,7 +39,9 @@ from polars_outliers.kernels.sources.grouping import Groups
 
 # Bins beat moving the values from this many rows, and from this mean size of a group.
 FEWEST_ROWS = 1 << 19
-LARGE_GROUP = 192
+LARGE_GROUP = 320
+# The smallest groups, up to this share of the rows, may lack a sample and be read again whole.
+_POORLY_SAMPLED = 0.02
 # Among small groups, one of this size is measured as a large one, which all threads can share.
 _GIANT = FEWEST_ROWS
 
@@ -72,7 +74,7 @@ def _measure_large(
 
     if any(own.needs_bins for own in wanted.values()):
         # Brackets need a closer guess than bins: of n rows, n ** (2 / 3) cost least in all.
-        chances = sample_chances(sizes) if len(sizes) > 1 else np.array([rows ** (-1 / 3)])
+        chances = _affordable_chances(sizes) if len(sizes) > 1 else np.array([rows ** (-1 / 3)])
         sampled = np.concatenate(blocks(-(-rows // len(thread_spans(rows)))).each(draw))
         theirs = groups_of(codes[sampled] if len(codes) else codes, len(sampled), len(sizes))
         theirs.places  # noqa: B018 (once, before the threads need it)
@@ -93,6 +95,13 @@ def _measure_large(
         return found
 
     return dict(zip(wanted, pool.run_columns(measure, wanted, rows), strict=True))
+
+
+def _affordable_chances(sizes: Ints) -> Floats:
+    """Give `sample_chances`, but none so high that a few small groups make every row a draw."""
+    ordered = np.sort(sizes)
+    small = np.searchsorted(np.cumsum(ordered), _POORLY_SAMPLED * sizes.sum())
+    return np.minimum(sample_chances(sizes), sample_chances(ordered[small : small + 1]))
 
 
 def _measure_small(

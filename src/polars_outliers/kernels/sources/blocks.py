@@ -20,7 +20,6 @@ from polars_outliers.kernels.sources.values import (
     decimals_as_floats,
     gather,
     read_only,
-    values_of,
 )
 
 T = TypeVar("T")
@@ -130,10 +129,12 @@ def pieces(column: Column, span: slice, whole: bool = False) -> list[slice]:
 
 def take(column: Column, rows: Indices) -> Floats:
     """Give some values as `floats` does, without converting the others. Rising rows are best."""
-    if is_floats(column):
-        out, done = np.empty(len(rows)), 0
-        for span in pieces(column, slice(0, len(column)), whole=True):
-            done += gather(floats(column, span), span.start, rows[done:], out[done:])
+    is_stored = isinstance(column, pl.Series) and column.dtype in _TYPES and is_chunky(column)
+    if is_stored or is_floats(column):
+        out, done, first = np.empty(len(rows)), 0, 0
+        for piece in stored(column, slice(0, len(column))):
+            done += gather(piece, first, rows[done:], out[done:])
+            first += len(piece.values)
         if done == len(rows):
             return read_only(out)
     return floats(column[rows], slice(0, len(rows)))
@@ -152,9 +153,7 @@ def stored(column: Column, span: slice) -> Iterator[Stored]:
         if not part.has_nulls():
             yield Stored.of(part.to_numpy())
             continue
-        array = part.to_arrow()
-        valid = read_only(np.frombuffer(array.buffers()[0], np.uint8))
-        yield Stored(values_of(array, _TYPES[column.dtype.base_type()]), valid, array.offset)
+        yield Stored.of_arrow(part.to_arrow(), _TYPES[column.dtype.base_type()])
 
 
 def is_floats(column: Column) -> bool:

@@ -18,9 +18,10 @@ from polars_outliers.kernels.sources.blocks import (
     floats,
     offsets,
     pieces,
+    stored,
     thread_spans,
 )
-from polars_outliers.kernels.sources.values import ROWS_AHEAD
+from polars_outliers.kernels.sources.values import ROWS_AHEAD, Stored, read_float
 
 T = TypeVar("T")
 
@@ -77,7 +78,13 @@ class Groups:
             pool.run(lambda s: np.copyto(out[s], floats(column, s)), parts)
             return
         places = self.places
-        pool.run(lambda s: _scatter(floats(column, s), places[s], out), parts)
+
+        def move(span: slice) -> None:
+            row = span.start
+            for piece in stored(column, span):
+                _scatter(piece, places[row : (row := row + len(piece.values))], out)
+
+        pool.run(move, parts)
 
     def map_arranged(
         self, function: Callable[[int, Floats], T], columns: Sequence[Column]
@@ -138,12 +145,12 @@ def _place(codes: Indices, cursors: Indices, places: Indices) -> None:
 
 
 @kernel
-def _scatter(values: Floats, places: Indices, out: Floats) -> None:
+def _scatter(column: Stored, places: Indices, out: Floats) -> None:
     """Move values to their places."""
-    for i in range(len(values)):
-        if i + ROWS_AHEAD < len(values):
+    for i in range(len(places)):
+        if i + ROWS_AHEAD < len(places):
             prefetch(out, places[i + ROWS_AHEAD])
-        out[places[i]] = values[i]
+        out[places[i]] = read_float(column, i)
 
 
 @kernel

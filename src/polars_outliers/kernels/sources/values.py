@@ -52,32 +52,56 @@ class Stored(NamedTuple):
     def of(cls, values: NDArray[Any]) -> "Stored":
         return cls(read_only(values))
 
+    @classmethod
+    def of_arrow(cls, array: Any, dtype: DTypeLike, words: int = 1) -> "Stored":
+        """Take an Arrow array whose values have so many `words` each."""
+        valid = np.frombuffer(array.buffers()[0], np.uint8) if array.null_count else _NO_NULLS
+        return cls(values_of(array, dtype, words), read_only(valid), array.offset)
+
+
+@inlined
+def is_null(column: Stored, row: int) -> bool:
+    """Tell whether a row's value is null."""
+    bit = np.uintp(column.first_bit + row)
+    return len(column.valid) > 0 and not column.valid[bit >> np.uintp(3)] >> (
+        bit & np.uintp(7)
+    ) & np.uintp(1)
+
+
+@inlined
+def read_float(column: Stored, row: int) -> float:
+    """Read one value, with NaN for null."""
+    return np.nan if is_null(column, row) else float(np.float64(column.values[np.uintp(row)]))
+
 
 @inlined
 def read_floats(column: Stored, first: int) -> Lanes:
     """Read lanes from row `first` on, with NaN for null. Those beyond the end are 0 or NaN."""
-    own, valid, first_bit = column
-    prefetch(own, first + AHEAD)
-    prefetch(own, first + AHEAD + LANES // 2)
-    values = double(read_within(own, first, 0))
-    if len(valid):
-        bit, bits = first_bit + first, np.int64(0)
-        for i in range(3):
-            byte = (bit >> 3) + i
-            bits |= np.int64(valid[np.uintp(byte)]) << 8 * i if byte < len(valid) else 0
-        values = where(unpack(int(bits) >> (bit & 7)), values, np.nan)
-    return values
+    prefetch(column.values, first + AHEAD)
+    prefetch(column.values, first + AHEAD + LANES // 2)
+    values = double(read_within(column.values, first, 0))
+    return where(are_valid(column, first), values, np.nan) if len(column.valid) else values
+
+
+@inlined
+def are_valid(column: Stored, first: int) -> Lanes:
+    """Tell which lanes from row `first` on aren't null, in a column that has nulls."""
+    valid, bit, bits = column.valid, column.first_bit + first, np.int64(0)
+    for i in range(3):
+        byte = (bit >> 3) + i
+        bits |= np.int64(valid[np.uintp(byte)]) << 8 * i if byte < len(valid) else 0
+    return unpack(int(bits) >> (bit & 7))
 
 
 @kernel
-def gather(values: Floats, first: int, rows: Indices, out: Floats) -> int:
+def gather(column: Stored, first: int, rows: Indices, out: Floats) -> int:
     """Fetch `rows` for as long as they lie among values from row `first` on, and count them."""
     for i in range(len(rows)):
-        if not first <= rows[i] < first + len(values):
+        if not first <= rows[i] < first + len(column.values):
             return i
         if i + ROWS_AHEAD < len(rows):
-            prefetch(values, rows[i + ROWS_AHEAD] - first)
-        out[i] = values[np.uintp(rows[i] - first)]
+            prefetch(column.values, rows[i + ROWS_AHEAD] - first)
+        out[i] = read_float(column, rows[i] - first)
     return len(rows)
 
 
