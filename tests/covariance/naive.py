@@ -90,12 +90,15 @@ def esd(values, alpha=0.05, most=None, tail="both"):
 
 def masked(rest, n, alpha, tail):
     """The flags of a cluster beyond a gap, among the values that the test left of n."""
-    offsets = rest - np.sort(rest)[(len(rest) - 1) // 2]
+    ordered = np.sort(rest)
+    median, quartiles = ordered[(len(rest) - 1) // 2], ordered[[len(rest) // 4, ~(len(rest) // 4)]]
+    offsets = rest - median
     distances = {"both": abs(offsets), "upper": offsets, "lower": -offsets}[tail].clip(0)
     if 2 * (abs(offsets) <= rest.std(ddof=1) / 3).sum() > n:
         for inner, outer in pairwise(np.unique(distances)):
             kept, size = rest[distances <= inner], (distances <= inner).sum()
-            if 2 * size > n and 0 < 2 * inner < outer:
+            gap = 10 * max(inner, abs(median)) if median in quartiles else 2 * inner
+            if 2 * size > n and inner > 0 and outer > gap:
                 t = stats.t.isf(alpha / (size + 1) / (2 if tail == "both" else 1), size - 1)
                 nearest = abs(rest[distances > inner] - kept.mean()).min()
                 if nearest > t * kept.std(ddof=1) * np.sqrt(1 + 1 / size):

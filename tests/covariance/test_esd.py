@@ -82,6 +82,12 @@ def test_gross_errors_cannot_mask_each_other(good, bad, centres):
     assert flags(pl.DataFrame({"x": x}), po.ESD()).tolist() == [False] * good + [True] * bad
 
 
+@pytest.mark.parametrize(("other", "flagged"), [(2.46, 0), (9999, 300)])
+def test_a_second_price_is_no_cluster_of_errors(other, flagged):
+    x = [1.25] * 600 + [1.06] * 100 + [other] * 300
+    assert flags(pl.DataFrame({"x": x}), po.ESD()).sum() == flagged
+
+
 def test_a_long_tail_loses_no_more_than_a_tenth():
     x = np.random.default_rng(0).lognormal(0, 2, 1000)
     assert flags(pl.DataFrame({"x": x}), po.ESD()).sum() == 100

@@ -41,6 +41,9 @@ _SHRUNK = 1e-3
 _CROWDED = 1 / 3
 # Such errors lie apart: more than this many times as far from the median as any other value.
 _APART = 2.0
+# Where a quartile is tied with the median, as among a product's prices, the deviation says little.
+# Errors must then lie this many times as far as any other value, and as zero does.
+_APART_FROM_TIES = 10.0
 
 
 def measure(
@@ -309,12 +312,13 @@ def _unmask(
     radius = min(
         median - select_pair(values, n // 4)[0], select_pair(values, n - 1 - n // 4)[0] - median
     )
-    radius = radius if test.lower and test.upper else 0.0
+    is_tied, radius = radius == 0, radius if test.lower and test.upper else 0.0
     while True:
         count, inner, outer = _around(values, median, radius, test)
         if outer == np.inf:
             return -np.inf, np.inf
-        if count > half and 0 < _APART * inner < outer:
+        gap = _APART_FROM_TIES * max(inner, abs(median)) if is_tied else _APART * inner
+        if count > half and inner > 0 and outer > gap:
             cut = inner / 2 + outer / 2
             lows, highs = _move_out(
                 values,
