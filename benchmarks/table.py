@@ -327,6 +327,11 @@ TABLE = {
         work("clean_csv", "The `clean` command, CSV to CSV", within("Polars")),
         *_command("parquet", "Parquet", "20M", 1.2),
         *_command("csv", "CSV", "6M", 1),
+        work(
+            "command_accept",
+            "`clean --accept` with 100,000 values, 20M rows of Parquet",
+            within("none accepted", 1.1),
+        ),
         *(
             work(
                 f"command_files[{output}]",

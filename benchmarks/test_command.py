@@ -67,7 +67,7 @@ def same(ours, theirs):
     assert_frame_equal(read(ours), read(theirs), rel_tol=1e-9)
 
 
-def race(row, calls, rounds):
+def race(row, calls, rounds, same=same):
     """Keep each one's best time, and compare the outputs. A long process varies little."""
     outputs = {}
 
@@ -111,3 +111,21 @@ def test_command_files(row, folder, output):
     target = folder / ("ours.parquet" if output == "file" else "cleaned")
     one = command(source, folder / "theirs.parquet", "drop")
     race(row, {OURS: command(parts, target, "drop"), "one file": one}, rounds=1)
+
+
+def test_command_accept(row, folder):
+    source, lines = saved(folder, "parquet", size(ROWS["parquet", "large"])), size(100_000)
+    ours, theirs, accepted = folder / "ours.parquet", folder / "theirs.parquet", folder / "a.csv"
+    check = ["check", source, f"--columns={','.join(COLUMNS)}", "--by=shop", "--force"]
+    process(None, "-m", "polars_outliers.cli", *check, f"--findings={accepted}")
+    findings = pl.read_csv(accepted).sample(lines, seed=0)
+    findings.with_columns(accept=pl.lit("x")).write_csv(accepted)
+
+    def spares(ours, theirs):
+        missing = [
+            pl.read_parquet(each).null_count().sum_horizontal()[0] for each in (theirs, ours)
+        ]
+        assert missing[0] - missing[1] == findings["count"].sum()
+
+    calls = {OURS: command(source, ours, "null", f"--accept={accepted}")}
+    race(row, calls | {"none accepted": command(source, theirs, "null")}, rounds=3, same=spares)

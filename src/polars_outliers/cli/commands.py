@@ -14,12 +14,14 @@ from polars_outliers.base.kernel_cache import cache_folder
 from polars_outliers.base.memory import parse_size
 from polars_outliers.cli.config import with_groups
 from polars_outliers.cli.options import (
+    Accept,
     Choice,
     FileOptions,
     Files,
     Force,
     GuardOptions,
     Json,
+    Keep,
     ModelPath,
     ReportPath,
     Resources,
@@ -34,7 +36,7 @@ from polars_outliers.io.outputs import names_folder
 from polars_outliers.io.paths import find_sources
 from polars_outliers.io.write import output_format
 from polars_outliers.job import run
-from polars_outliers.job.outcome import Outcome
+from polars_outliers.job.outcome import TOP, Outcome
 from polars_outliers.job.run import Report
 from polars_outliers.job.spec import Cleaning, JobSpec
 from polars_outliers.model import load
@@ -87,13 +89,20 @@ def overview(
         "check pay.xlsx --columns salary,bonus --label name --k 3",
         "check 'trips/*.csv' --columns fare --on distance --report trips.html",
         "check today.csv --model fences.parquet --max-outliers 5% --json",
+        "check sales.csv --columns price --by product --rule auto --findings review.xlsx",
     )
 )
 @with_groups
 def check(
     paths: Files,
     *,
-    top: Annotated[int, typer.Option(min=0, metavar="N", help="How many values to list.")] = 10,
+    top: Annotated[int, typer.Option(min=0, metavar="N", help="How many values to list.")] = TOP,
+    findings: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Write each distinct outlying value, to be reviewed."),
+    ] = None,
+    keep: Keep = None,
+    accept: Accept = None,
     json: Json = False,
     report: ReportPath = None,
     force: Force = False,
@@ -107,6 +116,10 @@ def check(
     """Count each column's outliers, and list the worst. Judges every number by default."""
     spec = _spec_for(paths, choice, rules, files, model)
     spec = replace(spec, guards=guards.parse(cleans=False), top=top, force=force)
+    spec = _with_exceptions(spec, keep, accept)
+    if findings is not None:
+        output_format(place(findings))
+        spec = replace(spec, findings=place(findings))
     with _running(spec, resources) as spec:
         outcome = run.check(spec, _report_for(report, paths))
     _finish(outcome, json)
@@ -136,9 +149,8 @@ def clean(
     changes: Annotated[
         str | None, typer.Option(metavar="FILE", help="Record each change, with the old row.")
     ] = None,
-    keep: Annotated[
-        str | None, typer.Option(metavar="SQL", help="Leave rows alone where this is true.")
-    ] = None,
+    keep: Keep = None,
+    accept: Accept = None,
     json: Json = False,
     report: ReportPath = None,
     force: Force = False,
@@ -159,7 +171,7 @@ def clean(
         raise OutlierError("with --scheduler each input gives a file: name a folder, as in -o out/")
     record = None if changes is None else place(changes)
     cleaning = Cleaning(action, place(output), format, record)
-    spec = replace(spec, keep=_parse_keep(keep))
+    spec = _with_exceptions(spec, keep, accept)
     with _running(spec, resources) as spec:
         outcome = run.clean(spec, cleaning, _report_for(report, paths))
     _finish(outcome, json)
@@ -209,8 +221,10 @@ def _finish(outcome: Outcome, json: bool) -> None:
     else:
         show(outcome)
     if outcome.stopped:
-        written = f"Only {outcome.written[0]}" if outcome.written else "Nothing"
-        raise GuardError(f"{'; '.join(outcome.stopped)}. {written} was written.")
+        written = " and ".join(map(str, outcome.written))
+        verb = "were" if len(outcome.written) > 1 else "was"
+        written = f"Only {written} {verb}" if written else "Nothing was"
+        raise GuardError(f"{'; '.join(outcome.stopped)}. {written} written.")
 
 
 def _spec_for(
@@ -254,6 +268,12 @@ def _report_for(path: str | None, inputs: Sequence[str]) -> Report | None:
         from polars_outliers.plot.report import render_outcome
     title = ", ".join(inputs[:3]) + ", ..." * (len(inputs) > 3)
     return Report(place(path), partial(render_outcome, title=title))
+
+
+def _with_exceptions(spec: JobSpec, keep: str | None, accept: Sequence[str] | None) -> JobSpec:
+    """Add the rows and the values that are to be left alone."""
+    accepted = find_sources(accept) if accept else []
+    return replace(spec, keep=_parse_keep(keep), accepted=accepted)
 
 
 def _parse_keep(condition: str | None) -> pl.Expr | None:

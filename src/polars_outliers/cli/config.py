@@ -19,7 +19,7 @@ from polars_outliers.engine.task import resolve
 from polars_outliers.io.buckets import place
 from polars_outliers.model import load
 
-_PATHS = ("model", "output", "changes", "report")
+_PATHS = ("model", "output", "changes", "report", "findings")
 _KEYS = ("by", "order_by", "fallback")
 # What a model is learned by. Once there is one, these have done their work.
 _LEARNING = {*vars(Choice()), *vars(RuleOptions())} - {"columns", "label"}
@@ -48,6 +48,8 @@ def _read_settings(path: Path, options: Mapping[str, Any], command: str) -> dict
         # A last slash says that an output is a folder.
         slash = "/" * settings[name].endswith(("/", os.sep))
         settings[name] = str(place(settings[name], path.parent)).removesuffix("/") + slash
+    if "accept" in settings:
+        settings["accept"] = [str(place(each, path.parent)) for each in settings["accept"]]
     if command == "fit" and ("model" in settings or "action" in settings):
         # The file's `output` is for the cleaned table.
         settings["output"] = settings.get("model")

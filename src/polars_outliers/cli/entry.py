@@ -15,8 +15,8 @@ import polars as pl
 import typer
 
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.wording import harmless
 from polars_outliers.cli.commands import GuardError, app
-from polars_outliers.cli.terminal import harmless
 
 GUARD_PASSED, BAD_INPUT, OUR_FAULT = 1, 2, 3
 # Python's own 700 make loading the kernels take a quarter longer.

@@ -45,6 +45,10 @@ Files = Annotated[
 ModelPath = Annotated[
     str | None, _what("Use the fences that 'fit' saved, and learn none.", "MODEL")
 ]
+Keep = Annotated[str | None, _what("Leave rows alone where this is true.", "SQL")]
+Accept = Annotated[
+    list[str] | None, _what("Findings that were reviewed, and are no outliers. Repeatable.", "FILE")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 ReportPath = Annotated[
     str | None,

@@ -143,6 +143,12 @@ def as_json(outcome: Outcome) -> str:
             "placeholders": tally.placeholders,
             "small_group_outliers": outcome.small_group_outliers,
         }
+    if plan.spec.accepted:
+        document["accepted"] = {
+            "values": outcome.accepted_values,
+            "lines": outcome.accepted_lines,
+            "unmatched_lines": outcome.unmatched_lines,
+        }
     if outcome.drift is not None:
         document["drift"] = outcome.drift.table
     if plan.cleaning is not None:

@@ -295,7 +295,7 @@ class DriftMeter:
         return pl.concat(found, how="diagonal_relaxed")
 
     def _values(self, verdicts: EagerVerdicts) -> pl.DataFrame:
-        found = {}
+        found: dict[str, pl.Series] = {}
         for name, parts in self._parts.items():
             values = self._value(verdicts, name)
             ways: dict[_Part, Callable[[], pl.Series]] = {
@@ -494,7 +494,7 @@ class Drift:
     @classmethod
     def of_batches(cls, table: Batches, parameters: Parameters, backend: BackendName) -> "Drift":
         """Compare a table that is not held."""
-        measurement, counts = Measurement(DriftMeter(parameters), table), []
+        measurement, counts = Measurement(DriftMeter(parameters), table), list[pl.DataFrame]()
         for verdicts in judge_batches(table, parameters, lambda verdicts: verdicts, backend):
             both = pl.concat([*counts, verdicts.counted]).lazy()
             counts = [tables.merge_counts(both, parameters.task).collect()]
@@ -687,7 +687,7 @@ def _of_departures(group: _Group, _: Reference) -> Iterator[float]:
 
 def _of_bulk(group: _Group, reference: Reference) -> Iterator[float]:
     """Give the `surprise` of each of a group's counts."""
-    values, fitted = group["n"], group["fitted"]
+    values, fitted = int(group["n"]), int(group["fitted"])
 
     def gaps(share: float) -> int:
         """Count the gaps between the sorted fitted values that reach below a quantile."""

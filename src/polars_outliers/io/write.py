@@ -132,3 +132,15 @@ def _without_formulas(rows: pl.LazyFrame) -> pl.LazyFrame:
     rows = rows.with_columns(inert(col(name).cast(pl.String)).alias(name) for name in texts)
     names = pl.DataFrame({"old": rows.collect_schema().names()})
     return rows.rename(dict(names.with_columns(new=inert(pl.col("old"))).iter_rows()))
+
+
+def as_typed(cells: pl.DataFrame) -> pl.DataFrame:
+    """Take off a table of text the apostrophes that `formula_safe` has put before formulas."""
+
+    def bare(text: pl.Expr) -> pl.Expr:
+        return pl.when(text.str.contains(_FORMULA)).then(text.str.strip_prefix("'")).otherwise(text)
+
+    names = pl.DataFrame({"old": cells.columns}, {"old": pl.String})
+    return cells.select(bare(pl.all())).rename(
+        dict(names.with_columns(new=bare(pl.first())).rows())
+    )

@@ -54,7 +54,7 @@ class Guards:
             "fallback": partial(_share_of, PRESENT, _BORROWING, "are judged by all rows' fences"),
             "absent": partial(_absent, saved),
         }
-        found = []
+        found: list[str] = []
         for name, test in tests.items():
             if name in self.limits:
                 limit, note = self.limits[name], ""

@@ -18,7 +18,10 @@ from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io.segments import VALUE, Edits
 from polars_outliers.io.text.numbers import without_noise
 from polars_outliers.job.reading import KEPT
+from polars_outliers.job.review import Accepted, distinct_findings
 from polars_outliers.job.tally import Tally
+
+_NO_LINES = pl.Series(dtype=pl.UInt32)
 
 JudgedBatch = tuple[EagerVerdicts, Batch]
 
@@ -36,6 +39,10 @@ class Result(NamedTuple):
         A row for each change, as `views.cleaning.changes` gives it.
     amounts
         For each `column` of numbers, the sizes of its values in `total`, and of what is `changed`.
+    matched_lines
+        The lines of accepted values that an outlier has matched.
+    findings
+        The `review.distinct_findings` of each batch, if they were asked for.
     """
 
     tally: Tally
@@ -43,7 +50,29 @@ class Result(NamedTuple):
     views: dict[str, Any]
     edits: Edits | None = None
     record: pl.DataFrame | None = None
-    amounts: pl.DataFrame | None = None
+    amounts: tuple[pl.DataFrame, ...] = ()
+    matched_lines: pl.Series = _NO_LINES
+    findings: tuple[pl.DataFrame, ...] = ()
+
+    def merge(self, other: "Result") -> "Result":
+        """Add another batch's. The edits, the record and the views are not kept."""
+        return Result(
+            self.tally.merge(other.tally),
+            self.changed_rows + other.changed_rows,
+            {},
+            amounts=self.amounts + other.amounts,
+            matched_lines=pl.concat([self.matched_lines, other.matched_lines]).unique(),
+            findings=self.findings + other.findings,
+        )
+
+    @property
+    def changed_shares(self) -> dict[str, float]:
+        """The share of each column's total that is changed."""
+        if not self.amounts:
+            return {}
+        sums = pl.concat(self.amounts).group_by("column", maintain_order=True).sum()
+        share = (pl.col("changed") / pl.col("total")).fill_nan(0)
+        return dict(sums.select("column", share).iter_rows())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -71,17 +100,21 @@ class Judge:
     action: Action | None = None
     as_text: bool = False
     records: bool = False
+    accepted: Accepted | None = None
+    lists_findings: bool = False
     views: Mapping[str, Callable[[EagerVerdicts], Any]] = field(default_factory=dict)
 
     def __call__(self, batch: Batch) -> Result:
-        verdicts = self._verdicts(batch)
+        verdicts, matched_lines = self._verdicts(batch)
         kept = batch.rows.get_column(KEPT, default=None)
         tally = Tally.of(verdicts, batch, self.top, self.labels)
         views = {name: view(verdicts) for name, view in self.views.items()}
         is_changed = ~verdicts.select(cleaning.cleaned(verdicts, "drop", kept)).to_series()
-        changed_rows = int(is_changed.sum())
+        result = Result(tally, int(is_changed.sum()), views, matched_lines=matched_lines)
+        if self.lists_findings:
+            result = result._replace(findings=(distinct_findings(verdicts, batch, self.labels),))
         if self.action is None:
-            return Result(tally, changed_rows, views)
+            return result
         new = self._new_values(verdicts, self.action, kept)
         values = {
             self.inputs[name]: frame_of([batch.numbers(table[ROW]), table["new"].alias(VALUE)])
@@ -94,7 +127,7 @@ class Judge:
             record = cleaning.changes(verdicts, new)
             record = record.with_columns(batch.numbers(record[ROW]))
         amounts = _amounts(verdicts, dropped, None if self.action == "drop" else new)
-        return Result(tally, changed_rows, views, edits, record, amounts)
+        return result._replace(edits=edits, record=record, amounts=(amounts,))
 
     def each(self, table: Batches) -> Iterator[JudgedBatch]:
         """Give the verdicts on each batch of a table, which this machine reads."""
@@ -102,16 +135,17 @@ class Judge:
         task = self.by.task if isinstance(self.by, Parameters) else self.by
 
         def step(batch: Batch) -> JudgedBatch:
-            return self._verdicts(batch), batch
+            return self._verdicts(batch)[0], batch
 
         return table.map_groups(step, task.by) if task.needs_neighbours else table.map(step)
 
-    def _verdicts(self, batch: Batch) -> EagerVerdicts:
-        """Give the verdicts that everything else rests on."""
+    def _verdicts(self, batch: Batch) -> tuple[EagerVerdicts, pl.Series]:
+        """Give the verdicts that everything else rests on, and the accepted lines that matched."""
         frame = frame_of(batch.rows[name] for name in self.inputs)
         if isinstance(self.by, Parameters):
             self.by.task.check_frame(frame.schema)
-        return judge(frame, self.by)
+        verdicts = judge(frame, self.by)
+        return verdicts, self.accepted.apply(verdicts) if self.accepted else _NO_LINES
 
     def _new_values(
         self, verdicts: EagerVerdicts, action: Action, kept: pl.Series | None

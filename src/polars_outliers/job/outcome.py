@@ -43,6 +43,8 @@ class Outcome:
         How many rows hold an outlier and are not kept: those that `clean` drops or alters.
     changed_shares
         For each column of amounts, the share of its total that `clean` removed or changed.
+    accepted_lines, unmatched_lines
+        The lines of accepted values, and those of them that no outlier has matched.
     """
 
     plan: Plan
@@ -53,6 +55,8 @@ class Outcome:
     stopped: Sequence[str] = ()
     changed_rows: int = 0
     changed_shares: Mapping[str, float] = field(default_factory=dict)
+    accepted_lines: int = 0
+    unmatched_lines: int = 0
     written: Sequence[Place] = ()
 
     @cached_property
@@ -130,6 +134,11 @@ class Outcome:
             return []
         share = f" ({percent(tally.outlier_share)})" * bool(tally.outlier_rows)
         results = [f"Rows with an outlier: {tally.outlier_rows:,} of {tally.rows:,}{share}"]
+        if self.plan.spec.accepted:
+            values, lines = count(self.accepted_values, "value"), count(self.accepted_lines, "line")
+            how = f"; {count(self.unmatched_lines, 'line')} matched nothing"
+            how = how if self.accepted_lines else ". To accept a line, put x or yes under 'accept'"
+            results.append(f"Accepted {values} by {lines}{how}")
         rows, spared = count(self.changed_rows, "row"), tally.outlier_rows - self.changed_rows
         keeps = self.plan.spec.keep is not None
         if cleaning is None:
@@ -141,6 +150,12 @@ class Outcome:
         verb = "removed" if cleaning.action in ("drop", "null") else "changed"
         shares = [f"{percent(s)} of {name!r}" for name, s in self.changed_shares.items() if s]
         return results + [f"Share of the total that was {verb}: {', '.join(shares)}"] * bool(shares)
+
+    @property
+    def accepted_values(self) -> int:
+        """How many values would have been outliers, had they not been accepted."""
+        assert self.tally is not None
+        return int(self.tally.totals["accepted"].sum())
 
     @property
     def long_tails(self) -> dict[str, float]:

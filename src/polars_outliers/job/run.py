@@ -1,7 +1,8 @@
 """The three jobs: fit, check and clean."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +14,7 @@ from polars_outliers.engine.drift import Drift, DriftMeter, Measurement, fit_mod
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.outputs import Outputs
-from polars_outliers.io.paths import check_unchanged
-from polars_outliers.job import guards, writing
+from polars_outliers.job import guards, review, writing
 from polars_outliers.job.edits import EditLog
 from polars_outliers.job.judging import Judge, JudgedBatch
 from polars_outliers.job.outcome import Outcome
@@ -23,6 +23,9 @@ from polars_outliers.job.reading import judged_columns
 from polars_outliers.job.spec import Cleaning, JobSpec
 from polars_outliers.job.tables import MAX_ROWS
 from polars_outliers.model import Model
+
+# What writes the report and the findings, each to a draft, by the place that it is to have.
+_Reviews = dict[Place, Callable[[Place], None]]
 
 
 class Report(NamedTuple):
@@ -50,11 +53,10 @@ def fit(spec: JobSpec, output: Place | None = None) -> Outcome:
 
 def check(spec: JobSpec, report: Report | None = None) -> Outcome:
     """Judge the files, and test the guards."""
-    _outputs(spec, [report and report.path])
+    _outputs(spec, [report and report.path, spec.findings])
     with open_plan(spec) as plan:
-        outcome, _, page = _judge(plan, report)
-        check_unchanged(spec.sources)
-        return _reported(outcome, report, page)
+        outcome, _, reviews = _judge(plan, report)
+        return _reviewed(outcome, reviews)
 
 
 def clean(spec: JobSpec, cleaning: Cleaning, report: Report | None = None) -> Outcome:
@@ -66,10 +68,9 @@ def clean(spec: JobSpec, cleaning: Cleaning, report: Report | None = None) -> Ou
     if report:
         _outputs(spec, [*targets, record, report.path])
     with open_plan(spec, cleaning) as plan:
-        outcome, edits, page = _judge(plan, report)
+        outcome, edits, reviews = _judge(plan, report)
         if outcome.stopped:
-            check_unchanged(spec.sources)
-            return _reported(outcome, report, page)
+            return _reviewed(outcome, reviews)
         with outputs.writing(spec.sources, shared=spec.cluster is not None) as drafts:
             if record:
                 writing.write_record(plan, edits, record, drafts[record])
@@ -78,12 +79,14 @@ def clean(spec: JobSpec, cleaning: Cleaning, report: Report | None = None) -> Ou
             else:
                 writing.write_each(plan, edits, {target: drafts[target] for target in targets})
             spec.progress("Saving", None)
-            return _reported(replace(outcome, written=list(drafts)), report, page)
+            return _reviewed(replace(outcome, written=list(drafts)), reviews)
 
 
-def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, str | None]:
+def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, _Reviews]:
     """Judge every row once, test the guards and draw any report. No row is held after this."""
-    spec, table = plan.spec, judged_columns(plan)
+    spec = plan.spec
+    accepted = review.Accepted.read(plan) if spec.accepted else None
+    table = judged_columns(plan)
     views: dict[str, Callable[[EagerVerdicts], Any]] = {}
     limit, measurement = spec.guards.limits.get("drift"), None
     if plan.saved and (limit or report or spec.drift):
@@ -91,41 +94,45 @@ def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, str | N
         views |= {"drift": measurement.view} if measurement.view else {}
     if report and table.max_bytes is None:
         views["whole"] = lambda verdicts: verdicts
-    judge = replace(_judge_for(plan, table, report), views=views)
+    judge = replace(_judge_for(plan, table, report), accepted=accepted, views=views)
 
-    tally, changed_rows, edits, amounts = None, 0, EditLog(table.max_bytes), []
+    total, edits, by = None, EditLog(table.max_bytes), plan.task.by
     spec.progress("Judging", None)
-    by = plan.task.by
     for result in table.map_groups(judge, by) if plan.needs_whole_groups else table.map(judge):
-        tally = tally.merge(result.tally) if tally else result.tally
-        changed_rows += result.changed_rows
+        total = total.merge(result) if total else result
         if result.edits:
             edits.add(result.edits)
         if result.record is not None:
             edits.record.add(result.record)
-        if result.amounts is not None:
-            amounts.append(result.amounts)
         if measurement and measurement.view:
             measurement.add(result.views["drift"])
-        plan.show_rows("Judging", tally.rows)
-    assert tally is not None
-    if tally.rows != plan.rows:
+        plan.show_rows("Judging", total.tally.rows)
+    assert total is not None
+    if (tally := total.tally).rows != plan.rows:
         raise writing.miscounted(plan.table)
 
     stopped = spec.guards.breaches(tally, plan.saved)
-    drift = measurement and Drift.of(measurement.meter, tally.counts, measurement.finish())
+    drift = Drift.of(measurement.meter, tally.counts, measurement.finish()) if measurement else None
     if drift and limit:
         stopped += guards.drift_breaches(drift, table, limit)
     outcome = Outcome(plan, table.max_bytes, None, tally, drift, stopped)
+    if accepted:
+        unmatched = accepted.lines - len(total.matched_lines)
+        outcome = replace(outcome, accepted_lines=accepted.lines, unmatched_lines=unmatched)
     if not (stopped and plan.cleaning):
-        outcome = replace(outcome, changed_rows=changed_rows, changed_shares=_shares(amounts))
-    if report is None:
-        return outcome, edits, None
-    spec.progress("Drawing the report", None)
-    # Verdicts that were not held are made again, once for all the charts.
-    whole = result.views.get("whole")
-    judged = [(whole, Batch(whole.frame))] if whole else judge.each(table)
-    return outcome, edits, report.render(outcome, judged)
+        changed_rows, shares = total.changed_rows, total.changed_shares
+        outcome = replace(outcome, changed_rows=changed_rows, changed_shares=shares)
+
+    reviews: _Reviews = {}
+    if report:
+        spec.progress("Drawing the report", None)
+        # Verdicts that were not held are made again, once for all the charts.
+        whole = total.views.get("whole")
+        page = report.render(outcome, [(whole, Batch(whole.frame))] if whole else judge.each(table))
+        reviews[report.path] = partial(_write_page, page)
+    if spec.findings:
+        reviews[spec.findings] = partial(review.write_findings, total.findings, plan, spec.findings)
+    return outcome, edits, reviews
 
 
 def _judge_for(plan: Plan, table: Batches, report: Report | None) -> Judge:
@@ -143,28 +150,24 @@ def _judge_for(plan: Plan, table: Batches, report: Report | None) -> Judge:
         action=cleaning.action if cleaning else None,
         as_text=not formats.isdisjoint({"csv", "tsv", "jsonl"}),
         records=bool(cleaning and cleaning.record),
+        lists_findings=spec.findings is not None,
     )
 
 
-def _shares(amounts: Sequence[pl.DataFrame]) -> dict[str, float]:
-    """Give the share of each column's total that is changed."""
-    if not amounts:
-        return {}
-    sums = pl.concat(amounts).group_by("column", maintain_order=True).sum()
-    share = (pl.col("changed") / pl.col("total")).fill_nan(0)
-    return dict(sums.select("column", share).iter_rows())
-
-
 def _outputs(spec: JobSpec, targets: Iterable[Place | None]) -> Outputs:
-    inputs = [spec.model_path, *(source.path for source in spec.sources)]
+    inputs = [spec.model_path, *(source.path for source in (*spec.sources, *spec.accepted))]
     advice = "pass --force" if spec.reading.from_command else "pass overwrite=True"
     return Outputs(targets, inputs, spec.force, advice)
 
 
-def _reported(outcome: Outcome, report: Report | None, page: str | None) -> Outcome:
-    if report is None or page is None:
-        return outcome
+def _reviewed(outcome: Outcome, reviews: _Reviews) -> Outcome:
+    """Write what a person needs in order to look into a batch, even one that was stopped."""
     spec = outcome.plan.spec
-    with _outputs(spec, [report.path]).writing(spec.sources) as drafts:
-        Path(str(drafts[report.path])).write_text(page, "utf-8", "backslashreplace")
-    return replace(outcome, written=[*outcome.written, report.path])
+    with _outputs(spec, reviews).writing(spec.sources) as drafts:
+        for target, write in reviews.items():
+            write(drafts[target])
+    return replace(outcome, written=[*outcome.written, *reviews])
+
+
+def _write_page(page: str, draft: Place) -> None:
+    Path(str(draft)).write_text(page, "utf-8", "backslashreplace")

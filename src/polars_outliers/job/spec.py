@@ -45,6 +45,8 @@ class JobSpec:
     columns: Sequence[str] = ()  # Those of the model to judge, as typed. By default, all.
     labels: Sequence[str] = ()  # As typed.
     keep: pl.Expr | None = None  # True for the rows to leave alone.
+    accepted: Sequence[Source] = ()  # Files of values that are no outliers.
+    findings: Place | None = None  # Where to write each distinct outlying value.
     guards: Guards = field(default_factory=Guards)
     top: int | None = None  # How many of the worst values to list, with the other details.
     drift: bool = False  # Whether to measure it, if neither a guard nor a report needs it.

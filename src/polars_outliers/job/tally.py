@@ -83,7 +83,8 @@ class Details:
         """Add those of other rows."""
 
         def both(field: str) -> pl.LazyFrame:
-            return pl.concat([getattr(self, field), getattr(other, field)]).lazy()
+            parts: list[pl.DataFrame] = [getattr(self, field), getattr(other, field)]
+            return pl.concat(parts).lazy()
 
         is_top = pl.int_range(pl.len()) < self.top
         repeats = both("repeats").group_by(POSITION, "number").agg(pl.max("worst"), pl.sum("times"))

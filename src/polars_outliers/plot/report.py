@@ -38,6 +38,8 @@ _OPEN_CHARTS = 3
 _MAX_BOXES = 12
 _MAX_CELL_LETTERS = 200
 
+_Draw = Callable[[ChartData, str], Any]
+
 
 def render(
     frame: object,
@@ -123,7 +125,7 @@ def _page(
 def _charts(tally: Tally, judged: Iterable[JudgedBatch]) -> list[dict[str, Any]]:
     """Draw the columns with the worst values, worst first, from one pass over the verdicts."""
     assert tally.details is not None
-    task, charts = tally.task, {}
+    task, charts = tally.task, dict[tuple[str, ...], tuple[_Draw, Sample]]()
     worst = dict(tally.details.group_scores.group_by(POSITION).agg(pl.max("worst")).iter_rows())
     ranked = sorted(task.columns, key=lambda name: -worst.get(task.positions[name], -1))
     for name in ranked[:MAX_COLUMNS]:
@@ -141,7 +143,7 @@ def _charts(tally: Tally, judged: Iterable[JudgedBatch]) -> list[dict[str, Any]]
         return [draw(own.data(), names[0]).to_dict() for names, (draw, own) in charts.items()]
 
 
-def _chart_for(task: Task, columns: Sequence[str]) -> tuple[Callable[[ChartData, str], Any], int]:
+def _chart_for(task: Task, columns: Sequence[str]) -> tuple[_Draw, int]:
     """Give the chart that suits some columns' rules, and the groups that it has room for."""
     rules = task.rules[columns[0]]
     if len(columns) > 1:
