@@ -1,6 +1,7 @@
 """Windows' and macOS' ways with files. Where they are not at hand, their answers are acted out."""
 
 import errno
+import io
 import os
 import sys
 import time
@@ -142,6 +143,17 @@ def test_a_folder_that_refuses_is_asked_once(run, sales, monkeypatch):
     monkeypatch.setattr(os, "mkdir", picky)
     assert "can't write o.csv: Permission denied" in run(CLEAN, status=2).err
     assert len(tries) == 1
+
+
+def test_a_closed_pipe_is_an_invalid_argument(sales, monkeypatch):
+    class Closed(io.TextIOWrapper):
+        def write(self, text):
+            if text:
+                raise OSError(errno.EINVAL, "Invalid argument")
+
+    with Closed(open("pipe", "wb")) as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        assert main(CLEAN.split()) == 0
 
 
 @pytest.mark.parametrize(

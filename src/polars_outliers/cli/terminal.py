@@ -1,5 +1,6 @@
 """What the command prints: progress, and an outcome for people or as JSON."""
 
+import errno
 import json
 import math
 import os
@@ -32,7 +33,9 @@ def say(*lines: str, bold: bool = False, dim: bool = False) -> None:
         text = typer.style(text, bold=bold or None, dim=dim or None)
     try:
         typer.echo(text, sys.stdout)
-    except BrokenPipeError:
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows says the second.
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
