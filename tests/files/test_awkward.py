@@ -58,11 +58,11 @@ def test_only_naming_a_mixed_column_is_an_error(run, name, mixed):
 
 
 def test_a_wrong_guess_of_the_encoding_is_shown(run):
-    assert "'Mìsto' is garbled, name the encoding with --encoding" in " ".join(
-        run("check cp1250.csv").out.split()
-    )
-    assert "'Mìsto'" in run("check cp1250.csv --by Město", status=2).err
-    assert "--encoding" in run("check cp1250.csv --by Město", status=2).err
+    Path("a.csv").write_text("Město,x\n" + "Brno,1\n" * 7 + "Třebíč,9\n", "cp1250")
+    printed = " ".join(run("check a.csv").out.split())
+    assert "'Mìsto' is garbled, name the encoding with --encoding" in printed
+    assert "'Mìsto'" in (message := run("check a.csv --by Město", status=2).err)
+    assert "--encoding" in message
     assert "Třebíč" in run("check cp1250.csv --label Město --encoding cp1250").out
 
 

@@ -56,6 +56,23 @@ def test_same_table(read, content):
     assert table.rows() == ROWS
 
 
+@pytest.mark.parametrize(
+    ("top", "row", "cells"),
+    [
+        ("Sales, 2024\nBy shop, in euros\n\nk;x", "a;1,5", ("a", 1.5)),
+        ("k;x, in euros", "a;1,5", ("a", 1.5)),
+        ("k\tx", "Smith, John\t1,5", ("Smith, John", 1.5)),
+        ("k,x", "a|b|c,1", ("a|b|c", 1)),
+        ("k,x", "a;b,1", ("a;b", 1)),
+        ("k|x", "a,b;c|1", ("a,b;c", 1)),
+        ("k;x", '"a,b\nc,d";1', ("a,b\nc,d", 1)),
+        ("A note, and more\n" * 150 + "k;x", "a;1", ("a", 1)),
+    ],
+)
+def test_the_separator_among_other_marks(read, top, row, cells):
+    assert read(f"{top}\n" + f"{row}\n" * 20).rows() == [cells] * 20
+
+
 def test_gzip(read):
     assert read(gzip.compress(GERMAN.encode("cp1252")), "table.CSV.gz").rows() == ROWS
     with pytest.raises(OutlierError, match="not a whole gzip file"):

@@ -1,5 +1,6 @@
 """Text in any common encoding reads right, and is written back byte for byte."""
 
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -46,3 +47,13 @@ def test_a_character_across_two_blocks(read, offset, letter):
     top = "x,name\n" + f"1,{'a' * 97}\n" * 2600 + "2,"
     name = "M".rjust(offset - len(top), "a") + letter + "ller"
     assert read(f"{top}{name}\n")["name"][-1] == name
+
+
+@pytest.mark.parametrize("word", ["Genève", "España", "Århus", "Größe", "“Über”", "½", "été"])
+def test_a_lone_western_word(read, word):
+    assert read(f"k,x\n{word},1\n".encode("cp1252"))["k"][0] == word
+
+
+def test_a_guess_that_later_bytes_belie_asks_for_the_encoding(refusal):
+    rows = "".join(f"é{''.join(word)},1\n" for word in product("abcdefgh", repeat=5))
+    assert "--encoding" in refusal(f"k,x\n{rows}".encode("cp1252") + b"\x81,2\n")

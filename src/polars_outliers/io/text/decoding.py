@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, TypeVar, cast
 
@@ -18,18 +17,22 @@ from polars_outliers.io import limits
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import is_gzipped
 
-_BLOCK = 2**18
+_BLOCK_BYTES = 2**18
 _SNIFFED_BYTES = 2**14
 # Encodings that may spell a letter in two ways, as cp932 spells one with FB FC or EE E0.
 _AMBIGUOUS = ("cp", "big5", "euc", "shift_jis", "gb", "johab", "mac")
-_ASCII = bytes(range(128))
-_TO_SPACES = bytes.maketrans(_ASCII[:64], b" " * 64)  # Later bytes may be half of a character.
-_MOST_WORDS = 2**16  # That are remembered, which bounds the memory.
+# Digits and punctuation become spaces. Later bytes may be half of a character.
+_TO_SPACES = bytes.maketrans(bytes(range(64)), b" " * 64)
+_ENOUGH_WORDS = 2000
 # These codecs pass a byte-order mark through, so that output can repeat it.
 _UNICODE = ("utf-8", "utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _MARKS = {"\ufeff".encode(c): c for c in _UNICODE}
-# The detector uses the web's names, which stand for Windows' wider versions of these encodings.
-_CODECS = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "Big5": "cp950", "windows-874": "cp874"}
+# What spreadsheets save, and a few from Unix. Each rarer one would add wrong guesses.
+_GUESSED = (
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1255", "cp1256", "cp874", "cp866", "koi8-r"),
+    *("cp932", "euc_jis_2004", "gb18030", "big5hkscs", "cp949"),
+)
+_WINDOWS = {"big5hkscs": "cp950"}
 _EXPORT = "export its table as Parquet or CSV"
 _SIGNATURES = {
     rb".{8}DUCK..\0": f"a DuckDB database: {_EXPORT}",
@@ -98,7 +101,7 @@ def read_text(path: Path, options: ReadOptions, scratch: Path, read: Callable[[T
             return read(_as_utf8(path, given, scratch))
         with suppress(UnicodeDecodeError):
             return read(_as_utf8(path, "utf-8", scratch))
-        text = _as_utf8(path, _detect(path), scratch)
+        text = _as_utf8(path, _guess(path, flag), scratch)
         first = next(each for each in _blocks(text.utf8) if not each.isascii())
         word = re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}|$", first.decode(errors="ignore"))[0]
         guess = f"{text.encoding} (a guess: if {word!r} is garbled, name the encoding with {flag})"
@@ -132,7 +135,7 @@ def _as_utf8(path: Path, encoding: str, scratch: Path) -> Text:
 def _blocks(path: Path) -> Iterator[bytes]:
     unbroken = 0
     with open_bytes(path) as file:
-        while block := file.read(_BLOCK):
+        while block := file.read(_BLOCK_BYTES):
             end = max(block.rfind(b"\n"), block.rfind(b"\r"))
             unbroken = unbroken + len(block) if end < 0 else len(block) - end - 1
             limits.check_line(path, unbroken)
@@ -158,18 +161,31 @@ def _declared(path: Path, options: ReadOptions) -> str | None:
     return "utf-8" if name in ("ascii", "utf-8-sig") else name or marked
 
 
-def _detect(path: Path) -> str:
-    from chardetng_py import EncodingDetector
+def _guess(path: Path, flag: str) -> str:
+    """Guess the encoding of text that isn't Unicode, from its first words that aren't ASCII."""
+    words: dict[bytes, None] = {}
+    for block in _blocks(path):
+        if not block.isascii():
+            whole = block.translate(_TO_SPACES).split(b" ")
+            whole = whole if len(block) < _BLOCK_BYTES else whole[:-1]
+            words |= dict.fromkeys(word for word in whole if not word.isascii())
+        if len(words) > _ENOUGH_WORDS:
+            break
+    sample = b" ".join(words)
+    # A detector takes a lone £ or è for Czech or Thai. Western words have few such bytes in a row.
+    if 10 * len(re.findall(rb"[\x80-\xff]{3,}", sample)) <= len(words):
+        with suppress(UnicodeDecodeError):
+            sample.decode("cp1252")
+            return "cp1252"
+    import chardet
 
-    detector = EncodingDetector()
-    # Each set of letters counts once: a £ or µ in every row would add up to Japanese or Chinese.
-    rest, seen = b"", set[bytes]()
-    for block in chain(_blocks(path), [b" "]):
-        *words, rest = (rest + block).translate(_TO_SPACES).split(b" ")
-        for word in dict.fromkeys(words):
-            if (letters := word.translate(None, _ASCII)) and letters not in seen:
-                seen.update([letters] if len(seen) < _MOST_WORDS else [])
-                detector.feed(word + b" ", last=False)
-    # Without the hint of a Western country, a lone £ or µ is taken for Czech or Chinese.
-    name = detector.guess(tld=b"uk", allow_utf8=False)
-    return codecs.lookup(_CODECS.get(name, name)).name
+    found = chardet.detect(
+        sample,
+        include_encodings=_GUESSED,
+        compat_names=False,
+        no_match_encoding=None,
+        empty_input_encoding=None,
+    )["encoding"]
+    if found is None:
+        raise OutlierError(f"{path} is in no encoding that can be guessed: name it with {flag}")
+    return _WINDOWS.get(found, found)

@@ -1,6 +1,7 @@
 """CSV and TSV files: their separator, and where their rows lie. No column is parsed here."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from itertools import islice, takewhile
@@ -29,8 +30,13 @@ from polars_outliers.io.text.records import (
 )
 
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "pipes"}
-_SNIFFED = 2**14  # Characters shown to the dialect detector, whose time grows faster than they do.
-_SNIFFED_LINES = 100
+_SNIFFED_BYTES = 2**15
+_SCORED_ROWS = 20
+# The weight of a separator that splits the first line too. At 4/3, the comma of a title would
+# outweigh the semicolon of a table with decimal commas.
+_FIRST_LINE = 1.25
+_QUOTED_CELL = re.compile(r'(?<![^,;\t|\r\n ])"[^"]*+(?:""[^"]*+)*+"')
+_UNSPLIT = re.compile(r"[\t|;]|,(?! )")  # A comma before a space is prose.
 _HEAD_CELLS = 200_000  # Fewer first rows are looked at in a very wide table.
 
 
@@ -137,27 +143,41 @@ def _without_empty(columns: Columns, unnamed: list[str]) -> Columns:
 
 
 def _detect_separator(text: Text, format: str) -> str:
-    with text.utf8.open(encoding="utf-8-sig") as file:
-        lines = file.read(_SNIFFED).replace("\0", "").splitlines()
-    if lines and (declared := re.fullmatch("sep=([ -~\t])", lines[0])):
+    start = text.read(text.start, text.start + _SNIFFED_BYTES).decode(errors="ignore")
+    if declared := re.match(r"sep=([ -~\t])[\r\n]", start):
         return declared[1]
-    lines = lines[:-1][:_SNIFFED_LINES] if len(lines) > 2 else lines
-    # In a lone column of numbers, commas belong to the numbers.
-    if lines and "," not in lines[0] and not numbers.is_number(lines[0]):
-        cells = [line.strip() for line in lines[1:] if line.strip() not in numbers.MISSING]
-        if any("," in cell for cell in cells) and all(map(numbers.is_number, cells)):
-            return ";"
-    if lines and re.fullmatch(r'"[^"]*"(?: "[^"]*")+', lines[0]):
+    if re.match(r'"[^"\r\n]*"(?: "[^"\r\n]*")+[\r\n]', start):
         return " "  # As R's `write.table` saves it.
-    # Most files leave nothing to weigh, and the detector is slow to load.
-    bare = re.sub('"[^"\n]*"', "", "\n".join(lines)).splitlines()
-    counts = {each: {line.count(each) for line in bare} for each in _SEPARATORS}
-    if len(steady := [each for each, n in counts.items() if len(n) == 1 and 0 not in n]) == 1:
-        return steady[0]
-    import clevercsv
+    lines = re.split("[\r\n]+", _QUOTED_CELL.sub('""', start).strip("\r\n"))
+    lines = lines[:-1] if text.size_bytes > _SNIFFED_BYTES and len(lines) > 2 else lines
+    # In a lone column of numbers, commas belong to the numbers.
+    if "," not in lines[0] and not numbers.is_number(lines[0]):
+        cells = (line.strip() for line in lines[1:] if line.strip() not in numbers.MISSING)
+        if any("," in line for line in lines) and all(map(numbers.is_number, cells)):
+            return ";"
+    usual = "\t" if format == "tsv" else ","
+    found = [each for each in dict.fromkeys([usual, *_SEPARATORS]) if any(each in n for n in lines)]
+    if found in ([], [usual]):
+        return usual
+    fits = {each: _fit(each, lines) for each in found}
+    best = max(fits, key=fits.__getitem__)
+    return best if fits[best] > (False, len(lines)) else usual
 
-    dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=_SEPARATORS)
-    return (dialect and dialect.delimiter) or ("\t" if format == "tsv" else ",")
+
+def _fit(separator: str, lines: list[str]) -> tuple[bool, float]:
+    """Rank a separator: by whether it yields numbers, then by its rows of one width.
+
+    A row counts up to twice if its cells come out clean, much as in CleverCSV (van den Burg,
+    Nazábal and Sutton, 2019).
+    """
+    rows = [line.split(separator) for line in lines if separator in line]
+    [(width, count)] = Counter(map(len, rows)).most_common(1)
+    alike = [row for row in rows if len(row) == width][-_SCORED_ROWS:]
+    cells = [cell.strip() for row in alike for cell in row]
+    clean = sum(not _UNSPLIT.search(cell) or numbers.is_number(cell) for cell in cells)
+    weight = _FIRST_LINE if lines[0].count(separator) + 1 == width else 1
+    has_numbers = sum(map(numbers.is_number, cells)) > len(alike) // 2 and count > 1
+    return has_numbers, count * (1 + clean / len(cells)) * weight
 
 
 def _short_header(head: list[Record], separator: str) -> int | None:
