@@ -174,8 +174,8 @@ def _edges(own: Lookup, k: float) -> list[_Step]:
         both = pl.max_horizontal(mean, own(f"{side} {quartile}"))
         start[f"{side} edge"] = pl.when(low < math.inf).then(both).otherwise(high)
         start[f"{side} margin"] = first
-        gap = by_ratio.then(_SEVERAL * edge * edge.sqrt())
-        gap = _CLEARLY * gap.otherwise(_GAP_FENCES * edge * (1 + margin))
+        ratio_gap = by_ratio.then(_SEVERAL * edge * edge.sqrt())
+        gap = _CLEARLY * ratio_gap.otherwise(_GAP_FENCES * edge * (1 + margin))
         for step, name, its_margin in zip(walk, rungs, margins, strict=True):
             distance = own(f"{side} {name}")
             reached = pl.when(distance <= gap)
