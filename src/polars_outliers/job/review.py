@@ -5,7 +5,7 @@ off 007. So a line is matched by what its cells mean, and not by how they are wr
 """
 
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -36,6 +36,8 @@ _FIELDS = ("column", "value", "count", "lower", "upper", "score", "accept")
 _RELATIVE_ERROR = 1e-14
 # In a text file it keeps fewer: ten digits with a mark, or six before an exponent.
 _CUT_SHORT = r"^-?(?:[\d.]{11,}|\d\.\d{5}E[-+]\d+)$"
+# An error within this share of a value spans at most two Float32s.
+_SIEVE_WIDTH = 2.0**-26
 _KEY_DIGITS = 9
 _DAY = r"^\d{1,4}[-/.]\d\d?[-/.]\d{1,4}$"
 _NARROW_FLOATS = (pl.Float32, pl.Float16)
@@ -111,6 +113,8 @@ class _Index:
         within which a value is that number, and its `line`s, as rows of `lines`.
     lines
         Each line's number among all that are accepted, and its keys of text as they are written.
+    sieve
+        What any match gives when it is `_sifted`, unless some error is too wide for that.
     """
 
     keys: Sequence[str]
@@ -118,30 +122,34 @@ class _Index:
     values: pl.Series
     entries: pl.DataFrame
     lines: pl.DataFrame
+    sieve: pl.Series | None
 
     @classmethod
     def of(cls, keys: Sequence[str], read: pl.DataFrame, lines: pl.DataFrame) -> "_Index":
         """Index what the lines were `read` as: a `hash`, `number`, `error` and `line`."""
         entries = read.group_by("hash", "number").agg(pl.max("error"), "line")
         hashes, values = (entries[name].unique().sort() for name in ("hash", "number"))
-        index = cls(keys, hashes, values, entries, lines)
+        number, error = pl.col("number"), pl.col("error")
+        ends = pl.concat(entries.select(_sifted(end)) for end in (number - error, number + error))
+        is_narrow = entries.select((error <= _SIEVE_WIDTH * number.abs()).all()).item()
+        index = cls(
+            keys, hashes, values, entries, lines, ends[:, 0].unique() if is_narrow else None
+        )
         entries = entries.with_columns(place=index._places(entries)).sort("place")
         return replace(index, entries=entries)
 
     def find(self, outliers: pl.DataFrame) -> pl.DataFrame:
         """Match rows that have a `hash` and a `number`: give their positions `at`, and a `line`."""
-        after = self.entries["place"].search_sorted(self._places(outliers)).cast(pl.Int64)
-        own, found = outliers.select("hash", "number").with_row_index("at"), []
+        own = outliers.select("hash", "number").with_row_index("at")
+        if self.sieve is not None:
+            own = own.filter(_sifted(pl.col("number")).is_in(self.sieve.implode()))
+        after, found = self.entries["place"].search_sorted(self._places(own)).cast(pl.Int64), []
         gap = (pl.col("number") - pl.col("its number")).abs().fill_nan(0)
         for nearest in (after - 1, after):
             nearest = nearest.clip(0, self.entries.height - 1)
-            its = self.entries["hash", "number", "error"][nearest].rename(
-                lambda name: f"its {name}"
-            )
+            its = self.entries["hash", "number", "error"][nearest].rename("its {}".format)
             same = own.hstack([*its, nearest.alias("entry")])
-            found.append(
-                same.filter(pl.col("hash") == pl.col("its hash"), gap <= pl.col("its error"))
-            )
+            found.append(same.filter(gap <= pl.col("its error"), hash=pl.col("its hash")))
         pairs = pl.concat(found)
         return pairs.select("at", self.entries["line"][pairs["entry"]]).explode("line").drop_nulls()
 
@@ -161,11 +169,14 @@ class Accepted:
     def read(cls, plan: Plan) -> "Accepted":
         """Read the files that a job names."""
         task, order, count, indexes = plan.task, plan.spec.reading.dates, 0, list[_Index]()
+        keys = {key: plan.inputs[name] for key, name in task.keys.items()}
+        ours = naming.free_names(_FIELDS, keys.values())
+        names = {field: ours[field] for field in ("column", "value", "accept")} | keys
         for source in plan.spec.accepted:
             if format_of(source.path) == "jsonl" and not source.path.read_bytes().strip():
                 continue  # A table without rows has no names in that format.
-            cells, is_semicolons = _read_cells(source)
-            cells = _accepted_lines(cells, source.path, task, plan.inputs)
+            cells, is_semicolons = _read_cells(source, names.values())
+            cells = _accepted_lines(cells, source.path, names, plan)
             cells = cells.with_row_index("line", count)
             indexes += _indexed(cells, task, _Style(_decimal_mark(cells, is_semicolons), order))
             count += cells.height
@@ -180,8 +191,8 @@ class Accepted:
             keys, groups = keys[groups], pl.int_range(len(groups), dtype=pl.UInt32, eager=True)
         found = [pl.DataFrame(schema={"at": pl.UInt32, "line": pl.UInt32})]
         for index in self.indexes:
-            spelled = [_comparable(keys[key])[groups] for key in index.keys]
-            pairs = index.find(outliers.with_columns(hash=_hashed(outliers[POSITION], spelled)))
+            hashes = _hashed([_comparable(keys[key]) for key in index.keys], max(keys.height, 1))
+            pairs = index.find(outliers.with_columns(hash=hashes[groups] + outliers[POSITION]))
             lines, is_its = index.lines[pairs["line"]], pl.repeat(True, pairs.height, eager=True)
             for key in lines.drop("line").columns:
                 own, known = keys[key][groups[pairs["at"]]], verdicts.parameters.keys[key]
@@ -214,8 +225,14 @@ def _in_common_unit(times: pl.Series) -> pl.Series:
     return times.to_physical() // 1000 if times.dtype == pl.Time else times.dt.epoch("us")
 
 
-def _hashed(positions: pl.Series, keys: Sequence[pl.Series]) -> pl.Series:
-    return pl.DataFrame([positions, *keys]).hash_rows()
+def _hashed(keys: Sequence[pl.Series], height: int) -> pl.Series:
+    """Hash each row of some `_comparable` keys. Adding a `POSITION` gives a column's own hash."""
+    return pl.DataFrame(keys).hash_rows() if keys else pl.zeros(height, pl.UInt64, eager=True)
+
+
+def _sifted(number: pl.Expr) -> pl.Expr:
+    """Put a `hash` and a rounded number in one, which is quick to look up."""
+    return pl.col("hash") + number.cast(pl.Float32, strict=False).hash()
 
 
 def _comparable(keys: pl.Series) -> pl.Series:
@@ -246,13 +263,15 @@ def _stands_for(written: pl.Series, own: pl.Series, known: pl.Series) -> pl.Seri
     return is_same | ~(written.is_in(known.implode()) | written.str.contains(r"^0\d+$"))
 
 
-def _read_cells(source: Source) -> tuple[pl.DataFrame, bool]:
-    """Give a file's cells as text, and whether semicolons part them."""
+def _read_cells(source: Source, wanted: Iterable[str]) -> tuple[pl.DataFrame, bool]:
+    """Give some columns of a file as text, and whether semicolons part them."""
     options = ReadOptions(from_command=True)
     with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
         [sheet] = open_sheets([source], options, Path(scratch), hold=True)
-        options = replace(options, text=tuple(names_in([sheet], [source])))
-        cells = assemble([sheet], [source], options, Needs()).frame.collect()
+        names = names_in([sheet], [source])
+        used = {n for name in wanted for each in (name, f"'{name}") for n in matches(each, names)}
+        options = replace(options, text=tuple(names))
+        cells = assemble([sheet], [source], options, Needs()).frame.select(map(col, used)).collect()
     cells = cells.drop(cs.nested() | cs.binary()).with_columns(cs.temporal().dt.to_string("iso"))
     cells = as_typed(cells.cast(pl.String)) if sheet.dialect else cells.cast(pl.String)
     is_semicolons = sheet.dialect is not None and sheet.dialect.separator == ";"
@@ -260,23 +279,23 @@ def _read_cells(source: Source) -> tuple[pl.DataFrame, bool]:
 
 
 def _accepted_lines(
-    cells: pl.DataFrame, path: Place, task: Task, inputs: Mapping[str, str]
+    cells: pl.DataFrame, path: Place, names: Mapping[str, str], plan: Plan
 ) -> pl.DataFrame:
-    """Give the `value`, the `POSITION` of its column and any keys, of the lines with a yes."""
-    ours = naming.free_names(_FIELDS, (inputs[name] for name in task.by))
-    wanted = {field: ours[field] for field in ("column", "value", "accept")}
-    wanted |= {key: inputs[name] for key, name in task.keys.items()}
-    found = {own: each for own, name in wanted.items() for each in matches(name, cells.columns)[:1]}
-    if lacking := [repr(ours[field]) for field in ("column", "value") if field not in found]:
+    """Give the `value`, the `POSITION` of its column and any keys, of the lines with a yes.
+
+    `names` maps ours to the file's.
+    """
+    found = {own: each for own, name in names.items() for each in matches(name, cells.columns)[:1]}
+    if lacking := [repr(names[field]) for field in ("column", "value") if field not in found]:
         raise OutlierError(
-            f"{path} has no column {' or '.join(lacking)}, among {cells.columns[:12]}: --accept "
-            "takes a table such as 'check --findings' writes"
+            f"{path} has no column {' or '.join(lacking)}: --accept takes"
+            " a table such as 'check --findings' writes"
         )
     cells = cells.select(col(name).alias(own) for own, name in found.items())
     if "accept" in found:
         answer = pl.col("accept").str.to_lowercase().str.strip_suffix(".0")
         cells = cells.filter(answer.is_in(_YES)).drop("accept")
-    columns = {inputs[name]: task.positions[name] for name in task.columns}
+    columns = {plan.inputs[name]: position for name, position in plan.task.positions.items()}
     named = cells["column"].drop_nulls().unique()
     positions = {name: columns[each] for name in named for each in matches(name, columns)[:1]}
     position = pl.col("column").replace_strict(positions, default=None, return_dtype=pl.UInt32)
@@ -350,7 +369,9 @@ def _indexed(cells: pl.DataFrame, task: Task, style: _Style) -> Iterator[_Index]
         for way in range(max([len(values), *map(len, keys)])):
             spelled = [each[way % len(each)] for each in keys]
             read = values[way % len(values)].hstack([own["line"], *spelled])
-            found.append(read.with_columns(hash=_hashed(own[POSITION], spelled)).drop_nulls())
+            found.append(
+                read.with_columns(hash=_hashed(spelled, own.height) + own[POSITION]).drop_nulls()
+            )
     if found and (read := pl.concat(found)).height:
         yield _Index.of(list(types), read, lines)
 
