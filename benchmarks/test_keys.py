@@ -1,8 +1,8 @@
-"""`flag` by the keys that real tables have, on flights that are resampled and read from Parquet."""
+"""Verbs by the keys that real tables have, on flights that are resampled and read from Parquet."""
 
 import io
 import uuid
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import polars as pl
@@ -12,7 +12,7 @@ import polars_outliers as po
 from benchmarks.data import size
 from benchmarks.peers.fences import PEERS, POLARS_PLANS, assert_same_flags
 from benchmarks.row import wanted
-from benchmarks.table import KEYED
+from benchmarks.table import KEYED, Keyed
 from tests.conftest import SHARED, shared  # noqa: F401
 
 pytestmark = [
@@ -56,4 +56,23 @@ def test_flag_keys(row, key):
         {name: PEERS[name](frame, columns, by) for name in POLARS_PLANS if wanted(name)},
         same=same,
         fewest=2,
+    )
+
+
+def test_fill_unsorted(row):
+    frame, columns, _ = keyed(Keyed("", ("origin", "dest", "time_hour"), 1, 0))
+    by = ["origin", "dest"]
+    clean = partial(po.clean, frame, columns, by=by, order_by="time_hour")
+    # The peer has less to do: it only looks back.
+    back = pl.col(columns).forward_fill().over(by, order_by="time_hour")
+
+    def same(ours, theirs):
+        flags = po.flag(frame, columns, by=by)[f"{columns[0]}_outlier"]
+        assert clean(action="previous").filter(flags)[columns].equals(theirs.filter(flags))
+        assert ours.filter(~flags).equals(frame.filter(~flags))
+
+    row.race(
+        partial(clean, action="interpolate"),
+        {"our null, then Polars": lambda: clean(action="null").select(back)},
+        same=same,
     )

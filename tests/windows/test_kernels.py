@@ -100,8 +100,10 @@ def test_order_matches_the_twin(rising, slots):
     assert order.rows is None or rising != "both"
 
 
-def test_many_shuffled_rows_are_sorted():
-    times = np.random.default_rng(0).integers(0, 10**5, 600_000)
+@pytest.mark.parametrize(("coarse", "fine"), [(1, 1), (10**13 + 1, 1), (2**40, 3)])
+def test_many_shuffled_rows_are_sorted(coarse, fine):
+    rng = np.random.default_rng(0)
+    times = rng.integers(0, 10**5, 600_000) * coarse + rng.integers(0, fine, 600_000)
     order = find_order(len(times), NO_CODES, 1, pl.Series(times))
     assert_array_equal(order.rows, np.argsort(times, kind="stable"))
 

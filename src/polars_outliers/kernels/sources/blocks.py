@@ -72,6 +72,11 @@ def offsets(counts: NDArray[np.integer]) -> Ints:
     return starts
 
 
+def ranges(firsts: Ints, counts: Ints) -> Ints:
+    """List so many consecutive numbers from each of `firsts` on."""
+    return np.asarray(np.arange(counts.sum()) + np.repeat(firsts - offsets(counts)[:-1], counts))
+
+
 def floats(column: Column, span: slice) -> Floats:
     """Give part of a column as Float64 with NaN for null. It is copied only if it must be."""
     if isinstance(column, np.ndarray):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from polars_outliers.kernels.bits import prefetch
 from polars_outliers.kernels.jit import Indices, Ints, Mask, helper, kernel
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import Column, offsets, sort_keys, spans
+from polars_outliers.kernels.sources.blocks import Column, offsets, ranges, sort_keys, spans
 from polars_outliers.kernels.sources.values import ROWS_AHEAD, read_only
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
@@ -115,12 +115,19 @@ def _sort(times: Times, codes: Indices) -> Indices:
     layout = Packing(earliest, lost_bits, time_bits, row_bits)
     pool.run(lambda s: _pack(times[s], codes[s], s.start, layout, keys[s]), spans(size))
     _sort_on_threads(keys)
-    tied = np.zeros(size, np.bool_)
-    _unpack(keys, row_bits, rows, tied)
-    if lost_bits:
-        # Only the bits that had no room can tell these rows apart.
-        unsure = rows[tied]
-        rows[tied] = unsure[np.lexsort((times[unsure], keys[tied] >> np.uint64(row_bits)))]
+    inexact = times if lost_bits else times[:0]
+
+    def unpack(span: slice) -> Keys:
+        own, falls = keys[max(span.start - 1, 0) : span.stop], np.zeros(len(rows[span]), np.bool_)
+        _unpack(own, row_bits, inexact, rows[span], falls)
+        return keys[span][falls] >> np.uint64(row_bits) << np.uint64(row_bits)
+
+    # Rows whose keys differ only in their numbers need the lost bits, where their times fall.
+    ties = np.unique(np.concatenate(pool.run(unpack, spans(size))))
+    firsts = np.searchsorted(keys, ties)
+    counts = np.searchsorted(keys, ties | np.uint64(2**row_bits - 1), side="right") - firsts
+    unsure = rows[places := ranges(firsts, counts)]
+    rows[places] = unsure[np.lexsort((times[unsure], np.repeat(ties, counts)))]
     return rows
 
 
@@ -167,14 +174,18 @@ def _pack(times: Times, codes: Indices, first: int, packing: Packing, keys: Keys
 
 
 @kernel
-def _unpack(keys: Keys, row_bits: int, rows: Indices, tied: Mask) -> None:
-    """Read the rows from sorted keys, and mark those whose keys differ in nothing else."""
-    limit = np.uint64(1 << row_bits)
-    for i in range(len(keys)):
-        rows[i] = keys[i] & (limit - np.uint64(1))
-    for i in range(len(keys) - 1):
-        if keys[i] ^ keys[i + 1] < limit:
-            tied[i] = tied[i + 1] = True
+def _unpack(keys: Keys, row_bits: int, times: Times, rows: Indices, falls: Mask) -> None:
+    """Read rows from sorted keys, before which one more may stand. Mark where any `times` fall."""
+    most, extra = np.uint64((1 << row_bits) - 1), len(keys) - len(rows)
+    for i in range(len(rows)):
+        rows[i] = keys[np.uintp(i + extra)] & most
+    for i in range(1, len(keys) if len(times) else 0):
+        ahead = min(i + ROWS_AHEAD, len(keys) - 1)
+        if keys[ahead] ^ keys[ahead - 1] <= most:
+            prefetch(times, np.int64(keys[ahead] & most))
+            prefetch(times, np.int64(keys[ahead - 1] & most))
+        if keys[i] ^ keys[i - 1] <= most:
+            falls[i - extra] = times[keys[i] & most] < times[keys[i - 1] & most]
 
 
 @kernel

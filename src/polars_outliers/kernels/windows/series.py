@@ -11,7 +11,7 @@ from polars_outliers.base.tolerance import ONE_STEP
 from polars_outliers.kernels import crowd
 from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask, kernel
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import BLOCK_ROWS, group_runs, offsets, spans
+from polars_outliers.kernels.sources.blocks import BLOCK_ROWS, group_runs, ranges, spans
 from polars_outliers.kernels.sources.values import read_only
 from polars_outliers.kernels.windows import noise, outages
 from polars_outliers.kernels.windows.moving import Moving, Reach, move
@@ -291,11 +291,7 @@ class Series:
             late = np.repeat(times[starts + sizes - 1], sizes) - times < reach.ahead
             return np.flatnonzero(early | late)
         back, ahead = (np.minimum(sizes, min(n, order.size)) for n in (reach.back, reach.ahead))
-        firsts = np.concatenate([starts, starts + sizes - ahead])
-        counts = np.concatenate([back, ahead])
-        return np.asarray(
-            np.arange(counts.sum()) + np.repeat(firsts - offsets(counts)[:-1], counts)
-        )
+        return np.concatenate([ranges(starts, back), ranges(starts + sizes - ahead, ahead)])
 
 
 def _find_outages(values: Floats, starts: Ints, limits: Limits) -> tuple[Ints, Mask]:
