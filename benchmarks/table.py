@@ -267,6 +267,11 @@ TABLE = {
         ),
         _fill("previous", "forward_fill"),
         _fill("interpolate", "interpolate"),
+        work(
+            "fill_unsorted",
+            '`clean(action="interpolate")`, 5M unsorted flights by route',
+            faster("our `null`, then Polars' `forward_fill`", 1, ["our null, then Polars"]),
+        ),
     ],
     "patterns": [
         _patterns("patterns_flag[grouped]", "`flag`, 100 groups", FLAG_PATTERNS),
