@@ -71,7 +71,7 @@ class Outputs:
             raise OutlierError(f"{target} exists: {self._advice} to replace it")
         if isinstance(target, Path):
             with _naming(target):
-                check_replaceable(Path(os.path.realpath(target)))
+                check_replaceable(target.resolve() if target.is_symlink() else target)
 
     def _allowed(self, group: int) -> int:
         """Give permissions to a group, or to others, only if they may read every input."""
