@@ -83,6 +83,7 @@ def test_published_files(shared, name, height, column, first, last):
         ("k,a,,b,\n,x,y,x,y\n", ["k", "a x", "a y", "b x", "b y"]),
         ("k,a,a,b,b\n,x,y,x,y\n", ["k", "a x", "a y", "b x", "b y"]),
         ("Title\nk,a,,b,\n,q,,q,\n,x,y,x,y\n", ["k", "a q x", "a q y", "b q x", "b q y"]),
+        ("k,a,b,c,d\n,$,pieces,,\n", list("kabcd")),
         ("k,a,b,c,d\nUnit,kg,m,m,s\n", list("kabcd")),
         ("k,a,b,c,d\nTS,RN,V,V,V\n,,Avg,Avg,Max\n", list("kabcd")),
         ("k,a,b,c,d\nSeries,000123,000124,000125,000126\nMonth,,,,\n", list("kabcd")),

@@ -27,7 +27,7 @@ _RUN = 3  # One or two rows of figures may be a title's. This many are a table.
 YEAR = re.compile(r"(?<!\d)(?:1[89]|2[01])\d\d(?!\d)")
 _DIGIT = re.compile(r"\d")
 _FLAGGED = re.compile(r"[<>≤≥~] ?\S+|-?[\d.,]+(?:(?:[.,]\d+| )(?:[a-z]{1,2}|\(\w\))| ?\*+)")
-_UNIT = re.compile(r"[(\[].*[)\]]|[°%µ]\w{0,2}|\w{1,3}/\w{1,2}")
+_UNIT = re.compile(r"[(\[].*[)\]]|[°%µ$€£¥]\w{0,2}|\w{1,3}/\w{1,2}")
 _UNITS = re.compile(r"(?i)(?:units?|einheit|unités?|unidad|unità|eenheid)(?: of \w+)?:?")
 _ID = re.compile(r"0\d{3,}")
 

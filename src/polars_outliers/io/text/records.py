@@ -6,6 +6,7 @@ Each kind of byte becomes a mask with a bit for every byte, as in simdjson (Lang
 
 import csv
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -304,17 +305,17 @@ def scan(
             data.decode()
         records = Records(data, separator)
         size = int(records.edges[-1])
-        is_stuck = size < len(data) and span[1] == text.size_bytes
-        if is_stuck or len(data) - size > limits.MAX_LINE_BYTES or records.has_odd_quotes:
+        is_open = size < len(data) and (
+            span[1] == text.size_bytes or len(data) - size > limits.MAX_LINE_BYTES
+        )
+        if is_open or records.has_odd_quotes:
             if line is None:
                 return None
             # This names the line on which a quote goes wrong, if one does.
-            is_whole = is_stuck or len(data) - size > limits.MAX_LINE_BYTES
-            for _ in read_records(
-                text, split_lines(data if is_whole else data[:size]), separator, line
-            ):
-                pass
-        limits.check_line(text.path, len(data) - size)
+            typed = split_lines(data if is_open else data[:size])
+            deque(read_records(text, typed, separator, line), maxlen=0)
+            if is_open:
+                raise _unclosed(text, line + int(records.lines_above(-1)), "")
         rows, lines = len(records.filled), int(records.lines_above(-1))
         long = records.first_too_long(width, named)
         block = Block(span[0], span[0] + size, 0, rows, records.is_regular and rows == lines)
@@ -394,10 +395,14 @@ def read_records(
             start += len(taken)
             taken = []
     except csv.Error:
-        cause = "a quotation mark opens a cell and is never closed: remove it, or close the cell"
-        if '\\"' in "".join(taken[:1]):
-            cause = 'a quotation mark is escaped with a backslash: replace each \\" with ""'
-        raise OutlierError(f"{text.path}, line {start}: {cause}") from None
+        raise _unclosed(text, start, "".join(taken[:1])) from None
+
+
+def _unclosed(text: Text, line: int, typed: str) -> OutlierError:
+    cause = "a quotation mark opens a cell and is never closed: remove it, or close the cell"
+    if '\\"' in typed:
+        cause = 'a quotation mark is escaped with a backslash: replace each \\" with ""'
+    return OutlierError(f"{text.path}, line {line}: {cause}")
 
 
 def quote(cell: str, separator: str) -> str:
