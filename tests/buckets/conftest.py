@@ -15,6 +15,7 @@ from moto.s3.models import s3_backends
 from moto.server import create_backend_app
 from werkzeug.serving import make_server
 
+from polars_outliers.io.buckets import connection
 from tests.cli.conftest import run  # noqa: F401
 
 SECRETS = {
@@ -25,7 +26,7 @@ SECRETS = {
 
 
 class Server:
-    """moto's S3, which can be told to refuse some requests, or to die at one."""
+    """moto's S3, which can be told to refuse some requests, to die at one, or to misbehave."""
 
     def __init__(self):
         self._app = create_backend_app("s3")
@@ -34,7 +35,8 @@ class Server:
 
     def start(self):
         self.refuses = self.dies_at = lambda request: False
-        self.requests = []
+        self.answers = lambda request, environ: None  # Or a status, an error's code and headers.
+        self.requests, self.signatures = [], []
         if self.is_dead:
             self._http = make_server("127.0.0.1", self.port, self._answer, threaded=True)
             self.port, self.is_dead = self._http.port, False
@@ -52,16 +54,19 @@ class Server:
     def _answer(self, environ, respond):
         request = f"{environ['REQUEST_METHOD']} {unquote(environ['RAW_URI'])}"
         self.requests.append(request)
+        self.signatures.append(environ.get("HTTP_AUTHORIZATION", ""))
         if self.is_dead or self.dies_at(request):
             self.stop()
             environ["werkzeug.socket"].shutdown(socket.SHUT_RDWR)
             raise ConnectionError
-        if self.refuses(request):
+        refusal = ("403 Forbidden", "AccessDenied", {}) if self.refuses(request) else None
+        if answer := refusal or self.answers(request, environ):
+            status, code, headers = answer
             # Like Amazon's, the reply repeats what the request was signed with.
-            echo = f"{environ['HTTP_AUTHORIZATION']} {environ['HTTP_X_AMZ_SECURITY_TOKEN']}"
+            echo = f"{environ['HTTP_AUTHORIZATION']} {environ.get('HTTP_X_AMZ_SECURITY_TOKEN')}"
             environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
-            respond("403 Forbidden", [("Content-Type", "application/xml")])
-            return [f"<Error><Code>AccessDenied</Code><Request>{echo}</Request></Error>".encode()]
+            respond(status, [("Content-Type", "application/xml"), *headers.items()])
+            return [f"<Error><Code>{code}</Code><Request>{echo}</Request></Error>".encode()]
         return self._app(environ, respond)
 
     def put(self, key, content):
@@ -94,6 +99,8 @@ def s3(server, monkeypatch):
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
     server.start()
+    monkeypatch.setattr(connection, "_RETRY_SECONDS", 0.5)
+    monkeypatch.setattr(connection, "_LISTING_ATTEMPTS", 1)
     settings = {
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.port}",
         "AWS_REGION": "us-east-1",

@@ -28,6 +28,9 @@ def test_an_address_works_like_a_path(scheme):
         "s3://",
         "s3://*/a.parquet",
         "s3://sales/../a.parquet",
+        "s3://sales/in//a.parquet",
+        "s3://sales//a.parquet",
+        "s3://sales/./a.parquet",
     ],
 )
 def test_what_is_no_address_is_refused_without_its_secret(text):

@@ -1,11 +1,13 @@
 """Running a command, and turning each way it can end into an exit status."""
 
+import atexit
 import gc
 import io
 import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,11 +23,14 @@ from polars_outliers.cli.commands import GuardError, app
 GUARD_PASSED, BAD_INPUT, OUR_FAULT = 1, 2, 3
 # Python's own 700 make loading the kernels take a quarter longer.
 _OBJECTS_BETWEEN_WALKS = 100_000
+_UNWINDING_SECONDS = 3  # Well within the ten that Docker allows before it kills.
 
 
 def run() -> NoReturn:
     """Be the whole process, and spare it the garbage collector's walks over the libraries."""
     gc.set_threshold(_OBJECTS_BETWEEN_WALKS)
+    if os.name == "posix":
+        threading.Thread(target=_enforce_terminate, args=[_signals()], daemon=True).start()
     status = main()
     gc.freeze()
     sys.exit(status)
@@ -62,6 +67,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Python's own status would be 1, which a script takes for a guard.
         traceback.print_exc()
         return OUR_FAULT
+
+
+def _signals() -> int:
+    """Give a pipe to which Python writes the number of each signal, the moment that it comes."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+    return reading
+
+
+def _enforce_terminate(signals: int) -> None:
+    """End the process after a polite kill even if it waits within a library, as on a server."""
+    while os.read(signals, 1)[0] != signal.SIGTERM:
+        pass
+    time.sleep(_UNWINDING_SECONDS)
+    atexit._run_exitfuncs()  # These remove the temporary folders.
+    os._exit(128 + signal.SIGTERM)
 
 
 def _fail(message: str, status: int) -> int:

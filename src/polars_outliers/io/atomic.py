@@ -1,5 +1,6 @@
 """Output that appears whole or not at all."""
 
+import atexit
 import os
 import shutil
 import stat
@@ -9,6 +10,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from polars_outliers.io.buckets import Address, Place, place
@@ -26,10 +28,13 @@ def staging(folder: Path | None) -> Iterator[Path]:
     # gives the folder an access list that its files would take along to their places.
     made = Path(folder or tempfile.gettempdir(), f".{os.urandom(8).hex()}.partial").absolute()
     made.mkdir(0o777 if os.name == "nt" else 0o700)
+    # Also at the exit of a process that was ended while it waited, and never left the block.
+    remove = atexit.register(partial(shutil.rmtree, made, ignore_errors=True))
     try:
         yield made
     finally:
-        shutil.rmtree(made, ignore_errors=True)
+        remove()
+        atexit.unregister(remove)
 
 
 @contextmanager

@@ -194,8 +194,10 @@ def _is_visible(name: str) -> bool:
 
 def _listed(folder: Address) -> Iterator[tuple[Place, Stamp | None]]:
     objects = dict(folder.below())
-    folders = {address.parent for address in objects}
-    return ((file, stamp) for file, stamp in objects.items() if stamp.size or file not in folders)
+    folders = {
+        key for parent in {one.key.parent for one in objects} for key in (parent, *parent.parents)
+    }
+    return ((one, stamp) for one, stamp in objects.items() if stamp.size or one.key not in folders)
 
 
 def _globbed(start: Path, wild: Sequence[str]) -> Iterator[tuple[Place, Stamp | None]]:

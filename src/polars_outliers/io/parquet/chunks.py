@@ -6,6 +6,7 @@ is shown a file of just the chunks at hand, whose schema has lost all that it ne
 """
 
 import math
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from polars_outliers.io.buckets import Place
+from polars_outliers.io.buckets import Address, Place
 from polars_outliers.io.parquet import structs
 from polars_outliers.io.parquet.footer import (
     MAGIC,
@@ -38,7 +39,7 @@ _DICTIONARY = {Encoding.PLAIN_DICTIONARY, Encoding.RLE_DICTIONARY}
 _SPECIAL = [each for each in Encoding if each.name.startswith(("DELTA", "BYTE_STREAM"))]
 _TEXT = {Converted.UTF8, Converted.ENUM, Converted.JSON}
 _DICTIONARY_PAGE = 2
-# Ranges this close are read as one. A request to a bucket costs more than such a gap does.
+# Ranges this close are read as one, since a call costs more than such a gap does.
 _GAP_BYTES = 2**16
 _BATCH_BYTES = 2**18  # A quarter of a page. Text takes twice as long in pyarrow's 1,024 rows.
 _WRITE_BYTES = 2**18
@@ -107,23 +108,29 @@ def _read(
     """Give the bytes at each pair of an offset and a length."""
     if isinstance(source, memoryview):
         return {(start, size): source[start : start + size] for start, size in ranges}
-    runs: list[list[tuple[int, int]]] = []
-    stops: list[int] = []
+    found = (
+        source.read_ranges(ranges) if isinstance(source, Address) else _read_file(source, ranges)
+    )
+    if [*map(len, found)] != [size for _, size in ranges]:
+        raise MalformedError("it ends within a column chunk or a bloom filter")
+    return dict(zip(ranges, found, strict=True))
+
+
+def _read_file(path: Path, ranges: list[tuple[int, int]]) -> list[memoryview]:
+    """Read ranges that adjoin, as a row group's chunks do, in one go."""
+    runs: list[list[int]] = []  # Each a start and a stop.
     for start, size in sorted(ranges):
-        if not runs or start > stops[-1] + _GAP_BYTES:
-            runs.append([])
-            stops.append(0)
-        runs[-1].append((start, size))
-        stops[-1] = max(stops[-1], start + size)
-    found: dict[tuple[int, int], memoryview] = {}
-    with source.open("rb") if isinstance(source, Path) else source.open() as file:
-        for run, stop in zip(runs, stops, strict=True):
-            first = file.seek(run[0][0])
-            content = memoryview(file.read(stop - first))
-            if len(content) < stop - first:
-                raise MalformedError("it ends within a column chunk or a bloom filter")
-            found |= {(at, size): content[at - first : at - first + size] for at, size in run}
-    return found
+        if not runs or start > runs[-1][1] + _GAP_BYTES:
+            runs.append([start, start])
+        runs[-1][1] = max(runs[-1][1], start + size)
+    with path.open("rb") as file:
+        contents = {file.seek(start): memoryview(file.read(stop - start)) for start, stop in runs}
+    starts = list(contents)
+    firsts = (starts[bisect(starts, start) - 1] for start, _ in ranges)
+    return [
+        contents[first][start - first : start - first + size]
+        for first, (start, size) in zip(firsts, ranges, strict=True)
+    ]
 
 
 def decode(chunks: Sequence[Chunk], leaves: Sequence[Leaf], rows: int, coded: Sequence[int]) -> Any:

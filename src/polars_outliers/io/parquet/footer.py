@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from polars_outliers.base.errors import OutlierError
@@ -73,7 +72,7 @@ class Footer:
 def read_footer(path: Place, *, keep_unknown: bool = False) -> Footer:
     """Read and check a file's footer. One that is to be written again must `keep_unknown`."""
     with naming_damage(path):
-        with path.open("rb") if isinstance(path, Path) else path.open() as file:
+        with path.open("rb") as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(max(size - _TAIL_BYTES, 0))
             tail = file.read()

@@ -163,21 +163,18 @@ def _batches(path: Place, int96_unit: str, names: list[str]) -> Iterator[Any]:
 
 
 def _scan(path: Place, schema: pl.Schema | None = None) -> pl.LazyFrame:
-    options = _storage_options(path)
-    return unstable.scan_parquet_as([polars_path(path)], schema, storage_options=options)
+    return unstable.scan_parquet_as([polars_path(path)], schema, **_scan_options(path))
 
 
-def _storage_options(path: Place) -> dict[str, Any] | None:
-    return connect(path.bucket).storage_options if isinstance(path, Address) else None
+def _scan_options(path: Place) -> dict[str, Any]:
+    return connect(path.bucket).scan_options() if isinstance(path, Address) else {}
 
 
 def scan_together(sheets: Sequence[TypedSheet], added: dict[str, pl.Series]) -> pl.LazyFrame:
     """Scan direct sheets of one schema at once, with `added` columns of a value for each file."""
     paths = [polars_path(sheet.path) for sheet in sheets]
-    options = _storage_options(sheets[0].path)
-    rows = unstable.scan_parquet_as(
-        paths, sheets[0].schema, storage_options=options, include_file_paths=FILE
-    )
+    options = _scan_options(sheets[0].path)
+    rows = unstable.scan_parquet_as(paths, sheets[0].schema, include_file_paths=FILE, **options)
     spelled = pl.Enum(path.replace(os.sep, "/") for path in paths)
     rows = rows.with_columns(pl.col(FILE).cast(spelled).to_physical())
     return rows.with_columns(pl.lit(added[name]).gather(pl.col(FILE)).alias(name) for name in added)
