@@ -34,7 +34,7 @@ def medcouple(values):
     return np.median(medcouple_terms(values))
 
 
-def typical_stray(distances, size, logged=False):
+def typical_off_mode(distances, size, logged=False):
     """The median distance of the values that aren't the common one, looking past codes."""
     if len(distances) < 10:
         return None
@@ -107,7 +107,7 @@ def level_fences(values, rule):
         )
 
     def without_spread(common, lower=True, upper=True):
-        unit = typical_stray(abs(values - common)[values != common], abs(common))
+        unit = typical_off_mode(abs(values - common)[values != common], abs(common))
         if kind == "ZScore" or unit is None:
             return result("zero_spread")
         fences = common - 100 * unit if lower else None, common + 100 * unit if upper else None

@@ -28,7 +28,7 @@ def run(*arguments, cwd, **variables):
 
 def test_kernels_pass_as_plain_python():
     """There every index is checked."""
-    files = [str(HERE / f"test_{name}.py") for name in ("statistics", "marks", "grouping", "lines")]
+    files = [str(HERE / f"test_{name}.py") for name in ("statistics", "masks", "grouping", "lines")]
     output = run("-m", "pytest", "-qx", *files, cwd=HERE.parents[1], NUMBA_DISABLE_JIT="1")
     assert " passed" in output
 
@@ -36,7 +36,7 @@ def test_kernels_pass_as_plain_python():
 @pytest.mark.skipif("+avx2" not in get_host_cpu_features(), reason="needs AVX2")
 @pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx2,+fma")])
 def test_narrower_processors_agree(name, features):
-    files = [str(HERE / f"test_{each}.py") for each in ("statistics", "marks")]
+    files = [str(HERE / f"test_{each}.py") for each in ("statistics", "masks")]
     chosen = "selection_in_place or bins_in_memory and holes or nulls_in_a_slice"
     variables = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     assert " passed" in run(

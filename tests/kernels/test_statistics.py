@@ -12,8 +12,8 @@ from polars_outliers.base.statistics import (
     LevelRequest,
     Mean,
     Medcouple,
+    OffMode,
     Quantile,
-    Strays,
 )
 from polars_outliers.kernels.quantiles import bounded, brackets, measure, passes, search, select
 from polars_outliers.kernels.quantiles.select import METHODS, SORTED
@@ -29,9 +29,9 @@ QUARTILES = [Quantile(0.25), Quantile(0.75)]
 RANKED = [
     *(Quantile(share) for share in (0.0, 0.01, 0.75, 1.0)),
     *(Quantile(0.25, method) for method in METHODS),
-    Strays(*QUARTILES, tolerance=1e-15),
+    OffMode(*QUARTILES, tolerance=1e-15),
 ]
-ALL = [*RANKED, MAD, Strays(MEDIAN, MAD, tolerance=1e-15), Mean(), Deviation()]
+ALL = [*RANKED, MAD, OffMode(MEDIAN, MAD, tolerance=1e-15), Mean(), Deviation()]
 ROWS = 30_000 if COMPILED else 700
 
 patterns = pytest.mark.parametrize("pattern", PATTERNS)
@@ -49,13 +49,13 @@ def slowly(statistic, values):
             return values.std()
     if values.is_empty():
         return None
-    if isinstance(statistic, Strays):
+    if isinstance(statistic, OffMode):
         common, edge = slowly(statistic.common, values), slowly(statistic.edge, values)
         floor, distances = statistic.tolerance * abs(common), (values - common).abs()
         others = distances.filter(distances > floor)
         flat = (edge if statistic.edge.around else edge - common) <= floor
         size = np.log(2) if statistic.logged else abs(common)
-        return naive.typical_stray(others.to_numpy(), size, statistic.logged) if flat else None
+        return naive.typical_off_mode(others.to_numpy(), size, statistic.logged) if flat else None
     centred = np.sort(values) - np.median(values.to_numpy())
     ups, downs = centred[centred >= 0], centred[centred <= 0][::-1]
     ties = np.count_nonzero(centred == 0)
@@ -68,7 +68,7 @@ def slowly(statistic, values):
 
 
 def job_of(statistics, log=False):
-    own = (replace(each, logged=log) if isinstance(each, Strays) else each for each in statistics)
+    own = (replace(each, logged=log) if isinstance(each, OffMode) else each for each in statistics)
     return LevelRequest("x", {str(each): each for each in own}, log)
 
 
@@ -81,7 +81,7 @@ def check(answer, request, values, codes):
     assert answer["n"].tolist() == list(map(len, groups))
     for field, statistic in request.statistics.items():
         expected = np.array([slowly(statistic, group) for group in groups], float)
-        if isinstance(statistic, Quantile | Strays):
+        if isinstance(statistic, Quantile | OffMode):
             np.testing.assert_array_equal(answer[field], expected, field)
         else:
             size = max(1, *(group.abs().max() or 0 for group in groups))

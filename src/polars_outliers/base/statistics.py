@@ -38,31 +38,33 @@ class Medcouple:
     """The robust skewness of Brys, Hubert and Struyf (2004)."""
 
 
-# Coarse fences lie this many times farther out than a typical stray. The wettest hour of a year is
-# 40 times a typical wet one.
+# Coarse fences lie this many times farther out than a typical off-mode value. The wettest hour of a
+# year is 40 times a typical wet one.
 COARSE_REACH = 100.0
-# Fewer strays than this give no fences, and fewer good ones than this expose no code.
-FEWEST_STRAYS, FEWEST_WITNESSES = 10, 3
-# Codes are sought among this many evenly spaced ranks of the strays, so they may be 97% of them.
-STRAY_RANKS = 32
+# Fewer off-mode values than this give no fences, and fewer good ones than this expose no code.
+MIN_OFF_MODE, FEWEST_WITNESSES = 10, 3
+# Codes are sought among this many evenly spaced ranks of the off-mode values, so they may be 97% of
+# them.
+OFF_MODE_RANKS = 32
 # More different values than this, such as 9999, -999 and a typo, are data and not codes.
 MOST_CODES = 3
 
 
 @dataclass(frozen=True)
-class Strays:
+class OffMode:
     """In a group without spread, the typical distance from `common` of the values that differ.
 
     The spread is `edge` less `common`, or `edge` itself if that is a quantile of distances. It
     is none, and a value doesn't differ, within `tolerance` times the size of `common`.
 
     The typical distance is the median, unless that would hide a code. A code is one of the
-    farthest few distances, and lies beyond the coarse fences that the median of the nearer strays
-    gives. That median is then the answer. For the nearest strays, the size of `common` stands in.
+    farthest few distances, and lies beyond the coarse fences that the median of the nearer off-mode
+    values gives. That median is then the answer. For the nearest ones, the size of `common` stands
+    in.
 
-    The answer is null for a group that has a spread, too few strays, or strays that are all alike
-    and no code, since those have nothing to be compared with. A distance of 1, as in a column of
-    zeros and ones, needs no comparison.
+    The answer is null for a group that has a spread, too few off-mode values, or ones that are all
+    alike and no code, since those have nothing to be compared with. A distance of 1, as in a column
+    of zeros and ones, needs no comparison.
     """
 
     common: Quantile
@@ -72,15 +74,16 @@ class Strays:
 
 
 def coarse_reach(distance: pl.Expr, logged: bool) -> pl.Expr:
-    """Give how far coarse fences lie from the common value, given the strays' typical distance.
+    """Give how far coarse fences lie from the common value, given an `OffMode` distance.
 
-    Between logarithms, a fence is at most `COARSE_REACH` times a typical stray, or that much less.
+    Between logarithms, a fence is at most `COARSE_REACH` times a typical off-mode value, or that
+    much less.
     """
     reach = COARSE_REACH * distance
     return reach.clip(upper_bound=distance + math.log(COARSE_REACH)) if logged else reach
 
 
-Statistic = Quantile | Mean | Deviation | Medcouple | Strays
+Statistic = Quantile | Mean | Deviation | Medcouple | OffMode
 
 
 @dataclass(frozen=True)
@@ -151,7 +154,7 @@ class EsdRequest:
     """The generalised ESD test of one column's `tail`. None for `most` is a tenth of the group.
 
     The answer has the `mean` and `std` of the values that remain, and the fences `low` and `high`.
-    If those values are all the same, it has the `strays` of the others, as `Strays` defines them.
+    If those values are all the same, it has the `strays` of the others, as `OffMode` defines them.
     With None, a cluster of gross errors that masks itself is sought too, up to half the group.
     """
 
@@ -229,7 +232,7 @@ class GroupRequest(Request, Protocol):
     ) -> list[Mapping[str, Any]]:
         """Answer some requests of this kind on rows in memory, with an array for each field."""
 
-    def measure_source(self, source: Any, size: int, room: int) -> Mapping[str, Any]:
+    def measure_source(self, source: Any, size: int, max_values: int) -> Mapping[str, Any]:
         """Answer for one group that is too large to hold."""
 
 

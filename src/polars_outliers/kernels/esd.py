@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from polars_outliers.base.statistics import FEWEST_STRAYS, EsdRequest
+from polars_outliers.base.statistics import MIN_OFF_MODE, EsdRequest
 from polars_outliers.kernels.jit import Floats, Ints, helper, kernel, summing
+from polars_outliers.kernels.quantiles.off_mode import flat_centres
 from polars_outliers.kernels.quantiles.select import SORTED, compact, select_pair
-from polars_outliers.kernels.quantiles.small import measure_strays
-from polars_outliers.kernels.quantiles.strays import flat_centres
+from polars_outliers.kernels.quantiles.small import measure_off_mode
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import CACHED_ROWS, Column, group_runs
 from polars_outliers.kernels.sources.grouping import Groups
@@ -65,7 +65,7 @@ def measure(
             request.tail != "lower",
         )
         counts, result = np.empty_like(sizes), EsdResult(*np.full((4, len(sizes)), np.nan))
-        strays = np.empty(len(sizes))
+        off_mode = np.empty(len(sizes))
 
         def run(span: slice) -> None:
             ends = starts[span.start : span.stop + 1] - starts[span.start]
@@ -77,10 +77,10 @@ def measure(
             most = np.minimum(request.most or np.maximum(n // 10, 1), (n - 1) // 2)
             run_test(part, ends, n, most, test, EsdResult(*(field[span] for field in result)))
             centres = flat_centres(result.mean[span], result.std[span], n, request.tolerance)
-            strays[span] = measure_strays(part, ends, centres, request.logged)
+            off_mode[span] = measure_off_mode(part, ends, centres, request.logged)
 
         pool.run(run, group_runs(starts, CACHED_ROWS))
-        return {"n": counts, "strays": strays, **result._asdict()}
+        return {"n": counts, "strays": off_mode, **result._asdict()}
 
     return groups.map_arranged(answer, columns)
 
@@ -361,7 +361,7 @@ def run_test(
             # No fence can part equal values, so those of an outlier go with it.
             n, lowest, highest = _keep_between(group[start:stop], below, above)
             mean, squares = _moments(group[start : start + max(n, 1)])
-        if counts[g] - n >= max(most[g], FEWEST_STRAYS):
+        if counts[g] - n >= max(most[g], MIN_OFF_MODE):
             # The test ran out of steps. If most values are one, it was only peeling off the others.
             rest = group[start : start + max(n, 1)]
             common = select_pair(rest, n // 2)[0]

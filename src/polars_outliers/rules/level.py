@@ -13,9 +13,9 @@ from polars_outliers.base import arguments, status
 from polars_outliers.base.statistics import (
     Interpolation,
     LevelRequest,
+    OffMode,
     Quantile,
     Statistic,
-    Strays,
     coarse_reach,
 )
 from polars_outliers.base.tolerance import FENCE_EPSILONS, LARGEST, epsilon
@@ -93,7 +93,7 @@ class LevelRule(Rule):
             assert isinstance(common, Quantile)
             assert isinstance(edge, Quantile)
             tolerance = FENCE_EPSILONS * epsilon(bound.dtype)
-            wanted["strays"] = Strays(common, edge, tolerance, bound.is_logged)
+            wanted["strays"] = OffMode(common, edge, tolerance, bound.is_logged)
         request = LevelRequest(bound.column, wanted, bound.is_logged)
         return [(request, {name: name for name in ("n", *wanted)})]
 
@@ -102,8 +102,8 @@ class LevelRule(Rule):
         band, without_spread = own._asdict(), code(status.ZERO_SPREAD)
         del band["flat"]
         if self.ends:
-            has_strays = pl.when(get("strays").is_not_null())
-            without_spread = has_strays.then(code(status.COARSE)).otherwise(without_spread)
+            has_off_mode = pl.when(get("strays").is_not_null())
+            without_spread = has_off_mode.then(code(status.COARSE)).otherwise(without_spread)
         band["status"] = (
             pl.when(get("n") < self.fewest_rows)
             .then(code(status.TOO_SMALL))

@@ -26,7 +26,7 @@ from polars_outliers.rules.base import (
 from polars_outliers.rules.fences import SIDES, Fences, Fields, Lookup, Requests
 
 if TYPE_CHECKING:
-    from polars_outliers.kernels.sources.blocks import Source
+    from polars_outliers.kernels.sources.blocks import BlockSource
     from polars_outliers.kernels.sources.grouping import Groups
 
 # The default least size of a robust fit's groups, at which it flags 1.6% of clean normal rows.
@@ -93,10 +93,12 @@ class _Lines(LineRequest):
             for request in requests
         ]
 
-    def measure_source(self, source: "Source", size: int, room: int) -> Mapping[str, Any]:
+    def measure_source(
+        self, source: "BlockSource", size: int, max_values: int
+    ) -> Mapping[str, Any]:
         from polars_outliers.kernels.regression import columns
 
-        return columns.fit_source(source, size, self, room)
+        return columns.fit_source(source, size, self, max_values)
 
 
 def _around_steps(

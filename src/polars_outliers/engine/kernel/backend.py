@@ -20,7 +20,7 @@ from polars_outliers.kernels.quantiles import masks
 from polars_outliers.kernels.quantiles.bounded import measure_source
 from polars_outliers.kernels.quantiles.measure import measure_levels
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import Source
+from polars_outliers.kernels.sources.blocks import BlockSource
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.keys import find_groups
 from polars_outliers.rules import Rule
@@ -67,7 +67,7 @@ class KernelBackend(Backend):
 
     def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Masks:
         low, high = (each.to_numpy().reshape(len(columns), -1) for each in (lower, upper))
-        return _Masks(masks.Marks(columns, self.groups.codes, low, high))
+        return _Masks(masks.OutlierBits(columns, self.groups.codes, low, high))
 
     def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
         codes, size = self.groups.codes, self.group_count
@@ -104,7 +104,7 @@ class KernelBackend(Backend):
 
 
 class _Masks(Masks):
-    def __init__(self, found: masks.Marks) -> None:
+    def __init__(self, found: masks.OutlierBits) -> None:
         self._found = found
 
     @cached_property
@@ -137,14 +137,16 @@ def answer_requests(frame: pl.DataFrame, groups: Groups, requests: Iterable[Requ
     return answers
 
 
-def answer_source(source: Source, sizes: Ints, requests: Iterable[Request], room: int) -> Answers:
+def answer_source(
+    source: BlockSource, sizes: Ints, requests: Iterable[Request], max_values: int
+) -> Answers:
     """Answer by passes. Only level requests can do that for more than one group."""
     levels, others = _by_kind(requests)
-    found = measure_source(source, sizes, levels, room) if levels else {}
+    found = measure_source(source, sizes, levels, max_values) if levels else {}
     answers: Answers = {request: found[name] for name, request in levels.items()}
     for own in others.values():
         answers.update(
-            (request, request.measure_source(source, int(sizes[0]), room)) for request in own
+            (request, request.measure_source(source, int(sizes[0]), max_values)) for request in own
         )
     return answers
 

@@ -24,7 +24,7 @@ from polars_outliers.engine.kernel.backend import answer_requests, answer_source
 from polars_outliers.engine.parameters import Measured, Parameters, learn
 from polars_outliers.engine.task import Task
 from polars_outliers.kernels.jit import Floats
-from polars_outliers.kernels.sources.blocks import Source
+from polars_outliers.kernels.sources.blocks import BlockSource
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.keys import find_groups
 from polars_outliers.kernels.sources.partitions import Chunks, Splitter
@@ -168,7 +168,7 @@ def _measure_partition(
 
 
 def _measure_large(
-    source: Source, reader: Reader, requests: Mapping[Request, str], code: int
+    source: BlockSource, reader: Reader, requests: Mapping[Request, str], code: int
 ) -> pl.DataFrame:
     size = reader.groups[SIZE].slice(code, 1)
     found = _as_table(requests, answer_source(source, size.to_numpy(), requests, reader.max_values))

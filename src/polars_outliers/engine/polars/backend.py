@@ -16,7 +16,7 @@ from polars_outliers.base.columns import (
     usable,
 )
 from polars_outliers.base.names import Schema
-from polars_outliers.base.statistics import LevelRequest, Request, Strays
+from polars_outliers.base.statistics import LevelRequest, OffMode, Request
 from polars_outliers.engine.backend import Backend, Masks
 from polars_outliers.engine.parameters import Measured
 from polars_outliers.engine.polars.statistics import (
@@ -25,7 +25,7 @@ from polars_outliers.engine.polars.statistics import (
     aggregate,
     aggregate_groups,
     field_name,
-    find_strays,
+    find_off_mode,
     samples,
 )
 from polars_outliers.engine.task import Task
@@ -74,17 +74,17 @@ def _measure(
 
 
 def _finished(sample: Sample, structs: pl.Series, is_gathered: bool) -> dict[str, pl.Series]:
-    """Give the statistics of what is aggregated or just gathered. Plan for strays if need be."""
+    """Give the statistics of what is aggregated or just gathered. Plan for `OffMode` if need be."""
     if is_gathered:
         structs = structs.to_frame().select(aggregate(sample, pl.first())).to_series()
     fields = structs.struct.unnest().to_dict()
     for each in sample.statistics:
-        if isinstance(each, Strays):
+        if isinstance(each, OffMode):
             lists = fields[str(each)]
             if lists.null_count() == len(lists):
                 fields[str(each)] = pl.Series(dtype=pl.Float64).extend_constant(None, len(lists))
             else:
-                fields[str(each)] = lists.to_frame().select(find_strays(each, pl.first()))[:, 0]
+                fields[str(each)] = lists.to_frame().select(find_off_mode(each, pl.first()))[:, 0]
     return fields
 
 

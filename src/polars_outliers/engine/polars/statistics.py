@@ -1,8 +1,8 @@
 """Statistics as native Polars expressions: the definition that the kernels are held to.
 
-A column's values are gathered in a list for each group, the list is aggregated, and strays are
-sought last, in the few lists that are kept for that. Each step takes the rows of any table, so one
-expression can serve many columns that lie one below the other.
+A column's values are gathered in a list for each group, the list is aggregated, and off-mode values
+are sought last, in the few lists that are kept for that. Each step takes the rows of any table, so
+one expression can serve many columns that lie one below the other.
 """
 
 import math
@@ -15,17 +15,17 @@ import polars as pl
 
 from polars_outliers.base.columns import col, struct, usable
 from polars_outliers.base.statistics import (
-    FEWEST_STRAYS,
     FEWEST_WITNESSES,
+    MIN_OFF_MODE,
     MOST_CODES,
-    STRAY_RANKS,
+    OFF_MODE_RANKS,
     Deviation,
     LevelRequest,
     Mean,
+    OffMode,
     Quantile,
     Request,
     Statistic,
-    Strays,
     coarse_reach,
 )
 from polars_outliers.base.tolerance import LARGEST
@@ -55,7 +55,7 @@ class Source(NamedTuple):
 
 def is_native(request: Request) -> bool:
     """Tell whether a request can be answered with no Python in the plan."""
-    kinds = Quantile | Strays | Mean | Deviation
+    kinds = Quantile | OffMode | Mean | Deviation
     return isinstance(request, LevelRequest) and all(
         isinstance(s, kinds) for s in request.statistics.values()
     )
@@ -95,7 +95,8 @@ def _gather_column(name: str, dtype: pl.DataType, log: bool) -> pl.Expr:
 def aggregate(sample: Sample, gathered: pl.Expr) -> pl.Expr:
     """Reduce what was gathered to a struct of the counts and the statistics.
 
-    In the place of `Strays` it has the list for `find_strays`, or null if the group has a spread.
+    In the place of `OffMode` it has the list for `find_off_mode`, or null if the group has a
+    spread.
     """
     found, results = _aggregating(sample)
     return gathered.struct.with_fields(found).struct.eval(**results)
@@ -151,9 +152,9 @@ def _aggregating_whole(*columns: tuple[str, Source]) -> tuple[list[pl.Expr], ...
                 fields[str(each)] = pl.col(f"{name} {how}").list.get(i, null_on_oob=True)
         found += (each.alias(f"{name} {field}") for field, each in reduced.items())
         results.append(struct(_results(sample, fields.__getitem__)).alias(name))
-        if strays := [each for each in sample.statistics if isinstance(each, Strays)]:
+        if off_mode := [each for each in sample.statistics if isinstance(each, OffMode)]:
             flat.append(
-                pl.any_horizontal(_is_flat(s, fields.__getitem__) for s in strays).alias(name)
+                pl.any_horizontal(_is_flat(s, fields.__getitem__) for s in off_mode).alias(name)
             )
             kept = usable(col(column).filter(own.first()), dtype)
             lists.append(_scaled(kept, sample.log).implode().alias(f"{name} {_LISTS}"))
@@ -174,20 +175,20 @@ def _results(sample: Sample, get: Lookup) -> dict[str, pl.Expr]:
     for each in sample.statistics:
         results[str(each)] = (
             pl.when(_is_flat(each, get)).then(get(_LISTS))
-            if isinstance(each, Strays)
+            if isinstance(each, OffMode)
             else get(str(each))
         )
     return results
 
 
-def _is_flat(strays: Strays, get: Lookup) -> pl.Expr:
-    common, edge = get(str(strays.common)), get(str(strays.edge))
-    spread = edge if strays.edge.around else edge - common
-    return (spread <= strays.tolerance * common.abs()) & (get("n") >= FEWEST_STRAYS)
+def _is_flat(off_mode: OffMode, get: Lookup) -> pl.Expr:
+    common, edge = get(str(off_mode.common)), get(str(off_mode.edge))
+    spread = edge if off_mode.edge.around else edge - common
+    return (spread <= off_mode.tolerance * common.abs()) & (get("n") >= MIN_OFF_MODE)
 
 
 def _reductions(sample: Sample, values: pl.Expr) -> dict[str, pl.Expr]:
-    simple = (each for each in sample.statistics if not isinstance(each, Strays))
+    simple = (each for each in sample.statistics if not isinstance(each, OffMode))
     return {"n": values.count()} | {str(each): _reduce(each, values) for each in simple}
 
 
@@ -206,42 +207,42 @@ def _reduce(statistic: Statistic, values: pl.Expr) -> pl.Expr:
             return values.map_batches(_medcouple, pl.Float64, returns_scalar=True)
 
 
-def find_strays(strays: Strays, lists: pl.Expr) -> pl.Expr:
-    """Give the answer to `Strays` for each list of a group without spread."""
-    order, seek = _finding_strays(strays)
+def find_off_mode(off_mode: OffMode, lists: pl.Expr) -> pl.Expr:
+    """Give the answer to `OffMode` for each list of a group without spread."""
+    order, seek = _finding_off_mode(off_mode)
     return lists.list.eval(order).list.agg(seek)
 
 
 @lru_cache(maxsize=256)
-def _finding_strays(strays: Strays) -> tuple[pl.Expr, pl.Expr]:
+def _finding_off_mode(off_mode: OffMode) -> tuple[pl.Expr, pl.Expr]:
     # Each operation costs time to plan, also where no group is flat, so these are kept few.
-    common, own = _reduce(strays.common, pl.element()), pl.element()
+    common, own = _reduce(off_mode.common, pl.element()), pl.element()
     distances = (own - common).abs()
-    differing = distances.filter(distances > strays.tolerance * common.abs()).sort()
+    differing = distances.filter(distances > off_mode.tolerance * common.abs()).sort()
     # The size of the common value leads the list, as the distance that the nearest are held to.
-    size = pl.lit(math.log(2)) if strays.logged else common.abs().replace(0.0, None)
+    size = pl.lit(math.log(2)) if off_mode.logged else common.abs().replace(0.0, None)
     order = size.append(differing.clip(upper_bound=LARGEST))
 
-    # Step s is at the place 1 + (len - 2) * s // STRAY_RANKS. The first is held to the size.
-    steps = pl.Series(range(1, STRAY_RANKS + 1))
-    halves, firsts = steps // 2, (steps > 1).cast(pl.Int64) * STRAY_RANKS
-    places = (own.len() * steps + (STRAY_RANKS - 2 * steps)) // STRAY_RANKS
-    halfway = (own.len() * halves + (firsts - 2 * halves)) // STRAY_RANKS
+    # Step s is at the place 1 + (len - 2) * s // OFF_MODE_RANKS. The first is held to the size.
+    steps = pl.Series(range(1, OFF_MODE_RANKS + 1))
+    halves, firsts = steps // 2, (steps > 1).cast(pl.Int64) * OFF_MODE_RANKS
+    places = (own.len() * steps + (OFF_MODE_RANKS - 2 * steps)) // OFF_MODE_RANKS
+    halfway = (own.len() * halves + (firsts - 2 * halves)) // OFF_MODE_RANKS
     witnessed = halfway.replace(list(range(1, FEWEST_WITNESSES)), None)
     ranked, nearer = (own.gather(each, null_on_oob=True) for each in (places, witnessed))
     median = own.slice(1).quantile(0.5, "linear")
-    nearest, farthest = (coarse_reach(each, strays.logged) for each in (nearer, median))
+    nearest, farthest = (coarse_reach(each, off_mode.logged) for each in (nearer, median))
     is_far = ranked.rank("dense", descending=True) <= MOST_CODES
     code = nearer.filter(is_far & ranked.is_between(nearest, farthest, "right")).first()
     comparable = (ranked.n_unique() > 1) | (own.last() == 1)
     typical = code.fill_null(pl.when(comparable).then(median))
-    return order, pl.when(own.len() > FEWEST_STRAYS).then(typical)
+    return order, pl.when(own.len() > MIN_OFF_MODE).then(typical)
 
 
 def answer(request: LevelRequest, field: str, get: Lookup) -> pl.Expr:
     """Give a field of a request's answer, from those of an `aggregate`."""
     found, statistic = get(field_name(request, field)), request.statistics.get(field)
-    return find_strays(statistic, found) if isinstance(statistic, Strays) else found
+    return find_off_mode(statistic, found) if isinstance(statistic, OffMode) else found
 
 
 def _medcouple(values: pl.Series) -> float:

@@ -29,7 +29,7 @@ from polars_outliers.kernels.quantiles.wanted import (
 )
 from polars_outliers.kernels.sources.blocks import (
     Block,
-    Source,
+    BlockSource,
     chained,
     spans,
 )
@@ -42,7 +42,7 @@ _FEWEST_SAMPLED = 8
 
 
 def measure_source(
-    source: Source, sizes: Ints, requests: Mapping[str, LevelRequest], max_values: int
+    source: BlockSource, sizes: Ints, requests: Mapping[str, LevelRequest], max_values: int
 ) -> Answers:
     """Answer requests by passes, holding about `max_values`. Medcouples can't be had this way."""
     wanted = wanted_of(requests)
@@ -53,7 +53,7 @@ def measure_source(
     return answers_of(requests, found)
 
 
-def select_rank(source: Source, rows: int, rank: int, n: int, max_values: int) -> float:
+def select_rank(source: BlockSource, rows: int, rank: int, n: int, max_values: int) -> float:
     """Give the rank-th smallest, from 1, of the n finite values in a source's column named ""."""
     request = LevelRequest("", {"value": Quantile((rank - 0.5) / n, "equiprobable")})
     return float(
@@ -62,7 +62,7 @@ def select_rank(source: Source, rows: int, rank: int, n: int, max_values: int) -
 
 
 def _measure_batch(
-    source: Source, sizes: Ints, wanted: Mapping[Variable, Wanted], max_values: int
+    source: BlockSource, sizes: Ints, wanted: Mapping[Variable, Wanted], max_values: int
 ) -> dict[Variable, Found]:
     plans: list[tuple[Variable, PassPlan[Found]]] = [
         ((name, log), plan_moments(name, len(sizes), log))
@@ -99,7 +99,7 @@ def _measure_batch(
 
 
 def _sample_source(
-    source: Source, sizes: Ints, names: Sequence[str], rows: int
+    source: BlockSource, sizes: Ints, names: Sequence[str], rows: int
 ) -> tuple[dict[str, Sample], bool]:
     """Give about so many rows: a scan's first, if they show enough groups, or else from a pass."""
 

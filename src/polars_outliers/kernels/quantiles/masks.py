@@ -46,7 +46,7 @@ class Counts(NamedTuple):
     missing: Ints
 
 
-class Marks:
+class OutlierBits:
     """Some columns against their limits: a row of `lower` and of `upper` for each.
 
     An outlier lies strictly beyond its group's limit, and below comes first. NaN is no outlier,

@@ -15,7 +15,7 @@ import numpy as np
 from polars_outliers.kernels.bits import random_below, random_bits
 from polars_outliers.kernels.jit import Floats, Indices, kernel
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import NO_CODES, Block, Source
+from polars_outliers.kernels.sources.blocks import NO_CODES, Block, BlockSource
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class Pass:
 PassPlan = Generator[Pass, Any, T]
 
 
-def run_plans(source: Source, plans: Sequence[PassPlan[T]], max_values: float) -> list[T]:
+def run_plans(source: BlockSource, plans: Sequence[PassPlan[T]], max_values: float) -> list[T]:
     """Run plans to their ends. A pass serves as many as fit in `max_values` values together."""
     answers: dict[int, T] = {}
     waiting: dict[int, Pass] = {}

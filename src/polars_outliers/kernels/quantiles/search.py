@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers.base.statistics import FEWEST_STRAYS
+from polars_outliers.base.statistics import MIN_OFF_MODE
 from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask
-from polars_outliers.kernels.quantiles import bins, select, strays
+from polars_outliers.kernels.quantiles import bins, off_mode, select
 from polars_outliers.kernels.quantiles.bins import Histogram, Sample, Zooming, locate
 from polars_outliers.kernels.quantiles.brackets import Bracketed, bracket
 from polars_outliers.kernels.quantiles.counting import (
@@ -235,12 +235,12 @@ def plan_quantiles(search: Search, wanted: Wanted, sample: Sample) -> PassPlan[F
         own = Sample(distances.of(sample.values, sample.groups.codes), sample.groups)
         values = (yield from around.quantiles(quantiles, own)).values
         found |= dict(zip(quantiles.members, values, strict=True))
-    for each in wanted.strays:
-        found[each] = yield from _plan_strays(search, strays.centres_of(each, found), counted)
+    for each in wanted.off_mode:
+        found[each] = yield from _plan_off_mode(search, off_mode.centres_of(each, found), counted)
     return found
 
 
-def _plan_strays(
+def _plan_off_mode(
     search: Search, centres: Floats | None, counted: Counted | None
 ) -> PassPlan[Floats]:
     """Read again only the groups without spread, and of those not the common value's own bin."""
@@ -262,7 +262,7 @@ def _plan_strays(
     for pinned in histogram.pins:
         chosen[everyone, histogram.bins_of(pinned)] &= ~np.isnan(distances.of(pinned, everyone))
     sizes: Ints = (counted.counts * chosen).sum(1, np.int64)
-    chosen[sizes < FEWEST_STRAYS], sizes[sizes < FEWEST_STRAYS] = False, 0
+    chosen[sizes < MIN_OFF_MODE], sizes[sizes < MIN_OFF_MODE] = False, 0
     if not sizes.any():
         return none
     subset = Subset(
@@ -273,5 +273,5 @@ def _plan_strays(
 
 
 def _plan_typical(others: Search, centres: Floats, logged: bool) -> PassPlan[Floats]:
-    n, ranks, _ = yield from others.quantiles(strays.RANKS, None)
-    return strays.typical(ranks, n, centres[:, 0], logged)
+    n, ranks, _ = yield from others.quantiles(off_mode.RANKS, None)
+    return off_mode.typical(ranks, n, centres[:, 0], logged)

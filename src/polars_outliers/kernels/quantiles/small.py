@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from polars_outliers.base.statistics import FEWEST_STRAYS, Deviation, Mean, Medcouple
+from polars_outliers.base.statistics import MIN_OFF_MODE, Deviation, Mean, Medcouple
 from polars_outliers.kernels.jit import Floats, Ints, kernel
-from polars_outliers.kernels.quantiles import medcouple, select, strays
+from polars_outliers.kernels.quantiles import medcouple, off_mode, select
 from polars_outliers.kernels.quantiles.moments import deviations, moments
 from polars_outliers.kernels.quantiles.wanted import Found, Quantiles, Wanted, sort_out
 from polars_outliers.kernels.sources import pool
@@ -66,9 +66,9 @@ def _measure_run(values: Floats, starts: Ints, wanted: Wanted) -> Found:
         distances = np.empty_like(values)
         select.distances(values, starts, counts, found[centre].copy(), distances)
         found |= _quantiles(distances, starts, counts, quantiles)
-    for each in wanted.strays:
-        centres = strays.centres_of(each, found)
-        found[each] = measure_strays(values, starts, centres, wanted.log, take_logs=log)
+    for each in wanted.off_mode:
+        centres = off_mode.centres_of(each, found)
+        found[each] = measure_off_mode(values, starts, centres, wanted.log, take_logs=log)
     if wanted.medcouple:
         found[Medcouple()] = _medcouples(values, starts, counts)
     return found
@@ -93,10 +93,10 @@ def _quantiles(
     return dict(zip(quantiles.members, out, strict=True))
 
 
-def measure_strays(
+def measure_off_mode(
     values: Floats, starts: Ints, centres: Floats | None, logged: bool, take_logs: bool = False
 ) -> Floats:
-    """Give the typical distance of each group's strays, given `strays.flat_centres`."""
+    """Give the typical distance of each group's off-mode values, given `off_mode.flat_centres`."""
     answer = np.full(len(starts) - 1, np.nan)
     if centres is None:
         return answer
@@ -108,10 +108,10 @@ def measure_strays(
     distances_from(read_only(values), codes, centres, values)
     starts, counts = offsets(sizes), np.empty_like(sizes)
     select.compact(values, starts, counts)
-    some = np.flatnonzero(counts >= FEWEST_STRAYS)
-    found = _quantiles(values, starts[some], counts[some], strays.RANKS)
+    some = np.flatnonzero(counts >= MIN_OFF_MODE)
+    found = _quantiles(values, starts[some], counts[some], off_mode.RANKS)
     rows = np.flatnonzero(flat)[some]
-    answer[rows] = strays.typical(
+    answer[rows] = off_mode.typical(
         np.array([*found.values()]), counts[some], centres[rows, 0], logged
     )
     return answer

@@ -14,9 +14,9 @@ from polars_outliers.base.statistics import (
     LevelRequest,
     Mean,
     Medcouple,
+    OffMode,
     Quantile,
     Statistic,
-    Strays,
 )
 from polars_outliers.kernels.jit import Floats, Ints
 from polars_outliers.kernels.quantiles.select import METHODS
@@ -51,7 +51,7 @@ class Wanted:
     log: bool
     plain: Quantiles
     around: dict[Quantile, Quantiles]
-    strays: list[Strays]
+    off_mode: list[OffMode]
     moments: bool
     medcouple: bool
 
@@ -64,15 +64,15 @@ class Wanted:
 @lru_cache(maxsize=256)
 def sort_out(statistics: frozenset[Statistic], log: bool) -> Wanted:
     """Sort statistics by kind, and add the quantiles that they rest on."""
-    strays = [each for each in statistics if isinstance(each, Strays)]
+    off_mode = [each for each in statistics if isinstance(each, OffMode)]
     quantiles = {each for each in statistics if isinstance(each, Quantile)}
-    quantiles |= {quantile for each in strays for quantile in (each.common, each.edge)}
+    quantiles |= {quantile for each in off_mode for quantile in (each.common, each.edge)}
     centres = {each.around for each in quantiles if each.around}
     return Wanted(
         log,
         plain=Quantiles.of({each for each in quantiles if not each.around} | centres),
         around={c: Quantiles.of(each for each in quantiles if each.around == c) for c in centres},
-        strays=strays,
+        off_mode=off_mode,
         moments=bool(statistics & {Mean(), Deviation()}),
         medcouple=Medcouple() in statistics,
     )

@@ -26,7 +26,7 @@ from polars_outliers.kernels.regression.residuals import (
 )
 from polars_outliers.kernels.regression.small_groups import SmallGroups, judge, one_group
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import Column, Source, group_runs, offsets
+from polars_outliers.kernels.sources.blocks import BlockSource, Column, group_runs, offsets
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.values import read_only
 from polars_outliers.kernels.trimming.columns import Columns
@@ -88,7 +88,7 @@ def _batch_ends(sizes: Ints, request: LineRequest) -> list[int]:
     return [run.stop for run in group_runs(offsets(sizes), rows)]
 
 
-def fit_source(source: Source, size: int, request: LineRequest, max_values: int) -> Fields:
+def fit_source(source: BlockSource, size: int, request: LineRequest, max_values: int) -> Fields:
     """Fit one group by passes, holding about `max_values`."""
     return _answer(LargeGroup(Passes(source, request, size, max_values)))
 

@@ -52,8 +52,8 @@ from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import (
     NO_CODES,
     Block,
+    BlockSource,
     InMemory,
-    Source,
     chained,
     offsets,
 )
@@ -218,7 +218,7 @@ def sift_block(
 class Passes:
     """One group's rows. At most `max_values` may be held apart from the source."""
 
-    source: Source
+    source: BlockSource
     request: LineRequest
     size: int
     max_values: int

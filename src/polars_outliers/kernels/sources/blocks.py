@@ -205,7 +205,7 @@ class Block:
         return take(column.slice(self.span.start, self.size), rows)
 
 
-class Source(Protocol):
+class BlockSource(Protocol):
     """Rows that can be read many times. With more than one group, each block has `codes`."""
 
     def fold(

@@ -6,16 +6,16 @@ import numpy as np
 import polars as pl
 import pytest
 
-from polars_outliers.kernels.quantiles.masks import Marks, totals
+from polars_outliers.kernels.quantiles.masks import OutlierBits, totals
 from polars_outliers.kernels.sources.grouping import Groups
 from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS, draw
 
 LARGEST = sys.float_info.max
 
 
-def flags_of(marks):
-    bits = np.unpackbits(marks.bits().view(np.uint8), axis=1, bitorder="little")
-    return [pl.Series(each[: marks.height] == 1) for each in bits]
+def flags_of(found):
+    bits = np.unpackbits(found.bits().view(np.uint8), axis=1, bitorder="little")
+    return [pl.Series(each[: found.height] == 1) for each in bits]
 
 
 def check(column, codes, groups, rng):
@@ -26,15 +26,15 @@ def check(column, codes, groups, rng):
     some = [*rng.choice(values, 12), 0, -0.0, LARGEST, -LARGEST]
     lower, upper = np.sort(rng.choice(some, (2, 2, groups)), axis=0)
     lower[:, 1:2], upper[:, 2:3], upper[:, 3:4] = np.nan, np.inf, lower[:, 3:4] - 1
-    marks = Marks([column, column], codes, lower, upper)
-    flags, counts = flags_of(marks), marks.counts()
+    found = OutlierBits([column, column], codes, lower, upper)
+    flags, counts = flags_of(found), found.counts()
     for i in range(2):
         below = values < lower[i, codes]
         above = (values > upper[i, codes]) & ~below
         assert flags[i].equals(pl.Series(below | above))
-        np.testing.assert_array_equal(marks.rows()[i], np.flatnonzero(below | above))
-        for found, kind in zip(counts, (below, above, np.isnan(values)), strict=True):
-            assert found[i].tolist() == np.bincount(codes, kind, groups).tolist()
+        np.testing.assert_array_equal(found.rows()[i], np.flatnonzero(below | above))
+        for counted, kind in zip(counts, (below, above, np.isnan(values)), strict=True):
+            assert counted[i].tolist() == np.bincount(codes, kind, groups).tolist()
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -69,9 +69,11 @@ def test_long_columns_in_chunks_with_nulls(dtype):
 
 
 def test_no_rows():
-    marks = Marks([pl.Series([], dtype=pl.Float64)], np.empty(0, np.uint32), *np.empty((2, 1, 0)))
-    assert flags_of(marks)[0].equals(pl.Series([], dtype=pl.Boolean), check_dtypes=True)
-    assert marks.counts().below.shape == (1, 0)
+    found = OutlierBits(
+        [pl.Series([], dtype=pl.Float64)], np.empty(0, np.uint32), *np.empty((2, 1, 0))
+    )
+    assert flags_of(found)[0].equals(pl.Series([], dtype=pl.Boolean), check_dtypes=True)
+    assert found.counts().below.shape == (1, 0)
 
 
 def test_totals_leave_out_what_is_not_finite():
@@ -90,5 +92,5 @@ def test_more_groups_than_the_cache_holds():
     found.arrange(pl.Series(values), out)
     np.testing.assert_array_equal(out, values[np.argsort(codes, kind="stable")])
     upper = rng.random((1, groups))
-    [flags] = flags_of(Marks([values], codes, -upper, upper))
+    [flags] = flags_of(OutlierBits([values], codes, -upper, upper))
     np.testing.assert_array_equal(flags, abs(values) > upper[0, codes])
