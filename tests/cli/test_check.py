@@ -53,7 +53,7 @@ def test_users_text_stays_text(run):
     name = "[red]\x1b[2J\u202e:smile:"
     pl.DataFrame({"who": [name] * 5, name: [10, 11, 12, 13, 50]}).write_parquet("t.parquet")
     out = run("check t.parquet --by who").out
-    assert out.count(r"[red]\x1b[2J\u202e:smile:") == 5
+    assert out.count(r"[red]\x1b[2J\u202e:smile:") == 3
     assert "\x1b" not in out + run("check t.parquet --columns", "\x1b[2J", status=2).err
 
 

@@ -1,5 +1,6 @@
 """Judging one batch. Its counts, its edits and their record come from the same verdicts."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from polars_outliers.base.batches import Batch, Batches
-from polars_outliers.base.columns import frame_of, usable
+from polars_outliers.base.columns import frame_of
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.judging import judge
 from polars_outliers.engine.parameters import Parameters
@@ -21,6 +22,8 @@ from polars_outliers.job.reading import KEPT
 from polars_outliers.job.review import Accepted, distinct_findings
 from polars_outliers.job.tally import Tally
 
+# A copy of this many values stays in the processor's cache.
+_CACHED_ROWS = 2**17
 _NO_LINES = pl.Series(dtype=pl.UInt32)
 
 JudgedBatch = tuple[EagerVerdicts, Batch]
@@ -38,9 +41,9 @@ class Result(NamedTuple):
     record
         A row for each change, as `views.cleaning.changes` gives it.
     amounts
-        For each `column` of numbers, the sizes of its values in `total`, and of what is `changed`.
+        For each column of numbers, the size of its values in total, and of their changes.
     matched_lines
-        The lines of accepted values that an outlier has matched.
+        The lines of accepted values that an outlier has matched, each at least once.
     findings
         The `review.distinct_findings` of each batch, if they were asked for.
     """
@@ -50,7 +53,7 @@ class Result(NamedTuple):
     views: dict[str, Any]
     edits: Edits | None = None
     record: pl.DataFrame | None = None
-    amounts: tuple[pl.DataFrame, ...] = ()
+    amounts: Mapping[str, tuple[float, float]] = {}
     matched_lines: pl.Series = _NO_LINES
     findings: tuple[pl.DataFrame, ...] = ()
 
@@ -60,19 +63,18 @@ class Result(NamedTuple):
             self.tally.merge(other.tally),
             self.changed_rows + other.changed_rows,
             {},
-            amounts=self.amounts + other.amounts,
-            matched_lines=pl.concat([self.matched_lines, other.matched_lines]).unique(),
+            amounts={
+                name: (a + other.amounts[name][0], b + other.amounts[name][1])
+                for name, (a, b) in self.amounts.items()
+            },
+            matched_lines=pl.concat([self.matched_lines, other.matched_lines]),
             findings=self.findings + other.findings,
         )
 
     @property
     def changed_shares(self) -> dict[str, float]:
         """The share of each column's total that is changed."""
-        if not self.amounts:
-            return {}
-        sums = pl.concat(self.amounts).group_by("column", maintain_order=True).sum()
-        share = (pl.col("changed") / pl.col("total")).fill_nan(0)
-        return dict(sums.select("column", share).iter_rows())
+        return {name: changed / (total or 1) for name, (total, changed) in self.amounts.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +129,7 @@ class Judge:
             record = cleaning.changes(verdicts, new)
             record = record.with_columns(batch.numbers(record[ROW]))
         amounts = _amounts(verdicts, dropped, None if self.action == "drop" else new)
-        return result._replace(edits=edits, record=record, amounts=(amounts,))
+        return result._replace(edits=edits, record=record, amounts=amounts)
 
     def each(self, table: Batches) -> Iterator[JudgedBatch]:
         """Give the verdicts on each batch of a table, which this machine reads."""
@@ -162,24 +164,22 @@ class Judge:
 
 def _amounts(
     verdicts: EagerVerdicts, dropped: pl.Series, new: Mapping[str, pl.DataFrame] | None
-) -> pl.DataFrame:
-    """Add up sizes, so that refunds don't cancel sales. Infinities are no part of a total."""
-
-    def size(values: pl.Series, less: pl.Series | None = None) -> pl.LazyFrame:
-        rows = pl.LazyFrame({"old": values} | ({} if less is None else {"new": less}))
-        amount = usable(pl.col("old"), values.dtype)
-        if less is not None:
-            amount -= usable(pl.col("new"), less.dtype).fill_null(0)
-        return rows.select(amount.abs().sum())
-
-    names, sizes = (
-        [name for name in verdicts.task.columns if verdicts.schema[name].is_numeric()],
-        [],
-    )
-    for name in names:
+) -> dict[str, tuple[float, float]]:
+    found = {}
+    for name in (name for name in verdicts.task.columns if verdicts.schema[name].is_numeric()):
         values = verdicts.column(name)
-        changed = (values[dropped],) if new is None else (values[new[name][ROW]], new[name]["new"])
-        sizes += [size(values), size(*changed)]
-    sums = pl.Series([each.item() for each in pl.collect_all(sizes)], dtype=pl.Float64)
-    columns = pl.Series(names, dtype=pl.String)
-    return pl.DataFrame({"column": columns, "total": sums[::2], "changed": sums[1::2]})
+        change = values[dropped if new is None else new[name][ROW]].cast(pl.Float64)
+        if new is not None:
+            change -= new[name]["new"].cast(pl.Float64).fill_null(0)
+        found[name] = _size(values), _size(change)
+    return found
+
+
+def _size(values: pl.Series) -> float:
+    """Add up sizes, so that refunds don't cancel sales. Infinities are no part of a total."""
+    total = 0.0
+    for start in range(0, len(values), _CACHED_ROWS):
+        sizes = values.slice(start, _CACHED_ROWS).cast(pl.Float64).abs()
+        own = float(sizes.sum())
+        total += own if math.isfinite(own) else float(sizes.filter(sizes.is_finite()).sum())
+    return total

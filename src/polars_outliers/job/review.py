@@ -8,12 +8,13 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 import polars.selectors as cs
 
 from polars_outliers.base.batches import Batch
-from polars_outliers.base.columns import col, family
+from polars_outliers.base.columns import col, family, joined
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.task import Task
@@ -30,14 +31,20 @@ from polars_outliers.io.text import dates, numbers
 from polars_outliers.io.write import as_typed, output_format, write_table
 from polars_outliers.job.plan import Plan
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+
 _YES = ("x", "yes", "true", "1")
 _FIELDS = ("column", "value", "count", "lower", "upper", "score", "accept")
 # A spreadsheet keeps 15 digits of a number.
 _RELATIVE_ERROR = 1e-14
 # In a text file it keeps fewer: ten digits with a mark, or six before an exponent.
 _CUT_SHORT = r"^-?(?:[\d.]{11,}|\d\.\d{5}E[-+]\d+)$"
-# An error within this share of a value spans at most two Float32s.
-_SIEVE_WIDTH = 2.0**-26
+# Most outliers fail a quick test: of a flag for their hash and the first 20 bits of their value's
+# digits. An error within this share of a value spans at most two such flags.
+_SIEVE_BITS, _SIEVE_WIDTH = 20, 2.0**-22
 _KEY_DIGITS = 9
 _DAY = r"^\d{1,4}[-/.]\d\d?[-/.]\d{1,4}$"
 _NARROW_FLOATS = (pl.Float32, pl.Float16)
@@ -98,64 +105,73 @@ def write_findings(parts: Sequence[pl.DataFrame], plan: Plan, named: Place, draf
     )
 
 
-@dataclass(frozen=True)
 class _Index:
-    """Some lines, sorted for lookup: by a hash of their keys and column, and then by value.
+    """One file's lines, sorted for lookup: by a hash of their keys and column, and then by value.
 
-    Attributes
-    ----------
-    keys
-        The task's keys that the lines have.
-    hashes, values
-        The distinct ones, sorted.
-    entries
-        For each pair of those: its `place` in their product, its `hash` and `number`, the `error`
-        within which a value is that number, and its `line`s, as rows of `lines`.
-    lines
-        Each line's number among all that are accepted, and its keys of text as they are written.
-    sieve
-        What any match gives when it is `_sifted`, unless some error is too wide for that.
+    It is made from what they were `read` as: a `hash`, a `number`, the `error` within which a value
+    is that number, and the `line`'s row in `lines`. That table has each line's number among all
+    that are accepted, and its keys of text as they are written. Batches are many and their outliers
+    few, so lookups use NumPy, whose calls cost less than Polars'.
     """
 
-    keys: Sequence[str]
-    hashes: pl.Series
-    values: pl.Series
-    entries: pl.DataFrame
-    lines: pl.DataFrame
-    sieve: pl.Series | None
+    def __init__(self, keys: Sequence[str], read: pl.DataFrame, lines: pl.DataFrame) -> None:
+        import numpy as np
 
-    @classmethod
-    def of(cls, keys: Sequence[str], read: pl.DataFrame, lines: pl.DataFrame) -> "_Index":
-        """Index what the lines were `read` as: a `hash`, `number`, `error` and `line`."""
-        entries = read.group_by("hash", "number").agg(pl.max("error"), "line")
-        hashes, values = (entries[name].unique().sort() for name in ("hash", "number"))
-        number, error = pl.col("number"), pl.col("error")
-        ends = pl.concat(entries.select(_sifted(end)) for end in (number - error, number + error))
-        is_narrow = entries.select((error <= _SIEVE_WIDTH * number.abs()).all()).item()
-        index = cls(
-            keys, hashes, values, entries, lines, ends[:, 0].unique() if is_narrow else None
+        self.keys, self.lines = keys, lines
+        entries = (
+            read.group_by("hash", "number").agg(pl.max("error"), "line").sort("hash", "number")
         )
-        entries = entries.with_columns(place=index._places(entries)).sort("place")
-        return replace(index, entries=entries)
+        self._lines = entries["line"].explode().to_numpy()
+        self._counts = entries["line"].list.len().cast(pl.Int64).to_numpy()
+        self._ends = self._counts.cumsum()
+        self._hash, self._number, self._error = (entries[n].to_numpy() for n in entries.columns[:3])
+        self._hashes, self._numbers = (
+            entries[n].unique().sort().to_numpy() for n in ("hash", "number")
+        )
+        self._places = self._place_of(self._hash, self._number)
+        self._sieve = np.zeros(2**_SIEVE_BITS, np.bool_)
+        for end in (self._number - self._error, self._number + self._error):
+            self._sieve[_sifted(self._hash, end)] = True
+        self._is_sieved = (self._error <= _SIEVE_WIDTH * abs(self._number)).all()
+        self._hashes_of_model: pl.Series | None = None
 
-    def find(self, outliers: pl.DataFrame) -> pl.DataFrame:
-        """Match rows that have a `hash` and a `number`: give their positions `at`, and a `line`."""
-        own = outliers.select("hash", "number").with_row_index("at")
-        if self.sieve is not None:
-            own = own.filter(_sifted(pl.col("number")).is_in(self.sieve.implode()))
-        after, found = self.entries["place"].search_sorted(self._places(own)).cast(pl.Int64), []
-        gap = (pl.col("number") - pl.col("its number")).abs().fill_nan(0)
-        for nearest in (after - 1, after):
-            nearest = nearest.clip(0, self.entries.height - 1)
-            its = self.entries["hash", "number", "error"][nearest].rename("its {}".format)
-            same = own.hstack([*its, nearest.alias("entry")])
-            found.append(same.filter(gap <= pl.col("its error"), hash=pl.col("its hash")))
-        pairs = pl.concat(found)
-        return pairs.select("at", self.entries["line"][pairs["entry"]]).explode("line").drop_nulls()
+    def group_hashes(self, verdicts: EagerVerdicts, groups: pl.Series) -> pl.Series:
+        """Hash the keys of some of a batch's groups. Those of a model are hashed once."""
+        known, model_rows = verdicts.parameters.keys, verdicts.backend.model_rows
+        if model_rows is not None and ((rows := model_rows[groups]) < known.height).all():
+            if self._hashes_of_model is None:
+                self._hashes_of_model = self._hashed(known)
+            return self._hashes_of_model[rows]
+        keys = verdicts.backend.keys
+        return (
+            self._hashed(keys[groups]) if keys.height > len(groups) else self._hashed(keys)[groups]
+        )
 
-    def _places(self, rows: pl.DataFrame) -> pl.Series:
-        hashes = self.hashes.search_sorted(rows["hash"]).cast(pl.Int64)
-        return hashes * (len(self.values) + 1) + self.values.search_sorted(rows["number"])
+    def find(self, hashes: "Array", numbers: "Array") -> tuple[pl.Series, pl.Series]:
+        """Match some outliers: give the position of the outlier and of the line, for each pair."""
+        import numpy as np
+
+        [kept] = np.nonzero(self._sieve[_sifted(hashes, numbers)] | ~self._is_sieved)
+        hashes, numbers = hashes[kept], numbers[kept]
+        after, found = self._places.searchsorted(self._place_of(hashes, numbers)), []
+        for nearest in (after - 1, np.minimum(after, len(self._places) - 1)):
+            its = self._number[nearest]
+            with np.errstate(invalid="ignore"):
+                is_same = (numbers == its) | (abs(numbers - its) <= self._error[nearest])
+            [at] = np.nonzero(is_same & (hashes == self._hash[nearest]))
+            found.append(np.stack([kept[at], nearest[at] % len(self._places)]))
+        at, entries = np.hstack(found)
+        counts = self._counts[entries]
+        lines = np.repeat(self._ends[entries] - counts.cumsum(), counts) + np.arange(counts.sum())
+        return pl.Series(np.repeat(at, counts), dtype=pl.UInt32), pl.Series(self._lines[lines])
+
+    def _hashed(self, keys: pl.DataFrame) -> pl.Series:
+        return _hashed([_comparable(keys[key]) for key in self.keys], max(keys.height, 1))
+
+    def _place_of(self, hashes: "Array", numbers: "Array") -> "Array":
+        """Give one integer that sorts as a hash and a number do."""
+        width = len(self._numbers) + 1
+        return self._hashes.searchsorted(hashes) * width + self._numbers.searchsorted(numbers)
 
 
 @dataclass(frozen=True)
@@ -184,30 +200,36 @@ class Accepted:
 
     def apply(self, verdicts: EagerVerdicts) -> pl.Series:
         """Make the accepted values no outliers, and give the lines that matched one."""
-        task, keys = verdicts.task, verdicts.backend.keys
-        outliers = pl.concat(_outliers(verdicts, name) for name in task.columns)
-        groups = verdicts.backend.codes[outliers[ROW]]
-        if keys.height > len(groups):
-            keys, groups = keys[groups], pl.int_range(len(groups), dtype=pl.UInt32, eager=True)
-        found = [pl.DataFrame(schema={"at": pl.UInt32, "line": pl.UInt32})]
+        import numpy as np
+
+        columns, keys = verdicts.task.columns, verdicts.backend.keys
+        own = [verdicts.outlier_rows(name) for name in columns]
+        rows = joined(own)
+        values = np.concatenate(
+            [_numbers(verdicts, *each).to_numpy() for each in zip(columns, own, strict=True)]
+        )
+        positions = np.repeat(np.arange(len(own), dtype=np.uint64), list(map(len, own)))
+        groups, is_accepted = verdicts.backend.codes[rows], np.zeros(len(rows), np.bool_)
+        matched = [pl.Series(dtype=pl.UInt32)]
         for index in self.indexes:
-            hashes = _hashed([_comparable(keys[key]) for key in index.keys], max(keys.height, 1))
-            pairs = index.find(outliers.with_columns(hash=hashes[groups] + outliers[POSITION]))
-            lines, is_its = index.lines[pairs["line"]], pl.repeat(True, pairs.height, eager=True)
-            for key in lines.drop("line").columns:
-                own, known = keys[key][groups[pairs["at"]]], verdicts.parameters.keys[key]
-                is_its &= _stands_for(lines[key], own, known)
-            found.append(pairs.select("at", lines["line"]).filter(is_its))
-        pairs = pl.concat(found)
-        cells = outliers[pairs["at"].unique().sort()].partition_by(POSITION, as_dict=True)
-        verdicts.accept({task.columns[position]: own[ROW] for (position,), own in cells.items()})
-        return pairs["line"].unique()
-
-
-def _outliers(verdicts: EagerVerdicts, name: str) -> pl.DataFrame:
-    rows, position = verdicts.outlier_rows(name), verdicts.task.positions[name]
-    found = pl.DataFrame({ROW: rows, "number": _numbers(verdicts, name, rows)})
-    return found.with_columns(pl.lit(position, pl.UInt32).alias(POSITION))
+            at, found = index.find(
+                index.group_hashes(verdicts, groups).to_numpy() + positions, values
+            )
+            lines = index.lines[found]
+            for key in lines.columns[1:]:
+                is_its = _stands_for(
+                    lines[key], keys[key][groups[at]], verdicts.parameters.keys[key]
+                )
+                at, lines = (
+                    (at, lines) if is_its.all() else (at.filter(is_its), lines.filter(is_its))
+                )
+            is_accepted[at.to_numpy()] = True
+            matched.append(lines["line"])
+        cells = np.split(is_accepted, np.cumsum(list(map(len, own))))
+        verdicts.accept(
+            {name: own[i].filter(pl.Series(cells[i])) for i, name in enumerate(columns)}
+        )
+        return joined(matched).unique()
 
 
 def _numbers(verdicts: EagerVerdicts, name: str, rows: pl.Series) -> pl.Series:
@@ -230,9 +252,10 @@ def _hashed(keys: Sequence[pl.Series], height: int) -> pl.Series:
     return pl.DataFrame(keys).hash_rows() if keys else pl.zeros(height, pl.UInt64, eager=True)
 
 
-def _sifted(number: pl.Expr) -> pl.Expr:
-    """Put a `hash` and a rounded number in one, which is quick to look up."""
-    return pl.col("hash") + number.cast(pl.Float32, strict=False).hash()
+def _sifted(hashes: "Array", numbers: "Array") -> "Array":
+    """Give each outlier's flag in a sieve."""
+    flags: Array = (hashes + ((numbers + 0.0).view("uint64") >> 32)) % 2**_SIEVE_BITS
+    return flags.view("int64")
 
 
 def _comparable(keys: pl.Series) -> pl.Series:
@@ -256,10 +279,11 @@ def _comparable(keys: pl.Series) -> pl.Series:
 
 def _stands_for(written: pl.Series, own: pl.Series, known: pl.Series) -> pl.Series:
     """Tell whether a line's 7 is the key 007: not if there is a key 7, and 007 is never 7."""
+    if (is_same := written.eq_missing(own.cast(pl.String))).all():
+        return is_same
     own, known = (each.cast(pl.String).str.strip_chars().fill_null("") for each in (own, known))
     written = written.fill_null("")
-    if (is_same := written == own).all():
-        return is_same
+    is_same = written == own
     return is_same | ~(written.is_in(known.implode()) | written.str.contains(r"^0\d+$"))
 
 
@@ -373,7 +397,7 @@ def _indexed(cells: pl.DataFrame, task: Task, style: _Style) -> Iterator[_Index]
                 read.with_columns(hash=_hashed(spelled, own.height) + own[POSITION]).drop_nulls()
             )
     if found and (read := pl.concat(found)).height:
-        yield _Index.of(list(types), read, lines)
+        yield _Index(list(types), read, lines)
 
 
 def _read_keys(cells: pl.Series, dtype: pl.DataType, style: _Style) -> list[pl.Series]:

@@ -117,7 +117,7 @@ def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, _Review
         stopped += guards.drift_breaches(drift, table, limit)
     outcome = Outcome(plan, table.max_bytes, None, tally, drift, stopped)
     if accepted:
-        unmatched = accepted.lines - len(total.matched_lines)
+        unmatched = accepted.lines - total.matched_lines.n_unique()
         outcome = replace(outcome, accepted_lines=accepted.lines, unmatched_lines=unmatched)
     if not (stopped and plan.cleaning):
         changed_rows, shares = total.changed_rows, total.changed_shares

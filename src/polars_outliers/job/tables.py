@@ -7,11 +7,12 @@ import polars as pl
 
 from polars_outliers.base import wording
 from polars_outliers.base.columns import col
+from polars_outliers.base.status import NAMES
 from polars_outliers.engine.drift import MIN_VALUES, Drift
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.engine.views import naming
-from polars_outliers.job.tally import OUTLIERS, PRESENT, Tally
+from polars_outliers.job.tally import OUTLIERS, PRESENT, SMALL_GROUP, Tally
 from polars_outliers.model import Model
 
 # The rows that a table keeps of a long list.
@@ -97,7 +98,9 @@ def of_model(model: Model) -> list[Table]:
     rows = pl.DataFrame({"column": model.columns}).join(
         counts, "column", "left", maintain_order="left"
     )
-    reasons = pl.DataFrame({"why": [_why(status) for status in others if status in _WHY]})
+    reasons = pl.DataFrame(
+        [(s, _WHY[s]) for s in others if s in _WHY], ["status", "why"], orient="row"
+    )
     return [
         Table("columns", "Groups by status", rows.fill_null(0), rows.height),
         Table("unjudged", "Without fences", reasons, reasons.height),
@@ -116,8 +119,8 @@ def _worst_values(tally: Tally, top: int) -> Table:
     row, score, times = naming.free_names(["row", "score", "times"], theirs).values()
     rows = rows.with_columns(col(score).round(2), pl.when(col(times) > 1).then(col(times)))
     note = (
-        "Rows count from 0, without the header. A value that repeats is listed once. The score is "
-        "the distance beyond the fence, in the rule's spreads."
+        "Rows count from 0, without the header. A value is listed once, with the times that it is "
+        "an outlier in any group. The score is the distance beyond the fence, in spreads."
     )
     return Table("worst_values", "Worst values", rows, tally.outliers, note, [row, *theirs])
 
@@ -134,7 +137,7 @@ def _affected_groups(tally: Tally) -> Table:
     return _of_groups(
         "affected_groups",
         "Most affected groups",
-        found.filter(OUTLIERS > 0),
+        found.filter((OUTLIERS > 1) | (OUTLIERS > 0) & (PRESENT >= SMALL_GROUP)),
         tally.task,
         fields,
         note,
@@ -143,7 +146,7 @@ def _affected_groups(tally: Tally) -> Table:
 
 def _drifting_groups(drift: Drift) -> Table:
     """Rank by the size of the change, up to a spread, and by the values that show it."""
-    size = pl.max_horizontal(pl.col("shift").abs(), pl.col("ratio").log().abs())
+    size = pl.max_horizontal(pl.col("shift").abs(), pl.col("ratio").log().abs().clip(0, 1))
     weight = 1 / (1 / pl.col("values") + 1 / pl.col("fitted").fill_null(pl.col("values")))
     found = drift.groups.filter(pl.col("values") >= MIN_VALUES, size.is_not_null())
     found = found.with_columns(
@@ -177,12 +180,22 @@ def _absent_groups(drift: Drift) -> Table:
 def _unjudged(tally: Tally) -> Table:
     task, rows = tally.task, []
     found = tally.counts.filter(pl.col("unjudged") > 0).sort(-pl.col("unjudged"), *task.keys)
-    found = found.with_columns(naming.status_name(pl.col("status")))
-    for (position, status), own in found.group_by(POSITION, "status"):
-        named = _named(own, task) if task.by else None
-        rows.append((task.columns[position], own["unjudged"].sum(), named, _why(status)))
-    types = {"column": pl.String, "values": pl.Int64, "in": pl.String, "why": pl.String}
-    table = pl.DataFrame(rows, types, orient="row").sort(-pl.col("values"), "column", "why")
+    ranges = (
+        tally.details.unjudged.rows_by_key([POSITION, "status"], unique=True)
+        if tally.details
+        else {}
+    )
+    for (position, code), own in found.group_by(POSITION, "status"):
+        ends, named = (
+            ranges.get((position, code), (None, None)),
+            _named(own, task) if task.by else None,
+        )
+        rows.append(
+            (task.columns[position], own["unjudged"].sum(), *ends, named, _why(NAMES[code]))
+        )
+    types = {"column": pl.String, "values": pl.Int64, "least": pl.Float64, "greatest": pl.Float64}
+    table = pl.DataFrame(rows, types | {"in": pl.String, "why": pl.String}, orient="row")
+    table = table.sort(-pl.col("values"), "column", "why")
     note = "These values have no fences, so cleaning leaves them as they are."
     return Table("unjudged", "Not judged", table.head(MAX_ROWS), table.height, note)
 

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import polars as pl
 
+from polars_outliers.base import status
 from polars_outliers.base.batches import Batch
-from polars_outliers.base.columns import col, struct
+from polars_outliers.base.columns import col, struct, usable
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import COUNTS, POSITION, ROW
@@ -44,6 +45,8 @@ class Details:
         How many `times` each `number` of a column is an outlier, and its `worst` score.
     group_scores
         The keys, `POSITION` and `worst` score of each group and column that has outliers.
+    unjudged
+        The `least` and the `greatest` number in a column's groups of each `status` without fences.
     codes
         How many `values` of a `column` are a placeholder such as 9999, and no outlier. Each
         column's least and greatest `value` are there too, with a count of 0.
@@ -55,6 +58,7 @@ class Details:
     totals: pl.DataFrame
     repeats: pl.DataFrame
     group_scores: pl.DataFrame
+    unjudged: pl.DataFrame
     codes: pl.DataFrame
 
     @classmethod
@@ -77,7 +81,16 @@ class Details:
         worst = worst.with_columns(batch.numbers(worst[ROW]))
         codes = pl.concat(_codes(verdicts, name) for name in verdicts.task.columns).collect()
         totals = verdicts.totals().collect()
-        return cls(top, labels, worst, totals, pl.concat(repeats), pl.concat(group_scores), codes)
+        return cls(
+            top,
+            labels,
+            worst,
+            totals,
+            pl.concat(repeats),
+            pl.concat(group_scores),
+            _unjudged(verdicts),
+            codes,
+        )
 
     def merge(self, other: "Details", task: Task) -> "Details":
         """Add those of other rows."""
@@ -100,6 +113,9 @@ class Details:
                 .group_by(*task.keys, POSITION)
                 .max()
                 .select(self.group_scores.columns),
+                both("unjudged")
+                .group_by(POSITION, "status")
+                .agg(pl.min("least"), pl.max("greatest")),
                 both("codes").group_by("column", "value").sum(),
             ]
         )
@@ -108,6 +124,23 @@ class Details:
 
 def _first(found: pl.DataFrame, count: int) -> pl.DataFrame:
     return found.top_k(count, by=["worst", ROW], reverse=[False, True])
+
+
+def _unjudged(verdicts: EagerVerdicts) -> pl.DataFrame:
+    types = {POSITION: pl.UInt32, "status": pl.UInt8, "least": pl.Float64, "greatest": pl.Float64}
+    found = [pl.DataFrame(schema=types)]
+    for (position,), groups in verdicts.counted.group_by(POSITION):
+        values = verdicts.column(verdicts.task.columns[position])
+        has_no_fences = groups["status"] > status.FALLBACK
+        if values.dtype.is_numeric() and has_no_fences.any():
+            rows = has_no_fences[verdicts.backend.codes].arg_true()
+            own = groups[POSITION, "status"][verdicts.backend.codes[rows]]
+            own = own.with_columns(value=usable(pl.lit(values[rows]), values.dtype))
+            ends = own.group_by(POSITION, "status").agg(
+                least=pl.min("value"), greatest=pl.max("value")
+            )
+            found.append(ends)
+    return pl.concat(found, how="vertical_relaxed")
 
 
 def _codes(verdicts: EagerVerdicts, name: str) -> pl.LazyFrame:

@@ -6,6 +6,7 @@ import altair as alt
 import polars as pl
 
 from polars_outliers.base import status, wording
+from polars_outliers.engine.drift import MIN_VALUES
 from polars_outliers.plot.data import ChartData, Groups, lot
 from polars_outliers.plot.panel import FAINT, INK, POINTS, Panel, heading, styled
 from polars_outliers.plot.scale import Scale
@@ -82,8 +83,10 @@ def _draw_boxes(panel: Panel, boxes: pl.DataFrame, names: list[str]) -> None:
         return {"y": pl.col("y") - half, "y2": pl.col("y") + half}
 
     panel.add(boxes.select("y", x=at("min"), x2=at("max")), "rule", color=FAINT)
-    panel.add(boxes.select(x=at("q1"), x2=at("q3"), **across(0.27)), "rect", "quartiles")
-    panel.add(boxes.select(x=at("median"), **across(0.27)), "rule", color=INK, strokeWidth=1.5)
+    # A box around a few outliers would hide them, and pass for their usual range.
+    boxed = boxes.filter((pl.col("values") >= MIN_VALUES) | (pl.col("outliers") == 0))
+    panel.add(boxed.select(x=at("q1"), x2=at("q3"), **across(0.27)), "rect", "quartiles")
+    panel.add(boxed.select(x=at("median"), **across(0.27)), "rule", color=INK, strokeWidth=1.5)
     fences = pl.concat(boxes.select(x=side, **across(0.38)) for side in SIDES)
     fences = fences.filter(pl.col("x").is_between(panel.x.low, panel.x.high))
     panel.add(fences, "rule", "fences", strokeWidth=2)
