@@ -31,7 +31,7 @@ SAMPLE_ROWS = 400
 _BRIEF_ROWS = 1000
 _SAMPLE_CELLS = 100_000
 # A job that needs every column holds them up to this size, and else parses them at each pass.
-_MAX_WHOLE_BYTES = 2**29
+_MAX_WHOLE_BYTES = 2**30
 _MAX_GROWTH = 4  # Of text into columns: a cell of three letters and its separator take 16 bytes.
 _PLAIN = {mark: re.compile(rf"(?:-?\d+(?:[{mark}]\d+)?(?:e[+-]?\d+)?)?") for mark in ".,"}
 # A decimal mark that can't be a thousands separator.
@@ -129,7 +129,7 @@ def _parse(
         raise
     if doubts and table.drop_in_place(LINE).any():
         raise _Misfit
-    return pl.DataFrame([_checked(each.rechunk()) for each in table.get_columns()])
+    return pl.DataFrame([_checked(each) for each in table.get_columns()])
 
 
 def _trimmed(cells: pl.Expr) -> pl.Expr:
