@@ -12,6 +12,7 @@ from polars_outliers.base.batches import MAX_BATCH_ROWS, Batches, Piece, batches
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.kernel_cache import are_loaded, are_on_disk
+from polars_outliers.base.spill import Spill
 from polars_outliers.base.unstable import is_row_separable
 from polars_outliers.engine.judging import Work, judge, uses_kernels
 from polars_outliers.engine.task import resolve
@@ -35,16 +36,27 @@ def judged_columns(plan: Plan) -> Batches:
         task_bytes = spec.memory or cluster.budget()
         return Batches(pieces(plan, scan, task_bytes), task_bytes, cluster)
     rows = scan(None)
-    if max_bytes := spec.memory or _budget(plan, rows):
+    max_bytes = spec.memory or _budget(plan, rows)
+    if max_bytes is None:
+        with _loading_kernels(plan):
+            return Batches.of(pl.concat(_read(plan, rows, None)))
+    is_read_once = plan.saved and not plan.needs_whole_groups
+    if is_read_once or not any(part.sheet.text for part in plan.table.parts):
         return Batches.of(rows, max_bytes)
-    # As codes, text keys take a quarter of the memory, and Parquet has them that way already.
+    # Parsing text anew for every pass would take several times as long as reading it from here.
+    parsed = Spill[pl.DataFrame]()
+    for batch in _read(plan, rows, min(memory.rows_within(max_bytes, rows), MAX_BATCH_ROWS)):
+        parsed.append(batch)
+    return Batches.of(parsed.scan(), max_bytes)
+
+
+def _read(plan: Plan, rows: pl.LazyFrame, max_rows: int | None) -> Iterator[pl.DataFrame]:
+    """Stream rows that are to be kept, with text keys as codes, which take a quarter the room."""
     text = [name for name in plan.task.by if rows.collect_schema()[name] == pl.String]
-    rows, held = rows.with_columns(col(name).cast(pl.Categorical) for name in text), []
-    with _loading_kernels(plan):
-        for batch in batches(rows, None):
-            held.append(batch.rows)
-            plan.show_rows("Reading", batch.first_row + batch.rows.height)
-    return Batches.of(pl.concat(held))
+    coded = rows.with_columns(col(name).cast(pl.Categorical) for name in text)
+    for batch in batches(coded, max_rows):
+        yield batch.rows
+        plan.show_rows("Reading", batch.first_row + batch.rows.height)
 
 
 def pieces(plan: Plan, scan: Scan, max_bytes: int) -> list[Piece]:
