@@ -8,7 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers.kernels.jit import Floats, Ints, Mask, helper, kernel
+from polars_outliers.kernels.bits import count_bits, first_bits, lowest_bit, without_lowest
+from polars_outliers.kernels.jit import Floats, Ints, Mask, helper, inlined, kernel
+from polars_outliers.kernels.lanes import (
+    LANES,
+    Lanes,
+    fill,
+    lane,
+    magnitude,
+    pack,
+    prefer_wide_vectors,
+    read_within,
+    sort,
+    where,
+)
 from polars_outliers.kernels.quantiles.select import select_pair
 
 # Rounded readings are exact multiples of each other. Ratios lie a little off the whole numbers, so
@@ -31,8 +44,6 @@ _ROWS_PER_RUN = 100
 _FEWEST_CHANGES = 5
 # Each value that is taken out costs passes over the group, and no logger has more codes than this.
 _MOST_CODES = 4
-# Values are first counted in chunks of this size, which vectorises, and spares most a closer look.
-_CHUNK = 32
 
 
 class Limits(NamedTuple):
@@ -52,31 +63,33 @@ def mark(
     """
     for g in range(len(counts)):
         group, marks = values[starts[g] : starts[g + 1]], out[starts[g] : starts[g + 1]]
-        counts[g], repeats = _count(group)
-        lower, upper, has_gaps = limits.lower[g], limits.upper[g], counts[g] < len(group)
-        if np.isnan(lower) or not (repeats or has_gaps):
-            continue
-        readings = scratch[0][: _without(group, np.nan, scratch[0])] if has_gaps else group
-        for _ in range(_MOST_CODES):
-            code = _find_code(readings, lower, upper, scratch[1])
+        counts[g], low, high = _survey(group)
+        lower, upper, readings = limits.lower[g], limits.upper[g], group
+        code = np.nan
+        for _ in range(0 if np.isnan(lower) else _MOST_CODES):
+            if counts[g] < len(readings) or not np.isnan(code):
+                readings = scratch[0][: _without(readings, code, scratch[0])]
+                _, low, high = _survey(readings)
+            code = _find_code(readings, low, high, (lower, upper), scratch[1])
             if np.isnan(code):
                 break
-            counts[g] = _without(readings, code, scratch[0])
-            readings = scratch[0][: counts[g]]
             for i in range(len(group)):
                 marks[i] |= group[i] == code
+                counts[g] -= group[i] == code
 
 
 @helper
-def _count(values: Floats) -> tuple[int, int]:
-    """Count the finite values, and those that equal one of the two before them."""
-    finite = repeats = 0
-    for i in range(min(len(values), 2)):
-        finite += abs(values[i]) < np.inf
-    for i in range(len(values) - 2):
-        finite += abs(values[i + 2]) < np.inf
-        repeats += (values[i + 2] == values[i + 1]) | (values[i + 2] == values[i])
-    return finite, repeats + (len(values) > 1 and values[0] == values[1])
+def _survey(values: Floats) -> tuple[int, float, float]:
+    """Count the finite values. Of those that equal one of the next two, give the two extremes."""
+    finite, low, high = 0, fill(np.inf), fill(-np.inf)
+    for i in range(0, len(values), LANES):
+        own, repeated = read_within(values, i, np.nan), fill(np.nan)
+        finite += count_bits(pack(magnitude(own) < np.inf))
+        for ahead in range(1, 3):
+            other = read_within(values, i + ahead, np.nan)
+            repeated = where(_equal(own, other), own, repeated)
+        low, high = where(repeated < low, repeated, low), where(repeated > high, repeated, high)
+    return finite, lane(sort(low), 0), lane(sort(high), LANES - 1)
 
 
 @helper
@@ -90,18 +103,11 @@ def _without(values: Floats, code: float, out: Floats) -> int:
 
 
 @helper
-def _find_code(values: Floats, lower: float, upper: float, scratch: Floats) -> float:
+def _find_code(
+    values: Floats, low: float, high: float, limits: tuple[float, float], scratch: Floats
+) -> float:
     """Give the lowest or the highest value that repeats, if it is an outage, or else NaN."""
-    low, high = np.inf, -np.inf
-    for start in range(0, len(values), _CHUNK):
-        chunk, outside = values[start : start + _CHUNK], 0
-        for i in range(len(chunk)):
-            outside += (chunk[i] < low) | (chunk[i] > high)
-        for i in range(np.uintp(max(start, 1)), np.uintp(start + len(chunk) if outside else 0)):
-            value, before = values[i], values[np.uintp(max(int(i) - 2, 0))]
-            repeats = (value == values[i - np.uintp(1)]) | (value == before)
-            low = min(low, value if repeats else np.inf)
-            high = max(high, value if repeats else -np.inf)
+    lower, upper = limits
     if low > high:
         return np.nan
     far, near = (low, high) if abs(low) > abs(high) else (high, low)
@@ -115,22 +121,29 @@ def _find_code(values: Floats, lower: float, upper: float, scratch: Floats) -> f
 @helper
 def _is_outage(values: Floats, code: float, other: float, beyond: bool, scratch: Floats) -> bool:
     """Judge a value that repeats. It may lie `beyond` a model's limits. `other` repeats too."""
-    stuck = positive = negative = as_large = 0
-    half = abs(code) / 2 * OFF_WHOLE
-    for i in range(len(values)):
-        stuck += values[i] == code
-        positive += values[i] > 0
-        negative += (values[i] < 0) & (values[i] != code)
-        as_large += (abs(values[i]) > half) & (values[i] != code) & (values[i] != other)
+    stuck, edges = _list_neighbours(values, code, scratch)
     rest, is_rare = len(values) - stuck, _RARE * stuck < len(values)
     if rest == 0:
         return beyond
     if code == 0 and not is_rare:
         return False
-    level, edges = _level_beside(values, code, scratch)
+    # The level is the median of those neighbours or, of two middle ones, the nearer.
+    low, high = select_pair(scratch[:edges], (edges - 1) // 2)
+    level = low if edges & 1 or abs(low - code) <= abs(high - code) else high
     jump = abs(code - level)
-    is_below_zero = code < 0 <= level and _RARE * negative < positive
-    is_too_large = abs(code) > OTHER_ORDER * abs(level) and _RARE * as_large <= rest
+    is_below_zero, is_too_large = code < 0 <= level, abs(code) > OTHER_ORDER * abs(level)
+    if is_below_zero or is_too_large:
+        positive = negative = as_large = 0
+        half = abs(code) / 2 * OFF_WHOLE
+        for i in range(len(values)):
+            positive += values[i] > 0
+            negative += (values[i] < 0) & (values[i] != code)
+            as_large += (abs(values[i]) > half) & (values[i] != code) & (values[i] != other)
+        is_below_zero &= _RARE * negative < positive
+        is_too_large &= _RARE * as_large <= rest
+    is_seldom = is_rare and edges // 2 <= 2 + len(values) // _ROWS_PER_RUN
+    if not (is_below_zero or is_too_large or is_seldom):
+        return False
     # A second code must not pass for the series' own changes.
     other = other if abs(other) > OTHER_ORDER * abs(level) > 0 else code
     readings = values if is_rare else scratch[: _without(values, code, scratch)]
@@ -148,23 +161,28 @@ def _is_outage(values: Floats, code: float, other: float, beyond: bool, scratch:
         or (changes >= _FEWEST_CHANGES and (is_substantial or 2 * edges <= rest))
         or (is_below_zero and is_substantial)
     )
-    is_frozen = is_noisy and is_rare and edges // 2 <= 2 + len(values) // _ROWS_PER_RUN
-    return is_gross and rest_are_readings and (is_below_zero or is_too_large or is_frozen)
+    return is_gross and rest_are_readings and (is_below_zero or is_too_large or is_noisy)
 
 
 @helper
-def _level_beside(values: Floats, code: float, scratch: Floats) -> tuple[float, int]:
-    """Give the median of the readings beside a code (of two, the nearer), and their count."""
-    size = 0
-    for start in range(0, len(values), _CHUNK):
-        chunk, stuck = values[start : start + _CHUNK + 1], 0
-        for i in range(len(chunk)):
-            stuck += chunk[i] == code
-        for i in range(len(chunk) - 1 if stuck else 0):
-            scratch[np.uintp(size)] = chunk[i + 1] if chunk[i] == code else chunk[i]
-            size += (chunk[i] == code) != (chunk[i + 1] == code)
-    low, high = select_pair(scratch[:size], (size - 1) // 2)
-    return low if size & 1 or abs(low - code) <= abs(high - code) else high, size
+def _list_neighbours(values: Floats, code: float, out: Floats) -> tuple[int, int]:
+    """List the readings next to the runs of a code. Count the code's rows, and those readings."""
+    stuck = size = 0
+    for first in range(0, len(values), LANES):
+        own = pack(_equal(read_within(values, first, np.nan), fill(code)))
+        following = pack(_equal(read_within(values, first + 1, np.nan), fill(code)))
+        stuck += count_bits(own)
+        edges = (own ^ following) & first_bits(len(values) - 1 - first, LANES)
+        while edges:
+            i = lowest_bit(edges)
+            out[np.uintp(size)] = values[np.uintp(first + i + (own >> i & 1))]
+            size, edges = size + 1, without_lowest(edges)
+    return stuck, size
+
+
+@inlined
+def _equal(first: Lanes, second: Lanes) -> Lanes:
+    return (first <= second) & (first >= second)
 
 
 @helper
@@ -172,6 +190,7 @@ def _changes(
     values: Floats, code: float, other: float, jump: float
 ) -> tuple[int, int, tuple[int, int, int]]:
     """Count the neighbours of which neither is a code, those that differ, and the small changes."""
+    prefer_wide_vectors()
     pairs = changes = below_zero = usual = from_rest = 0
     sizes = jump / _JUMP_BELOW_ZERO, jump / _JUMP, jump / _JUMP_FROM_REST
     for i in range(len(values) - 1):

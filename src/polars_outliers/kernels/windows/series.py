@@ -229,6 +229,8 @@ class Series:
         places = self._far_places(margins, k)
         sizes = np.diff(np.searchsorted(places, self.order.starts))
         sizes_of_crowds = np.where(sizes > crowd.largest_handful(self.counts), sizes, 0)
+        if not sizes_of_crowds.any():
+            return np.ones((2, len(sizes)))
         places = places[np.repeat(sizes_of_crowds > 0, sizes)]
         groups = np.repeat(np.arange(len(sizes)), sizes_of_crowds)
         _, down, up = self._margins_at(places, groups, margins, k)
