@@ -176,7 +176,9 @@ def fit_groups(
     sizes, starts = groups.sizes, groups.starts
     if not len(sizes):
         return {field: np.empty(0, np.int64) for field in request.fields}
-    order = _ordered_rows(groups) if len(sizes) > 1 else None
+    order = None
+    if len(sizes) > 1:
+        order, columns = _ordered_rows(groups), columns.converted()
     small, large = np.flatnonzero(sizes <= SAMPLE_ROWS), np.flatnonzero(sizes > SAMPLE_ROWS)
 
     def fit_small(own: Ints) -> EllipsoidFits:

@@ -154,19 +154,35 @@ def _answer(rows: LineGroups) -> Fields:
 class Listed(NamedTuple):
     """Rising row numbers. A row is in one list at most."""
 
-    suspects: Ints
-    outliers: Ints  # So far beyond their margin that no way of rounding brings them back.
-    unjudged: Ints
+    suspects: Indices
+    outliers: Indices  # So far beyond their margin that no way of rounding brings them back.
+    unjudged: Indices
 
 
 @kernel
-def _sort_rows(block: Floats, codes: Indices, lines: Lines, margins: Margins, kinds: Bytes) -> None:
-    """Give each row its kind, and leave its residual in its response's place.
+def _mark_far_rows(
+    block: Floats, codes: Indices, numbers: Floats, residuals: Floats, far: Mask
+) -> None:
+    """Give the residuals, and mark the rows that aren't well within their group's least margin.
 
-    Without codes there is one group.
+    This reads every row, so it takes only the `numbers` that it needs, which stay in the cache.
     """
     p = len(block) - 1
-    for i in range(len(kinds)):
+    for i in range(len(residuals)):
+        own, height = numbers[codes[i] if len(codes) else np.uint32(0)], 0.0
+        for j in range(p):
+            height += own[2 * j + 1] * (block[j, i] - own[2 * j])
+        residuals[i] = residual = block[p, i] - (own[2 * p] + height)
+        far[i] = not abs(residual) <= own[2 * p + 1]
+
+
+@kernel
+def _sort_rows(
+    block: Floats, codes: Indices, lines: Lines, margins: Margins, rows: Indices, kinds: Bytes
+) -> None:
+    """Tell what kind each of some rows is."""
+    p = len(block) - 1
+    for k, i in enumerate(rows):
         g = codes[i] if len(codes) else np.uint32(0)
         height, error, value = 0.0, lines[g, p]["error"], block[p, i]
         for j in range(p):
@@ -174,16 +190,14 @@ def _sort_rows(block: Floats, codes: Indices, lines: Lines, margins: Margins, ki
             offset = block[j, i] - term["centre"]
             height, error = height + term["coef"] * offset, error + term["error"] * abs(offset)
         expected = lines[g, p]["centre"] + height
-        block[p, i] = residual = value - expected
-        margin = margin_at(margins[g], height, residual)
-        excess, doubt = abs(residual) - (margin + error), _MARGIN_DOUBT * margin + error / 2
-        kinds[i] = _SUSPECT * (excess > -doubt) + (_OUTLIER - _SUSPECT) * (excess > doubt)
-        if not abs(value) + abs(expected) + margin < _HUGE:
-            lacks_fences = not abs(expected) < np.inf and margins[g]["margin"] >= 0
-            if lacks_fences and not np.isnan(value):
-                kinds[i] = _UNJUDGED
-            else:
-                kinds[i] = _SUSPECT * (kinds[i] > 0 or abs(value) == np.inf)
+        margin = margin_at(margins[g], height, value - expected)
+        excess, doubt = abs(value - expected) - (margin + error), _MARGIN_DOUBT * margin + error / 2
+        if abs(value) + abs(expected) + margin < _HUGE:
+            kinds[k] = _OUTLIER if excess > doubt else _SUSPECT * (excess > -doubt)
+        elif not (abs(expected) < np.inf or np.isnan(value)) and margins[g]["margin"] >= 0:
+            kinds[k] = _UNJUDGED
+        else:
+            kinds[k] = _SUSPECT * (excess > -doubt or abs(value) == np.inf)
 
 
 def find_candidates(
@@ -195,13 +209,14 @@ def find_candidates(
     response is in no list, and a group without a margin lists only infinite responses.
     """
     lines, margins = _lines(fields, len(columns) - 1), _margins(fields)
+    numbers = _numbers(fields, len(columns) - 1)
 
-    def step(block: Floats, span: slice) -> list[Ints]:
-        kinds = np.empty(block.shape[1], np.uint8)
-        _sort_rows(block, read_only(codes[span]), lines, margins, kinds)
-        return [
-            np.flatnonzero(kinds == kind) + span.start for kind in (_SUSPECT, _OUTLIER, _UNJUDGED)
-        ]
+    def step(block: Floats, span: slice) -> list[Indices]:
+        own, is_far = read_only(codes[span]), np.empty(block.shape[1], np.bool_)
+        _mark_far_rows(block, own, numbers, np.empty(len(is_far)), is_far)
+        far = np.flatnonzero(is_far).astype(np.uint32)
+        _sort_rows(block, own, lines, margins, far, kinds := np.empty(len(far), np.uint8))
+        return [far[kinds == kind] + span.start for kind in (_SUSPECT, _OUTLIER, _UNJUDGED)]
 
     return Listed(*map(np.concatenate, zip(*Columns.of(columns).each(step), strict=True)))
 
@@ -210,16 +225,20 @@ def find_residuals(
     columns: Sequence[Column], codes: Indices, fields: Mapping[str, NDArray[Any]]
 ) -> Floats:
     """Give each response less its fitted value. The arguments are those of `find_candidates`."""
-    lines, margins = _lines(fields, len(columns) - 1), _margins(fields)
-    found = np.empty(len(columns[0]))
+    numbers, found = _numbers(fields, len(columns) - 1), np.empty(len(columns[0]))
 
     def step(block: Floats, span: slice) -> None:
-        kinds = np.empty(block.shape[1], np.uint8)
-        _sort_rows(block, read_only(codes[span]), lines, margins, kinds)
-        found[span] = block[-1]
+        far = np.empty(block.shape[1], np.bool_)
+        _mark_far_rows(block, read_only(codes[span]), numbers, found[span], far)
 
     Columns.of(columns).each(step)
     return found
+
+
+def _numbers(fields: Mapping[str, NDArray[Any]], predictors: int) -> Floats:
+    """Give by group each predictor's centre and slope, the level, and a little under the margin."""
+    terms = [fields[f"{name}{j}"] for j in range(predictors) for name in ("centre", "coef")]
+    return np.column_stack([*terms, fields["level"], (1 - _MARGIN_DOUBT) * fields["margin"]])
 
 
 def _margins(fields: Mapping[str, NDArray[Any]]) -> Margins:

@@ -27,6 +27,7 @@ from polars_outliers.kernels.regression.residuals import (
     MARGIN,
     Lines,
     Margins,
+    copy_lines,
     is_exact,
     is_flat,
     level,
@@ -138,12 +139,12 @@ class LineFits:
         self, groups: Ints, lines: Lines, scale: Floats, margin: Floats, exact: Mask
     ) -> None:
         """Take some groups' lines. An exact one has no margin, and if flat too, judges nothing."""
-        lines, exact, margin = lines[groups], exact[groups], margin[groups]
-        slack(lines)[:] += LINE_EPSILONS * EPSILON * margin
-        self.lines[groups], self.status[groups] = lines, status.OK
+        exact, margin, self.status[groups] = exact[groups], margin[groups], status.OK
+        copy_lines(lines, groups, self.lines)
+        slack(self.lines)[groups] += LINE_EPSILONS * EPSILON * margin
         self.scale[groups] = np.where(exact, 0.0, scale[groups])
         self.margins["margin"][groups] = np.where(exact, 0.0, margin)
-        self.withdraw(groups[exact & is_flat(lines)], status.ZERO_SPREAD)
+        self.withdraw(groups[exact][is_flat(lines[groups[exact]])], status.ZERO_SPREAD)
 
     def withdraw(self, groups: Ints, reason: int) -> None:
         """Take away some groups' margins, and leave their lines."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_outliers.kernels.bits import prefetch
-from polars_outliers.kernels.jit import Floats, Indices, Mask, helper, inlined, kernel
+from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask, helper, inlined, kernel
 from polars_outliers.kernels.lanes import (
     LANES,
     fill,
@@ -50,6 +50,11 @@ _LINE = 8
 def new_lines(count: int, variables: int, value: float = 0.0) -> Lines:
     """Give lines whose numbers are all the same."""
     return np.full((count, variables * len(_TERM_FIELDS)), value).view(TERM)
+
+
+def copy_lines(lines: Lines, groups: Ints, out: Lines) -> None:
+    """Copy some groups' lines, as plain numbers, which NumPy indexes far sooner than records."""
+    out.view(np.float64)[groups] = lines.view(np.float64).take(groups, axis=0)
 
 
 def level(lines: Lines) -> Floats:

@@ -25,6 +25,7 @@ from polars_outliers.kernels.regression.residuals import (
     Margins,
     Residuals,
     Tile,
+    copy_lines,
     fill_distances,
     flag_tile,
     is_exact,
@@ -273,16 +274,16 @@ class SmallGroups:
 
     def rank(self, fits: Lines, h: Ints, groups: Ints) -> Ranking:
         self._unfitted = self._chosen.copy()
-        cuts, squares = np.empty((2, len(fits)))
+        cuts, squares = np.zeros((2, len(fits)))
         nearest = Nearest(self._chosen, cuts, squares, np.empty(len(fits), np.bool_))
         _rank_groups(self.view(groups), fits, h, *self._scratch, nearest)
-        exact = is_exact(fits[groups], squares[groups], h[groups])
+        exact = is_exact(fits, squares, h)[groups]
         return Ranking(squares[groups], cuts[groups], ~nearest.changed[groups], exact)
 
     def refit(self, fits: Lines, groups: Ints) -> Mask:
         found = self._fit(self._chosen, groups, remember=False)
         solved = found.squares[groups] >= 0
-        fits[groups[solved]] = found.lines[groups[solved]]
+        copy_lines(found.lines, groups[solved], fits)
         if solved.all():
             self._unfitted = None
         return solved

@@ -40,6 +40,14 @@ class Columns:
     def only(self, rows: Indices) -> "Columns":
         return replace(self, rows=rows if self.rows is None else self.rows[rows])
 
+    def converted(self) -> "Columns":
+        """Copy as Float64 the columns that are not, from which scattered rows come far slower."""
+
+        def convert(column: Column) -> Column:
+            return column if is_floats(column) else floats(column, slice(0, len(column)))
+
+        return replace(self, columns=pool.run(convert, self.columns))
+
     def gathered(self) -> "Columns":
         """Copy scattered rows that will be read many times, unless that takes too much memory."""
         if self.rows is None or self.size * len(self.columns) > _MAX_GATHERED_VALUES:
