@@ -12,8 +12,8 @@ from polars_outliers.kernels.sources.blocks import Column, floats, is_floats, sp
 
 T = TypeVar("T")
 
-# A block of this many values stays in the second cache.
-_BLOCK_VALUES = 1 << 17
+# Blocks half as large stay in the second cache, but lose a quarter to Python and its lock.
+_BLOCK_VALUES = 1 << 18
 # Each thread may hold a copy of 32 MiB.
 _MAX_GATHERED_VALUES = 1 << 22
 
