@@ -214,14 +214,14 @@ TABLE = {
     ],
     "trimming": [
         _trim("5Mx1", "5M x 1", 6),
-        _trim("5Mx8_C", "5M x 8, C order", 5),
-        _trim("5Mx8_F", "5M x 8, Fortran order", 5),
-        _trim("1Mx32_C", "1M x 32, C order", 2.5),
-        _trim("1Mx32_F", "1M x 32, Fortran order", 2.5),
+        _trim("5Mx8_C", "5M x 8, C order", 6),
+        _trim("5Mx8_F", "5M x 8, Fortran order", 6),
+        _trim("1Mx32_C", "1M x 32, C order", 3),
+        _trim("1Mx32_F", "1M x 32, Fortran order", 3),
         work(
             "trim_groups",
             "`TrimFit(rounds=1)`, 2M rows, 20,000 groups, 2 predictors",
-            faster("polars-ds", 10, [f"polars-ds ({engine})" for engine in ENGINES]),
+            faster("polars-ds", 12, [f"polars-ds ({engine})" for engine in ENGINES]),
         ),
     ],
     "robust": [
@@ -249,6 +249,8 @@ TABLE = {
             )
             for groups in (100, 1000)
         ),
+        work("mcd_routes", "`MCD`, 5M flights x 3, by route", amount("time", OURS, "s")),
+        work("robust_planes", "`RobustFit`, 5M flights by tailnum", amount("time", OURS, "s")),
         work("mcd_large", "`robust_cov`, 10M x 8", amount("time", OURS, "s")),
         *(
             work(f"esd[{each}]", f"`ESD`, 2M x 4, groups of {each:,}", within("ZScore", 3))

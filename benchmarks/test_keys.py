@@ -19,7 +19,7 @@ pytestmark = [
     pytest.mark.usefixtures("shared"),
     pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning"),
 ]
-COLUMNS = ["air_time", "arr_delay"]
+COLUMNS = ["air_time", "arr_delay", "dep_delay", "distance"]
 
 
 @cache
@@ -76,3 +76,16 @@ def test_fill_unsorted(row):
         {"our null, then Polars": lambda: clean(action="null").select(back)},
         same=same,
     )
+
+
+def test_mcd_routes(row):
+    frame, columns, by = keyed(Keyed("", ("origin", "dest"), 3, 0))
+    flagged = row.race(partial(po.flag, frame, columns, by=by, rule=po.MCD()), fewest=2)
+    assert 0 < flagged.select(pl.any_horizontal("^.*_outlier$").mean()).item() < 0.02
+
+
+def test_robust_planes(row):
+    frame, _, by = keyed(Keyed("", ("tailnum",), 4, 0))
+    rule = po.RobustFit("distance")
+    flagged = row.race(partial(po.flag, frame, "air_time", by=by, rule=rule), fewest=2)
+    assert 0 < flagged["air_time_outlier"].mean() < 0.02

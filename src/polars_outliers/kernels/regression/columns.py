@@ -35,8 +35,8 @@ from polars_outliers.kernels.trimming.steps import PackedGroups
 # Up to this size a group is fitted with all its rows at hand. Beyond it, rounds that touch only
 # the rows near the cut repay the Python that drives them.
 MAX_SMALL_ROWS = 1 << 16
-# The rows in a batch of small groups: enough to hide its Python, and few enough to stay in the
-# cache. Between those bounds each thread gets four batches. A robust fit is far more work a row.
+# The rows in a batch of small groups: enough to hide its Python, and few enough to copy.
+# Between those bounds each thread gets four batches. A robust fit is far more work a row.
 _TRIMMED_BATCH, _ROBUST_BATCH, _LARGEST_BATCH = 1 << 15, 1 << 11, 1 << 18
 # A search runs its starts on this many rows at most, and a row beyond is this many times cheaper.
 _SEARCHED_ROWS, _CHEAPER = 300, 3

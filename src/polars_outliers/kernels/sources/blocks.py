@@ -137,7 +137,8 @@ def take(column: Column, rows: Indices) -> Floats:
     is_stored = isinstance(column, pl.Series) and column.dtype in _TYPES and is_chunky(column)
     if is_stored or is_floats(column):
         out, done, first = np.empty(len(rows)), 0, 0
-        for piece in stored(column, slice(0, len(column))):
+        is_array, whole = isinstance(column, np.ndarray), slice(0, len(column))
+        for piece in [Stored.of(floats(column, whole))] if is_array else stored(column, whole):
             done += gather(piece, first, rows[done:], out[done:])
             first += len(piece.values)
         if done == len(rows):
