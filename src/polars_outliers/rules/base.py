@@ -181,7 +181,7 @@ class Candidates(NamedTuple):
     unjudged: "Indices | Ints"
     terms: Callable[["Indices"], Mapping[str, "Floats"]] = lambda rows: {}
     residuals: Callable[[], "Floats"] | None = None
-    outliers: "Ints | tuple[()]" = ()
+    outliers: "Indices | tuple[()]" = ()
 
 
 # Gives a column's parameters under a rule, with a value for each group of a batch.
