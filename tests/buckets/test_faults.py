@@ -93,6 +93,22 @@ def test_other_clouds_have_one_chain_of_credentials(monkeypatch, bucket):
     assert connect(bucket).scan_options() != before  # So Polars builds a new store.
 
 
+def test_both_libraries_sign_alike_for_azure(s3, monkeypatch):
+    """The server is no Azure, and refuses everything. A key that is given ends the search."""
+    monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", os.environ["AWS_ENDPOINT_URL"])
+    monkeypatch.setenv("AZURE_ALLOW_HTTP", "true")
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", "bWFkZS11cA==")
+    s3.refuses = lambda request: True
+    for account in "day", "night":
+        monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", account)
+        scan = pl.scan_parquet("az://made-up/a.parquet", **connect("az://made-up").scan_options())
+        for read in scan.collect, place("az://made-up/a.parquet").read_bytes:
+            s3.signatures.clear()
+            with pytest.raises(OSError, match="403"):
+                read()
+            assert {each.partition(":")[0] for each in s3.signatures} == {f"SharedKey {account}"}
+
+
 def stall(s3, is_stalled):
     """Keep some requests waiting. Give the events of the first one's coming, and of letting go."""
     came, over = threading.Event(), threading.Event()

@@ -30,6 +30,8 @@ _LISTING_ATTEMPTS = 7  # boto3 counts attempts instead, and these last about as 
 # boto3 renews temporary credentials ten minutes before they end, at the latest.
 _CREDENTIALS_SECONDS = 300
 _FINAL_ENDPOINT = "AWS_ENDPOINT_URL_S3"  # obstore and Polars prefer it to any that they are given.
+_PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}  # Of each cloud's variables.
+_CLIENT_VARIABLES = "allow_http", "proxy_url", "proxy_ca_certificate", "proxy_excludes"
 _FIRST_TO_CONNECT = threading.Lock()
 
 
@@ -58,7 +60,7 @@ class Connection:
         from obstore.store import from_url
 
         if upload_seconds not in self._stores:
-            self._stores[upload_seconds] = from_url(
+            self._stores[upload_seconds] = from_url(  # type: ignore[call-overload]
                 self.bucket,
                 config=self.options,
                 client_options=self._client_options(_STALL_SECONDS + upload_seconds),
@@ -89,6 +91,9 @@ class Connection:
             "timeout": f"{stall_seconds + _REQUEST_SECONDS}s",
             "user_agent": f"polars-outliers/{self._token}",
         }
+        # obstore overlooks these variables once it is given any such option.
+        prefix = _PREFIXES[self.bucket.partition(":")[0]]
+        options |= {n: v for n in _CLIENT_VARIABLES if (v := os.environ.get(prefix + n.upper()))}
         is_plain = self.options.get("aws_endpoint", "").startswith("http://")
         return options | ({"allow_http": "true"} if is_plain else {})
 
@@ -116,7 +121,7 @@ def _credentials_for_polars(bucket: str, token: str) -> tuple[dict[str, str], in
 
 def connect(bucket: str) -> Connection:
     """Give this process's connection, for the settings that the environment has now."""
-    prefixes = "AWS_", "GOOGLE_", "AZURE_"
+    prefixes = tuple(_PREFIXES.values())
     settings: list[object] = [(n, os.environ[n]) for n in os.environ if n.startswith(prefixes)]
     for name, usual in (
         ("AWS_SHARED_CREDENTIALS_FILE", "credentials"),

@@ -84,7 +84,7 @@ class Address:
         with requesting(self, "s3:GetObject"):
             store = connect(self.bucket).store()
             found = store.get_ranges(self.checked_key, starts=starts, lengths=lengths)
-        return list(map(memoryview, found))
+        return [memoryview(content) for content in found]
 
     def open(self, mode: str = "rb") -> io.RawIOBase:
         """Open the object for reading. Only what is read is fetched."""

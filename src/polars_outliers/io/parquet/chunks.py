@@ -213,14 +213,15 @@ def _stored_fields(leaf: Leaf, name: str) -> list[Any]:
 
 def _is_arrow_decimal(element: Any, precision: int) -> bool:
     """Tell whether Arrow has a decimal of this width. Edits need one that Polars has too."""
-    return element.type == Type.FIXED_LEN and element.type_length <= (32 if precision > 38 else 16)
+    max_bytes = 32 if precision > 38 else 16
+    return bool(element.type == Type.FIXED_LEN and 0 < (element.type_length or 0) <= max_bytes)
 
 
 def is_all_coded(chunk: Chunk) -> bool:
     """Tell whether a chunk's values all come from its dictionary, as far as the footer says."""
     pages = [p for p in chunk.meta.encoding_stats or () if p.page_type != _DICTIONARY_PAGE]
     has_dictionary = not _DICTIONARY.isdisjoint(chunk.meta.encodings)
-    return bool(has_dictionary) and all(page.encoding in _DICTIONARY for page in pages)
+    return has_dictionary and all(page.encoding in _DICTIONARY for page in pages)
 
 
 def encode(table: Any, like: Sequence[Chunk], leaves: Sequence[Leaf], orders: Any) -> list[Chunk]:
