@@ -6,7 +6,7 @@ off 007. So a line is matched by what its cells mean, and not by how they are wr
 
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,13 +20,12 @@ from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION, ROW, carried
 from polars_outliers.engine.views import listing, naming
-from polars_outliers.io.assembly import assemble, names_in
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.names import matches
 from polars_outliers.io.opening import open_sheets
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import Source, format_of
-from polars_outliers.io.sheet import Needs
+from polars_outliers.io.table import naming as naming_file
 from polars_outliers.io.text import dates, numbers
 from polars_outliers.io.write import as_typed, output_format, write_table
 from polars_outliers.job.plan import Plan
@@ -289,13 +288,14 @@ def _stands_for(written: pl.Series, own: pl.Series, known: pl.Series) -> pl.Seri
 
 def _read_cells(source: Source, wanted: Iterable[str]) -> tuple[pl.DataFrame, bool]:
     """Give some columns of a file as text, and whether semicolons part them."""
-    options = ReadOptions(from_command=True)
     with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
-        [sheet] = open_sheets([source], options, Path(scratch), hold=True)
-        names = names_in([sheet], [source])
-        used = {n for name in wanted for each in (name, f"'{name}") for n in matches(each, names)}
-        options = replace(options, text=tuple(names))
-        cells = assemble([sheet], [source], options, Needs()).frame.select(map(col, used)).collect()
+        [sheet] = open_sheets([source], ReadOptions(from_command=True), Path(scratch), hold=True)
+        spellings = (each for name in wanted for each in (name, f"'{name}"))
+        used = {own for name in spellings for own in matches(name, sheet.names)}
+        for name in used & set(sheet.faults):
+            raise OutlierError(sheet.faults[name])
+        with naming_file(source.path):
+            cells = sheet.cells.select(map(col, used)).collect()
     cells = cells.drop(cs.nested() | cs.binary()).with_columns(cs.temporal().dt.to_string("iso"))
     cells = as_typed(cells.cast(pl.String)) if sheet.dialect else cells.cast(pl.String)
     is_semicolons = sheet.dialect is not None and sheet.dialect.separator == ";"
