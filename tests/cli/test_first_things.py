@@ -60,3 +60,15 @@ def test_a_long_tail_is_called_one(run):
     assert "--rule auto" in run(clean, status=1).err
     run(f"{clean} --rule auto")
     assert len(Path("o.csv").read_text().splitlines()) > 990
+
+
+@pytest.mark.parametrize("memory", ["", "--memory 1MiB"])
+def test_a_huge_value_in_a_group_without_fences_is_not_passed_over(run, memory):
+    rows = pl.DataFrame({"g": ["new", *["old"] * 39_998, "new"], "x": NOISE})
+    rows.write_parquet("t.parquet")
+    assert "--fallback overall would" not in run(f"check t.parquet --by g {memory}").out
+    rows[0, "x"], rows[-1, "x"] = 80_995, -5
+    rows.write_parquet("t.parquet")
+    assert "80,995, is in a small or new group" in run(f"check t.parquet --by g {memory}").out
+    [unjudged] = run(f"check t.parquet --by g --json {memory}").json["unjudged"]
+    assert (unjudged["least"], unjudged["greatest"], unjudged["in"]) == (-5, 80_995, "new")

@@ -80,11 +80,11 @@ def show(outcome: Outcome) -> None:
     for table in outcome.tables:
         _show_table(table, limits.get(table.name, max_groups))
     say("", *outcome.remarks, *outcome.doubts, *outcome.results)
-    written = list(outcome.written)
+    written = list(map(str, outcome.written))
     if cleaning and cleaning.format is None and not outcome.stopped:
-        written[: len(outcome.plan.spec.sources)] = [cleaning.output]
+        written[: len(outcome.plan.spec.sources)] = [f"{cleaning.output}/"]
     if written and not outcome.stopped:
-        say(f"Wrote {', '.join(map(str, written))}")
+        say(f"Wrote {', '.join(written)}")
 
 
 def _show_table(table: Table, max_rows: int | None) -> None:

@@ -7,7 +7,7 @@ from functools import cached_property
 import polars as pl
 
 from polars_outliers.base import status
-from polars_outliers.base.wording import count, percent
+from polars_outliers.base.wording import count, number, percent
 from polars_outliers.engine.drift import Drift
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
@@ -107,6 +107,11 @@ class Outcome:
             doubts.append(
                 f"{column!r} has {code} in {count(values, 'row')}, and no fence catches it. If "
                 f"it stands for a missing value, pass --missing={code}"
+            )
+        for column, value in self.tally.unjudged_extremes.iter_rows():
+            doubts.append(
+                f"The largest value of {column!r} that is no outlier, {number(value)}, is in a "
+                "small or new group, and has no fences. --fallback overall would give it some"
             )
         if small := self.small_group_outliers:
             doubts.append(

@@ -95,6 +95,9 @@ def write_findings(parts: Sequence[pl.DataFrame], plan: Plan, named: Place, draf
         *naming.named(labels, [*keys, *ours.values()]),
         pl.lit(None, pl.String).alias(ours["accept"]),
     ).collect()
+    if format in ("csv", "tsv"):
+        derived = table.select(cs.by_name([ours[name] for name in listing.SHOWN[1:]]) & cs.float())
+        table = table.with_columns(numbers.without_noise(each).alias(each.name) for each in derived)
     infinite = [each.name for each in table.select(cs.float()) if each.is_infinite().any()]
     # JSON has no infinity, and a spreadsheet would lose the value -inf as a formula.
     as_text = {"jsonl": infinite, "csv": [ours["value"]], "tsv": [ours["value"]]}.get(format, [])

@@ -272,3 +272,19 @@ class Tally:
         codes = self.details.codes.join(self.totals.select("column", present=PRESENT), "column")
         stands_out = is_end | (values >= _PLACEHOLDER_SHARE * pl.col("present"))
         return codes.filter(stands_out & (values > 1)).drop("present").sort("column", "value")
+
+    @property
+    def unjudged_extremes(self) -> pl.DataFrame:
+        """Each `column` whose largest `value` but for outliers is in a small or unseen group."""
+        if self.details is None:
+            return pl.DataFrame()
+        is_mended = pl.col("status").is_in([status.TOO_SMALL, status.UNSEEN])
+        ends = self.details.unjudged.filter(is_mended).unpivot(
+            ["least", "greatest"], index=POSITION
+        )
+        ends = ends.select(naming.column_name(self.task).alias("column"), "value")
+        size = pl.col("value").abs()
+        largest = self.details.codes.filter(size.is_finite(), size == size.max().over("column"))
+        partly = self.totals.filter(pl.col("unjudged") < PRESENT)
+        found = ends.join(largest, ["column", "value"], "semi").join(partly, "column", "semi")
+        return found.sort("column", "value").unique("column", keep="last", maintain_order=True)
