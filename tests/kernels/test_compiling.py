@@ -50,7 +50,10 @@ PICK = (
     "rows = np.zeros(1, np.uint32); pick(1000, rows[:0], np.ones(1), 1000, 1, rows);"
     "print(rows[0] > 0, len(pick.stats.cache_hits))"
 )
-STATE = "from polars_outliers.base.kernel_cache import kernel_state; print(kernel_state());"
+STATE = (
+    "from polars_outliers.base.kernel_cache import are_loaded, are_on_disk;"
+    "print('loaded' if are_loaded() else 'cached' if are_on_disk() else 'uncompiled');"
+)
 COMPILED, LOADED = ["True", "0"], ["True", "1"]
 
 
