@@ -25,7 +25,6 @@ from polars_outliers.kernels.lanes import (
     double,
     fill,
     load,
-    pack,
     root,
     single,
     store,
@@ -55,8 +54,6 @@ _FINAL_STEPS = 100
 _HOPE = 20.0
 # These many halvings place a cut within 4%, which is about a row in a hundred, and within 0.01%.
 _ROUGH, _FINE = 11, 20
-# After this many, a bracket holds about a fifteenth of the rows.
-_SIFTED = 8
 # A gain below this share of the score, over the number of rows, changes no winner. On a sample,
 # the finalists need only be told apart.
 _SMALL_GAIN, _SMALL_GAIN_OF_SAMPLE = 0.1, 5.0
@@ -77,7 +74,6 @@ class _LaneFits(NamedTuple):
     singular: Floats  # 1 where the rows don't determine the fit.
     cuts: Floats  # The distance within which rows were kept.
     distances: NDArray[np.float32]  # By row.
-    undecided: NDArray[np.float32]  # Those of the rows that are still within a bracket.
     shares: Floats  # By row of a chunk: how much of it is kept.
     terms: Floats  # By row of a chunk, or by variable: one factor of the products.
     sums: Floats  # By two variables: the lower triangle of their cross-products.
@@ -93,7 +89,6 @@ def _new_lane_fits(rows: int, variables: int, responses: int) -> _LaneFits:
         singular=singular,
         cuts=cuts,
         distances=aligned(rows + _UNROLLED, LANES, dtype=np.float32),
-        undecided=aligned(rows + 1, LANES, dtype=np.float32),
         shares=aligned(_CHUNK, LANES),
         terms=aligned(max(_CHUNK, variables), LANES),
         sums=aligned(variables, variables + _UNROLLED, LANES),
@@ -191,22 +186,11 @@ def _step_lanes(rows: Floats, n: int, h: int, halvings: int, fits: _LaneFits) ->
     # Invariant: `within_low` < h rows lie within `low`, and `within_high` >= h within `high`.
     low, high = fill(_NEAREST), fill(_FARTHEST)
     within_low, within_high = fill(0.0), fill(float(n))
-    undecided, size, decided = distances, n, fill(np.int32(0))
-    for done in range(halvings):
-        if done == _SIFTED and halvings == _FINE:
-            # Finalists are alike, so by now few rows lie within any lane's bracket.
-            undecided, size, inner, outer = fits.undecided, 0, single(low), single(high)
-            for i in range(n):
-                distance = load(distances, i)
-                store(distance, undecided, size)
-                size += pack((distance > inner) & (distance <= outer)) != 0
-                decided = tally(decided, distance <= inner)
-            for i in range(size):
-                decided = decided - tally(fill(np.int32(0)), load(undecided, i) <= inner)
+    for _ in range(halvings):
         middle = root(low * high)
-        limit, counts = single(middle), decided
-        for i in range(size):
-            counts = tally(counts, load(undecided, i) <= limit)
+        limit, counts = single(middle), fill(np.int32(0))
+        for i in range(n):
+            counts = tally(counts, load(distances, i) <= limit)
         within = double(counts)
         few = within < h
         low, within_low = where(few, middle, low), where(few, within, within_low)
