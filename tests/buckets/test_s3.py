@@ -12,7 +12,7 @@ import pytest
 from distributed import Client
 
 import polars_outliers as po
-from polars_outliers.io.opening import open_sheets
+from polars_outliers.io.opening import open_tables
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import find_sources
 from tests.buckets.conftest import SECRETS
@@ -190,6 +190,6 @@ def test_dask(s3, run):
 
 def test_a_plan_for_a_worker_holds_no_secret(s3, tmp_path):
     s3.put("a.parquet", BATCH)
-    [sheet] = open_sheets(find_sources([s3.url]), ReadOptions(), tmp_path, hold=False)
+    [sheet] = open_tables(find_sources([s3.url]), ReadOptions(), tmp_path, hold=False)
     assert sheet.cells.collect().equals(BATCH)
     assert not has_secret(pickle.dumps(sheet))

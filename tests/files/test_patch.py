@@ -16,14 +16,14 @@ from polars_outliers import OutlierError, read_table
 from polars_outliers.engine.verdicts import ROW
 from polars_outliers.io.arrow import patch as arrow_patch
 from polars_outliers.io.assembly import assemble
-from polars_outliers.io.opening import open_sheets
+from polars_outliers.io.opening import open_tables
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.parquet import patch as parquet_patch
 from polars_outliers.io.parquet import structs
 from polars_outliers.io.parquet.footer import read_footer
 from polars_outliers.io.paths import find_sources
+from polars_outliers.io.raw import Needs
 from polars_outliers.io.segments import VALUE, AllEdits, Edits
-from polars_outliers.io.sheet import Needs
 from tests.files.parquet_checks import (
     check_layout,
     chunks_of,
@@ -42,7 +42,7 @@ def patched(tmp_path):
 
     def patched(source=tmp_path, drop=(), **values):
         sources, options = find_sources([source]), ReadOptions()
-        sheets = list(open_sheets(sources, options, tmp_path, hold=False))
+        sheets = list(open_tables(sources, options, tmp_path, hold=False))
         table = assemble(sheets, sources, options, Needs(list(values), only_named=True))
         new = {
             name: pl.Series(VALUE, own, table.schema[name]).to_frame().with_row_index(ROW)

@@ -13,11 +13,11 @@ import pytest
 
 from polars_outliers import OutlierError
 from polars_outliers.io.assembly import assemble
-from polars_outliers.io.opening import open_sheets
+from polars_outliers.io.opening import open_tables
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import find_sources
+from polars_outliers.io.raw import Needs
 from polars_outliers.io.read import read_table
-from polars_outliers.io.sheet import Needs
 from polars_outliers.io.write import output_format, write_table
 
 FAR = [datetime(9999, 12, 31), datetime(1, 1, 1), None]
@@ -62,7 +62,7 @@ def copy(tmp_path):
 
     def copy(change=lambda rows: rows, ending="parquet", judged=()):
         sources, options = find_sources([tmp_path]), ReadOptions()
-        sheets = list(open_sheets(sources, options, tmp_path, hold=True))
+        sheets = list(open_tables(sources, options, tmp_path, hold=True))
         table = pickle.loads(pickle.dumps(assemble(sheets, sources, options, Needs(judged))))
         out = tmp_path / f"_out.{ending}"
         write_table(change(table.frame), out, output_format(out), out, table.parts)

@@ -1,4 +1,4 @@
-"""Making a table of open files: their readings, their partitions and their agreed types."""
+"""Making a table of open files: their parsers, their partitions and their agreed types."""
 
 import dataclasses
 from collections import defaultdict
@@ -8,102 +8,102 @@ import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import agreement
-from polars_outliers.io.arrow.scan import TypedSheet
+from polars_outliers.io.arrow.scan import TypedTable
 from polars_outliers.io.names import resolve
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.parquet.scan import scan_together
 from polars_outliers.io.paths import Source
-from polars_outliers.io.sheet import FILE, Needs, Sheet
+from polars_outliers.io.raw import FILE, Needs, RawTable
 from polars_outliers.io.table import Part, Table, naming
-from polars_outliers.io.text.columns import ParsedSheet, Types, parse_needed, scan_columns
-from polars_outliers.io.text.readings import Reading, settle
+from polars_outliers.io.text.columns import ParsedTable, Types, parse_needed, scan_columns
+from polars_outliers.io.text.inference import ColumnParser, infer_types
 
 
-def names_in(sheets: Sequence[Sheet], sources: Sequence[Source]) -> list[str]:
+def names_in(raw_tables: Sequence[RawTable], sources: Sequence[Source]) -> list[str]:
     """Return the columns of the table that these files make."""
-    own = [name for sheet in sheets for name in sheet.names]
+    own = [name for raw in raw_tables for name in raw.names]
     return list(dict.fromkeys(own + [key for source in sources for key in source.partition]))
 
 
 def assemble(
-    sheets: Sequence[Sheet], sources: Sequence[Source], options: ReadOptions, needs: Needs
+    raw_tables: Sequence[RawTable], sources: Sequence[Source], options: ReadOptions, needs: Needs
 ) -> Table:
     """Type the files' columns. Those that the job `needs` get one type in all files."""
-    names = names_in(sheets, sources)
+    names = names_in(raw_tables, sources)
     as_text = {resolve(name, names) for name in options.text}
     needs = dataclasses.replace(needs, text=as_text)
-    needed = list(dict.fromkeys([*needs.values, *needs.spared]))
+    needed = list(dict.fromkeys([*needs.values, *needs.keys]))
     partitions = [
-        {key: value for key, value in source.partition.items() if key not in sheet.names}
-        for sheet, source in zip(sheets, sources, strict=True)
+        {key: value for key, value in source.partition.items() if key not in raw.names}
+        for raw, source in zip(raw_tables, sources, strict=True)
     ]
     keys = _typed_partitions(partitions, as_text)
     # Files of one kind are read alike, so what one shows of a column settles it for all.
     kinds: dict[object, list[int]] = defaultdict(list)
-    for index, sheet in enumerate(sheets):
+    for index, raw in enumerate(raw_tables):
         for name in needed:
-            if name not in sheet.names and name not in partitions[index]:
-                raise OutlierError(f"{sheet.path} has no column {name!r}, as other files do")
-        for name, fault in sheet.faults.items():
+            if name not in raw.names and name not in partitions[index]:
+                raise OutlierError(f"{raw.path} has no column {name!r}, as other files do")
+        for name, fault in raw.faults.items():
             # A typed file's other columns are copied, or else refused when they are converted.
-            is_read = not sheet.is_typed and (needs.to_workbook or not needs.only_named)
+            is_read = not raw.is_typed and (needs.to_workbook or not needs.only_named)
             if name in needed or is_read:
                 raise OutlierError(fault)
-        detail = _layout(sheet) if sheet.is_typed else sheet.dialect and sheet.dialect.separator
-        kinds[sheet.format, detail, getattr(sheet.path, "bucket", None)].append(index)
+        detail = _layout(raw) if raw.is_typed else raw.dialect and raw.dialect.separator
+        kinds[raw.format, detail, getattr(raw.path, "bucket", None)].append(index)
 
     parts: dict[int, Part] = {}
-    sheets = list(sheets)
+    raw_tables = list(raw_tables)
     for members in kinds.values():
-        with naming(sheets[members[0]].path):
-            if sheets[members[0]].dialect:
-                parsed = parse_needed([sheets[i] for i in members], options, needs)
-                for index, sheet in zip(members, parsed, strict=True):
-                    sheets[index] = sheet
-            cells, readings = _settled(members, sheets, options, needs)
+        with naming(raw_tables[members[0]].path):
+            if raw_tables[members[0]].dialect:
+                parsed = parse_needed([raw_tables[i] for i in members], options, needs)
+                for index, raw in zip(members, parsed, strict=True):
+                    raw_tables[index] = raw
+            cells, parsers = _inferred(members, raw_tables, options, needs)
             schemas: dict[object, pl.Schema] = {}
             for index, rows in zip(members, cells, strict=True):
-                sheet, partition = sheets[index], partitions[index]
+                raw, partition = raw_tables[index], partitions[index]
                 if partition:
                     rows = rows.with_columns(
                         pl.lit(keys[key][index], keys[key].dtype).alias(key) for key in partition
                     )
-                shape = (sheet.is_typed or _layout(sheet), *partition)
+                shape = (raw.is_typed or _layout(raw), *partition)
                 if shape not in schemas:
-                    draft = Part(sheet, readings, partition, rows, rows.collect_schema())
+                    draft = Part(raw, parsers, partition, rows, rows.collect_schema())
                     schemas[shape] = draft.rows.collect_schema()
-                parts[index] = Part(sheet, readings, partition, rows, schemas[shape])
-    return _with_agreed(Table([parts[index] for index in range(len(sheets))], keys), needed)
+                parts[index] = Part(raw, parsers, partition, rows, schemas[shape])
+    return _with_agreed(Table([parts[index] for index in range(len(raw_tables))], keys), needed)
 
 
-def _layout(sheet: Sheet) -> tuple[tuple[str, pl.DataType], ...]:
-    schema = sheet.schema if isinstance(sheet, TypedSheet) else sheet.cells.collect_schema()
+def _layout(raw: RawTable) -> tuple[tuple[str, pl.DataType], ...]:
+    schema = raw.schema if isinstance(raw, TypedTable) else raw.cells.collect_schema()
     return tuple(schema.items())
 
 
-def _settled(
-    members: list[int], sheets: list[Sheet], options: ReadOptions, needs: Needs
-) -> tuple[list[pl.LazyFrame], dict[str, Reading]]:
-    """Give the cells of files of one kind, with `FILE`, and the readings of their columns."""
-    kin = sheets[members[0]]
-    cells = [sheets[i].cells.with_columns(pl.lit(i, pl.UInt32).alias(FILE)) for i in members]
+def _inferred(
+    members: list[int], raw_tables: list[RawTable], options: ReadOptions, needs: Needs
+) -> tuple[list[pl.LazyFrame], dict[str, ColumnParser]]:
+    """Give the cells of files of one kind, with `FILE`, and the parsers of their columns."""
+    like = raw_tables[members[0]]
+    cells = [raw_tables[i].cells.with_columns(pl.lit(i, pl.UInt32).alias(FILE)) for i in members]
     text = set(needs.text)
-    if files := [one.columns for i in members if isinstance(one := sheets[i], ParsedSheet)]:
+    if files := [one.columns for i in members if isinstance(one := raw_tables[i], ParsedTable)]:
         joint = scan_columns(files, {FILE: pl.Series(members, dtype=pl.UInt32)})
-        return cells, settle(joint, sheets, kin, options, needs, files[0].types)
-    if kin.is_typed:
-        text = {name for name, dtype in _layout(kin) if dtype == pl.String}
+        return cells, infer_types(joint, raw_tables, like, options, needs, files[0].types)
+    if like.is_typed:
+        text = {name for name, dtype in _layout(like) if dtype == pl.String}
         if not (options.missing or (text and needs.every_number) or text & {*needs.values}):
             return cells, {}
         direct = [
-            one for i in members if isinstance(one := sheets[i], TypedSheet) and one.is_direct
+            one for i in members if isinstance(one := raw_tables[i], TypedTable) and one.is_direct
         ]
         joint = pl.concat(cells)
         if len(direct) == len(members) > 1:
             joint = scan_together(direct, {FILE: pl.Series(members, dtype=pl.UInt32)})
-        return cells, settle(joint, sheets, kin, options, needs, Types())
+        return cells, infer_types(joint, raw_tables, like, options, needs, Types())
     # A column that is text in one file, as in JSON it may be, is read from text in all.
-    layouts = [_layout(sheets[index]) for index in members]
+    layouts = [_layout(raw_tables[index]) for index in members]
     text.update(name for layout in layouts for name, dtype in layout if dtype == pl.String)
     flat = []
     for position, layout in enumerate(layouts):
@@ -113,7 +113,7 @@ def _settled(
             cells[position] = cells[position].cast(dict.fromkeys(unlike, pl.String))
         flat.append(cells[position].drop(pl.selectors.nested()) if nested else cells[position])
     joint = pl.concat(flat, how="diagonal_relaxed")
-    return cells, settle(joint, sheets, kin, options, needs, Types())
+    return cells, infer_types(joint, raw_tables, like, options, needs, Types())
 
 
 def _with_agreed(table: Table, names: Sequence[str]) -> Table:

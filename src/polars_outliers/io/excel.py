@@ -22,7 +22,7 @@ from polars_outliers.base.errors import OutlierError, needs_extra
 from polars_outliers.io import limits
 from polars_outliers.io.names import distinct, matches
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.sheet import LINE, Sheet
+from polars_outliers.io.raw import LINE, RawTable
 from polars_outliers.io.text import footnotes, layout, numbers
 
 _MAX_ROWS, _MAX_COLUMNS, _MAX_TEXT = 1_048_575, 16_384, 32_767  # Excel's own, below a header.
@@ -48,7 +48,7 @@ class _Grid(NamedTuple):
     first_column: int  # From 1.
 
 
-def read_workbook(path: Path, options: ReadOptions) -> Sheet:
+def read_workbook(path: Path, options: ReadOptions) -> RawTable:
     """Find the table in a workbook's sheet."""
     with _opened(path, values=True) as book:
         grid, sheets = _choose_sheet(path, book, options), len(book.worksheets)
@@ -83,7 +83,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Sheet:
     kept = table.drop(cs.by_name(list(empty))).lazy()
     remarks = footnotes.footnote_remarks(tail, ending, options)
     notes = (f"sheet {grid.name!r}" + f" of {sheets}" * (sheets > 1), *header.notes, *remarks)
-    sheet = Sheet(path, "xlsx", kept, notes, header=header.lines, footnotes=len(ending))
+    sheet = RawTable(path, "xlsx", kept, notes, header=header.lines, footnotes=len(ending))
     skipped = slice(header.lines.stop - 1, header.stop - 1) if header.lines else slice(0)
     units = {name: column[skipped] for name, column in zip(names, grid.columns, strict=True)}
     return replace(sheet, mixed=mixed, faults=faults, units=units, height=table.height)
@@ -238,7 +238,7 @@ class _Exact(float):
         return float.__repr__(self).upper().removesuffix(".0")
 
 
-def write_workbook(frame: pl.LazyFrame, path: Path, like: Sequence[Sheet] = ()) -> None:
+def write_workbook(frame: pl.LazyFrame, path: Path, like: Sequence[RawTable] = ()) -> None:
     """Write a table as one sheet, in which text is never a formula or a link.
 
     Values that were stored among the text of the sheets it is `like` become values again, and the

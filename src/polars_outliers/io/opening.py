@@ -8,14 +8,14 @@ from typing import Any
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import limits, paths
-from polars_outliers.io.arrow.scan import TypedSheet, read_arrow
+from polars_outliers.io.arrow.scan import TypedTable, read_arrow
 from polars_outliers.io.buckets import Address, each
 from polars_outliers.io.excel import read_workbook
 from polars_outliers.io.names import fold
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.parquet.scan import read_parquet
 from polars_outliers.io.paths import Source
-from polars_outliers.io.sheet import Progress, Sheet, unwatched
+from polars_outliers.io.raw import Progress, RawTable, unwatched
 from polars_outliers.io.table import naming
 from polars_outliers.io.text.delimited import read_delimited
 from polars_outliers.io.text.jsonl import read_jsonl
@@ -24,24 +24,24 @@ from polars_outliers.io.text.jsonl import read_jsonl
 _SMALL_BYTES = 2**25
 
 
-def open_sheets(
+def open_tables(
     sources: Sequence[Source],
     options: ReadOptions,
     scratch: Path,
     *,
     hold: bool,
     progress: Progress = unwatched,
-) -> Iterator[Sheet]:
+) -> Iterator[RawTable]:
     """Open each file, spelling a column that they share as the first of them does."""
 
     def show(source: Source, done: float) -> None:
         progress((opened_bytes + done * source.size) / size_bytes)
 
-    def opened(source: Source) -> Sheet:
+    def opened(source: Source) -> RawTable:
         with naming(source.path):
-            sheet = _open(source, options, scratch, hold, known, partial(show, source))
-            limits.check_width(source.path, len(sheet.names))
-        return sheet
+            raw = _open(source, options, scratch, hold, known, partial(show, source))
+            limits.check_width(source.path, len(raw.names))
+        return raw
 
     opened_bytes, size_bytes = 0, sum(source.size for source in sources)
     hold = hold or size_bytes <= _SMALL_BYTES
@@ -49,25 +49,25 @@ def open_sheets(
     spelled: dict[str, str] = {}
     spellings: dict[tuple[str, ...], dict[str, str]] = {}
     is_far = any(isinstance(source.path, Address) for source in sources)
-    for source, sheet in zip(sources, each(opened, sources, waits=is_far), strict=True):
+    for source, raw in zip(sources, each(opened, sources, waits=is_far), strict=True):
         opened_bytes += source.size
         show(source, 0)
-        if (names := tuple(sheet.names)) not in spellings:
+        if (names := tuple(raw.names)) not in spellings:
             own = set(names)
             renames = {name: spelled.get(fold(name), name) for name in names}
             spellings[names] = {old: new for old, new in renames.items() if new not in own}
             spelled = {fold(name): name for name in names} | spelled
         renames = spellings[names]
         if not renames or len(set(renames.values())) < len(renames):
-            yield sheet
-        elif isinstance(sheet, TypedSheet):
-            yield sheet.renamed(renames)
+            yield raw
+        elif isinstance(raw, TypedTable):
+            yield raw.renamed(renames)
         else:
-            dialect = sheet.dialect and dataclasses.replace(
-                sheet.dialect, headings=[renames.get(name, name) for name in sheet.dialect.headings]
+            dialect = raw.dialect and dataclasses.replace(
+                raw.dialect, headings=[renames.get(name, name) for name in raw.dialect.headings]
             )
-            cells = sheet.cells.rename(renames)
-            yield dataclasses.replace(sheet, cells=cells, dialect=dialect, is_respelled=True)
+            cells = raw.cells.rename(renames)
+            yield dataclasses.replace(raw, cells=cells, dialect=dialect, is_respelled=True)
 
 
 def _open(
@@ -77,7 +77,7 @@ def _open(
     hold: bool,
     known: dict[object, Any],
     progress: Progress,
-) -> Sheet:
+) -> RawTable:
     path = source.path
     by_suffix = {".json": "jsonl", ".xls": "xls", ".ods": "ods"}.get(path.suffix.lower(), "csv")
     format = options.format or paths.format_of(path) or by_suffix

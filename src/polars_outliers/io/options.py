@@ -22,7 +22,7 @@ class ReadOptions:
     sheet: str | None = None
     missing: tuple[str, ...] = ()
     text: tuple[str, ...] = ()
-    # Messages spell a mend as a flag for the command, and as an argument for the library.
+    # Messages spell an offer as a flag for the command, and as an argument for the library.
     from_command: bool = False
 
     def __post_init__(self) -> None:
@@ -59,7 +59,7 @@ class ReadOptions:
         """Spell an option as this user would type it."""
         return f"--{option}" if self.from_command else f"{option}="
 
-    def mend(self, option: str, *values: object) -> str:
+    def offer(self, option: str, *values: object) -> str:
         """Spell an option with its value, or with several, as this user would type it."""
         if self.from_command:
             return " ".join(f"--{option} {shlex.quote(str(value))}" for value in values)

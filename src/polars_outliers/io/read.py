@@ -9,10 +9,10 @@ from pathlib import Path
 import polars as pl
 
 from polars_outliers.io.assembly import assemble
-from polars_outliers.io.opening import open_sheets
+from polars_outliers.io.opening import open_tables
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import check_unchanged, find_sources
-from polars_outliers.io.sheet import Needs, doubting_encoding
+from polars_outliers.io.raw import Needs, doubting_encoding
 
 
 def read_table(
@@ -91,14 +91,14 @@ def read_table(
     )
     sources = find_sources([path] if isinstance(path, str | os.PathLike) else path)
     with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
-        sheets = list(open_sheets(sources, options, Path(scratch), hold=True))
-        with doubting_encoding(sheets):
-            table = assemble(sheets, sources, options, Needs(every_number=True))
+        raw_tables = list(open_tables(sources, options, Path(scratch), hold=True))
+        with doubting_encoding(raw_tables):
+            table = assemble(raw_tables, sources, options, Needs(every_number=True))
         table.check_decodable(table.schema)
         with table.naming_unreadable():
             frame = table.frame.collect()
     check_unchanged(sources)
-    guesses = [(one.path, one.text.guess) for one in sheets if one.text and one.text.guess]
+    guesses = [(one.path, one.text.guess) for one in raw_tables if one.text and one.text.guess]
     for file, guess in guesses[:1]:
         warnings.warn(f"{file} was read as {guess}", UnicodeWarning, stacklevel=2)
     return frame

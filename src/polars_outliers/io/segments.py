@@ -1,8 +1,8 @@
 """What a format gives so that its files can be cleaned without decoding them whole.
 
-A file is *scanned* through its `Sheet.cells`, a query that reads only the columns that are selected
-from it. It is *patched* a segment at a time: a row group, or a block of lines. Rows are numbered as
-that scan gives them, so titles, blank lines and footnotes have no number.
+A file is *scanned* through its `RawTable.cells`, a query that reads only the columns that are
+selected from it. It is *patched* a segment at a time: a row group, or a block of lines. Rows are
+numbered as that scan gives them, so titles, blank lines and footnotes have no number.
 """
 
 from collections.abc import Iterable, Iterator, Mapping

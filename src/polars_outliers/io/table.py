@@ -14,12 +14,12 @@ from polars_outliers.base import memory
 from polars_outliers.base.batches import MAX_BATCH_ROWS, Batch, batches
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import agreement
-from polars_outliers.io.arrow.scan import TypedSheet
+from polars_outliers.io.arrow.scan import TypedTable
 from polars_outliers.io.buckets import Place, cause_of
 from polars_outliers.io.parquet.scan import scan_together
-from polars_outliers.io.sheet import FILE, LINE, Sheet
-from polars_outliers.io.text.columns import ParsedSheet, scan_columns
-from polars_outliers.io.text.readings import Reading
+from polars_outliers.io.raw import FILE, LINE, RawTable
+from polars_outliers.io.text.columns import ParsedTable, scan_columns
+from polars_outliers.io.text.inference import ColumnParser
 
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 # The budget for a batch of whole rows. Larger ones were no faster.
@@ -30,22 +30,22 @@ _STREAM_BYTES = 2**27
 class Part:
     """One file's share of a table."""
 
-    sheet: Sheet
-    readings: dict[str, Reading]
+    raw: RawTable
+    parsers: dict[str, ColumnParser]
     partition: dict[str, str | None]
-    cells: pl.LazyFrame  # Ready for the readings, with the partition's columns and `FILE`.
+    cells: pl.LazyFrame  # Ready for the parsers, with the partition's columns and `FILE`.
     schema: pl.Schema  # Of `rows`.
     casts: Sequence[pl.Expr] = ()  # To the types that all files agree on.
 
     @cached_property
     def rows(self) -> pl.LazyFrame:
         """The values to judge, with the partition's columns, `FILE` and any `LINE`."""
-        return self._read({name: one.values for name, one in self.readings.items()})
+        return self._read({name: one.values for name, one in self.parsers.items()})
 
     @cached_property
     def stored(self) -> pl.LazyFrame:
         """The values to write: `rows`, with those that stand for missing ones."""
-        own = self.readings.items()
+        own = self.parsers.items()
         return self._read({n: one.values if one.stored is None else one.stored for n, one in own})
 
     def alone(self) -> "Part":
@@ -58,7 +58,7 @@ class Part:
     def spans(self, max_rows: int) -> Iterator[tuple[int, int]]:
         """Give the first row and the height of runs of whole row groups, or of one larger one."""
         start = rows = 0
-        for more in self.sheet.row_groups:
+        for more in self.raw.row_groups:
             if rows and rows + more > max_rows:
                 yield start, rows
                 start, rows = start + rows, 0
@@ -128,14 +128,14 @@ class Table:
         """Give the values to write, as `stacked` does, holding about one row group at a time."""
         scan = partial(self.stacked, list(names), stored=True, or_text=or_text)
         max_rows = min(memory.rows_within(_STREAM_BYTES, scan(files=[0])), MAX_BATCH_ROWS)
-        if all(len(part.sheet.row_groups) <= 1 for part in self.parts):
+        if all(len(part.raw.row_groups) <= 1 for part in self.parts):
             yield from batches(scan(), max_rows)
             return
         # Left to itself, Polars decodes many row groups ahead, however wide they are.
         first_row = 0
         for index, part in enumerate(self.parts):
             rows = scan(files=[index])
-            if part.sheet.row_groups:
+            if part.raw.row_groups:
                 frames = (rows.slice(*span).collect() for span in part.spans(max_rows))
             else:
                 frames = (batch.rows for batch in batches(rows, max_rows))
@@ -152,9 +152,9 @@ class Table:
             if len(parts) > 1:
                 added = {key: self.keys[key].gather(list(indices)) for key in parts[0].partition}
                 added[FILE] = pl.Series(indices, dtype=pl.UInt32)
-                sheets = [part.sheet for part in parts]
-                texts = [sheet.columns for sheet in sheets if isinstance(sheet, ParsedSheet)]
-                cells = scan_columns(texts, added) if texts else scan_together(sheets, added)
+                raw_tables = [part.raw for part in parts]
+                texts = [raw.columns for raw in raw_tables if isinstance(raw, ParsedTable)]
+                cells = scan_columns(texts, added) if texts else scan_together(raw_tables, added)
                 runs.append(dataclasses.replace(parts[0], cells=cells))
             else:
                 runs += parts
@@ -166,7 +166,7 @@ class Table:
             holders = self._holders[name]
             if len(holders) == 1:
                 return next(iter(holders))
-            files = {t: {p.sheet.path: p.stored for p in parts} for t, parts in holders.items()}
+            files = {t: {p.raw.path: p.stored for p in parts} for t, parts in holders.items()}
             with self.naming_unreadable():
                 self._agreed[name] = agreement.agree(name, files)
         return self._agreed[name]
@@ -185,16 +185,16 @@ class Table:
 
     def heights(self) -> list[int]:
         """Give the number of rows in each file. Where opening it didn't tell, that takes a pass."""
-        known = [part.sheet.height for part in self.parts]
+        known = [part.raw.height for part in self.parts]
         unknown = (part for part, height in zip(self.parts, known, strict=True) if height is None)
         with self.naming_unreadable():
-            counts = iter(pl.collect_all(part.sheet.cells.select(pl.len()) for part in unknown))
+            counts = iter(pl.collect_all(part.raw.cells.select(pl.len()) for part in unknown))
         return [next(counts).item() if height is None else height for height in known]
 
     def check_decodable(self, names: Collection[str]) -> None:
         """Refuse to write the values of a column that has none, but for its stored bytes."""
         for part in self.parts:
-            for name, fault in part.sheet.faults.items():
+            for name, fault in part.raw.faults.items():
                 if name in names:
                     raise OutlierError(fault)
 
@@ -203,15 +203,15 @@ class Table:
         """How the files were read, each fact once."""
         notes: list[str | None] = []
         for part in self.parts:
-            notes += part.sheet.format, *part.sheet.notes
-            notes += (reading.note for reading in part.readings.values())
+            notes += part.raw.format, *part.raw.notes
+            notes += (parser.note for parser in part.parsers.values())
         return [note for note in dict.fromkeys(notes) if note]
 
     @property
     def left_out(self) -> dict[str, str]:
         """The columns that look like numbers but stay text, each with the reason."""
-        readings = (item for part in self.parts for item in part.readings.items())
-        return {name: reading.left_out for name, reading in readings if reading.left_out}
+        parsers = (item for part in self.parts for item in part.parsers.items())
+        return {name: parser.left_out for name, parser in parsers if parser.left_out}
 
     @contextmanager
     def naming_unreadable(self) -> Iterator[None]:
@@ -222,7 +222,7 @@ class Table:
             if isinstance(error, OSError) and error.errno:
                 raise  # Not Polars', so it names its own file.
             for part in self.parts:
-                with naming(part.sheet.path):
+                with naming(part.raw.path):
                     part.rows.select(pl.all().hash().max()).collect()
             if "://" in str(error):
                 raise OutlierError(cause_of(error)) from None
@@ -230,8 +230,8 @@ class Table:
 
 
 def _run_key(index: int, part: Part) -> object:
-    is_direct = isinstance(part.sheet, TypedSheet) and part.sheet.is_direct
-    return id(part.schema), is_direct or isinstance(part.sheet, ParsedSheet) or str(index)
+    is_direct = isinstance(part.raw, TypedTable) and part.raw.is_direct
+    return id(part.schema), is_direct or isinstance(part.raw, ParsedTable) or str(index)
 
 
 @contextmanager

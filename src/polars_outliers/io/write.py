@@ -11,7 +11,7 @@ from polars_outliers.base import unstable
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io.agreement import any_float, as_text, has_bytes
-from polars_outliers.io.arrow.scan import TypedSheet
+from polars_outliers.io.arrow.scan import TypedTable
 from polars_outliers.io.buckets import Address, Place
 from polars_outliers.io.excel import write_workbook
 from polars_outliers.io.paths import FORMATS, format_of, is_gzipped
@@ -51,8 +51,8 @@ def write_table(
     `formula_safe` is for a record that people read. In CSV and TSV, text can't then act as a
     formula, and what a format of text can't hold is spelled out instead of refused.
     """
-    typed = [part.sheet for part in like if part.sheet.is_typed]
-    known = [sheet for sheet in typed if isinstance(sheet, TypedSheet)]
+    typed = [part.raw for part in like if part.raw.is_typed]
+    known = [raw for raw in typed if isinstance(raw, TypedTable)]
     if format not in ("parquet", "ipc"):
         _write_text(unstable.without_extensions(rows), draft, format, named, like, formula_safe)
     elif known and len(known) == len(typed):
@@ -85,7 +85,7 @@ def _write_text(
         raise OutlierError(f"{named}: text can't hold {next(iter(unfit))!r}: write Parquet")
     packing: Literal["gzip", "uncompressed"] = "gzip" if is_gzipped(named) else "uncompressed"
     if format == "xlsx":
-        write_workbook(rows, draft, [part.sheet for part in like])
+        write_workbook(rows, draft, [part.raw for part in like])
     elif format == "jsonl":
         _refuse_infinities(rows, named)
         rows.sink_ndjson(draft, compression=packing, check_extension=False)

@@ -20,10 +20,10 @@ from polars_outliers.engine.views.cleaning import NEEDS_NEIGHBOURS
 from polars_outliers.io.assembly import assemble, names_in
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.names import resolve, resolve_all
-from polars_outliers.io.opening import open_sheets
+from polars_outliers.io.opening import open_tables
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import check_unchanged, format_of
-from polars_outliers.io.sheet import Needs, Progress, Sheet, doubting_encoding
+from polars_outliers.io.raw import Needs, Progress, RawTable, doubting_encoding
 from polars_outliers.io.table import Table
 from polars_outliers.io.text.patch import can_copy
 from polars_outliers.job.spec import Cleaning, FitSpec, JobSpec
@@ -88,9 +88,9 @@ def open_plan(spec: JobSpec, cleaning: Cleaning | None = None) -> Iterator[Plan]
     ) as scratch:
         try:
             options = _options(spec)
-            sheets = _open_sheets(spec, options, Path(scratch))
-            with doubting_encoding(sheets):
-                plan = _plan(spec, cleaning, sheets, options)
+            raw_tables = _open_tables(spec, options, Path(scratch))
+            with doubting_encoding(raw_tables):
+                plan = _plan(spec, cleaning, raw_tables, options)
             with plan.table.naming_unreadable():
                 yield plan
         except (Exception, pl.exceptions.PanicException):
@@ -101,8 +101,8 @@ def open_plan(spec: JobSpec, cleaning: Cleaning | None = None) -> Iterator[Plan]
 
 def schema_of(spec: JobSpec) -> pl.Schema:
     """Give the columns of typed files, which need no temporary ones to be read."""
-    sheets = _open_sheets(spec, spec.reading, Path())
-    return assemble(sheets, spec.sources, spec.reading, Needs()).schema
+    raw_tables = _open_tables(spec, spec.reading, Path())
+    return assemble(raw_tables, spec.sources, spec.reading, Needs()).schema
 
 
 def _options(spec: JobSpec) -> ReadOptions:
@@ -114,15 +114,15 @@ def _options(spec: JobSpec) -> ReadOptions:
     return replace(spec.reading, text=(*spec.reading.text, *text))
 
 
-def _open_sheets(spec: JobSpec, options: ReadOptions, scratch: Path) -> list[Sheet]:
-    sheets: list[Sheet] = []
+def _open_tables(spec: JobSpec, options: ReadOptions, scratch: Path) -> list[RawTable]:
+    raw_tables: list[RawTable] = []
     spec.progress("Opening", None)
     progress = _showing_bytes(spec, "Opening")
-    for sheet in open_sheets(spec.sources, options, scratch, hold=False, progress=progress):
-        if spec.cluster and sheet.format != "parquet":
-            raise OutlierError(f"a cluster reads only Parquet, and {sheet.path} is not")
-        sheets.append(sheet)
-    return sheets
+    for raw in open_tables(spec.sources, options, scratch, hold=False, progress=progress):
+        if spec.cluster and raw.format != "parquet":
+            raise OutlierError(f"a cluster reads only Parquet, and {raw.path} is not")
+        raw_tables.append(raw)
+    return raw_tables
 
 
 def _showing_bytes(spec: JobSpec, doing: str) -> Progress:
@@ -131,26 +131,26 @@ def _showing_bytes(spec: JobSpec, doing: str) -> Progress:
 
 
 def _plan(
-    spec: JobSpec, cleaning: Cleaning | None, sheets: list[Sheet], options: ReadOptions
+    spec: JobSpec, cleaning: Cleaning | None, raw_tables: list[RawTable], options: ReadOptions
 ) -> Plan:
-    names = names_in(sheets, spec.sources)
+    names = names_in(raw_tables, spec.sources)
     labels = resolve_all(spec.labels, names)
     read_by_keep = [] if spec.keep is None else spec.keep.meta.root_names()
     kept_by = {name: resolve(name, names) for name in read_by_keep}
     needs = Needs(
-        spared=[*labels, *kept_by.values()],
+        keys=[*labels, *kept_by.values()],
         # Other columns need types only if they are written as values, and not copied as text.
-        only_named=cleaning is None or _is_copied(cleaning, sheets),
+        only_named=cleaning is None or _is_copied(cleaning, raw_tables),
         to_workbook=cleaning is not None and cleaning.format in (None, "xlsx"),
-        max_held_bytes=_max_held_bytes(spec, sheets),
-        merges=cleaning is not None and cleaning.format is not None and len(sheets) > 1,
+        max_held_bytes=_max_held_bytes(spec, raw_tables),
+        merges=cleaning is not None and cleaning.format is not None and len(raw_tables) > 1,
         progress=_showing_bytes(spec, "Reading"),
     )
 
     def typed(needs: Needs) -> Table:
-        table = assemble(sheets, spec.sources, options, needs)
-        if needs.merges and needs.only_named and not can_copy(table.parts, sheets[0].format):
-            return assemble(sheets, spec.sources, options, replace(needs, only_named=False))
+        table = assemble(raw_tables, spec.sources, options, needs)
+        if needs.merges and needs.only_named and not can_copy(table.parts, raw_tables[0].format):
+            return assemble(raw_tables, spec.sources, options, replace(needs, only_named=False))
         return table
 
     left_out: dict[str, str] = {}
@@ -164,7 +164,7 @@ def _plan(
             raise OutlierError(
                 "name the columns to clean with --columns, since IDs are numbers too"
             )
-        needs = _fit_needs(fit_spec, sheets, needs)
+        needs = _fit_needs(fit_spec, raw_tables, needs)
         table = typed(needs)
         task, left_out = _fit_task(fit_spec, table, needs)
         inputs = {name: name for name in task.reads}
@@ -183,23 +183,23 @@ def _model_needs(task: Task, inputs: dict[str, str], needs: Needs) -> Needs:
     kinds = {inputs[name]: task.dtypes[name] for name in task.reads}
     values = [name for name, dtype in kinds.items() if is_measurable(dtype) and dtype != pl.Null]
     keys = [name for name in kinds if name not in values]
-    return replace(needs, values=values, spared=[*keys, *needs.spared])
+    return replace(needs, values=values, keys=[*keys, *needs.keys])
 
 
-def _fit_needs(fit_spec: FitSpec, sheets: Sequence[Sheet], needs: Needs) -> Needs:
+def _fit_needs(fit_spec: FitSpec, raw_tables: Sequence[RawTable], needs: Needs) -> Needs:
     """Add the columns that a fit reads. If it names none to judge, that is every number."""
     rules = [rule for own in (fit_spec.shared, *fit_spec.rules.values()) for rule in own]
     values = [*fit_spec.rules, *(name for rule in rules for name in rule.predictors)]
     order = [fit_spec.order_by] if fit_spec.order_by else []
-    if not all(sheet.is_typed for sheet in sheets):
+    if not all(raw.is_typed for raw in raw_tables):
         values += order  # Dates that stayed text would sort by their day.
-    needs = replace(needs, values=values, spared=[*fit_spec.by, *order, *needs.spared])
+    needs = replace(needs, values=values, keys=[*fit_spec.by, *order, *needs.keys])
     return needs if fit_spec.rules else replace(needs, every_number=True, only_named=False)
 
 
 def _fit_task(fit_spec: FitSpec, table: Table, needs: Needs) -> tuple[Task, dict[str, str]]:
     """Give what to learn, and the columns that are left out though they look like numbers."""
-    rules, named, left_out = fit_spec.rules, [*needs.values, *needs.spared], {}
+    rules, named, left_out = fit_spec.rules, [*needs.values, *needs.keys], {}
     if not rules:
         rules = dict.fromkeys(_numeric(table, set(named)), fit_spec.shared)
         left_out = {name: why for name, why in table.left_out.items() if name not in named}
@@ -208,22 +208,22 @@ def _fit_task(fit_spec: FitSpec, table: Table, needs: Needs) -> tuple[Task, dict
     return replace(task, named=bool(fit_spec.rules)), left_out
 
 
-def _is_copied(cleaning: Cleaning, sheets: Sequence[Sheet]) -> bool:
-    if cleaning.record and not quotes_old_rows(cleaning.record, sheets):
+def _is_copied(cleaning: Cleaning, raw_tables: Sequence[RawTable]) -> bool:
+    if cleaning.record and not quotes_old_rows(cleaning.record, raw_tables):
         return False
-    kinds = {(sheet.format, sheet.dialect and sheet.dialect.separator) for sheet in sheets}
-    is_alike = len(sheets) == 1 or (len(kinds) == 1 and sheets[0].dialect is not None)
-    return cleaning.format is None or (is_alike and sheets[0].format == cleaning.format)
+    kinds = {(raw.format, raw.dialect and raw.dialect.separator) for raw in raw_tables}
+    is_alike = len(raw_tables) == 1 or (len(kinds) == 1 and raw_tables[0].dialect is not None)
+    return cleaning.format is None or (is_alike and raw_tables[0].format == cleaning.format)
 
 
-def quotes_old_rows(record: Place, sheets: Sequence[Sheet]) -> bool:
+def quotes_old_rows(record: Place, raw_tables: Sequence[RawTable]) -> bool:
     """Tell whether a record of changes shows the old cells as typed, and not as values."""
-    return format_of(record) in ("csv", "tsv") and all(sheet.dialect for sheet in sheets)
+    return format_of(record) in ("csv", "tsv") and all(raw.dialect for raw in raw_tables)
 
 
-def _max_held_bytes(spec: JobSpec, sheets: Sequence[Sheet]) -> int:
+def _max_held_bytes(spec: JobSpec, raw_tables: Sequence[RawTable]) -> int:
     """Give the memory that the parsed columns of text files may take."""
-    if spec.memory or not any(sheet.dialect for sheet in sheets):
+    if spec.memory or not any(raw.dialect for raw in raw_tables):
         return 0
     # Judging needs room for copies. A model looks at each row once, so it holds only a few.
     return (memory.MIN_DEFAULT_BYTES if spec.model else memory.available_bytes()) // 4
@@ -260,7 +260,7 @@ def _numeric(table: Table, taken: set[str]) -> list[str]:
     if found := [name for name in schema if schema[name].is_numeric() and name not in taken]:
         return found
     if not any(table.heights()):
-        raise OutlierError(f"{table.parts[0].sheet.path} has no rows")
+        raise OutlierError(f"{table.parts[0].raw.path} has no rows")
     aside = "".join(f"; {name!r} holds {why}" for name, why in table.left_out.items())
     raise OutlierError(
         f"there is no column of numbers to judge among {list(schema)[:12]} (read as "

@@ -41,7 +41,7 @@ def judged_columns(plan: Plan) -> Batches:
         with _loading_kernels(plan):
             return Batches.of(pl.concat(_read(plan, rows, None)))
     is_read_once = plan.saved and not plan.needs_whole_groups
-    if is_read_once or not any(part.sheet.text for part in plan.table.parts):
+    if is_read_once or not any(part.raw.text for part in plan.table.parts):
         return Batches.of(rows, max_bytes)
     # Parsing text anew for every pass would take several times as long as reading it from here.
     parsed = Spill[pl.DataFrame]()
@@ -61,13 +61,13 @@ def _read(plan: Plan, rows: pl.LazyFrame, max_rows: int | None) -> Iterator[pl.D
 
 def pieces(plan: Plan, scan: Scan, max_bytes: int) -> list[Piece]:
     """Cut the files into pieces for a cluster's workers: whole row groups, where those fit."""
-    with naming(plan.table.parts[0].sheet.path):
+    with naming(plan.table.parts[0].raw.path):
         max_rows = min(memory.rows_within(max_bytes, scan([0])), 4 * MAX_BATCH_ROWS)
     found: list[Piece] = []
     for index, part in enumerate(plan.table.parts):
         rows, (start, stop) = scan([index]), plan.starts[index : index + 2]
-        spans = part.spans(max_rows) if part.sheet.row_groups else [(0, stop - start)]
-        reading = partial(naming, part.sheet.path)
+        spans = part.spans(max_rows) if part.raw.row_groups else [(0, stop - start)]
+        reading = partial(naming, part.raw.path)
         found += (
             Piece(rows.slice(at, min(max_rows, first + height - at)), start + at, reading)
             for first, height in spans

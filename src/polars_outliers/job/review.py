@@ -22,7 +22,7 @@ from polars_outliers.engine.verdicts import POSITION, ROW, carried
 from polars_outliers.engine.views import listing, naming
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.names import matches
-from polars_outliers.io.opening import open_sheets
+from polars_outliers.io.opening import open_tables
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import Source, format_of
 from polars_outliers.io.table import naming as naming_file
@@ -292,16 +292,16 @@ def _stands_for(written: pl.Series, own: pl.Series, known: pl.Series) -> pl.Seri
 def _read_cells(source: Source, wanted: Iterable[str]) -> tuple[pl.DataFrame, bool]:
     """Give some columns of a file as text, and whether semicolons part them."""
     with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
-        [sheet] = open_sheets([source], ReadOptions(from_command=True), Path(scratch), hold=True)
+        [raw] = open_tables([source], ReadOptions(from_command=True), Path(scratch), hold=True)
         spellings = (each for name in wanted for each in (name, f"'{name}"))
-        used = {own for name in spellings for own in matches(name, sheet.names)}
-        for name in used & set(sheet.faults):
-            raise OutlierError(sheet.faults[name])
+        used = {own for name in spellings for own in matches(name, raw.names)}
+        for name in used & set(raw.faults):
+            raise OutlierError(raw.faults[name])
         with naming_file(source.path):
-            cells = sheet.cells.select(map(col, used)).collect()
+            cells = raw.cells.select(map(col, used)).collect()
     cells = cells.drop(cs.nested() | cs.binary()).with_columns(cs.temporal().dt.to_string("iso"))
-    cells = as_typed(cells.cast(pl.String)) if sheet.dialect else cells.cast(pl.String)
-    is_semicolons = sheet.dialect is not None and sheet.dialect.separator == ";"
+    cells = as_typed(cells.cast(pl.String)) if raw.dialect else cells.cast(pl.String)
+    is_semicolons = raw.dialect is not None and raw.dialect.separator == ";"
     return cells.with_columns(pl.all().str.strip_chars().replace("", None)), is_semicolons
 
 

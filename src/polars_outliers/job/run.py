@@ -141,7 +141,7 @@ def _judge_for(plan: Plan, table: Batches, report: Report | None) -> Judge:
     if parameters is None and table.max_bytes:
         spec.progress("Learning fences", None)
         parameters = fit_batches(table, plan.task)
-    formats = {(cleaning and cleaning.format) or part.sheet.format for part in plan.table.parts}
+    formats = {(cleaning and cleaning.format) or part.raw.format for part in plan.table.parts}
     return Judge(
         by=parameters or plan.task,
         inputs=plan.inputs,

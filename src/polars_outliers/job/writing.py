@@ -23,8 +23,8 @@ from polars_outliers.engine.verdicts import ROW
 from polars_outliers.engine.views.naming import free_names
 from polars_outliers.io.atomic import local_file, syncing
 from polars_outliers.io.buckets import Place
+from polars_outliers.io.raw import FILE, LINE
 from polars_outliers.io.segments import AllEdits, Edits, Patcher
-from polars_outliers.io.sheet import FILE, LINE
 from polars_outliers.io.table import Part, Table, naming
 from polars_outliers.io.text import patch as text
 from polars_outliers.io.text.records import Block
@@ -47,7 +47,7 @@ def write_merged(plan: Plan, edits: EditLog, named: Place, draft: Place, format:
 def write_each(plan: Plan, edits: EditLog, drafts: Mapping[Place, Place]) -> None:
     """Write each file in its own format. Its partition stays in the folder's name."""
     outputs = [
-        _Output(Table([part.alone()], {}), span, part.sheet.format, named, draft)
+        _Output(Table([part.alone()], {}), span, part.raw.format, named, draft)
         for part, span, (named, draft) in zip(
             plan.table.parts, pairwise(plan.starts), drafts.items(), strict=True
         )
@@ -90,7 +90,7 @@ class _Output:
     def apart(self) -> "_Output":
         """Give the output of one file to a worker, which has its own folder and its own edits."""
         [part], (start, stop) = self.table.parts, self.starts
-        part = replace(part, sheet=replace(part.sheet, path=part.sheet.path.absolute()))
+        part = replace(part, raw=replace(part.raw, path=part.raw.path.absolute()))
         return replace(self, table=Table([part], {}), starts=[0, stop - start])
 
     def _patch(
@@ -141,7 +141,7 @@ class _Output:
 
 def miscounted(table: Table) -> OutlierError:
     """Give the error for rows that were counted otherwise than they were read."""
-    files = table.parts[0].sheet.path if len(table.parts) == 1 else "one of the files"
+    files = table.parts[0].raw.path if len(table.parts) == 1 else "one of the files"
     return OutlierError(f"{files} can't be read: two readings gave different numbers of rows")
 
 
@@ -163,7 +163,7 @@ def _patcher(
 def _write_apart(output: _Output, own: Edits) -> None:
     edits = EditLog(None)
     edits.add(own)
-    with naming(output.table.parts[0].sheet.path):
+    with naming(output.table.parts[0].raw.path):
         output.write(edits)
 
 
@@ -171,10 +171,10 @@ def write_record(plan: Plan, edits: EditLog, named: Place, draft: Place) -> None
     """Write a row for each value that was altered, or that its row was dropped for."""
     assert plan.cleaning is not None
     # A name on disk may hold bytes that are no text.
-    paths = (str(part.sheet.path).encode(errors="backslashreplace") for part in plan.table.parts)
+    paths = (str(part.raw.path).encode(errors="backslashreplace") for part in plan.table.parts)
     files = pl.Series([path.decode() for path in paths])
     record = Spill[pl.DataFrame](_HELD_RECORD_BYTES)
-    is_quoted = quotes_old_rows(named, [part.sheet for part in plan.table.parts])
+    is_quoted = quotes_old_rows(named, [part.raw for part in plan.table.parts])
     for changes, old in (_with_typed_rows if is_quoted else _with_old_rows)(plan, edits):
         ours = changes.select(
             row=ROW,
@@ -204,9 +204,9 @@ def _with_typed_rows(plan: Plan, edits: EditLog) -> Iterator[tuple[pl.DataFrame,
         (file, block, start)
         for file, part in enumerate(parts)
         for starts in [
-            accumulate((each.rows for each in part.sheet.blocks), initial=plan.starts[file])
+            accumulate((each.rows for each in part.raw.blocks), initial=plan.starts[file])
         ]
-        for block, start in zip(part.sheet.blocks, starts, strict=False)
+        for block, start in zip(part.raw.blocks, starts, strict=False)
     ]
     changed = [each for each in placed if edits.record.any(each[2], each[2] + each[1].rows)]
     for changes, old in Local(pl.thread_pool_size()).map(quoted, changed or placed[:1]):

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from polars_outliers.io.arrow.scan import TypedSheet, mapped
+from polars_outliers.io.arrow.scan import TypedTable, mapped
 from polars_outliers.io.arrow.schemas import exported, fit_test, joint_metadata, with_type
 from polars_outliers.io.segments import VALUE, AllEdits
 from polars_outliers.io.table import Part
@@ -34,7 +34,7 @@ class Output:
         The columns that the sources don't store: a pandas index, and the keys in folders' names.
     """
 
-    sheets: list[TypedSheet]
+    raw_tables: list[TypedTable]
     partitions: list[dict[str, str | None]]
     arrow: Any
     widened: dict[str, pl.DataType]
@@ -43,7 +43,7 @@ class Output:
 
     def added_values(self, file: int, first_row: int, rows: int) -> list[Any]:
         """Give the added columns for some consecutive rows of a file, as Arrow arrays."""
-        index, columns = self.sheets[file].index, []
+        index, columns = self.raw_tables[file].index, []
         for name, dtype in self.added.items():
             if index and name == index["name"]:
                 numbers = pl.int_range(first_row, first_row + rows, eager=True)
@@ -57,13 +57,13 @@ class Output:
 
 def plan_output(parts: Sequence[Part], format: str, edits: AllEdits) -> Output | None:
     """Plan one output of this format, or give None if the files must be converted to make it."""
-    sheets = [part.sheet for part in parts if isinstance(part.sheet, TypedSheet)]
-    if len(sheets) < len(parts):
+    raw_tables = [part.raw for part in parts if isinstance(part.raw, TypedTable)]
+    if len(raw_tables) < len(parts):
         return None
-    first, judged = sheets[0], parts[0].schema
-    if {(one.format, one.layout, *one.names) for one in sheets} != {
+    first, judged = raw_tables[0], parts[0].schema
+    if {(one.format, one.layout, *one.names) for one in raw_tables} != {
         (format, first.layout, *first.names)
-    } or (first.layout is None and len(sheets) > 1):
+    } or (first.layout is None and len(raw_tables) > 1):
         return None
     own = first.schema
     if any(dtype == pl.String and judged.get(name, dtype) != dtype for name, dtype in own.items()):
@@ -85,16 +85,16 @@ def plan_output(parts: Sequence[Part], format: str, edits: AllEdits) -> Output |
             fields[name] = fields[name].with_nullable(True)
 
     added: dict[str, pl.DataType] = {}
-    if first.index and (edits.drops_rows or len(sheets) > 1):
+    if first.index and (edits.drops_rows or len(raw_tables) > 1):
         added[first.index["name"]] = pl.Int64()
     added |= {key: part.schema[key] for part in parts for key in part.partition}
     arrow = first.arrow
-    if widened or made_nullable or added or len(sheets) > 1:
+    if widened or made_nullable or added or len(raw_tables) > 1:
         arrow = pa.schema([*fields.values(), *exported(tuple(added.items()))])
         kept = {field.name for name, field in fields.items() if name not in widened}
-        arrow = arrow.with_metadata(joint_metadata(sheets, arrow, kept))
+        arrow = arrow.with_metadata(joint_metadata(raw_tables, arrow, kept))
     partitions = [part.partition for part in parts]
-    return Output(sheets, partitions, arrow, widened, made_nullable, added)
+    return Output(raw_tables, partitions, arrow, widened, made_nullable, added)
 
 
 def series_of(values: Any) -> pl.Series:

@@ -30,7 +30,7 @@ def patcher(
     """Give what writes these files as one Arrow file, unless their schemas differ."""
     if format != "ipc" or (output := plan_output(parts, format, edits)) is None:
         return None
-    first = output.sheets[0]
+    first = output.raw_tables[0]
     is_stream = first.is_stream and named.name == first.path.name
     # A file has one dictionary for a column, where several files or a stream may have many.
     has_many = len(parts) > 1 or first.is_stream
@@ -44,10 +44,10 @@ class ArrowPatcher:
 
     def __init__(self, output: Output, is_stream: bool) -> None:
         self._output, self._is_stream = output, is_stream
-        self._positions = {name: at for at, name in enumerate(output.sheets[0].names)}
+        self._positions = {name: at for at, name in enumerate(output.raw_tables[0].names)}
 
     def segments(self, file: int) -> Iterator[RecordBatch]:
-        path, first_row = self._output.sheets[file].path, 0
+        path, first_row = self._output.raw_tables[file].path, 0
         assert isinstance(path, Path)
         try:
             for batch in record_batches(open_arrow(path)):
@@ -65,7 +65,7 @@ class ArrowPatcher:
             columns[at] = pl.Series(columns[at]).cast(dtype).to_arrow()
         for name, new in edits.values.items():
             at = self._positions[name]
-            dtype = output.widened.get(name, output.sheets[0].schema[name])
+            dtype = output.widened.get(name, output.raw_tables[0].schema[name])
             columns[at] = _edited(columns[at], new[ROW], new[VALUE].cast(dtype))
         if not edits.dropped.is_empty():
             stays = staying(segment.rows, edits.dropped)

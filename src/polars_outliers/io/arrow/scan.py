@@ -15,7 +15,7 @@ from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.streams import scan_batches
 from polars_outliers.io.buckets import Place
-from polars_outliers.io.sheet import Sheet
+from polars_outliers.io.raw import RawTable
 
 # A zone such as +05:30, as pyarrow spells it. Polars knows offsets of whole hours only.
 _ODD_OFFSET = re.compile(r"tz=[+-]\d\d:?(?!00)\d\d")
@@ -29,7 +29,7 @@ ArrowBatches = Callable[[list[str]], Iterator[Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class TypedSheet(Sheet):
+class TypedTable(RawTable):
     """A file that pyarrow knows the schema of."""
 
     arrow: Any  # With the file's metadata.
@@ -54,14 +54,14 @@ class TypedSheet(Sheet):
         """Each stored column's Arrow field, under the name that the table gives the column."""
         return dict(zip(self.names, self.arrow, strict=False))
 
-    def renamed(self, names: dict[str, str]) -> "TypedSheet":
+    def renamed(self, names: dict[str, str]) -> "TypedTable":
         """Spell some columns otherwise."""
         cells = self.cells.rename(names)
         faults = {names.get(name, name): fault for name, fault in self.faults.items()}
         schema = cells.collect_schema()
         return replace(self, cells=cells, schema=schema, is_direct=False, faults=faults)
 
-    def with_index(self) -> "TypedSheet":
+    def with_index(self) -> "TypedTable":
         """Add the column that pandas' metadata describes, if there is one."""
         stored = tuple(self.arrow.names)
         if not (index := _named_range((self.arrow.metadata or {}).get(b"pandas"), stored)):
@@ -72,7 +72,7 @@ class TypedSheet(Sheet):
         return replace(self, cells=cells, schema=schema, is_direct=False, index=index)
 
 
-def read_arrow(path: Path) -> Sheet:
+def read_arrow(path: Path) -> RawTable:
     """Open an Arrow file or stream."""
     import pyarrow as pa
 
@@ -81,11 +81,11 @@ def read_arrow(path: Path) -> Sheet:
         reader = open_arrow(path)
     except pa.ArrowException:
         # Polars has types that pyarrow lacks, and will say so if the file is damaged.
-        return Sheet(path, "ipc", direct)
+        return RawTable(path, "ipc", direct)
     arrow, is_stream = reader.schema, isinstance(reader, pa.ipc.RecordBatchStreamReader)
     batches = partial(_batches, path.absolute())
     cells = through_pyarrow(path, arrow, batches) if is_stream or is_odd(arrow) else direct
-    return TypedSheet(
+    return TypedTable(
         path,
         "ipc",
         cells,

@@ -21,7 +21,7 @@ from polars_outliers.base import unstable
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import agreement
-from polars_outliers.io.arrow.scan import MALFORMED, TypedSheet
+from polars_outliers.io.arrow.scan import MALFORMED, TypedTable
 
 _GROUP_ROWS = 122_880  # In a row group, as Polars has it.
 # Arrow types that are coarser than Polars' own, with how many of its steps make one of theirs.
@@ -37,19 +37,19 @@ _DAY = 86_400_000
 _COPIES = (b"org.apache.spark.sql.parquet.row.metadata", b"parquet.avro.schema", b"iceberg.schema")
 
 
-def write_like(rows: pl.LazyFrame, path: Path, format: str, like: Sequence[TypedSheet]) -> None:
+def write_like(rows: pl.LazyFrame, path: Path, format: str, like: Sequence[TypedTable]) -> None:
     """Write rows with each column's field as it was, wherever the new values allow it."""
     if len(like) == 1 and (names := like[0].names) != (own := like[0].arrow.names):
         spelled = dict(zip(names, own, strict=False))
         rows, like = rows.rename(spelled), [like[0].renamed(spelled)]
     rows, schema = _restored(rows, like)
-    is_int96 = all(sheet.is_int96 for sheet in like)
+    is_int96 = all(raw.is_int96 for raw in like)
     categories = {
         each.name: _categories(each, rows, like) for each in schema if is_categorical(each)
     }
-    codecs = {sheet.codec for sheet in like if sheet.codec}
+    codecs = {raw.codec for raw in like if raw.codec}
     codec = codecs.pop() if len(codecs) == 1 else "zstd"
-    is_time_utc = all(sheet.is_time_utc for sheet in like)
+    is_time_utc = all(raw.is_time_utc for raw in like)
     if format == "parquet" and not (is_int96 or is_time_utc or categories):
         dtypes = tuple(rows.collect_schema().items())
         if (options := _for_polars(dtypes, schema.serialize().to_pybytes())) is not None:
@@ -80,14 +80,14 @@ def write_like(rows: pl.LazyFrame, path: Path, format: str, like: Sequence[Typed
                 writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=schema))
 
 
-def _restored(rows: pl.LazyFrame, like: Sequence[TypedSheet]) -> tuple[pl.LazyFrame, Any]:
+def _restored(rows: pl.LazyFrame, like: Sequence[TypedTable]) -> tuple[pl.LazyFrame, Any]:
     """Give the schema to write. Rows are looked at only for what it would not let them hold."""
     dtypes = rows.collect_schema()
     fields: dict[str, Any] = {}
     owns: dict[str, pl.DataType] = {}
     tests: dict[str, pl.Expr] = {}
     for name, dtype in dtypes.items():
-        owners = [sheet for sheet in like if name in sheet.fields]
+        owners = [raw for raw in like if name in raw.fields]
         if not owners or any(s.fields[name].type != owners[0].fields[name].type for s in owners):
             continue
         fields[name], owns[name] = owners[0].fields[name].with_name(name), owners[0].schema[name]
@@ -140,28 +140,28 @@ def exported(dtypes: tuple[tuple[str, pl.DataType], ...]) -> Any:
     return pl.DataFrame(schema=dict(dtypes)).to_arrow().schema
 
 
-def joint_metadata(like: Sequence[TypedSheet], schema: Any, kept: set[str]) -> dict[bytes, bytes]:
+def joint_metadata(like: Sequence[TypedTable], schema: Any, kept: set[str]) -> dict[bytes, bytes]:
     """Keep what the files agree on, and mend what describes rows or columns that have changed."""
-    values: dict[bytes, dict[bytes, TypedSheet]] = {}
-    for sheet in like:
-        for key, value in (sheet.arrow.metadata or {}).items():
-            values.setdefault(key, {}).setdefault(value, sheet)
+    values: dict[bytes, dict[bytes, TypedTable]] = {}
+    for raw in like:
+        for key, value in (raw.arrow.metadata or {}).items():
+            values.setdefault(key, {}).setdefault(value, raw)
     metadata = {key: next(iter(found)) for key, found in values.items() if len(found) == 1}
     if len(values.get(b"geo", ())) > 1:
         with suppress(*MALFORMED):
             metadata[b"geo"] = _joint_geo(values[b"geo"])
     is_same = schema.equals(like[0].arrow)
     if b"pandas" in values:
-        pandas, sheet = next(iter(values[b"pandas"].items()))
+        pandas, raw = next(iter(values[b"pandas"].items()))
         with suppress(*MALFORMED):
-            metadata[b"pandas"] = pandas if is_same else _mended_pandas(pandas, sheet, schema, kept)
+            metadata[b"pandas"] = pandas if is_same else _mended_pandas(pandas, raw, schema, kept)
     return {key: value for key, value in metadata.items() if is_same or key not in _COPIES}
 
 
-def _mended_pandas(pandas: bytes, sheet: TypedSheet, schema: Any, kept: set[str]) -> bytes:
+def _mended_pandas(pandas: bytes, raw: TypedTable, schema: Any, kept: set[str]) -> bytes:
     """Forget the dtypes of columns that have another now, and name an index that is stored now."""
     described = json.loads(pandas)
-    if sheet.index and (name := sheet.index["name"]) in schema.names:
+    if raw.index and (name := raw.index["name"]) in schema.names:
         types = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
         described["columns"].append({"name": name, "field_name": name, **types})
         described["index_columns"] = [name]
@@ -172,10 +172,10 @@ def _mended_pandas(pandas: bytes, sheet: TypedSheet, schema: Any, kept: set[str]
     return json.dumps(described).encode()
 
 
-def _joint_geo(found: dict[bytes, TypedSheet]) -> bytes:
+def _joint_geo(found: dict[bytes, TypedTable]) -> bytes:
     """Describe the geometry of several files, without what holds only for the rows of one."""
     joint: dict[str, Any] = {}
-    for text, sheet in found.items():
+    for text, raw in found.items():
         geo = json.loads(text)
         for column in geo["columns"].values():
             column.pop("bbox", None)
@@ -185,7 +185,7 @@ def _joint_geo(found: dict[bytes, TypedSheet]) -> bytes:
             if joint["columns"].setdefault(name, column) != column:
                 raise OutlierError(
                     f"column {name!r} has one system of coordinates or encoding in "
-                    f"{next(iter(found.values())).path}, and another in {sheet.path}: write to a "
+                    f"{next(iter(found.values())).path}, and another in {raw.path}: write to a "
                     f"folder, for a file per input"
                 )
     return json.dumps(joint).encode()
@@ -220,12 +220,12 @@ def is_categorical(field: Any) -> bool:
     return bool(pa.types.is_dictionary(field.type)) and not is_own
 
 
-def _categories(field: Any, rows: pl.LazyFrame, like: Sequence[TypedSheet]) -> Any:
+def _categories(field: Any, rows: pl.LazyFrame, like: Sequence[TypedTable]) -> Any:
     """List the files' categories in their order, unused ones too, and then any others in use."""
     known = pa.nulls(0, field.type.value_type)
-    for sheet in like:
-        if field.name in sheet.fields:
-            for batch in sheet.batches([sheet.fields[field.name].name]):
+    for raw in like:
+        if field.name in raw.fields:
+            for batch in raw.batches([raw.fields[field.name].name]):
                 known = pa.concat_arrays([known, batch[0].dictionary]).unique()
     used = rows.select(col(field.name).drop_nulls().unique().sort()).collect().to_series()
     return pa.concat_arrays([known, used.to_arrow().cast(known.type)]).unique()

@@ -66,7 +66,7 @@ def patcher(
     """Give what writes these files as one Parquet file, unless their schemas differ."""
     if format != "parquet" or (output := plan_output(parts, format, edits)) is None:
         return None
-    footer = read_footer(output.sheets[0].path, keep_unknown=True)
+    footer = read_footer(output.raw_tables[0].path, keep_unknown=True)
     if _UNDERSTATES.fullmatch(footer.meta.created_by or b""):
         return None
     if edits.drops_rows and _is_better_regrouped(output, footer):
@@ -77,10 +77,10 @@ def patcher(
 
 def _is_better_regrouped(output: Output, footer: Footer) -> bool:
     """Tell whether these are many small files, of which a conversion would lose nothing."""
-    rows = sum(sheet.height or 0 for sheet in output.sheets)
-    if len(output.sheets) < _MANY_FILES or rows > _FEW_ROWS * len(output.sheets):
+    rows = sum(raw.height or 0 for raw in output.raw_tables)
+    if len(output.raw_tables) < _MANY_FILES or rows > _FEW_ROWS * len(output.raw_tables):
         return False
-    return not output.sheets[0].faults and not any(
+    return not output.raw_tables[0].faults and not any(
         group.sorting_columns or any(entry.meta_data.bloom_filter_offset for entry in group.columns)
         for group in footer.meta.row_groups
     )
@@ -92,8 +92,8 @@ class ParquetPatcher:
     def __init__(self, output: Output, footer: Footer) -> None:
         self._output, self._footer = output, footer
         self._is_extended = False
-        sheet = output.sheets[0]
-        self._names = [sheet.names[leaf.column] for leaf in footer.leaves]
+        raw = output.raw_tables[0]
+        self._names = [raw.names[leaf.column] for leaf in footer.leaves]
         self._positions = {name: at for at, name in enumerate(self._names)}
         self._schema = self._mended_schema()
         self._leaves = leaves_of(self._schema) if self._is_changed else footer.leaves
@@ -131,7 +131,7 @@ class ParquetPatcher:
         return [root.replace(num_children=root.num_children + len(added)), *elements, *added]
 
     def segments(self, file: int) -> Iterator[RowGroup]:
-        path, first_row = self._output.sheets[file].path, 0
+        path, first_row = self._output.raw_tables[file].path, 0
         meta = (read_footer(path, keep_unknown=True) if file else self._footer).meta
         if meta.is_extended:
             self._is_extended = True
@@ -144,7 +144,7 @@ class ParquetPatcher:
         output, rows = self._output, segment.rows - len(edits.dropped)
         if not rows:
             return None
-        path = output.sheets[segment.file].path
+        path = output.raw_tables[segment.file].path
         with naming_damage(path):
             found = chunks.fetch(path, segment.entry.columns)
         edited = {self._positions[name] for name, new in edits.values.items() if new.height}
@@ -178,7 +178,7 @@ class ParquetPatcher:
         except (pa.ArrowException, OSError, structs.MalformedError) as error:
             names = ", ".join(map(repr, dict.fromkeys(self._names[at] for at in some)))
             raise OutlierError(
-                f"{self._output.sheets[segment.file].path} can't be read, in {names} from row "
+                f"{self._output.raw_tables[segment.file].path} can't be read, in {names} from row "
                 f"{segment.first_row:,}: {str(error).splitlines()[0]}"
             ) from None
 
@@ -187,9 +187,9 @@ class ParquetPatcher:
     ) -> Any:
         """Decode the chunks at some positions, and give their values as they are to be stored."""
         output, leaves = self._output, self._footer.leaves
-        sheet = output.sheets[0]
+        raw = output.raw_tables[0]
         # Text is far quicker as codes. pandas' categories are part of their type, so all stay.
-        categories = {at for at in some if is_categorical(sheet.arrow.field(leaves[at].column))}
+        categories = {at for at in some if is_categorical(raw.arrow.field(leaves[at].column))}
         coded = [
             number
             for number, at in enumerate(some)
@@ -205,11 +205,11 @@ class ParquetPatcher:
             new = edits.values.get(name)
             if name in output.widened:
                 typed = chunks.decode_typed(found[at], leaves[at], rows)
-                wide = pl.Series(typed.cast(sheet.fields[name].type)).cast(output.widened[name])
+                wide = pl.Series(typed.cast(raw.fields[name].type)).cast(output.widened[name])
                 values = (wide if new is None else wide.scatter(new[ROW], new[VALUE])).to_arrow()
             elif new is not None and new.height:
-                own = _cast(new[VALUE], sheet.schema[name])
-                stored = _as_stored(own, leaves[at], sheet.fields[name].type, field.type)
+                own = _cast(new[VALUE], raw.schema[name])
+                stored = _as_stored(own, leaves[at], raw.fields[name].type, field.type)
                 values = _scattered(values, new[ROW], stored)
             elif name not in output.made_nullable:
                 continue
@@ -234,7 +234,7 @@ class ParquetPatcher:
         meta = self._footer.meta.replace(schema=self._schema, is_extended=self._is_extended)
         if meta.column_orders:
             meta.column_orders = self._orders
-        if not self._output.arrow.equals(self._output.sheets[0].arrow, check_metadata=True):
+        if not self._output.arrow.equals(self._output.raw_tables[0].arrow, check_metadata=True):
             keys = self._mended_keys().items()
             meta.key_value_metadata = [structs.KeyValue(key=k, value=v) for k, v in keys] or None
         writer.finish(meta)
@@ -247,7 +247,7 @@ class ParquetPatcher:
             # It can say more than the schema that pyarrow makes of it, such as whole seconds.
             fields = list(output.arrow)
             own = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(copy)))
-            for at, (field, name) in enumerate(zip(own, output.sheets[0].fields, strict=False)):
+            for at, (field, name) in enumerate(zip(own, output.raw_tables[0].fields, strict=False)):
                 if name not in output.widened and field.name == fields[at].name:
                     fields[at] = field.with_nullable(fields[at].nullable)
             keys[ARROW_SCHEMA] = base64.b64encode(pa.schema(fields, keys).serialize())

@@ -12,7 +12,7 @@ from polars_outliers.base import unstable
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io.arrow.scan import (
-    TypedSheet,
+    TypedTable,
     is_odd,
     polars_path,
     through_pyarrow,
@@ -28,7 +28,7 @@ from polars_outliers.io.parquet.footer import (
     read_footer,
 )
 from polars_outliers.io.parquet.structs import CODECS, Converted, Encoding, Type
-from polars_outliers.io.sheet import FILE, Sheet
+from polars_outliers.io.raw import FILE, RawTable
 
 
 class _Kind(NamedTuple):
@@ -41,7 +41,7 @@ class _Kind(NamedTuple):
     is_time_utc: bool
 
 
-def read_parquet(path: Place, known: dict[object, Any]) -> Sheet:
+def read_parquet(path: Place, known: dict[object, Any]) -> RawTable:
     """Open a Parquet file. `known` remembers each schema, which spares like files the work."""
     import pyarrow as pa
 
@@ -57,7 +57,7 @@ def read_parquet(path: Place, known: dict[object, Any]) -> Sheet:
             # Polars has types that pyarrow lacks, and will say so if the file is damaged.
             if footer.is_mended or any(map(foreign_type, footer.meta.schema)):
                 raise OutlierError(f"{path} can't be read: {error}") from None
-            return Sheet(path, "parquet", _scan(path), height=rows)
+            return RawTable(path, "parquet", _scan(path), height=rows)
     by_polars = bool(kind.schema) and not footer.is_mended and not _is_split(footer)
 
     def scan(arrow: Any, unit: str) -> pl.LazyFrame:
@@ -75,7 +75,7 @@ def read_parquet(path: Place, known: dict[object, Any]) -> Sheet:
     cells = scan(arrow, unit)
     is_direct = by_polars and not int96
     entries = (entry for group in footer.meta.row_groups for entry in group.columns)
-    return TypedSheet(
+    return TypedTable(
         path,
         "parquet",
         cells,
@@ -170,11 +170,11 @@ def _scan_options(path: Place) -> dict[str, Any]:
     return connect(path.bucket).scan_options() if isinstance(path, Address) else {}
 
 
-def scan_together(sheets: Sequence[TypedSheet], added: dict[str, pl.Series]) -> pl.LazyFrame:
+def scan_together(raw_tables: Sequence[TypedTable], added: dict[str, pl.Series]) -> pl.LazyFrame:
     """Scan direct sheets of one schema at once, with `added` columns of a value for each file."""
-    paths = [polars_path(sheet.path) for sheet in sheets]
-    options = _scan_options(sheets[0].path)
-    rows = unstable.scan_parquet_as(paths, sheets[0].schema, include_file_paths=FILE, **options)
+    paths = [polars_path(raw.path) for raw in raw_tables]
+    options = _scan_options(raw_tables[0].path)
+    rows = unstable.scan_parquet_as(paths, raw_tables[0].schema, include_file_paths=FILE, **options)
     spelled = pl.Enum(path.replace(os.sep, "/") for path in paths)
     rows = rows.with_columns(pl.col(FILE).cast(spelled).to_physical())
     return rows.with_columns(pl.lit(added[name]).gather(pl.col(FILE)).alias(name) for name in added)

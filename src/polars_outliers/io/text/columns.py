@@ -1,7 +1,7 @@
 """Parsing some columns of a delimited file with Polars, a block at a time, on all threads.
 
 The first rows suggest which columns are plainly numbers. Every later cell must bear that out, or
-the columns are read as text, for `readings` to look at.
+the columns are read as text, for `inference` to look at.
 """
 
 import csv
@@ -22,7 +22,7 @@ from polars_outliers.base.batches import source_changed
 from polars_outliers.base.columns import col
 from polars_outliers.base.executor import Local
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.sheet import LINE, Dialect, Needs, Sheet
+from polars_outliers.io.raw import LINE, Dialect, Needs, RawTable
 from polars_outliers.io.text import numbers
 from polars_outliers.io.text.decoding import Text
 from polars_outliers.io.text.records import Block, Records, read_records, split_lines, threads_for
@@ -33,11 +33,16 @@ _SAMPLE_CELLS = 100_000
 # A job that needs every column holds them up to this size, and else parses them at each pass.
 _MAX_WHOLE_BYTES = 2**30
 _MAX_GROWTH = 4  # Of text into columns: a cell of three letters and its separator take 16 bytes.
-_PLAIN = {mark: re.compile(rf"(?:-?\d+(?:[{mark}]\d+)?(?:e[+-]?\d+)?)?") for mark in ".,"}
+_PLAIN = {
+    decimal_mark: re.compile(rf"(?:-?\d+(?:[{decimal_mark}]\d+)?(?:e[+-]?\d+)?)?")
+    for decimal_mark in ".,"
+}
 # A decimal mark that can't be a thousands separator.
 _EVIDENT = {
-    mark: re.compile(rf"-?(?:\d+[{mark}](?:\d\d?|\d{{4,}})|0[{mark}]\d+)(?:e[+-]?\d+)?")
-    for mark in ".,"
+    decimal_mark: re.compile(
+        rf"-?(?:\d+[{decimal_mark}](?:\d\d?|\d{{4,}})|0[{decimal_mark}]\d+)(?:e[+-]?\d+)?"
+    )
+    for decimal_mark in ".,"
 }
 _WHOLE = re.compile(r"(?:0|-?[1-9][0-9]{0,17})?")
 
@@ -63,7 +68,7 @@ class Types:
     doubted: Collection[str] = ()
     trimmed: Collection[str] = ()
     coded: Mapping[str, pl.Categorical] = field(default_factory=dict)
-    mark: str = "."
+    decimal_mark: str = "."
     missing: str | None = None
 
     def of(self, name: str) -> pl.DataType:
@@ -93,8 +98,10 @@ def _parse(
         csv.writer(regular := io.StringIO()).writerows(each.cells for each in records)
         data, separator = regular.getvalue().encode(), ","
     # Even with decimal commas Polars takes 1.250 for 1.25, and it takes 00501 for 501.
-    has_commas = types.mark == "," and separator != "," and b"." not in data
-    commas = [] if types.mark == "." or has_commas else [n for n in names if n in types.floats]
+    has_commas = types.decimal_mark == "," and separator != "," and b"." not in data
+    commas = (
+        [] if types.decimal_mark == "." or has_commas else [n for n in names if n in types.floats]
+    )
     codes = [name for name in names if name in types.doubted]
     direct = {name: types.of(name) for name in names} | dict.fromkeys(commas + codes, pl.String())
     numeric = [name for name in names if types.of(name) != pl.String]
@@ -194,7 +201,7 @@ class Columns:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParsedSheet(Sheet):
+class ParsedTable(RawTable):
     """A delimited file whose columns have been given their types."""
 
     columns: Columns
@@ -239,19 +246,19 @@ def scan_columns(files: Sequence[Columns], added: Mapping[str, pl.Series]) -> pl
     return unstable.python_source(batches, pl.Schema(schema))
 
 
-def parse_needed(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) -> list[ParsedSheet]:
+def parse_needed(
+    raw_tables: Sequence[RawTable], options: ReadOptions, needs: Needs
+) -> list[ParsedTable]:
     """Give delimited files of one kind with the columns that a job needs as plain numbers.
 
     Those are all parsed once, so that no later pass fails, and are held if they fit.
     """
     files = [
-        Columns(
-            sheet.text, sheet.dialect, [each for each in sheet.blocks if each.rows], sheet.names
-        )
-        for sheet in sheets
-        if sheet.text and sheet.dialect
+        Columns(raw.text, raw.dialect, [each for each in raw.blocks if each.rows], raw.names)
+        for raw in raw_tables
+        if raw.text and raw.dialect
     ]
-    named = {*needs.values, *needs.spared}
+    named = {*needs.values, *needs.keys}
     names = [*dict.fromkeys(n for file in files for n in file.names)]
     sample = _sample(files, [name for name in names if name in named or not needs.only_named])
     types = _evident_types(sample, files[0].dialect.separator, options, needs)
@@ -263,14 +270,13 @@ def parse_needed(sheets: Sequence[Sheet], options: ReadOptions, needs: Needs) ->
         files = _parsed(files, types, kept, repeated, needs)
     except _Misfit:
         files = _parsed(files, Types(trimmed=types.trimmed), kept, repeated, needs)
-    return [
-        ParsedSheet(
-            **{each.name: getattr(sheet, each.name) for each in fields(Sheet)}
-            | {"cells": scan_columns([file], {})},
-            columns=file,
-        )
-        for sheet, file in zip(sheets, files, strict=True)
-    ]
+    return [_with_columns(*pair) for pair in zip(raw_tables, files, strict=True)]
+
+
+def _with_columns(raw: RawTable, columns: Columns) -> ParsedTable:
+    own = {each.name: getattr(raw, each.name) for each in fields(RawTable)}
+    own["cells"] = scan_columns([columns], {})
+    return ParsedTable(**own, columns=columns)
 
 
 def _sample(files: Sequence[Columns], names: Sequence[str]) -> pl.DataFrame:
@@ -288,7 +294,7 @@ def _to_hold(
     size_bytes = _MAX_GROWTH * sum(block.size_bytes for block in blocks)
     if not needs.only_named and size_bytes <= min(max_bytes, _MAX_WHOLE_BYTES):
         return {*sample.columns}
-    judged = {*needs.values, *needs.spared}
+    judged = {*needs.values, *needs.keys}
     judged.update([*types.floats, *types.integers] if needs.every_number else [])
     # A string takes 16 bytes beside its text.
     row_bytes = sum(
@@ -353,12 +359,12 @@ def _evident_types(
         # Under a format such as %Y%m%d, digits may be a date.
         if any(cells) and all(map(_WHOLE.fullmatch, cells)) and "%" not in (options.dates or "")
     }
-    keys = {*needs.spared} - {*needs.values}
+    keys = {*needs.keys} - {*needs.values}
     types = Types((), integers, integers - {*needs.values}, keys, missing=word)
-    for mark in options.decimal or ".,":
-        floats = {name for name, cells in columns.items() if _are_floats(cells, mark)}
-        if floats and mark != separator:
-            return replace(types, floats=floats, mark=mark)
+    for decimal_mark in options.decimal or ".,":
+        floats = {name for name, cells in columns.items() if _are_floats(cells, decimal_mark)}
+        if floats and decimal_mark != separator:
+            return replace(types, floats=floats, decimal_mark=decimal_mark)
     return types
 
 
@@ -370,9 +376,11 @@ def _missing_word(columns: Collection[list[str]], options: ReadOptions) -> str |
     return found.most_common(1)[0][0] if found else None
 
 
-def _are_floats(cells: list[str], mark: str) -> bool:
-    if not all(map(_PLAIN[mark].fullmatch, cells)):
+def _are_floats(cells: list[str], decimal_mark: str) -> bool:
+    if not all(map(_PLAIN[decimal_mark].fullmatch, cells)):
         return False
-    evident = sum(map(bool, map(_EVIDENT[mark].fullmatch, cells)))
+    evident = sum(map(bool, map(_EVIDENT[decimal_mark].fullmatch, cells)))
     # One 1,23 among many like 1,234 may be a slip, which the other columns have a say in.
-    return evident > 0 and (mark == "." or 2 * evident >= sum("," in cell for cell in cells))
+    return evident > 0 and (
+        decimal_mark == "." or 2 * evident >= sum("," in cell for cell in cells)
+    )

@@ -154,7 +154,7 @@ def _declared(path: Path, options: ReadOptions) -> str | None:
     if not (name or marked) and 10 * start.count(0) > len(start):
         raise OutlierError(
             f"{path} doesn't look like text. Name its format with {options.name('format')}, "
-            f"or if it is UTF-16 pass {options.mend('encoding', 'utf-16')}"
+            f"or if it is UTF-16 pass {options.offer('encoding', 'utf-16')}"
         )
     if name in ("utf-16", "utf-32"):
         return marked or name + ("-be" if start[:1] == b"\0" else "-le")

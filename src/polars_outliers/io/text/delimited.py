@@ -13,7 +13,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import limits
 from polars_outliers.io.names import distinct
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.sheet import Dialect, Progress, Sheet
+from polars_outliers.io.raw import Dialect, Progress, RawTable
 from polars_outliers.io.text import footnotes, layout, numbers
 from polars_outliers.io.text.columns import Columns, scan_columns
 from polars_outliers.io.text.decoding import Text, read_text
@@ -42,12 +42,12 @@ _HEAD_CELLS = 200_000  # Fewer first rows are looked at in a very wide table.
 
 def read_delimited(
     path: Path, format: str, options: ReadOptions, scratch: Path, progress: Progress
-) -> Sheet:
+) -> RawTable:
     """Find the table in a delimited file, from its first and last rows and one pass over it."""
     return read_text(path, options, scratch, partial(_find_table, format, options, progress))
 
 
-def _find_table(format: str, options: ReadOptions, progress: Progress, text: Text) -> Sheet:
+def _find_table(format: str, options: ReadOptions, progress: Progress, text: Text) -> RawTable:
     path, separator = text.path, options.separator or _detect_separator(text, format)
     head = _first_records(text, separator, options)
     rows = list(map(_as_row, head))
@@ -88,7 +88,7 @@ def _find_table(format: str, options: ReadOptions, progress: Progress, text: Tex
         *header.notes,
         *footnotes.footnote_remarks(tail, notes, options),
     )
-    return Sheet(
+    return RawTable(
         path,
         format,
         scan_columns([columns], {}),

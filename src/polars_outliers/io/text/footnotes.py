@@ -55,8 +55,8 @@ def find_footnotes(
     if doubts:
         evident = next((i for i in range(doubts[-1], len(last)) if verdicts[i]), len(last))
         offers = {
-            f"notes start on line {last[start].line}": options.mend("footer", len(last) - start),
-            "it is data": options.mend("footer", len(last) - evident),
+            f"notes start on line {last[start].line}": options.offer("footer", len(last) - start),
+            "it is data": options.offer("footer", len(last) - evident),
         }
         raise unclear(path, last[doubts[0]], offers)
     return last[start:]
@@ -114,6 +114,6 @@ def footnote_remarks(tail: Sequence[Row], notes: Sequence[Row], options: ReadOpt
     # A total is a finding, not a footnote. But in a group of its own no rule would find it.
     for line, cells in [row for row in tail if any(row.cells) and row not in notes][-1:]:
         if any(map(_TOTAL.fullmatch, cells)):
-            mend = options.mend("footer", len(notes) + 1)
-            remarks.append(f"a total on line {line} counted as data ({mend} leaves it out)")
+            offer = options.offer("footer", len(notes) + 1)
+            remarks.append(f"a total on line {line} counted as data ({offer} leaves it out)")
     return remarks

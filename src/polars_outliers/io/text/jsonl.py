@@ -18,7 +18,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import limits
 from polars_outliers.io.agreement import any_float
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.sheet import LINE, Sheet
+from polars_outliers.io.raw import LINE, RawTable
 from polars_outliers.io.text import numbers
 from polars_outliers.io.text.decoding import Text, read_text, scratch_file
 from polars_outliers.io.text.records import Block, Records, cut, cuts, lines_of
@@ -32,12 +32,12 @@ _SNIFFED_BYTES = 2**20
 _SPARE_FIELDS = 500_000  # Absent fields that any file may have. Polars spends 150 bytes on each.
 
 
-def read_jsonl(path: Path, options: ReadOptions, scratch: Path, *, hold: bool) -> Sheet:
+def read_jsonl(path: Path, options: ReadOptions, scratch: Path, *, hold: bool) -> RawTable:
     """Read a file of one JSON object a line. With `hold` its rows are kept in memory."""
     return read_text(path, options, scratch, partial(_read, scratch, hold))
 
 
-def _read(scratch: Path, hold: bool, text: Text) -> Sheet:
+def _read(scratch: Path, hold: bool, text: Text) -> RawTable:
     # In JSON a carriage return is a space, unless the file has no other line ends.
     start = text.read(0, min(_SNIFFED_BYTES, text.size_bytes))
     text = replace(text, ends_at_returns=b"\r" in start and b"\n" not in start)
@@ -46,7 +46,7 @@ def _read(scratch: Path, hold: bool, text: Text) -> Sheet:
     row = pl.col(LINE).cast(pl.Int64)
     lines = row + 1 + (pl.lit(above).search_sorted(row, side="right") if blank else 0)
 
-    def parsed(source: Text, schema: pl.Schema | None) -> Sheet:
+    def parsed(source: Text, schema: pl.Schema | None) -> RawTable:
         literal = glob.escape(str(source.utf8))  # `scan_ndjson` takes every path for a pattern.
         schema = schema or _infer(source)
         cells = pl.scan_ndjson(literal, schema=schema, row_index_name=LINE)
@@ -63,7 +63,7 @@ def _read(scratch: Path, hold: bool, text: Text) -> Sheet:
         if long and any(_LONG_INTEGER(text.read(block.start, block.stop)) for block in blocks):
             return parsed(source, pl.Schema(schema | dict.fromkeys(long, pl.String())))
         notes = (text.guess or text.encoding,)
-        return Sheet(text.path, "jsonl", cells, notes, text, blocks=blocks, height=height)
+        return RawTable(text.path, "jsonl", cells, notes, text, blocks=blocks, height=height)
 
     with suppress(pl.exceptions.PolarsError):
         return parsed(text, None)

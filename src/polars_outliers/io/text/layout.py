@@ -16,7 +16,7 @@ import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.sheet import LINE
+from polars_outliers.io.raw import LINE
 from polars_outliers.io.text import dates, numbers
 
 HEAD_ROWS = 400  # The header is sought among these, so titles may fill about half of them.
@@ -74,7 +74,7 @@ def skipping(header: range, last: int, options: ReadOptions) -> str:
     """Spell the option that keeps these lines of names, and leaves out the others up to `last`."""
     end = header.stop - 1
     names = f"{header[0]}-{end}" if len(header) > 1 else end
-    return options.mend("header", f"{names}+{last - end}" if last > end else names)
+    return options.offer("header", f"{names}+{last - end}" if last > end else names)
 
 
 class Columns:
@@ -175,9 +175,9 @@ def find_header(path: Path, rows: Sequence[Row], options: ReadOptions) -> Header
         first = top[len(titles)]
         later = _likeliest_names(filled[len(top) :], filled, columns)
         offers = {
-            "they are names": options.mend("header", first.line),
+            "they are names": options.offer("header", first.line),
             "the file has none": skipping(range(1, 1), max(titles, default=0), options),
-        } | {f"line {row.line} has them": options.mend("header", row.line) for row in later[:1]}
+        } | {f"line {row.line} has them": options.offer("header", row.line) for row in later[:1]}
         raise unclear(path, first, offers, "there are values where column names should be")
 
     blanks = {row.line for row in rows if not any(row.cells)}
@@ -193,7 +193,7 @@ def find_header(path: Path, rows: Sequence[Row], options: ReadOptions) -> Header
             first = next(each for each in filled if not columns.is_lone(each))
             offers = {"the table starts below it": skipping(lines, best.line, options)}
             if len(first.cells) >= max(columns.cells) + 1:
-                offers[f"line {first.line} has the names"] = options.mend("header", first.line)
+                offers[f"line {first.line} has the names"] = options.offer("header", first.line)
             raise unclear(path, row, offers)
     rivals = [row for row in rivals if not _unnamed(row.cells, columns.valued)]
     below = [row for row in filled[:-1] if row.line > best.line]

@@ -207,7 +207,7 @@ class Census:
 
     @property
     def is_numeric(self) -> bool:
-        """Whether the column is meant as numbers, whatever strays it holds."""
+        """Whether the column is meant as numbers, whatever bad cells it holds."""
         return self.numbers > 0 and 2 * self.numbers >= self.filled
 
     @property
@@ -227,7 +227,7 @@ class Census:
         return 20 * (self.only_point + self.only_comma) < self.ambiguous
 
     @property
-    def mark(self) -> str | None:
+    def decimal_mark(self) -> str | None:
         """The decimal mark that the column's own cells show, if any do."""
         if self.only_point or self.only_comma:
             return "." if self.only_point >= self.only_comma else ","

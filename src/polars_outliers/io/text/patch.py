@@ -18,8 +18,8 @@ from polars_outliers.engine.verdicts import ROW
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.names import fold
 from polars_outliers.io.paths import format_of, is_gzipped
+from polars_outliers.io.raw import LINE
 from polars_outliers.io.segments import VALUE, AllEdits, Edits
-from polars_outliers.io.sheet import LINE
 from polars_outliers.io.table import Part
 from polars_outliers.io.text import numbers
 from polars_outliers.io.text.columns import parse_text
@@ -82,23 +82,25 @@ def patcher(
 
 def can_copy(parts: Sequence[Part], format: str) -> bool:
     """Tell whether the files' cells, as they were typed, make one file of this format."""
-    sheets = [part.sheet for part in parts]
+    raw_tables = [part.raw for part in parts]
     # Files that were read by different conventions would make one that no convention reads.
     dated = {
-        (name, reading.spellings[part.sheet.path])
+        (name, parser.spellings[part.raw.path])
         for part in parts
-        for name, reading in part.readings.items()
-        if part.sheet.path in reading.spellings
+        for name, parser in part.parsers.items()
+        if part.raw.path in parser.spellings
     }
     if format == "jsonl":
-        is_odd = any(one.is_respelled or (one.text and one.text.ends_at_returns) for one in sheets)
-        fits = all(part.sheet.format == "jsonl" and not part.partition for part in parts)
+        is_odd = any(
+            one.is_respelled or (one.text and one.text.ends_at_returns) for one in raw_tables
+        )
+        fits = all(part.raw.format == "jsonl" and not part.partition for part in parts)
         fits = fits and not (is_odd and len(parts) > 1)
     else:
-        marks = {reading.mark for part in parts for reading in part.readings.values()}
-        separators = {sheet.dialect and sheet.dialect.separator for sheet in sheets}
+        decimal_marks = {parser.decimal_mark for part in parts for parser in part.parsers.values()}
+        separators = {raw.dialect and raw.dialect.separator for raw in raw_tables}
         fits = format in ("csv", "tsv") and None not in separators
-        fits = fits and (len(separators) == 1 or "," not in marks)
+        fits = fits and (len(separators) == 1 or "," not in decimal_marks)
     return fits and len(dated) == len(dict(dated))
 
 
@@ -106,10 +108,10 @@ class TextPatcher:
     """Writes files of delimited text or JSON Lines as one, laid out as the first."""
 
     def __init__(self, parts: Sequence[Part], named: Place) -> None:
-        self._parts, self._named, first = parts, named, parts[0].sheet
-        self._texts = [part.sheet.text for part in parts if part.sheet.text]
+        self._parts, self._named, first = parts, named, parts[0].raw
+        self._texts = [part.raw.text for part in parts if part.raw.text]
         self._spelled: dict[object, dict[object, bytes]] = {}
-        dialects = [part.sheet.dialect for part in parts if part.sheet.dialect]
+        dialects = [part.raw.dialect for part in parts if part.raw.dialect]
         self._separator = dialects[0].separator if dialects else ""
         if dialects and format_of(named) not in (None, first.format):
             self._separator = "\t" if format_of(named) == "tsv" else ","
@@ -120,7 +122,7 @@ class TextPatcher:
         # The output's columns, if the cells must be rearranged for it.
         self._names: list[str] = []
         if not is_alike or any(part.partition for part in parts):
-            self._names = [*dict.fromkeys(n for p in parts for n in [*p.sheet.names, *p.partition])]
+            self._names = [*dict.fromkeys(n for p in parts for n in [*p.raw.names, *p.partition])]
         self._newline = "\n"
         if dialects and (self._names or len(parts) > 1):
             line = next(lines_of(self._texts[0]))
@@ -128,13 +130,13 @@ class TextPatcher:
 
     def segments(self, file: int) -> list[Segment]:
         """Give a file's blocks, with those of its header and footnotes."""
-        return [Segment(file, block) for block in self._parts[file].sheet.blocks]
+        return [Segment(file, block) for block in self._parts[file].raw.blocks]
 
     def patch(self, segment: Segment, edits: Edits) -> Patch:
         """Edit a block."""
         file, block = segment
         data, splices = self._texts[file].read(block.start, block.stop), _Splices()
-        dialect = self._parts[file].sheet.dialect
+        dialect = self._parts[file].raw.dialect
         if dialect and (len(self._parts) > 1 or self._names):
             is_header = block.start < dialect.body.start
             if block.start not in dialect.body and not (is_header and not (file or self._names)):
@@ -186,7 +188,7 @@ class TextPatcher:
                 ) from None
 
     def _records(self, segment: Segment, data: bytes, by_line: bool = False) -> Records:
-        dialect, text = self._parts[segment.file].sheet.dialect, self._texts[segment.file]
+        dialect, text = self._parts[segment.file].raw.dialect, self._texts[segment.file]
         separator = dialect.separator if dialect and not by_line else None
         records = Records(data, separator, text.ends_at_returns and not by_line)
         if len(records.filled) != segment.rows:
@@ -194,8 +196,8 @@ class TextPatcher:
         return records
 
     def _with_values(self, part: Part, records: Records, edits: Edits) -> _Splices:
-        dialect = part.sheet.dialect
-        names = dialect.headings if dialect else part.sheet.names
+        dialect = part.raw.dialect
+        names = dialect.headings if dialect else part.raw.names
         changed = {name: own for name, own in edits.values.items() if own.height}
         rows = np.concatenate([own[ROW].to_numpy() for own in changed.values()])
         positions = np.repeat([*map(names.index, changed)], [*map(len, changed.values())])
@@ -216,8 +218,8 @@ class TextPatcher:
         """Write new values as their column does, and null as nothing."""
         if values.null_count() == len(values):
             return [b""] * len(values)
-        reading = part.readings.get(name)
-        way = (reading.spellings.get(part.sheet.path) or reading.mark) if reading else "."
+        parser = part.parsers.get(name)
+        way = (parser.spellings.get(part.raw.path) or parser.decimal_mark) if parser else "."
         # Caps are mostly a few fences, so each is spelled once.
         known = self._spelled.get((name, way), {})
         keys = values.to_physical().to_list()
@@ -229,8 +231,8 @@ class TextPatcher:
 
     def _rearranged(self, part: Part, data: bytes) -> bytes:
         """Give records with other columns, or another separator."""
-        assert part.sheet.dialect is not None
-        records = Records(data, part.sheet.dialect.separator)
+        assert part.raw.dialect is not None
+        records = Records(data, part.raw.dialect.separator)
         rows = _as_typed(part, records, records.filled, self._names)
         text = rows.write_csv(
             include_header=False, separator=self._separator, line_terminator=self._newline
@@ -240,9 +242,9 @@ class TextPatcher:
 
 def typed_rows(part: Part, block: Block, at: pl.Series, names: Sequence[str]) -> pl.DataFrame:
     """Give some rows of a block of delimited text as they were typed, and then their `LINE`."""
-    assert part.sheet.text is not None
-    assert part.sheet.dialect is not None
-    records = Records(part.sheet.text.read(block.start, block.stop), part.sheet.dialect.separator)
+    assert part.raw.text is not None
+    assert part.raw.dialect is not None
+    records = Records(part.raw.text.read(block.start, block.stop), part.raw.dialect.separator)
     chosen = records.filled[at.to_numpy()]
     lines = pl.Series(LINE, block.line + records.lines_above(chosen), pl.Int64)
     return _as_typed(part, records, chosen, names).hstack([lines])
@@ -250,12 +252,12 @@ def typed_rows(part: Part, block: Block, at: pl.Series, names: Sequence[str]) ->
 
 def _as_typed(part: Part, records: Records, at: Offsets, names: Sequence[str]) -> pl.DataFrame:
     """Give the cells of some records. A column that their file lacks is its folder's, or null."""
-    sheet = part.sheet
+    raw = part.raw
     if not len(at):
         return pl.DataFrame(schema=dict.fromkeys(names, pl.String))
-    assert sheet.text is not None
-    assert sheet.dialect is not None
-    rows = parse_text(records.pick(at), sheet.text, sheet.dialect, sheet.names, records.is_regular)
+    assert raw.text is not None
+    assert raw.dialect is not None
+    rows = parse_text(records.pick(at), raw.text, raw.dialect, raw.names, records.is_regular)
     return rows.select(
         col(name).replace("", None)
         if name in rows

@@ -30,7 +30,7 @@ class Needs:
 
     values: Collection[str] = ()  # These must be numbers or dates.
     text: Collection[str] = ()  # These must stay text.
-    spared: Collection[str] = ()  # Keys and labels, which serve as text if they won't read.
+    keys: Collection[str] = ()  # Keys and labels, which serve as text if they won't read.
     every_number: bool = False  # Any other column that is all numbers is wanted too.
     only_named: bool = False  # A text file's other columns are only copied, and need no types.
     merges: bool = False  # But dates that files spell differently can't be copied into one.
@@ -49,7 +49,7 @@ class Dialect:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class RawTable:
     """The rows of one file. Where it has lines, `cells` ends with the `LINE` column."""
 
     path: Place
@@ -81,13 +81,13 @@ class Sheet:
 
 
 @contextmanager
-def doubting_encoding(sheets: Sequence[Sheet]) -> Iterator[None]:
+def doubting_encoding(raw_tables: Sequence[RawTable]) -> Iterator[None]:
     """Add to an error that may quote garbled text how a file's encoding was guessed."""
     try:
         yield
     except OutlierError as error:
-        for sheet in sheets:
-            if sheet.text and sheet.text.guess and sheet.text.guess not in str(error):
+        for raw in raw_tables:
+            if raw.text and raw.text.guess and raw.text.guess not in str(error):
                 said = str(error) + "." * (not str(error).endswith("?"))
-                raise OutlierError(f"{said} {sheet.path} was read as {sheet.text.guess}") from None
+                raise OutlierError(f"{said} {raw.path} was read as {raw.text.guess}") from None
         raise
