@@ -141,6 +141,17 @@ def test_a_first_row_without_a_key_is_not_taken_for_units(tmp_path, ending, othe
     assert readings(save(tmp_path / f"a.{ending}", rows))[-1].height == 9
 
 
+def test_a_row_of_words_below_a_gap_takes_no_rows_for_titles(tmp_path):
+    rows = [["k", "x"], ["a", "1"], [], ["b", "pending"], *([k, "2"] for k in "cdefghij")]
+    assert [table.height for table in readings(save(tmp_path / "a.csv", rows))] == [8, 10]
+
+
+def test_a_late_first_value_is_no_note(tmp_path):
+    rows = [["k", "x", "y"], *([f"a{i}", "1", ""] for i in range(500)), []]
+    rows.append(["Bank of the West Indies", "", "7"])
+    assert [table.height for table in readings(save(tmp_path / "a.csv", rows))] == [500, 501]
+
+
 @pytest.mark.parametrize("separator", " \t,;")
 def test_row_names_from_r_are_written_back(run, separator):
     content = (FOLDER / "r_table.tsv").read_text().replace("\t", separator)

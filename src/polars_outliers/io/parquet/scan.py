@@ -171,7 +171,7 @@ def _scan_options(path: Place) -> dict[str, Any]:
 
 
 def scan_together(raw_tables: Sequence[TypedTable], added: dict[str, pl.Series]) -> pl.LazyFrame:
-    """Scan direct sheets of one schema at once, with `added` columns of a value for each file."""
+    """Scan direct files of one schema at once, with `added` columns of a value for each file."""
     paths = [polars_path(raw.path) for raw in raw_tables]
     options = _scan_options(raw_tables[0].path)
     rows = unstable.scan_parquet_as(paths, raw_tables[0].schema, include_file_paths=FILE, **options)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.text.layout import YEAR, Columns, Row, unclear, with_figures
+from polars_outliers.io.text import numbers
+from polars_outliers.io.text.layout import YEAR, ColumnKinds, Row, unclear, with_figures
 
 TAIL_ROWS = 200
 _FIRST_ROWS = 80  # The first half of these shows what the data is like.
@@ -34,7 +35,7 @@ def find_footnotes(
     if options.footer is not None:
         return filled[max(len(filled) - options.footer, 0) :]
     sample = with_figures(head[:_FIRST_ROWS])
-    columns = Columns(sample[: len(sample) // 2 + 1], options)
+    columns = ColumnKinds(sample[: len(sample) // 2 + 1], options)
     gap = _gap(head, tail, columns)
     verdicts: list[bool | None] = []
     for row in reversed(filled):
@@ -62,7 +63,7 @@ def find_footnotes(
     return last[start:]
 
 
-def _gap(head: Sequence[Row], tail: Sequence[Row], columns: Columns) -> float:
+def _gap(head: Sequence[Row], tail: Sequence[Row], columns: ColumnKinds) -> float:
     """Give the line of a blank row or a note that sets the last rows apart, or else infinity."""
     first = next((row.line for row in head if columns.split(row)[0]), math.inf)
     breaks = [
@@ -75,7 +76,7 @@ def _gap(head: Sequence[Row], tail: Sequence[Row], columns: Columns) -> float:
     return min(breaks) if breaks and min(breaks) >= last[0].line else math.inf
 
 
-def _is_note(row: Row, columns: Columns, is_apart: bool) -> bool | None:
+def _is_note(row: Row, columns: ColumnKinds, is_apart: bool) -> bool | None:
     """Tell whether one of the last rows is a note. Give None if it may be either."""
     (values, words), key = columns.split(row), row.cells[0]
     text = next(filter(None, row.cells))
@@ -102,7 +103,8 @@ def _is_note(row: Row, columns: Columns, is_apart: bool) -> bool | None:
         return None if is_odd else False
     is_misfit = 0 in words and (length > 2 or (length > 1 and columns.is_series))
     if is_misfit or (is_apart and (length > max(longest, 2) or (words and not key))):
-        return True
+        # A number may be the first value of a column that the first rows left empty.
+        return None if any(map(numbers.is_number, row.cells[1:])) else True
     if length > 1 and len(row.cells) == 1 and min(columns.widths) > 1:
         return True if length > longest else None
     return None if is_prose or (is_apart and length > 1) else False

@@ -77,7 +77,7 @@ def skipping(header: range, last: int, options: ReadOptions) -> str:
     return options.offer("header", f"{names}+{last - end}" if last > end else names)
 
 
-class Columns:
+class ColumnKinds:
     """What a table's columns hold, going by most cells of some rows, and how a row compares."""
 
     def __init__(self, rows: Sequence[Row], options: ReadOptions) -> None:
@@ -158,7 +158,7 @@ def find_header(path: Path, rows: Sequence[Row], options: ReadOptions) -> Header
     # Titles come first and notes last, so the rows just past the middle are the likeliest data.
     sample = with_figures(filled)
     sample = sample[len(sample) // 2 : len(sample) - len(sample) // 6]
-    columns = Columns(sample, options)
+    columns = ColumnKinds(sample, options)
     if not columns.valued:
         line = next((row for row in filled if not columns.is_lone(row)), filled[0]).line
         return _given_header(path, rows, range(line, line + 1), line + 1)
@@ -189,7 +189,8 @@ def find_header(path: Path, rows: Sequence[Row], options: ReadOptions) -> Header
     for row in figures:
         count = len(columns.split(row)[0])
         is_pair = count == 1 and not blanks.isdisjoint(range(row.line, best.line))
-        if len(figures) >= _RUN or (2 * count > len(columns.valued) and not is_pair):
+        is_full = 2 * count > len(columns.valued) and not is_pair
+        if is_full or len(figures) >= _RUN or rivals[0].line < row.line:
             first = next(each for each in filled if not columns.is_lone(each))
             offers = {"the table starts below it": skipping(lines, best.line, options)}
             if len(first.cells) >= max(columns.cells) + 1:
@@ -207,7 +208,7 @@ def unclear(path: Path, row: Row, offers: Mapping[str, str], cause: str = "") ->
     return OutlierError(f"{path}, line {row.line}: {cause}. If {ways}")
 
 
-def _likeliest_names(among: Sequence[Row], rows: Sequence[Row], columns: Columns) -> list[Row]:
+def _likeliest_names(among: Sequence[Row], rows: Sequence[Row], columns: ColumnKinds) -> list[Row]:
     """Give the rows that name the most columns of values, if any row names one."""
     ranks: dict[int, tuple[bool, int, bool]] = {}
     for row in among:
@@ -218,7 +219,7 @@ def _likeliest_names(among: Sequence[Row], rows: Sequence[Row], columns: Columns
     return [row for row in among if ranks and ranks.get(row.line) == max(ranks.values())]
 
 
-def _count_names(row: Row, rows: Sequence[Row], columns: Columns) -> int:
+def _count_names(row: Row, rows: Sequence[Row], columns: ColumnKinds) -> int:
     """Count the columns of values that a row could name. Give 0 if it has as many numbers."""
     values, words = columns.split(row)
     if columns.is_lone(row):
@@ -244,7 +245,7 @@ def _described(
     header: Header,
     below: Sequence[Row],
     rivals: Sequence[Row],
-    columns: Columns,
+    columns: ColumnKinds,
     options: ReadOptions,
 ) -> Header:
     """Add to a header the rows below it that complete its names, or describe their columns."""

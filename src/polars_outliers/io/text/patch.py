@@ -4,7 +4,7 @@ import codecs
 import gzip
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from itertools import groupby
 from typing import BinaryIO, NamedTuple
 
@@ -66,7 +66,7 @@ class _Splices(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """A segment's new text in UTF-8, and if it was made by splices, those and the old text."""
+    """A segment's new text in UTF-8, with the old one and its splices if that won't encode back."""
 
     file: int
     text: bytes
@@ -138,8 +138,9 @@ class TextPatcher:
         data, splices = self._texts[file].read(block.start, block.stop), _Splices()
         dialect = self._parts[file].raw.dialect
         if dialect and (len(self._parts) > 1 or self._names):
-            is_header = block.start < dialect.body.start
-            if block.start not in dialect.body and not (is_header and not (file or self._names)):
+            # Of all headers and footnotes, only the first header stays, if it suits the output.
+            is_first = not (file or self._names) and block.start < dialect.body.start
+            if block.start not in dialect.body and not is_first:
                 splices = _Splices(np.array([0]), np.array([len(data)]), [b""])
         if len(edits.dropped):
             records = self._records(segment, data, by_line=block.is_plain)
@@ -149,43 +150,43 @@ class TextPatcher:
             splices = self._with_values(self._parts[file], self._records(segment, data), edits)
         if self._names:
             return Patch(file, self._rearranged(self._parts[file], splices.apply(data)))
-        is_respelled = not self._texts[file].encodes_back
-        return Patch(file, splices.apply(data), (data, splices) if is_respelled else None)
+        old = None if self._texts[file].encodes_back else (data, splices)
+        return Patch(file, splices.apply(data), old)
 
     def write(self, patches: Iterator[Patch], out: BinaryIO) -> None:
         """Write the patches in the first file's encoding."""
+        first, is_packed = self._texts[0], is_gzipped(self._named)
+        try:
+            with (
+                gzip.GzipFile("", "wb", _GZIP_LEVEL, out, 0)
+                if is_packed
+                else nullcontext(out) as file
+            ):
+                file.writelines(self._encoded(patches))
+        except UnicodeEncodeError as error:
+            raise OutlierError(
+                f"{self._named} takes the encoding of {first.path}, {first.encoding}, which has no "
+                f"{error.object[error.start]!r}: write to a folder, for a file per input"
+            ) from None
+
+    def _encoded(self, patches: Iterator[Patch]) -> Iterator[bytes]:
         first = self._texts[0]
         encode = codecs.getincrementalencoder(first.encoding)().encode
-        top = "\ufeff" * first.has_bom
-        if self._names:
-            top += self._separator.join(quote(n, self._separator) for n in self._names)
-            top += self._newline
-        with ExitStack() as stack:
-            write = out.write
-            if is_gzipped(self._named):
-                write = stack.enter_context(gzip.GzipFile("", "wb", _GZIP_LEVEL, out, 0)).write
-            try:
-                write(encode(top))
-                for file, own in groupby(patches, lambda patch: patch.file):
-                    text, last = self._texts[file], b"\n"
-                    with ExitStack() as closing:
-                        source = None
-                        if not text.encodes_back and text.encoding == first.encoding:
-                            source = closing.enter_context(open_bytes(text.path))
-                        for _, new, old in own:
-                            last = new[-1:] or last
-                            if source and old:
-                                write(_from_source(source, text, *old))
-                            else:
-                                write(new if first.encoding == "utf-8" else encode(new.decode()))
-                    if len(self._parts) > 1 and last not in b"\r\n":
-                        write(encode(self._newline))
-                write(encode("", True))
-            except UnicodeEncodeError as error:
-                raise OutlierError(
-                    f"{self._named} takes the encoding of {first.path}, {first.encoding}, which "
-                    f"has no {error.object[error.start]!r}: write to a folder, for a file per input"
-                ) from None
+        header = self._separator.join(quote(name, self._separator) for name in self._names)
+        yield encode("\ufeff" * first.has_bom + (header and header + self._newline))
+        for file, own in groupby(patches, lambda patch: patch.file):
+            text, last = self._texts[file], b"\n"
+            needs_source = not text.encodes_back and text.encoding == first.encoding
+            with open_bytes(text.path) if needs_source else nullcontext() as source:
+                for _, new, old in own:
+                    last = new[-1:] or last
+                    if source and old:
+                        yield _from_source(source, text, *old)
+                    else:
+                        yield new if first.encoding == "utf-8" else encode(new.decode())
+            if len(self._parts) > 1 and last not in b"\r\n":
+                yield encode(self._newline)
+        yield encode("", True)
 
     def _records(self, segment: Segment, data: bytes, by_line: bool = False) -> Records:
         dialect, text = self._parts[segment.file].raw.dialect, self._texts[segment.file]
@@ -205,11 +206,8 @@ class TextPatcher:
             cell for name, own in changed.items() for cell in self._spell(part, name, own[VALUE])
         ]
         order = np.argsort(rows * len(names) + positions, kind="stable")
-        at, positions, new = (
-            records.filled[rows[order]],
-            positions[order],
-            [new[i] for i in order.tolist()],
-        )
+        at, positions = records.filled[rows[order]], positions[order]
+        new = [new[i] for i in order.tolist()]
         if dialect:
             return _cells(records, dialect.separator, at, positions, new)
         return _objects(records, names, at, positions, new)
