@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 OURS = "ours"
 READ = "bare read"
+FIXED = "ours on 1,000 rows"
 
 
 @dataclass(frozen=True)

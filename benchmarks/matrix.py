@@ -46,7 +46,7 @@ def _both(target, **more):
 _HEAVY = {"noise": "heavy"}
 _MODEL = {"Model": 2, "Model, lazy": 2}
 CASES = {
-    "100_groups": Case("100 groups", Shape(**_HEAVY), _both(3, pandas=2, **_MODEL)),
+    "100_groups": Case("100 groups", Shape(**_HEAVY), _both(5, pandas=2, **_MODEL)),
     "native": Case(
         "2M rows, 100 groups",
         Shape(rows=2_000_000, **_HEAVY),

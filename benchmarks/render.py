@@ -1,10 +1,11 @@
 """Render docs/performance.md from the saved results: `python -m benchmarks.render [RUN.json ...]`.
 
 Each RUN, from pytest's `--benchmark-json`, first replaces the saved rows that it measured. That is
-sound because every figure comes from within one row.
+sound because every figure comes from within one row. `--all` prints the figures of every row.
 """
 
 import json
+import re
 import sys
 from pathlib import Path
 from string import Template
@@ -16,6 +17,18 @@ from benchmarks.table import TABLE, WORKS
 HERE = Path(__file__).parent
 RESULTS = HERE / "results.json"
 DOCS = HERE.parent / "docs"
+# The rows that help someone choose, by their places in page.md.
+SHOWN = {
+    "narrow": r"command\[.*-large-(drop|null)\]|command_files.*",
+    "shapes": r"flag_keys.*|flag\[(100|no|10k|500k)_groups\]|flag\[wide\]",
+    "rules": r"flag_(rules|auto)\[(100|10k)_groups\]|hampel\[.*|fill_unsorted|trim_groups"
+    r"|trim_fit\[.*_C\]|robust_r|robust_r_groups\[small\]|robust_planes|mcd_r\[5\]|mcd_routes",
+    "large": r"bounded_.*|dask",
+    "startup": r"import|one_shot.*|first_call.*",
+}
+SHOWN_CASES = r"matrix\[(100_groups|10k_groups|native|other|small)-.*"
+# Figures that the matrix has too, or that compare with a slow peer.
+UNSHOWN_FIGURES = r"native plan.*|the same, with ours.*|speed-up over (pandas|scikit-learn)"
 
 
 def rows_of(run):
@@ -57,13 +70,15 @@ def outcome(goal, value):
     return figure if goal.met(value) else f"**{figure}**"
 
 
-def section(works, results):
-    """Give a line for each piece of work, with all its figures."""
+def section(works, results, unshown=""):
+    """Give a line for each piece of work, with its figures."""
     lines = []
     for work in works:
         row = measured(results[work.key]) if work.key in results else {}
         found = [
-            f"{goal.label}: {outcome(goal, value)}" for _, goal, value in figures([work], results)
+            f"{goal.label}: {outcome(goal, value)}"
+            for _, goal, value in figures([work], results)
+            if not re.fullmatch(unshown, goal.label)
         ]
         time = wording.duration(row[OURS]) if OURS in row else ""
         lines.append([work.title, time, "; ".join(found) or "not measured"])
@@ -107,18 +122,22 @@ def shortfalls(results):
     judged = [figure for figure in figures(WORKS.values(), results) if wording.target(figure[1])]
     missed = [figure for figure in judged if not figure[1].met(figure[2])]
     others = [
-        [work.title, goal.label, wording.target(goal)]
-        for work, goal, _ in missed
-        if work not in TABLE["matrix"]
+        [work.title, goal.label, wording.figure(goal, value), wording.target(goal)]
+        for work, goal, value in missed
+        if work not in matching(SHOWN_CASES)
     ]
     text = f"Of {len(judged)} measured targets, {len(judged) - len(missed)} are met."
     if absent := len(WORKS.keys() - results.keys()):
         text += f" {absent} of the {len(WORKS)} rows were not measured."
     if others:
         cells = len(missed) - len(others)
-        text += f" Of those that are missed, {cells} are cells of the matrix. The others are:"
-        text += "\n\n" + markdown(["Work", "Figure", "Target"], others)
+        text += f" Of those that are missed, {cells} are cells of the matrix above. The others are:"
+        text += "\n\n" + markdown(["Work", "Figure", "Measured", "Target"], others)
     return text
+
+
+def matching(pattern):
+    return [work for key, work in WORKS.items() if re.fullmatch(pattern, key)]
 
 
 def settings(results):
@@ -135,9 +154,9 @@ def settings(results):
 
 
 def page(results):
-    tables = {name: section(works, results) for name, works in TABLE.items()}
+    tables = {n: section(matching(keys), results, UNSHOWN_FIGURES) for n, keys in SHOWN.items()}
     return Template((HERE / "page.md").read_text(encoding="utf-8")).substitute(
-        tables | {"matrix": grid(TABLE["matrix"], results)},
+        tables | {"matrix": grid(matching(SHOWN_CASES), results)},
         flights=processes(TABLE["flights"], results),
         shortfalls=shortfalls(results),
         settings=settings(results),
@@ -146,6 +165,9 @@ def page(results):
 
 def main(runs):
     saved = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
+    if runs == ["--all"]:
+        print(section(WORKS.values(), saved))
+        return
     for run in runs:
         saved |= rows_of(json.loads(Path(run).read_bytes()))
     results = {key: saved[key] for key in WORKS if key in saved}

@@ -4,9 +4,10 @@ import os
 import random
 import re
 import time
+import timeit
 
 from benchmarks.data import TOY
-from benchmarks.goals import OURS, READ
+from benchmarks.goals import FIXED, OURS, READ
 
 ONLY_PEERS = os.environ.get("BENCH_PEERS", "")
 
@@ -78,6 +79,11 @@ class Row:
         if self._benchmark.stats:
             self.seconds[OURS] = min(self.seconds[OURS], self._benchmark.stats.stats.min)
         return answer
+
+    def fixed_cost(self, call_on, frame):
+        """Note the time of a call on so few rows that nearly all of it is Python, on one thread."""
+        few = frame.head(1000)
+        self.note({FIXED: min(timeit.repeat(lambda: call_on(few), number=1, repeat=MOST_ROUNDS))})
 
     def once(self, measure):
         """Run a measurement that keeps its own figures, such as one in a fresh process."""

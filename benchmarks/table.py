@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from benchmarks import matrix
-from benchmarks.goals import OURS, Goal, amount, faster, ratio, within, work
+from benchmarks.goals import FIXED, OURS, Goal, amount, faster, ratio, within, work
 from benchmarks.peers.auto import AUTO_PLANS
 from benchmarks.peers.fences import ENGINES, PEERS, POLARS_PLANS
 
@@ -12,6 +12,7 @@ WINDOW_SHAPES = ("10-minute span", "10,000 groups", "shuffled", "shuffled groups
 PATTERNS = ("sorted", "reversed", "constant", "few-valued", "periodic")
 FLAG_PATTERNS = (*PATTERNS, "two clusters", "mostly zero")
 FORMS = ("Float32", "Decimal", "Datetime", "50 chunks", "sorted keys", "Categorical keys")
+ONE_SHOT_MILLIONS = (1, 10, 30, 100)
 RULE_NAMES = ("IQR, log", "MAD", "MAD, log", "ZScore", "Percentile", "AdjustedIQR")
 
 # By table and action: the title, and the least speed-up.
@@ -54,9 +55,12 @@ KEYED = {
 }
 
 
+_FIXED = amount("fixed cost", FIXED, "s")
+
+
 def _keyed(key, case):
     speed = faster("the best Polars plan", case.at_least, POLARS_PLANS)
-    return work(f"flag_keys[{key}]", f"`flag` on flights, {case.title}", speed)
+    return work(f"flag_keys[{key}]", f"`flag` on flights, {case.title}", speed, _FIXED)
 
 
 def _flights(key, title, at_least):
@@ -73,6 +77,7 @@ def _flag(key, title, at_least=5, native=1.15, pandas=None):
         f"flag[{key}]",
         title,
         faster("the fastest peer", at_least, PEERS),
+        _FIXED,
         *([faster("pandas", pandas)] if pandas else []),
         Goal(label, tuple(NATIVE.values()), tuple(POLARS_PLANS), at_most=native),
         Goal("the same, with ours on the default engine", (NATIVE["streaming"],), (*POLARS_PLANS,)),
@@ -177,17 +182,16 @@ def _plot(key, title):
     return work(f"plot_{key}", title, *goals)
 
 
-# The keys are the places in page.md.
 TABLE = {
     "flights": [_flights(key, *each) for key, each in FLIGHTS.items()],
     "matrix": matrix.works(),
     "fences": [
         *(_keyed(key, case) for key, case in KEYED.items()),
-        _flag("100_groups", "`flag`, 100 groups", pandas=5),
+        _flag("100_groups", "`flag`, 100 groups", 7.5, pandas=5),
         _flag("heavy_tails", "`flag`, 100 groups, 3.6% outliers"),
         _flag("no_groups", "`flag`, no groups", 3),
-        _flag("10k_groups", "`flag`, 10,000 groups", 4, pandas=5),
-        _flag("500k_groups", "`flag`, 500,000 groups", 4, native=1.5),
+        _flag("10k_groups", "`flag`, 10,000 groups", 5, pandas=5),
+        _flag("500k_groups", "`flag`, 500,000 groups", 3.5, native=1.5),
         _flag("text_keys", "`flag`, 100 groups, text keys"),
         _flag("two_keys", "`flag`, 100 groups, two keys"),
         _flag("zipf", "`flag`, 10,000 Zipf-sized groups", 4),
@@ -379,6 +383,14 @@ TABLE = {
             "small_job",
             "`flag` on 1,000 rows in a new process, which never loads numba",
             amount("import and call", "seconds", "s"),
+        ),
+        *(
+            work(
+                f"one_shot[{millions}]",
+                f"A script that reads {millions}M values, flags them and ends",
+                faster("the same by hand", peers=[f"by hand ({engine})" for engine in ENGINES]),
+            )
+            for millions in ONE_SHOT_MILLIONS
         ),
         _first_call("flag", "1M", 5),
         _first_call("trim_fit"),

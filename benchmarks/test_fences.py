@@ -44,6 +44,8 @@ def test_flag(row, shape):
         variants={name: partial(native, engine) for engine, name in NATIVE.items()},
         fewest=2,
     )
+    with warnings.catch_warnings(action="ignore", category=po.UnjudgedWarning):
+        row.fixed_cost(lambda few: po.flag(few, columns, by=by), frame)
 
 
 @pytest.mark.parametrize("by", [[], ["key"]], ids=["ungrouped", "grouped"])

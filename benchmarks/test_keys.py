@@ -55,8 +55,9 @@ def test_flag_keys(row, key):
         lambda: po.flag(frame, columns, by=by),
         {name: PEERS[name](frame, columns, by) for name in POLARS_PLANS if wanted(name)},
         same=same,
-        fewest=2,
+        fewest=2 if len(frame) > 10**6 else 30,
     )
+    row.fixed_cost(lambda few: po.flag(few, columns, by=by), frame)
 
 
 def test_fill_unsorted(row):

@@ -11,7 +11,8 @@ import polars_outliers as po
 from benchmarks import probes
 from benchmarks.data import TOY, Shape, size
 from benchmarks.fresh import run_code, run_probe
-from benchmarks.peers.fences import assert_same_flags
+from benchmarks.peers.fences import ENGINES, assert_same_flags
+from benchmarks.table import ONE_SHOT_MILLIONS
 
 REPEATS = size(5, toy=1)
 BACKENDS = ("numba", "polars")
@@ -43,6 +44,46 @@ def test_small_job(row):
         "flagged['x_outlier'].sum() == 1 and 'numba' not in sys.modules",
     )
     row.once(lambda: {"seconds": min(once() for _ in range(REPEATS))})
+
+
+# Both print the number of outliers in 8 columns of a file, by its key.
+OUR_SCRIPT = """
+import polars as pl, polars_outliers as po
+flagged = po.flag(pl.read_parquet({path!r}), by="key")
+print(flagged.select(pl.sum_horizontal(pl.col("^.*_outlier$").sum())).item())
+"""
+SCRIPT_BY_HAND = """
+import polars as pl
+frame = pl.read_parquet({path!r})
+names, own = frame.columns[1:], pl.element()
+quartiles = pl.struct(a=own.quantile(0.25, "linear"), b=own.quantile(0.75, "linear"))
+table = frame.lazy().group_by("key").agg(pl.col(n).implode().list.agg(quartiles) for n in names)
+fences = {{}}
+for name in names:
+    a, b = map(pl.col(name).struct.field, "ab")
+    fences |= {{name + "_lower": a - 1.5 * (b - a), name + "_upper": b + 1.5 * (b - a)}}
+rows = frame.lazy().join(table.select("key", **fences), "key", "left", maintain_order="left")
+flags = {{n + "_outlier": ~pl.col(n).is_between(n + "_lower", n + "_upper") for n in names}}
+flagged = rows.select(*frame.columns, **flags).collect(engine={engine!r})
+print(flagged.select(pl.sum_horizontal(pl.col("^.*_outlier$").sum())).item())
+"""
+
+
+@pytest.mark.parametrize("millions", ONE_SHOT_MILLIONS)
+def test_one_shot(row, scratch, millions):
+    shape, path = Shape(rows=millions * 125_000), str(scratch / "one_shot.parquet")
+    shape.frame().select("key", *shape.columns).write_parquet(path, compression="lz4")
+    # An installed package has its bytecode on disk, as Polars has.
+    run = partial(run_code, PYTHONDONTWRITEBYTECODE="")
+    by_hand = {
+        f"by hand ({engine})": partial(run, SCRIPT_BY_HAND.format(path=path, engine=engine))
+        for engine in ENGINES[: size(2, toy=1)]
+    }
+
+    def same(ours, theirs):
+        assert ours == theirs
+
+    row.race(partial(run, OUR_SCRIPT.format(path=path)), by_hand, same=same, fewest=2)
 
 
 def first_call(name):

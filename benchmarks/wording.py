@@ -13,6 +13,8 @@ def duration(seconds):
 
 
 def figure(goal, value):
+    if goal.unit == "s":
+        return duration(value)
     return number(value) + (goal.unit if goal.unit in ("x", "%") else f" {goal.unit}")
 
 
