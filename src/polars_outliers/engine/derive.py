@@ -18,7 +18,9 @@ Table = TypeVar("Table", pl.DataFrame, pl.LazyFrame)
 OVERALL = " overall"
 # From this height a table repays planning, and is twice as fast in pieces that stay in cache.
 STREAMED_ROWS = 100_000
-_WORKING_TERMS = pl.selectors.contains(f".{WORKING}")
+# Below this height, waking other threads takes longer than the formulas do.
+_SERIAL_ROWS = 5_000
+_WORKING = f".{WORKING}"
 
 
 @lru_cache(maxsize=2048)
@@ -64,9 +66,12 @@ def run(table: Table, stages: Iterable[Stage]) -> Table:
     """Add each stage's columns in turn, and drop the working terms."""
     if isinstance(table, pl.DataFrame) and table.height >= STREAMED_ROWS:
         return run(table.lazy(), stages).collect(engine="streaming")
+    is_small = isinstance(table, pl.DataFrame) and table.height < _SERIAL_ROWS
     for stage in stages:
-        table = table.with_columns(stage)
-    return table.drop(_WORKING_TERMS)
+        table = table.with_columns_seq(stage) if is_small else table.with_columns(stage)
+    if isinstance(table, pl.DataFrame) and not any(_WORKING in name for name in table.columns):
+        return table
+    return table.drop(pl.selectors.contains(_WORKING))
 
 
 def _named(step: Mapping[str, pl.Expr], tag: str, position: int) -> Stage:

@@ -8,6 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from polars_outliers.base import status
+from polars_outliers.base.columns import frame_of
 from polars_outliers.base.errors import MovedWarning, UnjudgedWarning
 from polars_outliers.base.wording import count
 from polars_outliers.engine.eager import EagerVerdicts
@@ -19,6 +20,7 @@ from polars_outliers.rules.base import Scope
 
 _PACKAGE = str(Path(__file__).parents[2])
 _SHOWN = 6
+_GROUPS_AND_VALUES = pl.len(), pl.col("unjudged").sum()
 # The counts of a stream's batches pile up to this many rows, since each merge is a query.
 _UNMERGED_COUNTS = 100_000
 # A batch or a group has moved if learned fences flag more than this share of at least so many.
@@ -69,29 +71,25 @@ def unjudged_warning(counts: pl.DataFrame, task: Task) -> UnjudgedWarning | None
 
     Where predictors are logged, one value is enough: nothing shows that a zero there is missing.
     """
-    logged = [task.positions[name] for name in task.columns if _has_logged_predictor(task, name)]
-    beyond_a_range = pl.col("below") + pl.col("above") - pl.col("learned")
-    none_judged = pl.col("unjudged") + pl.col("missing") + beyond_a_range == pl.col("rows")
-    warned = (pl.col("status") > status.FALLBACK) | none_judged | pl.col(POSITION).is_in(logged)
-    counts = (
-        counts.lazy()
-        .filter(warned, pl.col("unjudged") > 0)
-        .group_by(POSITION, "status")
-        .agg(pl.len(), pl.col("unjudged").sum())
-        .sort(POSITION, "status")
-        .collect(engine="in-memory")
-    )
-    if counts.is_empty():
+    unjudged = counts["unjudged"]
+    beyond_a_range = counts["below"] + counts["above"] - counts["learned"]
+    none_judged = unjudged + counts["missing"] + beyond_a_range == counts["rows"]
+    warned = (counts["status"] > status.FALLBACK) | none_judged
+    if logged := [task.positions[n] for n in task.columns if _has_logged_predictor(task, n)]:
+        warned |= counts[POSITION].is_in(logged)
+    if not (warned := warned & (unjudged > 0)).any():
         return None
+    chosen = frame_of(counts[name].filter(warned) for name in (POSITION, "status", "unjudged"))
+    kinds = sorted(chosen.group_by(POSITION, "status").agg(_GROUPS_AND_VALUES).iter_rows())
     parts = [
         f"{task.columns[position]!r}: {count(values, 'value')} in "
-        f"{count(size, 'group')} ({_reason(code, task, position)})"
-        for position, code, size, values in counts.head(_SHOWN).iter_rows()
+        f"{count(groups, 'group')} ({_reason(code, task, position)})"
+        for position, code, groups, values in kinds[:_SHOWN]
     ]
-    if counts.height > _SHOWN:
-        parts.append(f"and {count(int(counts['unjudged'][_SHOWN:].sum()), 'more value')}")
+    if len(kinds) > _SHOWN:
+        parts.append(f"and {count(sum(values for *_, values in kinds[_SHOWN:]), 'more value')}")
     message = f"Left unjudged, and kept: {'; '.join(parts)}. summary() lists every group."
-    if (counts["status"] == status.POOR_FIT).any():
+    if (chosen["status"] == status.POOR_FIT).any():
         message += " Positive, skewed values may suit the rule with log=True."
     return UnjudgedWarning(message)
 
