@@ -12,8 +12,9 @@ import polars as pl
 
 import polars_outliers as po
 from benchmarks.pages import put_table
-from polars_outliers.engine.drift import SIZE, Drift, unexplained
+from polars_outliers.engine.drift import Drift
 from polars_outliers.engine.judging import judge
+from polars_outliers.job.drift_guard import SIZE, unexplained
 from polars_outliers.rules.base import Scope
 
 NOISE = {

@@ -6,9 +6,9 @@ from typing import TypeVar, cast
 
 import polars as pl
 
+from polars_outliers.base.arguments import Names, select
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.memory import parse_size
-from polars_outliers.base.names import Names, select
 from polars_outliers.engine.call import Call
 from polars_outliers.engine.judging import BackendName
 from polars_outliers.engine.parameters import Parameters

@@ -5,12 +5,12 @@ from typing import cast
 
 import polars as pl
 
+from polars_outliers.base.arguments import Names
 from polars_outliers.base.batches import Batches
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.memory import parse_size
-from polars_outliers.base.names import Names
 from polars_outliers.engine.call import Call
-from polars_outliers.engine.drift import fit_model
+from polars_outliers.engine.fitting import fit_model
 from polars_outliers.engine.judging import BackendName, check_backend
 from polars_outliers.engine.task import Fallback, Rules, resolve
 from polars_outliers.engine.views.cleaning import Action

@@ -7,8 +7,9 @@ from scipy import stats
 
 import polars_outliers as po
 from benchmarks.false_alarms import NOISE, RULES, simulate
-from polars_outliers.engine.drift import DriftMeter, surprise
+from polars_outliers.engine.drift import DriftMeter
 from polars_outliers.engine.judging import judge
+from polars_outliers.job.drift_guard import surprise
 
 
 def test_surprise_bounds_the_tail_closely():

@@ -11,10 +11,10 @@ import polars as pl
 from distributed import Client
 
 from polars_outliers.base import arguments
+from polars_outliers.base.arguments import Names
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.executor import Executor
 from polars_outliers.base.memory import parse_size
-from polars_outliers.base.names import Names
 from polars_outliers.dask.cluster import cluster_of
 from polars_outliers.engine.task import Fallback, Rules, resolve
 from polars_outliers.engine.views.cleaning import Action

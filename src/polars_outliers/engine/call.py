@@ -6,10 +6,10 @@ from typing import Any, get_args
 import polars as pl
 
 from polars_outliers.base import arguments
+from polars_outliers.base.arguments import Names, select
 from polars_outliers.base.batches import Batches
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.errors import MovedWarning, OutlierError, UnjudgedWarning
-from polars_outliers.base.names import Names, select
 from polars_outliers.engine.adapter import FrameAdapter
 from polars_outliers.engine.deferred import Deferred, RowView
 from polars_outliers.engine.drift import Drift

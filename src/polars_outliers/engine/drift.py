@@ -6,17 +6,16 @@ outliers. A batch's are measured as any fit measures its own, so they are exact 
 split. Where the outer two coincide, as in rain, the scale shows in the *departures*: the distances
 from the centre of the values that differ from it.
 
-The parts, in order: what a model keeps (`Reference`), measuring rows (`DriftMeter`), the last step
-of a fit (`fit_model`), the comparison (`Drift`), and whether chance explains it. docs/models.md has
-the method, and benchmarks/false_alarms.py measures it.
+The parts, in order: what a model keeps (`Reference`), measuring rows (`DriftMeter`), doing so batch
+by batch (`Measurement`), and the comparison (`Drift`).
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache, partial, reduce
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from statistics import NormalDist
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import polars as pl
 
@@ -26,10 +25,9 @@ from polars_outliers.base.columns import PREFIX, col, family
 from polars_outliers.base.spill import Spill
 from polars_outliers.base.statistics import LevelRequest, Quantile, Request
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
-from polars_outliers.engine.batches import fit_batches, judge_batches
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.formulas import Formulas, lookup, parameter
-from polars_outliers.engine.judging import BackendName, judge
+from polars_outliers.engine.judging import BackendName, judge, judge_batches
 from polars_outliers.engine.parameters import Measured, Parameters, find_model_rows
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
@@ -40,7 +38,7 @@ FIELDS = ("status", "rows", "missing_share", "shift", "ratio", "absent", "new")
 # Fewer values have no quartiles to speak of.
 MIN_VALUES = 4
 
-_QUANTILES = ("low", "centre", "high")
+QUANTILES = ("low", "centre", "high")
 # Half of a smooth series equals its moving median, so the quartiles of its residuals are both 0.
 _OCTILES = (Quantile(0.125), Quantile(0.5), Quantile(0.875))
 # Residuals that spread less than this share of the rule's noise are rounding, or a pile of zeros.
@@ -53,8 +51,8 @@ _NEAR = 0.01
 # What is measured of a column: its values or residuals, their departures, and the values that are
 # there but in rows which the rule can't use. Each gives these fields, from those of its answer.
 _Part = Literal["value", "departure", "unusable"]
-_MEASURED: dict[_Part, dict[str, str]] = {
-    "value": {field: field for field in ("n", *_QUANTILES)},
+MEASURED: dict[_Part, dict[str, str]] = {
+    "value": {field: field for field in ("n", *QUANTILES)},
     "departure": {"departure_n": "n", "departure": "centre"},
     "unusable": {"unusable": "n"},
 }
@@ -86,9 +84,9 @@ class Reference:
     def quantiles(self) -> dict[str, Quantile]:
         """Which quantiles are the `low`, `centre` and `high` ones."""
         if self.bound.rule.scope is Scope.WINDOW:
-            return dict(zip(_QUANTILES, _OCTILES, strict=True))
+            return dict(zip(QUANTILES, _OCTILES, strict=True))
         found = (self._measured.get(name) or QUARTILES[name] for name in self._names)
-        return dict(zip(_QUANTILES, found, strict=True))
+        return dict(zip(QUANTILES, found, strict=True))
 
     @lru_cache(maxsize=256)  # noqa: B019
     def numbers(self, stored: tuple[str, ...]) -> dict[str, pl.Expr]:
@@ -108,7 +106,7 @@ class Reference:
         noise, count = known(rule.noise), known("residual_n")
         if self.of_residuals:
             noise = pl.when(count.ne_missing(0)).then(noise)
-            kept, middle = [known(f"residual_{name}") for name in _QUANTILES], pl.lit(0.0)
+            kept, middle = [known(f"residual_{name}") for name in QUANTILES], pl.lit(0.0)
         else:
             kept, middle = (
                 list(map(known, self._names)),
@@ -179,7 +177,7 @@ class DriftMeter:
     """Measures some rows in each of a model's columns that has a learned rule.
 
     A measurement has a row for each group and column: the keys, `POSITION`, and the fields that
-    are `_MEASURED`. Those that the model has no use for are null. With `only_departures`, a fit
+    are `MEASURED`. Those that the model has no use for are null. With `only_departures`, a fit
     learns those.
     """
 
@@ -235,7 +233,7 @@ class DriftMeter:
             groups, values = self._groups(verdicts, name), self._value(verdicts, name)
             fitted = self.fitted(groups).fill_null(float("nan"))
             finite = values.set(values.is_infinite().fill_null(False), None)
-            for each in _QUANTILES:
+            for each in QUANTILES:
                 ends = fitted[each] - fitted["near"], fitted[each] + fitted["near"]
                 counts = rows.mark([finite], *ends).counts
                 groups = groups.hstack([counts[s].alias(f"{s} {each}") for s in ("below", "above")])
@@ -283,12 +281,12 @@ class DriftMeter:
 
     def _stacked(self, measured: Measured) -> pl.DataFrame:
         types = dict.fromkeys(("n", "departure_n", "unusable"), pl.Int64())
-        found = [pl.DataFrame(schema=types | dict.fromkeys((*_QUANTILES, "departure"), pl.Float64))]
+        found = [pl.DataFrame(schema=types | dict.fromkeys((*QUANTILES, "departure"), pl.Float64))]
         for name, parts in self._parts.items():
             fields = (
                 pl.Series(field, measured.answers[request][answer], nan_to_null=True)
                 for part, request in parts.items()
-                for field, answer in _MEASURED[part].items()
+                for field, answer in MEASURED[part].items()
             )
             position = pl.lit(self.parameters.task.positions[name], pl.UInt32).alias(POSITION)
             found.append(pl.DataFrame([*measured.keys, *fields]).with_columns(position))
@@ -370,84 +368,6 @@ class Measurement:
         return meter.measure_in_passes(Batches.of(self._taken.scan(), table.max_bytes))
 
 
-def fit_model(table: Batches, task: Task, backend: BackendName = "auto") -> Parameters:
-    """Learn all that a model holds: the fences, and what drift is measured from."""
-    if table.max_bytes is None:
-        table = Batches.of(table.collect(task.reads))
-    parameters = fit_batches(table, task, backend)
-    varying = [rule for rule in task.judged_by if rule.scope is not Scope.GROUP]
-    # Only the kernels give residuals without working out every row's fences.
-    backend = "numba" if varying else backend
-    references = DriftMeter(parameters).references
-    if names := [name for name, each in references.items() if each.of_residuals]:
-        fields = {field: f"residual_{field}" for field in ("n", *_QUANTILES, "unusable")}
-        parameters = _store(parameters, DriftMeter(parameters.only(names)), table, backend, fields)
-    if names := _with_flat_groups(parameters):
-        meter = DriftMeter(parameters.only(names), only_departures=True)
-        fields = {field: field for field in _MEASURED["departure"]}
-        parameters = _store(parameters, meter, table, backend, fields)
-    return parameters
-
-
-def _with_flat_groups(parameters: Parameters) -> list[str]:
-    """Name the columns in which a judged group has no spread."""
-    task, names = parameters.task, []
-    for stack in parameters.stacks(task.dtypes, {}):
-        numbers = Reference.of(task.bound_rules[stack.columns[0]]).numbers(
-            tuple(stack.table.columns)
-        )
-        is_flat = stack.table.select(numbers["least_departure"].is_not_null())
-        names += [stack.columns[i] for i in (is_flat[:, 0].arg_true() // stack.height).unique()]
-    return names
-
-
-def _store(
-    parameters: Parameters,
-    meter: DriftMeter,
-    table: Batches,
-    backend: BackendName,
-    fields: Mapping[str, str],
-) -> Parameters:
-    """Add some `fields` of a measurement to the parameters, each under the name it maps to."""
-
-    def measure(meter: DriftMeter) -> pl.DataFrame:
-        measurement = Measurement(meter, table)
-        if view := measurement.view:
-            for taken in judge_batches(table, meter.parameters, view, backend):
-                measurement.add(taken)
-        measured = measurement.finish()
-        assert measured is not None
-        return measured
-
-    task, chosen, stored = parameters.task, meter.parameters, dict(parameters.tables)
-    own, overall = measure(meter), None
-    model_rows = find_model_rows(own[list(task.keys)], parameters) if task.by else own[POSITION] * 0
-    if task.fallback and not chosen.task.needs_neighbours:
-        lent = {name: each.tail(1) for name, each in stored.items()}
-        ungrouped = replace(chosen.task, by=(), fallback=False)
-        lender = Parameters(ungrouped, pl.DataFrame(), lent, has_unseen=False)
-        overall = measure(replace(meter, parameters=lender))
-    # Columns that share their rules are judged from one table, so they all get the fields.
-    kinds = {task.rules[name] for name in meter.references}
-    for name in (name for name in task.columns if task.rules[name] in kinds):
-        index, position = (
-            Reference.of(task.bound_rules[name]).index,
-            chosen.task.positions.get(name),
-        )
-        is_its, state, added = own[POSITION].eq_missing(position), lookup("", index)("status"), {}
-        for field, stored_as in fields.items():
-            found = own[field].clear(parameters.height)
-            found.scatter(model_rows.filter(is_its), own[field].filter(is_its))
-            added[parameter("", index, stored_as)] = (
-                pl.when(state < status.FALLBACK)
-                .then(found)
-                .when(state == status.FALLBACK)
-                .then(None if overall is None or position is None else overall[field][position])
-            )
-        stored[name] = stored[name].with_columns(**added)
-    return replace(parameters, tables=stored)
-
-
 @dataclass(frozen=True)
 class Drift:
     """A batch against a model. `groups` has a row for each group and column of either.
@@ -511,29 +431,14 @@ class Drift:
         """The table that `Model.drift` gives."""
         return tables.finish(self.groups.lazy(), self.task, FIELDS).collect()
 
-    def beyond(self, limit: float, table: Batches) -> pl.DataFrame:
-        """Keep the `groups` that have drifted past a limit, the furthest first, with their `sign`.
-
-        The batch's `table` is read again only if some group passes the limit.
-        """
-
-        def add(*parts: pl.DataFrame) -> pl.DataFrame:
-            summed = pl.concat(parts).group_by(*self.task.keys, POSITION).sum()
-            return summed.select(parts[0].columns)
-
-        count, parameters = partial(self.meter.count, factor=limit), self.meter.parameters
-        return unexplained(
-            self, limit, lambda: reduce(add, judge_batches(table, parameters, count))
-        )
-
 
 def _changes(meter: DriftMeter, found: pl.DataFrame) -> pl.DataFrame:
     """Compare each row of a measurement, whose fields are called `new ...` here, with the fit."""
     positions = meter.parameters.task.positions
     centred = [positions[name] for name, each in meter.references.items() if each.has_centre]
-    own = ("unusable", "departure_n", "departure", *_QUANTILES)
+    own = ("unusable", "departure_n", "departure", *QUANTILES)
     both = found.rename({name: f"new {name}" for name in own}).hstack(meter.fitted(found))
-    low, centre, high = (pl.col(f"new {name}") for name in _QUANTILES)
+    low, centre, high = (pl.col(f"new {name}") for name in QUANTILES)
     centre = pl.when(pl.col(POSITION).is_in(centred)).then(centre).otherwise((low + high) / 2)
     ratio = (high - low).clip("floor") / (pl.col("high") - pl.col("low")).clip("floor")
     count, values = pl.col("n").fill_null(0), pl.col("values")
@@ -580,156 +485,3 @@ def _shared(own: pl.DataType, learned: pl.DataType) -> pl.DataType | None:
     if own == learned or pl.Null in (own, learned):
         return None
     return {"text": pl.String(), "times with a zone": own}.get(family(own))
-
-
-# A small group passes any limit now and then, and among thousands some always do. So a group must
-# also show in its counts that it has changed: if its values come from where the fitted ones did,
-# the number below a fitted quantile is beta-binomial, or less with ties, in any distribution.
-
-# The most good batches that may stop: half for a single group, and half for a column as a whole.
-_FALSE_ALARMS = 1e-3
-# The counts that are tested: on either side of each quantile, and in and outside the outer two.
-_TESTS = 2 * len(_QUANTILES) + 2
-# This share of a group may cross a quantile unnoticed. In rounded data, less can double the spread.
-_LEEWAY = 0.05
-# The standard error of the logarithm of the IQR of n normal values, times the root of n.
-_SPREAD_ERROR = 1.17
-
-_SHIFT, _RATIO = pl.col("shift"), pl.col("ratio")
-# How far a group has drifted: the lowest limit that it stays within.
-SIZE = pl.max_horizontal(_SHIFT.abs(), _RATIO, 1 / _RATIO)
-
-_Group = Mapping[str, Any]
-
-
-class _Sign(NamedTuple):
-    """A sign of drift: the `ways` in which a group passes the limit, and how `surprises` are found.
-
-    A group that passes `clearly` may be stopped by itself. Others need most of their column.
-    """
-
-    name: str
-    ways: list[pl.Expr]
-    clearly: pl.Expr
-    surprises: Callable[[_Group, Reference], Iterable[float]]
-
-
-def unexplained(drift: Drift, limit: float, count: Callable[[], pl.DataFrame]) -> pl.DataFrame:
-    """Do what `Drift.beyond` does. `count` gives `DriftMeter.count` of the whole batch."""
-    meter, groups = drift.meter, drift.groups.filter(pl.col("values") > 0, pl.col("fitted") > 0)
-    task, allowed = drift.task, _FALSE_ALARMS / 2 / max(groups.height, 1)
-    for_group = math.log(_TESTS / allowed)
-    for_column = math.log(_TESTS * len(meter.references) / (_FALSE_ALARMS / 2))
-    counts = cache(lambda: count().cast({key: groups[key].dtype for key in task.keys}))
-    found = []
-    for sign in _signs(limit, allowed):
-        most = (way & (way.mean().over(POSITION) > 0.5) for way in sign.ways)
-        marked = groups.with_columns(
-            alone=sign.clearly.fill_null(False), with_most=pl.any_horizontal(most).fill_null(False)
-        )
-        if not (marked["alone"] | marked["with_most"]).any():
-            continue
-        on = [*task.keys, POSITION]
-        marked = marked.join(counts(), on, nulls_equal=True, maintain_order="left")
-        marked = marked.filter(pl.any_horizontal(way.is_not_null() for way in sign.ways))
-        for (position,), own in marked.group_by(POSITION, maintain_order=True):
-            reference, pools = meter.references[task.columns[position]], own["with_most"].any()
-            own = own if pools else own.filter("alone")
-            rows = own.drop(task.keys).iter_rows(named=True)
-            surprises = [list(sign.surprises(row, reference)) for row in rows]
-            alone = own["alone"] & (pl.Series(map(max, surprises), dtype=pl.Float64) > for_group)
-            together = pools and _together(surprises) > for_column
-            own = own.filter(alone | (own["with_most"] & together))
-            found.append(own.with_columns(sign=pl.lit(sign.name)))
-    if not found:
-        return groups.clear()
-    once = pl.concat(found).unique([*task.keys, POSITION], keep="first", maintain_order=True)
-    return once.sort(SIZE, "values", descending=True, maintain_order=True)
-
-
-def _signs(limit: float, allowed: float) -> list[_Sign]:
-    """Give the signs: fewer usable values, a bulk that has changed, or departures that have.
-
-    Alone, the bulk's ratio must also lie further from 1 than normal values would put it by chance.
-    Or else a small group that has moved a little would be stopped for its spread.
-    """
-    values, bulk, departures = pl.col("values"), pl.col("bulk_ratio"), pl.col("departure_ratio")
-    was_usable = pl.col("usable") / (pl.col("usable") + pl.col("unusable"))
-    fewer = 1 - pl.col("new unusable") / values < was_usable / limit
-    up, down, wider, narrower = limit < _SHIFT, _SHIFT.lt(-limit), bulk > limit, bulk < 1 / limit
-    error = _SPREAD_ERROR * (1 / pl.col("n") + 1 / pl.col("fitted")).sqrt()
-    is_clear = bulk.log().abs() > -NormalDist().inv_cdf(allowed) * error
-    further, nearer = departures > limit, departures < 1 / limit
-    changed = up | down | ((wider | narrower) & is_clear)
-    return [
-        _Sign("unusable", [fewer], fewer & (values >= MIN_VALUES), _of_unusable),
-        _Sign("bulk", [up, down, wider, narrower], changed, _of_bulk),
-        _Sign("departures", [further, nearer], further | nearer, _of_departures),
-    ]
-
-
-def _of_unusable(group: _Group, _: Reference) -> Iterator[float]:
-    """Unusable values that are all outliers are not of a kind that was common in the fit."""
-    values = group["values"]
-    fitted = 0 if group["outliers"] == values else group["unusable"]
-    yield surprise(
-        group["new unusable"] - int(_LEEWAY * values), values, fitted + 1, group["usable"]
-    )
-
-
-def _of_departures(group: _Group, _: Reference) -> Iterator[float]:
-    """Test the counts beyond the limit, and not beyond the median, since rain comes in spells."""
-    fitted = int(group["departure_n"])
-    half = math.ceil((fitted + 1) / 2)
-    for name in ("further", "nearer"):
-        yield surprise(group[name], group["new departure_n"], half, fitted + 1 - half)
-
-
-def _of_bulk(group: _Group, reference: Reference) -> Iterator[float]:
-    """Give the `surprise` of each of a group's counts."""
-    values, fitted = int(group["n"]), int(group["fitted"])
-
-    def gaps(share: float) -> int:
-        """Count the gaps between the sorted fitted values that reach below a quantile."""
-        return math.ceil(share * (fitted - 1)) + 1
-
-    tests = {}
-    for name in _QUANTILES if reference.has_centre else ("low", "high"):
-        share = reference.quantiles[name].share
-        tests[f"below {name}"], tests[f"above {name}"] = gaps(share), gaps(1 - share)
-    counts = [(group[name], width) for name, width in tests.items()]
-    counts += [
-        (group["below low"] + group["above high"], tests["below low"] + tests["above high"]),
-        (
-            group["above low"] + group["below high"] - values,
-            tests["above low"] + tests["below high"] - (fitted + 1),
-        ),
-    ]
-    for count, width in counts:
-        yield surprise(count - int(_LEEWAY * values), values, max(width, 1), fitted + 1 - width)
-
-
-@lru_cache(maxsize=4096)
-def surprise(count: int, values: int, inside: int, outside: int) -> float:
-    """Give at most -log of the chance that `count` or more of `values` fall in a region.
-
-    The region spans `inside` of the gaps between fitted values, and leaves `outside`.
-    """
-    if outside < 1 or count * (inside + outside) <= values * inside:
-        return 0.0
-    rest = values - count
-    exactly = _log_beta(count + inside, rest + outside) - _log_beta(inside, outside)
-    exactly -= _log_beta(count + 1, rest + 1) + math.log(values + 1)
-    # Each further term falls by more than the one before, so a geometric series bounds the tail.
-    fall = rest and rest * (count + inside) / ((count + 1) * (rest - 1 + outside))
-    return max(math.log1p(-fall) - exactly, 0.0) if fall < 1 else 0.0
-
-
-def _together(surprises: list[list[float]]) -> float:
-    """Combine the groups' surprises by Fisher's method, with Chernoff's bound for its tail."""
-    mean = max(map(sum, zip(*surprises, strict=True))) / len(surprises)
-    return len(surprises) * (mean - 1 - math.log(mean)) if mean > 1 else 0.0
-
-
-def _log_beta(a: int, b: int) -> float:
-    return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)

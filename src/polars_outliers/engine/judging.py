@@ -1,14 +1,15 @@
-"""Fitting and judging, on whichever engine suits."""
+"""Fitting and judging rows in memory, on whichever backend suits, and batch after batch."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 import polars as pl
 
 from polars_outliers.base import arguments, kernel_cache
+from polars_outliers.base.arguments import Schema
+from polars_outliers.base.batches import Batch, Batches
 from polars_outliers.base.columns import col
-from polars_outliers.base.names import Schema
 from polars_outliers.base.statistics import answer_types
 from polars_outliers.engine.backend import Backend
 from polars_outliers.engine.eager import EagerVerdicts
@@ -18,6 +19,7 @@ from polars_outliers.engine.polars.statistics import has_sums, is_native
 from polars_outliers.engine.task import Task
 from polars_outliers.rules.base import Scope
 
+T = TypeVar("T")
 BackendName = Literal["auto", "polars", "numba"]
 
 # Counted in values that are learned from in groups, the kernels save the time that they take to
@@ -126,3 +128,21 @@ def _choose(frame: pl.DataFrame, task: Task, backend: BackendName, work: Work) -
     from polars_outliers.engine.kernel.backend import KernelBackend
 
     return KernelBackend(frame, task)
+
+
+def judge_batches(
+    table: Batches,
+    parameters: Parameters,
+    view: Callable[[EagerVerdicts], T],
+    backend: BackendName = "auto",
+) -> Iterator[T]:
+    """Give a view of the verdicts on each batch. Windows get batches of whole groups."""
+    task, step = parameters.task, partial(_view_batch, parameters, view, backend)
+    table = table.pipe(lambda rows: rows.select(map(col, task.reads)))
+    return table.map_groups(step, task.by) if task.needs_neighbours else table.map(step)
+
+
+def _view_batch(
+    parameters: Parameters, view: Callable[[EagerVerdicts], T], backend: BackendName, batch: Batch
+) -> T:
+    return view(judge(batch.rows, parameters, backend))

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from polars_outliers.base import status
+from polars_outliers.base.arguments import Schema
 from polars_outliers.base.columns import PREFIX, family, joined
-from polars_outliers.base.names import Schema
 from polars_outliers.base.statistics import Request
 from polars_outliers.engine import derive
 from polars_outliers.engine.formulas import (

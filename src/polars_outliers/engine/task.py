@@ -9,9 +9,9 @@ from typing import Literal
 import polars as pl
 
 from polars_outliers.base import arguments
+from polars_outliers.base.arguments import Names, Schema, refuse_working_names, require, select
 from polars_outliers.base.columns import PREFIX, col, family, is_measurable
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.names import Names, Schema, refuse_working_names, require, select
 from polars_outliers.base.statistics import Request
 from polars_outliers.rules import Rule
 from polars_outliers.rules.base import BoundRule, Scope

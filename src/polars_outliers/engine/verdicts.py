@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import polars as pl
 
+from polars_outliers.base.arguments import Schema
 from polars_outliers.base.columns import PREFIX
-from polars_outliers.base.names import Schema
 from polars_outliers.engine.formulas import View
 from polars_outliers.engine.task import Task
 

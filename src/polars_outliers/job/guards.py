@@ -1,18 +1,13 @@
-"""Limits on how much of a batch may look wrong. All but drift's read only the counts."""
+"""Limits on how much of a batch may look wrong. They read only the counts, unlike `drift_guard`."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import polars as pl
 
-from polars_outliers.base.batches import Batches
-from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.wording import count, first_few, group_name, percent
-from polars_outliers.engine.drift import Drift
 from polars_outliers.engine.parameters import Parameters, find_model_rows
-from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.engine.views.notices import MOVED_SHARE, batch_moved, moved
 from polars_outliers.job.tally import OUTLIERS, PRESENT, Tally
 
@@ -86,29 +81,6 @@ class Guards:
 
     def _option(self, name: str) -> str:
         return f"--max-{name.replace('_', '-')}" if self.from_command else f"max_{name}"
-
-
-def drift_breaches(drift: Drift, table: Batches, limit: float) -> Iterator[str]:
-    """Name the groups of each column that have drifted past the limit."""
-    task = drift.task
-    if not drift.meter.references:
-        raise OutlierError("--max-drift needs a learned rule, and the model has only fixed limits")
-
-    def describe(group: dict[str, Any]) -> str:
-        keys = [group[key] for key in task.keys]
-        shift, ratio, how = group["shift"], group["ratio"], []
-        if group["sign"] == "unusable":
-            how.append(f"{group['new unusable']:,} of {group['values']:,} values can't be measured")
-        else:
-            if abs(shift) > limit:
-                how.append(f"{abs(shift):.3g} spreads {'up' if shift > 0 else 'down'}")
-            if ratio is not None and not 1 / limit <= ratio <= limit:
-                how.append(f"{ratio:.3g} times the spread")
-        return f"{group_name(keys) if keys else 'the table'} ({', '.join(how)})"
-
-    for (position,), groups in drift.beyond(limit, table).group_by(POSITION, maintain_order=True):
-        names = first_few(map(describe, groups.iter_rows(named=True)), groups.height)
-        yield f"{task.columns[position]!r} has drifted in {names}, and --max-drift is {limit:g}"
 
 
 def _outliers(tally: Tally, limit: float) -> Iterator[str]:

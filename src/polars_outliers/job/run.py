@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from polars_outliers.base.batches import Batch, Batches
-from polars_outliers.engine.batches import fit_batches
-from polars_outliers.engine.drift import Drift, DriftMeter, Measurement, fit_model
+from polars_outliers.engine.drift import Drift, DriftMeter, Measurement
 from polars_outliers.engine.eager import EagerVerdicts
+from polars_outliers.engine.fitting import fit_batches, fit_model
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.outputs import Outputs
-from polars_outliers.job import guards, review, writing
+from polars_outliers.job import review, writing
+from polars_outliers.job.drift_guard import drift_breaches
 from polars_outliers.job.edits import EditLog
 from polars_outliers.job.judging import Judge, JudgedBatch
 from polars_outliers.job.outcome import Outcome
@@ -114,7 +115,7 @@ def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, _Review
     stopped = spec.guards.breaches(tally, plan.saved)
     drift = Drift.of(measurement.meter, tally.counts, measurement.finish()) if measurement else None
     if drift and limit:
-        stopped += guards.drift_breaches(drift, table, limit)
+        stopped += drift_breaches(drift, table, limit)
     outcome = Outcome(plan, table.max_bytes, None, tally, drift, stopped)
     if accepted:
         unmatched = accepted.lines - total.matched_lines.n_unique()

@@ -9,10 +9,10 @@ import altair as alt
 import polars as pl
 
 from polars_outliers.base import memory, wording
+from polars_outliers.base.arguments import Names, select
 from polars_outliers.base.batches import Batches
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import needs_extra
-from polars_outliers.base.names import Names, select
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.io.frames import adapt

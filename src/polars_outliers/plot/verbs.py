@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import altair as alt
 
+from polars_outliers.base.arguments import Names, select
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.names import Names, select
 from polars_outliers.engine import judging
 from polars_outliers.engine.adapter import FrameAdapter
 from polars_outliers.engine.task import Rules, Task, as_rules, resolve

@@ -12,8 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from polars_outliers import verbs
 from polars_outliers.base import arguments
+from polars_outliers.base.arguments import Names
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.names import Names
 from polars_outliers.engine.task import Fallback, Rules
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.rules import IQR

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 
 import polars as pl
 
+from polars_outliers.base.arguments import Schema
 from polars_outliers.base.columns import (
     PREFIX,
     as_float,
@@ -15,7 +16,6 @@ from polars_outliers.base.columns import (
     repeat_each,
     usable,
 )
-from polars_outliers.base.names import Schema
 from polars_outliers.base.statistics import LevelRequest, OffMode, Request
 from polars_outliers.engine.backend import Backend, Masks
 from polars_outliers.engine.parameters import Measured
