@@ -13,7 +13,7 @@ from polars_outliers.engine import derive
 from polars_outliers.engine.formulas import Formulas, parameter
 from polars_outliers.engine.polars.statistics import aggregate, answer, gather, samples
 from polars_outliers.engine.task import Task, as_rules, check_task
-from polars_outliers.engine.views.cleaning import capped
+from polars_outliers.engine.views.cleaning import all_capped
 from polars_outliers.rules import IQR, Rule
 from polars_outliers.rules.base import BoundRule, Scope
 
@@ -69,7 +69,7 @@ def upper_fence(expr: pl.Expr | str, rule: Rules = _DEFAULT) -> pl.Expr:
 
 
 def _capped(formulas: Formulas) -> pl.Expr:
-    return pl.when(formulas.flag()).then(capped(formulas)["new"]).otherwise(formulas.value)
+    return all_capped(formulas)["new"]
 
 
 def _lower(formulas: Formulas) -> pl.Expr:

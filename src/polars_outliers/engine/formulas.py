@@ -255,7 +255,9 @@ class Formulas:
     def beyond(self, side: Side, learned_only: bool = False) -> pl.Expr:
         """True for an outlier on this side. Where rules' fences cross, below comes first."""
         test = self._past(side, learned_only)
-        if side == "upper" and len(self.bound_rules) > 1:
+        if side == "lower":
+            return test.fill_null(False)
+        if len(self.bound_rules) > 1:
             test &= ~self._past("lower", learned_only)
         return self._present(test)
 

@@ -206,7 +206,10 @@ class NativeVerdicts(Verdicts):
         terms = [name for names in renamed.values() for name in names]
         table = table.select(*keys, *terms)
         if keys:
-            return join_small(rows.with_columns(self.task.key_columns), table, keys)
+            # A streamed join copies every column that passes through it, so only the keys do.
+            rows = rows.cache()
+            joined = join_small(rows.select(self.task.key_columns), table, keys)
+            return pl.concat([rows, joined], how="horizontal")
         # A cross join would write each term out for each row. No rows must stay none.
         rows = pl.concat([rows.with_columns(**{_FLAG: True}), table], how="horizontal_extend")
         return rows.with_columns(pl.col(terms).first()).filter(_FLAG).drop(_FLAG)

@@ -45,6 +45,8 @@ def cleaned(verdicts: Verdicts, action: Action, spared: Column | None) -> dict[s
     if action == "null":
         gone = {name: _unless(verdicts.flag(name), spared) for name in verdicts.task.columns}
         return {name: pl.when(~flag).then(col(name)) for name, flag in gone.items()}
+    if action == "cap" and spared is None and not isinstance(verdicts, EagerVerdicts):
+        return verdicts.new_values(all_capped)
     return verdicts.put(new_values(verdicts, action), spared)
 
 
@@ -91,6 +93,15 @@ def capped(formulas: Formulas) -> dict[str, pl.Expr]:
     return {
         "new": formulas.plausible(formulas.by_side(lambda side: formulas.term(Formulas.cap, side)))
     }
+
+
+def all_capped(formulas: Formulas) -> dict[str, pl.Expr]:
+    """Give every value, with the outliers `capped`, in fewer passes than it takes to `put` them."""
+    new = formulas.value
+    for side in reversed(formulas.sides if formulas.dtype != pl.Null else []):
+        cap = formulas.plausible(formulas.term(Formulas.cap, side))
+        new = pl.when(formulas.beyond(side)).then(cap).otherwise(new)
+    return {"new": new}
 
 
 def _expected(formulas: Formulas) -> dict[str, pl.Expr]:

@@ -18,6 +18,7 @@ SHOWN = ("value", *SIDES, "score")
 WORST_ROW = pl.max("worst"), pl.col(ROW).get(pl.col("worst").arg_max())
 # From this many findings, sorting them and seeking their hints repays loading NumPy.
 _MANY = 20_000
+_MOST_COLUMNS = 2**20
 _UNLISTED = ("number", "kind", "sum", "parts", POSITION)
 
 
@@ -196,7 +197,10 @@ def _of_group(formulas: Formulas, mixed: bool) -> dict[str, pl.Expr]:
 
 def worst_first(found: pl.LazyFrame) -> pl.LazyFrame:
     """Sort findings by the size of their scores."""
-    return found.sort(pl.col("score").abs(), ROW, POSITION, descending=[True, False, False])
+    # One integer sorts twice as fast as three keys. A size's bits are in the order of its value.
+    size = pl.col("score").abs().reinterpret(dtype=pl.Int64).cast(pl.Int128)
+    place = pl.col(ROW).cast(pl.Int64) * _MOST_COLUMNS + pl.col(POSITION)
+    return found.sort(place - size * 2**63)
 
 
 def order_of(findings: Compact) -> pl.Series:
