@@ -80,6 +80,7 @@ class NativeVerdicts(Verdicts):
         stacks = [names[i : i + depth] for names in stacks for i in range(0, len(names), depth)]
         stacks.sort(key=lambda names: task.positions[names[0]])
         self._stacks = {self._formulas[names[0]]: names for names in stacks}
+        self._steps: list[dict[str, pl.Expr]] = []
 
     def column(self, name: str) -> pl.Expr:
         return col(name)
@@ -169,9 +170,16 @@ class NativeVerdicts(Verdicts):
             alike[str(shape)][first] = results[first]
         return [self._unstack(table, self.task.keys, own) for own in alike.values()]
 
+    def keep(self, columns: Iterable[pl.Expr]) -> list[pl.Expr]:
+        """Have `attach` work out some expressions once, and give the way to their results."""
+        step = {f"{PREFIX}step{len(self._steps)} {i}": each for i, each in enumerate(columns)}
+        self._steps.append(step)
+        return list(map(pl.col, step))
+
     def attach(self, rows: pl.LazyFrame, results: Iterable[Column]) -> pl.LazyFrame:
         """Add the terms that some expressions on the frame's own columns use."""
-        names = set(root_names(each for each in results if isinstance(each, pl.Expr)))
+        used = [*results, *_merged(self._steps).values()]
+        names = set(root_names(each for each in used if isinstance(each, pl.Expr)))
         terms = {first: first.carrying(names)[0] for first in self._stacks}
         if not any(terms.values()):
             return rows
@@ -185,7 +193,9 @@ class NativeVerdicts(Verdicts):
         rows = (
             self._carry(rows, table, renamed) if self._model else self._join(rows, table, renamed)
         )
-        return rows.with_columns(**_merged(f.carrying(names)[1] for f in self._formulas.values()))
+        for step in (_merged(f.carrying(names)[1] for f in self._formulas.values()), *self._steps):
+            rows = rows.with_columns(**step)
+        return rows
 
     def _join(
         self, rows: pl.LazyFrame, table: pl.LazyFrame, renamed: Mapping[str, list[str]]

@@ -7,12 +7,16 @@ from typing import Literal, NamedTuple
 
 import polars as pl
 
-from polars_outliers.base.columns import as_float, col, is_present
+from polars_outliers.base.columns import as_float, col, is_present, struct
 from polars_outliers.engine.eager import EagerVerdicts
+from polars_outliers.engine.polars.plan import NativeVerdicts
 from polars_outliers.engine.rounding import Rounding
 from polars_outliers.engine.verdicts import Column, Verdicts
 
 Fill = Literal["previous", "interpolate"]
+# The streaming engine's time for fills outside a window grows with the square of their number. It
+# is 10 ms for this many.
+_MOST_STREAMED = 100
 
 
 class _Point(NamedTuple):
@@ -27,27 +31,51 @@ def new_values(verdicts: Verdicts, fill: Fill) -> dict[str, Column]:
     if isinstance(verdicts, EagerVerdicts):
         rows = _in_order(verdicts)
         return {name: _at_outliers(verdicts, name, fill, rows) for name in verdicts.task.columns}
-    return {name: _in_plan(verdicts, name, fill) for name in verdicts.task.columns}
+    assert isinstance(verdicts, NativeVerdicts)
+    return _in_plan(verdicts, fill)
 
 
-def _in_plan(verdicts: Verdicts, name: str, fill: Fill) -> pl.Expr:
-    """Define the fills, as a window over each group."""
-    task, dtype, own = verdicts.task, verdicts.schema[name], col(name)
-    placed, clock = pl.lit(True), pl.int_range(pl.len())
+def _in_plan(verdicts: NativeVerdicts, fill: Fill) -> dict[str, Column]:
+    """Define the fills, as windows over each group. Polars merges no repeats within a window."""
+    task, schema = verdicts.task, verdicts.schema
+    order = None if task.order_by is None else col(task.order_by)
+
+    def in_order(each: pl.Expr) -> pl.Expr:
+        if not task.by and order is None and len(task.columns) <= _MOST_STREAMED:
+            return each
+        return each.over(list(map(col, task.by)) or pl.lit(0), order_by=order)
+
+    placed, times = pl.lit(True), in_order(pl.int_range(pl.len()))
     if task.order_by is not None:
-        order, order_type = col(task.order_by), verdicts.schema[task.order_by]
-        placed = is_present(order, order_type)
-        clock = _clock(order, order_type) if _measures(order_type) else clock
-    good = pl.when(_usable(own, dtype), ~verdicts.flag(name), placed)
-    values, clocks = good.then(own), good.then(clock)
-    new = values.forward_fill()
-    if fill == "interpolate":
-        after = _Point(values.backward_fill(), clocks.backward_fill())
-        new = _between(_Point(new, clocks.forward_fill()), clock, after, Rounding(dtype))
-    if task.by or task.order_by is not None:
-        order_by = None if task.order_by is None else col(task.order_by)
-        new = new.over(list(map(col, task.by)) or pl.lit(0), order_by=order_by)
-    return pl.when(placed).then(new)
+        column, dtype = col(task.order_by), schema[task.order_by]
+        placed, times = (
+            is_present(column, dtype),
+            _clock(column, dtype) if _measures(dtype) else times,
+        )
+    is_good = [_usable(col(n), schema[n]) & ~verdicts.flag(n) & placed for n in task.columns]
+    good = verdicts.keep(
+        pl.when(each).then(col(n)) for n, each in zip(task.columns, is_good, strict=True)
+    )
+    if fill == "previous":
+        new = verdicts.keep(in_order(each.forward_fill()) for each in good)
+    else:
+        [clock] = verdicts.keep([times])
+        clocks = verdicts.keep(pl.when(each.is_not_null()).then(clock) for each in good)
+        around = verdicts.keep(in_order(_around(*own)) for own in zip(good, clocks, strict=True))
+        new = []
+        for name, get in zip(task.columns, (each.struct.field for each in around), strict=True):
+            before, after = (
+                _Point(get(side), get(f"{side} clock")) for side in ("before", "after")
+            )
+            new.append(_between(before, clock, after, Rounding(schema[name])))
+    if order is not None:
+        new = [pl.when(placed).then(each) for each in new]
+    return dict(zip(task.columns, new, strict=True))
+
+
+def _around(values: pl.Expr, clocks: pl.Expr) -> pl.Expr:
+    before = {"before": values.forward_fill(), "before clock": clocks.forward_fill()}
+    return struct(before | {"after": values.backward_fill(), "after clock": clocks.backward_fill()})
 
 
 def _at_outliers(verdicts: EagerVerdicts, name: str, fill: Fill, rows: pl.Series) -> pl.Series:
@@ -121,4 +149,9 @@ def _measures(dtype: pl.DataType) -> bool:
 
 def _clock(times: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     """Read times so that their differences are exact, and don't overflow."""
-    return times.cast(pl.Float64) if dtype.is_float() else times.to_physical().cast(pl.Int128)
+    if dtype.is_float():
+        return times.cast(pl.Float64)
+    if dtype.is_temporal() or dtype == pl.Int64:
+        # An earlier time is always taken from a later one, and unsigned numbers wrap around.
+        return times.to_physical().cast(pl.Int64).reinterpret(signed=False)
+    return times.to_physical().cast(pl.Int128)
