@@ -10,12 +10,13 @@ from polars_outliers.base.columns import col, struct
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import LevelRequest
 from polars_outliers.engine import derive
-from polars_outliers.engine.formulas import Formulas, parameter
-from polars_outliers.engine.polars.statistics import aggregate, answer, gather, samples
+from polars_outliers.engine.formulas import Formulas, root_names
+from polars_outliers.engine.polars.statistics import Sample, aggregate, gather, samples, statistics_of
 from polars_outliers.engine.task import Task, as_rules, check_task
 from polars_outliers.engine.views.cleaning import all_capped
 from polars_outliers.rules import IQR, Rule
-from polars_outliers.rules.base import BoundRule, Scope
+from polars_outliers.rules.base import Scope
+from polars_outliers.rules.fences import Lookup
 
 Rules = Rule | Sequence[Rule]
 _DEFAULT = IQR()
@@ -93,18 +94,16 @@ def _build(expr: pl.Expr | str, rule: Rules, result: Callable[[Formulas], pl.Exp
 
     def for_column(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         name = values.meta.output_name(raise_if_undetermined=False) or ""
-        bound_rules, terms, outcome = _formulas(name, dtype, rules, result, is_lone)
+        wanted, first, rest, outcome = _formulas(name, dtype, rules, result, is_lone)
         # Polars doesn't merge repeated quantiles in `over` or `agg`. So they are taken once, into
         # a struct, and all that follows refers to that struct's fields.
-        found = _statistics(values, dtype, bound_rules)
-        for stage in derive.deriving(bound_rules, "", pl.field):
-            found = found.struct.with_fields(stage)
+        found = {str(own.log): aggregate(own, gather(values, dtype, own.log)) for own in wanted}
+        terms = struct(found) if len(found) > 1 else found.popitem()[1]
+        terms = pl.list(terms.struct.eval(first)).list.eval(rest).list.first()
         if result in (_lower, _upper):
-            return found.struct.with_fields(**terms).struct.field(*terms).alias(name)
-        # Only the terms in use are repeated on every row.
-        wanted = found.struct.with_fields(terms=struct(terms)).struct.field("terms")
-        rows = pl.struct(value=values, terms=wanted)
-        return rows.struct.with_fields(outcome=outcome).struct.field("outcome").alias(name)
+            return terms.struct[0].alias(name)
+        rows = pl.struct(value=values, terms=terms)
+        return rows.struct.eval(outcome=outcome).struct.field("outcome").alias(name)
 
     return unstable.pipe_with_dtype(source, for_column)
 
@@ -116,37 +115,38 @@ def _formulas(
     rules: tuple[Rule, ...],
     result: Callable[[Formulas], pl.Expr],
     is_lone: bool,
-) -> tuple[tuple[BoundRule, ...], dict[str, pl.Expr], pl.Expr]:
-    """Give a column's checks, and its terms and result as expressions over a struct's fields."""
+) -> tuple[list[Sample], derive.Stage, pl.Expr, pl.Expr]:
+    """Give what to measure, the steps from there to the terms, and the result from those."""
     # Of several columns we see one at a time, so `log` may name the others.
     others = [] if is_lone else [other for rule in rules for other in rule.logged([name])]
     dtypes = dict.fromkeys(others, pl.Float64()) | {name: dtype}
     task = Task(dict.fromkeys(dtypes, rules), (), dtypes, centred=False)
     check_task(task)
     bound_rules = task.bound_rules[name]
-    formulas = Formulas(bound_rules, in_struct=True)
-    outcome = result(formulas)
-    return bound_rules, formulas.terms, outcome
-
-
-def _statistics(values: pl.Expr, dtype: pl.DataType, bound_rules: Sequence[BoundRule]) -> pl.Expr:
-    """Give a struct of what the checks ask for, under the names of their parameters."""
-    requests = [request for bound in bound_rules for request, _ in bound.requests]
     for bound in bound_rules:
         if not all(isinstance(request, LevelRequest) for request, _ in bound.requests):
             raise OutlierError(f"{type(bound.rule).__name__} needs a verb such as po.flag")
-    found = {
-        str(log): aggregate(sample, gather(values, dtype, log))
-        for (_, log), sample in samples(requests).items()
-    }
-    renamed = []
-    for position, bound in enumerate(bound_rules):
-        for request, fields in bound.requests:
-            assert isinstance(request, LevelRequest)
-            get = pl.field(str(request.log)).struct.field if len(found) > 1 else pl.field
-            for name, field in fields.items():
-                renamed.append(answer(request, field, get).alias(parameter("", position, name)))
-    return (struct(found) if len(found) > 1 else found.popitem()[1]).struct.eval(renamed)
+    wanted = list(samples(r for bound in bound_rules for r, _ in bound.requests).values())
+
+    def fields_of(log: bool) -> Lookup:
+        return pl.field(str(log)).struct.field if len(wanted) > 1 else pl.field
+
+    # Polars can tell which columns an expression reads, but not which fields.
+    on_fields, on_columns = (Formulas(bound_rules, in_struct=each) for each in (True, False))
+    outcome, _ = result(on_fields), result(on_columns)
+    steps = [[each.alias(term) for term, each in on_fields.terms.items()]]
+    # Polars plans a step again for each that follows, so each keeps only what is still needed.
+    needed = root_names(on_columns.terms.values())
+    stages = zip(*(derive.deriving(bound_rules, "", r) for r in (pl.field, pl.col)), strict=True)
+    for stage, twin in reversed(list(stages)):
+        own = {each.meta.output_name(): i for i, each in enumerate(stage)}
+        steps.append([stage[own[n]] if n in own else pl.field(n) for n in needed])
+        needed = root_names(twin[own[n]] if n in own else pl.col(n) for n in needed)
+    first = statistics_of(bound_rules, "", fields_of)
+    rest = pl.element()
+    for step in reversed(steps):
+        rest = rest.struct.eval(step)
+    return wanted, [first[n].alias(n) for n in needed or first], rest, outcome
 
 
 @pl.api.register_expr_namespace("outliers")

@@ -334,8 +334,9 @@ class Formulas:
     def _limit_among(self, side: Side, rules: list[tuple[BoundRule, Fences]]) -> pl.Expr:
         if side not in self.sides:
             return pl.lit(OUTWARD[side] * float("inf"))
-        limit = _tightest([fences.limit(side).fill_nan(None) for _, fences in rules], side)
-        return limit.clip(-LARGEST, LARGEST).fill_null(OUTWARD[side] * LARGEST)
+        # The tightest passes over null and NaN.
+        limits = [*(fences.limit(side) for _, fences in rules), pl.lit(OUTWARD[side] * LARGEST)]
+        return _tightest(limits, side).clip(-LARGEST, LARGEST)
 
     def _of_tightest(self, side: Side, term: Callable[[BoundRule, Fences], pl.Expr]) -> pl.Expr:
         if len(checking := self._checking(side)) == 1:

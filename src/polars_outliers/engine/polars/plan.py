@@ -9,13 +9,12 @@ the tag of its first column, whose formulas serve them all.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import zip_longest
 
 import polars as pl
 
 from polars_outliers.base.columns import PREFIX, col, struct
-from polars_outliers.base.statistics import LevelRequest
 from polars_outliers.base.unstable import join_small
 from polars_outliers.engine import derive
 from polars_outliers.engine.formulas import (
@@ -23,7 +22,6 @@ from polars_outliers.engine.formulas import (
     View,
     formulas_of,
     in_frame,
-    parameter,
     root_names,
 )
 from polars_outliers.engine.parameters import MODEL_ROW, Parameters
@@ -32,12 +30,12 @@ from polars_outliers.engine.polars.statistics import (
     Source,
     aggregate,
     aggregate_groups,
-    answer,
     samples,
+    statistics_of,
 )
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import COUNTS, POSITION, ROW, Column, Verdicts, carried
-from polars_outliers.rules.fences import SIDES
+from polars_outliers.rules.fences import SIDES, Lookup
 
 LAYER = f"{PREFIX}layer"
 _FLAG, _GROUP, _SIZE, _STACK = (PREFIX + name for name in ("flag", "group", "rows", "stack"))
@@ -323,18 +321,11 @@ class NativeVerdicts(Verdicts):
     def _learned(self, grouped: bool) -> pl.LazyFrame:
         keys = self.task.key_columns if grouped else []
         index = [_GROUP, *(self.task.keys if grouped else ())]
-        wanted, statistics = {}, []
+        wanted, statistics = {}, dict[str, pl.Expr]()
         for first in self._stacks:
             requests = (request for bound in first.bound_rules for request, _ in bound.requests)
             wanted[first] = samples(requests).values()
-            for position, bound in enumerate(first.bound_rules):
-                for request, fields in bound.requests:
-                    assert isinstance(request, LevelRequest)
-                    get = pl.col(_sample_name(first, request.log)).struct.field
-                    statistics += (
-                        answer(request, field, get).alias(parameter(first.tag, position, name))
-                        for name, field in fields.items()
-                    )
+            statistics |= statistics_of(first.bound_rules, first.tag, partial(_fields_of, first))
         columns = {
             _sample_name(self._formulas[name], own.log): Source(own, name, first.dtype)
             for first, stack in self._stacks.items()
@@ -359,11 +350,15 @@ class NativeVerdicts(Verdicts):
                 for own in wanted[first]
             )
         stages = (derive.deriving(first.bound_rules, first.tag) for first in self._stacks)
-        return derive.run(table.select(*index, LAYER, *statistics), derive.side_by_side(stages))
+        return derive.run(table.select(*index, LAYER, **statistics), derive.side_by_side(stages))
 
 
 def _sample_name(formulas: Formulas, log: bool) -> str:
     return f"{PREFIX}{formulas.tag} {'logarithms' if log else 'values'}"
+
+
+def _fields_of(formulas: Formulas, log: bool) -> Lookup:
+    return pl.col(_sample_name(formulas, log)).struct.field
 
 
 def _retagged(name: str, old: str, new: str) -> str:

@@ -7,7 +7,7 @@ one expression can serve many columns that lie one below the other.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ from polars_outliers.base.statistics import (
     coarse_reach,
 )
 from polars_outliers.base.tolerance import LARGEST
+from polars_outliers.engine.formulas import parameter
+from polars_outliers.rules.base import BoundRule
 from polars_outliers.rules.fences import Lookup
 
 _LISTS = "lists"
@@ -239,10 +241,20 @@ def _finding_off_mode(off_mode: OffMode) -> tuple[pl.Expr, pl.Expr]:
     return order, pl.when(own.len() > MIN_OFF_MODE).then(typical)
 
 
-def answer(request: LevelRequest, field: str, get: Lookup) -> pl.Expr:
-    """Give a field of a request's answer, from those of an `aggregate`."""
-    found, statistic = get(field_name(request, field)), request.statistics.get(field)
-    return find_off_mode(statistic, found) if isinstance(statistic, OffMode) else found
+def statistics_of(
+    bound_rules: Sequence[BoundRule], tag: str, fields_of: Callable[[bool], Lookup]
+) -> dict[str, pl.Expr]:
+    """Give a column's statistics, named as parameters, from the `aggregate` for each `log`."""
+    found = {}
+    for position, bound in enumerate(bound_rules):
+        for request, fields in bound.requests:
+            assert isinstance(request, LevelRequest)
+            for name, field in fields.items():
+                each = fields_of(request.log)(field_name(request, field))
+                if isinstance(statistic := request.statistics.get(field), OffMode):
+                    each = find_off_mode(statistic, each)
+                found[parameter(tag, position, name)] = each
+    return found
 
 
 def _medcouple(values: pl.Series) -> float:
