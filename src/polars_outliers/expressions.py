@@ -11,7 +11,13 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import LevelRequest
 from polars_outliers.engine import derive
 from polars_outliers.engine.formulas import Formulas, root_names
-from polars_outliers.engine.polars.statistics import Sample, aggregate, gather, samples, statistics_of
+from polars_outliers.engine.polars.statistics import (
+    Sample,
+    aggregate,
+    gather,
+    samples,
+    statistics_of,
+)
 from polars_outliers.engine.task import Task, as_rules, check_task
 from polars_outliers.engine.views.cleaning import all_capped
 from polars_outliers.rules import IQR, Rule
@@ -99,7 +105,8 @@ def _build(expr: pl.Expr | str, rule: Rules, result: Callable[[Formulas], pl.Exp
         # a struct, and all that follows refers to that struct's fields.
         found = {str(own.log): aggregate(own, gather(values, dtype, own.log)) for own in wanted}
         terms = struct(found) if len(found) > 1 else found.popitem()[1]
-        terms = pl.list(terms.struct.eval(first)).list.eval(rest).list.first()
+        # Within a list the steps run once on all groups, and Polars 2.2 loses no field among them.
+        terms = terms.struct.eval(first).implode().list.eval(rest).list.first()
         if result in (_lower, _upper):
             return terms.struct[0].alias(name)
         rows = pl.struct(value=values, terms=terms)

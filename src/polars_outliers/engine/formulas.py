@@ -189,7 +189,8 @@ class Formulas:
         none = pl.lit(None, pl.Float64)
         common = self._of_tightest(side, lambda _, own: none if own.common is None else own.common)
         fits = common.is_between(self.limit("lower"), self.limit("upper"))
-        return pl.when(common.is_null()).then(cap).when(fits).then(self.rounding.nearest(common))
+        nearest = common if self.dtype == pl.Float64 else self.rounding.nearest(common)
+        return pl.when(common.is_null()).then(cap).when(fits).then(nearest)
 
     def centre(self) -> pl.Expr:
         """The centre of the first rule that has one."""
