@@ -106,7 +106,7 @@ def _build(expr: pl.Expr | str, rule: Rules, result: Callable[[Formulas], pl.Exp
         found = {str(own.log): aggregate(own, gather(values, dtype, own.log)) for own in wanted}
         terms = struct(found) if len(found) > 1 else found.popitem()[1]
         # Within a list the steps run once on all groups, and Polars 2.2 loses no field among them.
-        terms = terms.struct.eval(first).implode().list.eval(rest).list.first()
+        terms = pl.list(terms.struct.eval(first)).list.eval(rest).list.first()
         if result in (_lower, _upper):
             return terms.struct[0].alias(name)
         rows = pl.struct(value=values, terms=terms)
