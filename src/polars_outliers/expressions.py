@@ -1,7 +1,7 @@
 """Level rules as plain Polars expressions, and the `outliers` namespace."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, reduce
 
 import polars as pl
 
@@ -12,7 +12,6 @@ from polars_outliers.base.statistics import LevelRequest
 from polars_outliers.engine import derive
 from polars_outliers.engine.formulas import Formulas, root_names
 from polars_outliers.engine.polars.statistics import (
-    Sample,
     aggregate,
     gather,
     samples,
@@ -21,8 +20,7 @@ from polars_outliers.engine.polars.statistics import (
 from polars_outliers.engine.task import Task, as_rules, check_task
 from polars_outliers.engine.views.cleaning import all_capped
 from polars_outliers.rules import IQR, Rule
-from polars_outliers.rules.base import Scope
-from polars_outliers.rules.fences import Lookup
+from polars_outliers.rules.base import BoundRule, Scope
 
 Rules = Rule | Sequence[Rule]
 _DEFAULT = IQR()
@@ -100,60 +98,81 @@ def _build(expr: pl.Expr | str, rule: Rules, result: Callable[[Formulas], pl.Exp
 
     def for_column(values: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         name = values.meta.output_name(raise_if_undetermined=False) or ""
-        wanted, first, rest, outcome = _formulas(name, dtype, rules, result, is_lone)
+        logs, measure, to_terms, outcome = _steps(name, dtype, rules, result, is_lone)
         # Polars doesn't merge repeated quantiles in `over` or `agg`. So they are taken once, into
-        # a struct, and all that follows refers to that struct's fields.
-        found = {str(own.log): aggregate(own, gather(values, dtype, own.log)) for own in wanted}
-        terms = struct(found) if len(found) > 1 else found.popitem()[1]
-        # Within a list the steps run once on all groups, and Polars 2.2 loses no field among them.
-        terms = pl.list(terms.struct.eval(first)).list.eval(rest).list.first()
+        # a struct, and all that follows refers to that struct's fields. It does so within lists,
+        # since the streaming engine can't aggregate an expression that has `pl.field` outside one.
+        gathered = _by_log({log: gather(values, dtype, log) for log in logs})
+        terms = gathered.implode().list.eval(measure).list.eval(to_terms).list.first()
         if result in (_lower, _upper):
             return terms.struct[0].alias(name)
         rows = pl.struct(value=values, terms=terms)
-        return rows.struct.eval(outcome=outcome).struct.field("outcome").alias(name)
+        if not values.meta.root_names():
+            # For a field or an element, Polars must be able to see that the length stays.
+            return _evaluated(rows, outcome).alias(name)
+        judged = rows.implode().list.eval(_evaluated(pl.element(), outcome))
+        return judged.explode(empty_as_null=False).alias(name)
 
     return unstable.pipe_with_dtype(source, for_column)
 
 
+def _evaluated(structs: pl.Expr, outcome: pl.Expr) -> pl.Expr:
+    return structs.struct.eval(outcome=outcome).struct.field("outcome")
+
+
 @lru_cache(maxsize=1024)
-def _formulas(
+def _steps(
     name: str,
     dtype: pl.DataType,
     rules: tuple[Rule, ...],
     result: Callable[[Formulas], pl.Expr],
     is_lone: bool,
-) -> tuple[list[Sample], derive.Stage, pl.Expr, pl.Expr]:
-    """Give what to measure, the steps from there to the terms, and the result from those."""
+) -> tuple[list[bool], pl.Expr, pl.Expr, pl.Expr]:
+    """Say what to gather, and give the steps to a list's statistics, its terms and its result."""
     # Of several columns we see one at a time, so `log` may name the others.
     others = [] if is_lone else [other for rule in rules for other in rule.logged([name])]
     dtypes = dict.fromkeys(others, pl.Float64()) | {name: dtype}
     task = Task(dict.fromkeys(dtypes, rules), (), dtypes, centred=False)
     check_task(task)
-    bound_rules = task.bound_rules[name]
+    bound_rules, element = task.bound_rules[name], pl.element()
     for bound in bound_rules:
         if not all(isinstance(request, LevelRequest) for request, _ in bound.requests):
             raise OutlierError(f"{type(bound.rule).__name__} needs a verb such as po.flag")
-    wanted = list(samples(r for bound in bound_rules for r, _ in bound.requests).values())
-
-    def fields_of(log: bool) -> Lookup:
-        return pl.field(str(log)).struct.field if len(wanted) > 1 else pl.field
-
+    wanted = samples(request for bound in bound_rules for request, _ in bound.requests).values()
+    is_one = len(wanted) == 1
+    found = {
+        own.log: aggregate(own, element if is_one else element.struct.field(str(own.log)))
+        for own in wanted
+    }
+    statistics = statistics_of(
+        bound_rules, "", lambda log: pl.field if is_one else pl.field(str(log)).struct.field
+    )
     # Polars can tell which columns an expression reads, but not which fields.
-    on_fields, on_columns = (Formulas(bound_rules, in_struct=each) for each in (True, False))
-    outcome, _ = result(on_fields), result(on_columns)
-    steps = [[each.alias(term) for term, each in on_fields.terms.items()]]
-    # Polars plans a step again for each that follows, so each keeps only what is still needed.
-    needed = root_names(on_columns.terms.values())
-    stages = zip(*(derive.deriving(bound_rules, "", r) for r in (pl.field, pl.col)), strict=True)
-    for stage, twin in reversed(list(stages)):
-        own = {each.meta.output_name(): i for i, each in enumerate(stage)}
-        steps.append([stage[own[n]] if n in own else pl.field(n) for n in needed])
-        needed = root_names(twin[own[n]] if n in own else pl.col(n) for n in needed)
-    first = statistics_of(bound_rules, "", fields_of)
-    rest = pl.element()
-    for step in reversed(steps):
-        rest = rest.struct.eval(step)
-    return wanted, [first[n].alias(n) for n in needed or first], rest, outcome
+    formulas, on_columns = Formulas(bound_rules, in_struct=True), Formulas(bound_rules)
+    outcome, _ = result(formulas), result(on_columns)
+    stages, needed = _deriving(bound_rules, root_names(on_columns.terms.values()))
+    measure = _by_log(found).struct.eval(**{n: statistics[n] for n in needed or statistics})
+    to_terms = reduce(lambda fields, stage: fields.struct.eval(stage), stages, element)
+    return list(found), measure, to_terms.struct.eval(**formulas.terms), outcome
+
+
+def _deriving(
+    bound_rules: tuple[BoundRule, ...], needed: list[str]
+) -> tuple[list[derive.Stage], list[str]]:
+    """Give the stages that lead to some parameters alone, and the statistics that they need."""
+    stages: list[derive.Stage] = []
+    twins = zip(*(derive.deriving(bound_rules, "", r) for r in (pl.field, pl.col)), strict=True)
+    for stage, on_columns in reversed(list(twins)):
+        places = {each.meta.output_name(): i for i, each in enumerate(stage)}
+        stages.insert(0, [stage[places[n]] if n in places else pl.field(n) for n in needed])
+        needed = root_names(on_columns[places[n]] if n in places else pl.col(n) for n in needed)
+    return [stage for stage in stages if stage], needed
+
+
+def _by_log(structs: Mapping[bool, pl.Expr]) -> pl.Expr:
+    """Put those of the values and of their logarithms in one. Each level costs time to plan."""
+    first, *others = structs.values()
+    return struct({str(log): each for log, each in structs.items()}) if others else first
 
 
 @pl.api.register_expr_namespace("outliers")

@@ -51,6 +51,20 @@ def test_in_agg(engine, rule):
     )
 
 
+@each("rule", [po.IQR(), [po.MAD(log=True), po.Range(upper=20)]])
+def test_a_result_can_be_aggregated_on_its_own(engine, rule):
+    frame = messy().lazy()
+    flagged = po.flag(frame, "x", by="g", rule=rule, backend="polars")
+    capped = po.clean(frame, "x", by="g", rule=rule, action="cap", backend="polars")
+    for query in (
+        lambda rows, each: rows.group_by("g").agg(x=each.max()).sort("g"),
+        lambda rows, each: rows.select(x=each.min().over("g")),
+    ):
+        for ours, rows, name in [(po.is_outlier, flagged, "x_outlier"), (po.cap, capped, "x")]:
+            found = query(frame, ours("x", rule)).collect(engine=engine)
+            assert_frame_equal(found, query(rows, pl.col(name)).collect())
+
+
 def test_in_filters(engine):
     frame, out = column([*B, None]).lazy(), po.is_outlier("x")
     assert frame.filter(~out).collect(engine=engine)["x"].to_list() == [*B[:4], None]
