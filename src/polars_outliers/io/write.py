@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
 
 import polars as pl
 import polars.selectors as cs
@@ -83,20 +82,19 @@ def _write_text(
         rows = rows.with_columns(as_text(name, dtype) for name, dtype in unfit.items())
     elif unfit:
         raise OutlierError(f"{named}: text can't hold {next(iter(unfit))!r}: write Parquet")
-    packing: Literal["gzip", "uncompressed"] = "gzip" if is_gzipped(named) else "uncompressed"
     if format == "xlsx":
         write_workbook(rows, draft, [part.raw for part in like])
     elif format == "jsonl":
         _refuse_infinities(rows, named)
-        rows.sink_ndjson(draft, compression=packing, check_extension=False)
+        unstable.sink_text(rows.sink_ndjson, draft, is_gzipped(named))
     else:
         rows = _without_formulas(rows) if is_record else rows
-        _without_blanks(rows).with_columns(cs.duration().dt.to_string("iso")).sink_csv(
+        unstable.sink_text(
+            _without_blanks(rows).with_columns(cs.duration().dt.to_string("iso")).sink_csv,
             draft,
+            is_gzipped(named),
             separator="\t" if format == "tsv" else ",",
             null_value='""' if len(rows.collect_schema()) == 1 else "",
-            compression=packing,
-            check_extension=False,
         )
 
 

@@ -314,9 +314,8 @@ def _parsed(
     needs: Needs,
 ) -> list[Columns]:
     """Parse the columns of numbers, and hold the `kept` ones: `repeated` text as codes."""
-    coded = {
-        n: pl.Categorical(pl.Categories.random()) for n in repeated if types.of(n) == pl.String
-    }
+    texts = [name for name in repeated if types.of(name) == pl.String]
+    coded = {name: dtype for name in texts if (dtype := unstable.own_categorical()) is not None}
     coding = replace(types, coded=coded)
 
     def parse(placed: tuple[Columns, Block]) -> pl.DataFrame:
