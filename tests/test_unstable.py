@@ -38,7 +38,8 @@ def remove(monkeypatch, tmp_path):
 
         @wraps(function)
         def without(*args, **named):
-            if parameter in named:
+            is_polars_itself = sys._getframe(1).f_globals["__name__"].startswith("polars.")
+            if parameter in named and not is_polars_itself:
                 raise TypeError(f"{name}() got an unexpected keyword argument {parameter!r}")
             return function(*args, **named)
 
