@@ -10,7 +10,7 @@ import polars as pl
 
 import polars_outliers as po
 from benchmarks.peers.fences import ENGINES
-from polars_outliers.engine.task import resolve
+from polars_outliers.engine.task import resolve_task
 
 
 def _quantiles(values):
@@ -38,7 +38,7 @@ def _plan(aggregate, frame, columns, by):
     each = [aggregate(name).alias(name) for name in columns]
     table = finite.group_by(by).agg(each) if by else finite.select(each)
     table = table.unnest(columns, separator=" ")
-    [bound] = resolve(frame.schema, columns[0], None, po.Auto()).bound_rules[columns[0]]
+    [bound] = resolve_task(frame.schema, columns[0], None, po.Auto()).bound_rules[columns[0]]
     table = table.with_columns(pl.lit(None, pl.Float64).alias(f"{n} strays") for n in columns)
     steps = (bound.derive(lambda term, n=name: pl.col(f"{n} {term}")) for name in columns)
     for step in zip(*steps, strict=True):

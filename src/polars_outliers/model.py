@@ -124,8 +124,8 @@ class Model:
         >>> model.drift(today).select("rows", "shift", "ratio").row(0)
         (5, 3.0, 4.0)
         """
-        budget = None if memory is None else parse_size(memory)
-        return cast(Frame, self._call(frame, backend).drift(budget))
+        max_bytes = None if memory is None else parse_size(memory)
+        return cast(Frame, self._call(frame, backend).drift(max_bytes))
 
     def only(self, columns: Names) -> "Model":
         """Give the model of some of the columns.

@@ -12,7 +12,7 @@ from polars_outliers.base.memory import parse_size
 from polars_outliers.engine.call import Call
 from polars_outliers.engine.fitting import fit_model
 from polars_outliers.engine.judging import BackendName, check_backend
-from polars_outliers.engine.task import Fallback, Rules, resolve
+from polars_outliers.engine.task import Fallback, Rules, resolve_task
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io.frames import adapt
 from polars_outliers.model import Frame, Model
@@ -32,7 +32,7 @@ def _call(
     centred: bool = False,
 ) -> Call:
     adapter = adapt(frame)
-    task = resolve(adapter.schema, columns, by, rule, fallback, order_by, centred)
+    task = resolve_task(adapter.schema, columns, by, rule, fallback, order_by, centred)
     return Call(adapter, task, backend)
 
 
@@ -79,7 +79,7 @@ def fit(
     [False, True]
     """
     adapter = adapt(frame)
-    task = resolve(adapter.schema, columns, by, rule, fallback, order_by)
+    task = resolve_task(adapter.schema, columns, by, rule, fallback, order_by)
     check_backend(backend)
     rows = adapter.take(task, (), {}) if adapter.lazy is None else adapter.lazy
     table = Batches.of(rows, None if memory is None else parse_size(memory))

@@ -7,7 +7,7 @@ import polars_outliers as po
 from polars_outliers.base import kernel_cache
 from polars_outliers.engine import judging
 from polars_outliers.engine.judging import REPAYS_LOADING, Work, uses_kernels
-from polars_outliers.engine.task import resolve
+from polars_outliers.engine.task import resolve_task
 
 LARGE = REPAYS_LOADING // 10
 SCHEMA = {"x": pl.Float64(), "y": pl.Float64(), "g": pl.Int64()}
@@ -22,7 +22,7 @@ def choices(monkeypatch, tmp_path):
     monkeypatch.setattr(judging, "_values_seen", 0)
 
     def choices(rows, calls, rule=None, learning=True):
-        task = resolve(SCHEMA, "x", "g", rule or po.IQR())
+        task = resolve_task(SCHEMA, "x", "g", rule or po.IQR())
         return [uses_kernels(task, rows, "auto", Work(learning, True)) for _ in range(calls)]
 
     return choices

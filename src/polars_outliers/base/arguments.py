@@ -94,8 +94,8 @@ def require(name: str, schema: Schema, argument: str, holder: str = "frame") -> 
     """Refuse a name that the frame doesn't have."""
     if name not in schema:
         close = difflib.get_close_matches(str(name), list(schema), n=1)
-        mend = f"did you mean {close[0]!r}?" if close else f"it has {list(schema)[:20]}"
-        raise OutlierError(f"{argument} names {name!r}, which is not in the {holder}: {mend}")
+        advice = f"did you mean {close[0]!r}?" if close else f"it has {list(schema)[:20]}"
+        raise OutlierError(f"{argument} names {name!r}, which is not in the {holder}: {advice}")
     return name
 
 

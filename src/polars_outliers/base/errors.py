@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 
 class OutlierError(ValueError):
-    """Misuse or bad input. The message names the argument or column, and the mend."""
+    """Misuse or bad input. The message names the argument or column, and what to change."""
 
 
 class UnjudgedWarning(UserWarning):

@@ -15,7 +15,7 @@ import typer
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.cli.options import Choice, RuleOptions, fit_spec, flag
-from polars_outliers.engine.task import resolve
+from polars_outliers.engine.task import resolve_task
 from polars_outliers.io.buckets import place
 from polars_outliers.model import load
 
@@ -108,7 +108,7 @@ def _refuse_stale(given: Mapping[str, Any]) -> None:
         own = fit_spec(choice, options, saved.reads)
         rules = own.rules or dict.fromkeys(saved.rules, own.shared)
         rules = saved.rules if options == RuleOptions() else rules
-        task = resolve(saved.dtypes, None, own.by, rules, own.fallback, own.order_by)
+        task = resolve_task(saved.dtypes, None, own.by, rules, own.fallback, own.order_by)
     except OutlierError as error:
         raise OutlierError(f"{stale}: in the model, {error}") from None
     parts = {flag(key): getattr(task, key) == getattr(saved, key) for key in _KEYS}

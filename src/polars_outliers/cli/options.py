@@ -234,8 +234,10 @@ def fit_spec(choice: Choice, options: RuleOptions, names: Collection[str]) -> Fi
         rules.setdefault(column, []).append(kind(**(taken | given)))
     for key in sorted(unused):
         takers = " or ".join(spelled(kind) for kind in RULES.values() if key in options_of(kind))
-        mend = "add --on" if key in ("trim", "cutoff", "seed") and not options.on else "add --rule"
-        raise OutlierError(f"{flag(key)} is an option of {takers}: {mend}, or leave it out")
+        advice = (
+            "add --on" if key in ("trim", "cutoff", "seed") and not options.on else "add --rule"
+        )
+        raise OutlierError(f"{flag(key)} is an option of {takers}: {advice}, or leave it out")
 
     shared = rules.pop(None)
     return FitSpec(

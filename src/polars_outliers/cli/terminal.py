@@ -18,7 +18,7 @@ from rich.cells import cell_len, set_cell_size
 from polars_outliers.base.wording import harmless
 from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.spec import Progress
-from polars_outliers.job.tables import Table
+from polars_outliers.job.tables import NamedTable
 from polars_outliers.rules.codec import describe
 
 # The rows that the terminal shows of a list of groups.
@@ -87,7 +87,7 @@ def show(outcome: Outcome) -> None:
         say(f"Wrote {', '.join(written)}")
 
 
-def _show_table(table: Table, max_rows: int | None) -> None:
+def _show_table(table: NamedTable, max_rows: int | None) -> None:
     """Print aligned columns. Unlike a boxed table, it never cuts a number to fit the window."""
     table = replace(table, rows=table.rows[:max_rows])
     if table.rows.is_empty():

@@ -16,7 +16,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.executor import Executor
 from polars_outliers.base.memory import parse_size
 from polars_outliers.dask.cluster import cluster_of
-from polars_outliers.engine.task import Fallback, Rules, resolve
+from polars_outliers.engine.task import Fallback, Rules, resolve_task
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.engine.views.notices import moved_warning, warn
 from polars_outliers.io.buckets import place
@@ -76,7 +76,7 @@ def fit(
     """
 
     def job(spec: JobSpec) -> Model:
-        task = resolve(schema_of(spec), columns, by, rule, fallback, order_by)
+        task = resolve_task(schema_of(spec), columns, by, rule, fallback, order_by)
         shared = task.rules[task.columns[0]]
         fit_spec = FitSpec(
             task.rules if task.named else {}, shared, task.by, task.order_by, fallback
@@ -92,7 +92,7 @@ def summary(
     client: Client, paths: Paths, model: Model, *, memory: str | int | None = None
 ) -> pl.DataFrame:
     """Give `model.summary` of all the files together. See `fit` for an example."""
-    return _run(client, paths, memory, lambda job: _summary(run.check(replace(job, model=model))))
+    return _run(client, paths, memory, lambda spec: _summary(run.check(replace(spec, model=model))))
 
 
 def drift(
@@ -161,16 +161,16 @@ def _summary(outcome: Outcome) -> pl.DataFrame:
 def _run(client: Client, paths: Paths, memory: str | int | None, job: Callable[[JobSpec], T]) -> T:
     """Run a job on a worker, since the caller may not see the files, nor have room for its work."""
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
-    budget = None if memory is None else parse_size(memory)
-    return cluster_of(client).drive(partial(_drive, listed, Path.cwd(), budget, job))
+    max_bytes = None if memory is None else parse_size(memory)
+    return cluster_of(client).drive(partial(_drive, listed, Path.cwd(), max_bytes, job))
 
 
 def _drive(
     paths: Sequence[PathLike],
     base: Path,
-    memory: int | None,
+    max_bytes: int | None,
     job: Callable[[JobSpec], T],
     cluster: Executor,
 ) -> T:
     sources = find_sources(paths, "parquet", base)
-    return job(JobSpec(sources=sources, memory=memory, cluster=cluster))
+    return job(JobSpec(sources=sources, max_bytes=max_bytes, cluster=cluster))

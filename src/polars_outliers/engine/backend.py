@@ -1,4 +1,4 @@
-"""What an engine must do with rows that are in memory: group them, measure, and mark."""
+"""What a backend must do with rows that are in memory: group them, measure, and mark."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

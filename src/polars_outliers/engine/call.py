@@ -66,17 +66,17 @@ class Call:
             table, theirs = listing.outliers([verdicts], labels), listing.theirs(task, labels)
             return self._adapter.listing(table, naming.free_names(["row"], theirs)["row"], theirs)
         if self._is_native:
-            planned = NativeVerdicts(frame, task, self._model)
-            return listing.finish(listing.found(planned, labels), planned.totals(), task, labels)
+            verdicts = NativeVerdicts(frame, task, self._model)
+            return listing.finish(listing.found(verdicts, labels), verdicts.totals(), task, labels)
         deferred = self._deferred(frame)
         return deferred.table(listing.outliers, labels, also=labels, warns=[UnjudgedWarning])
 
-    def drift(self, memory: int | None) -> Any:
+    def drift(self, max_bytes: int | None) -> Any:
         assert self._model is not None
         frame = self._adapter.lazy
-        if memory is not None:
+        if max_bytes is not None:
             rows = self._adapter.take(self._task, (), {}) if frame is None else frame
-            table = Drift.of_batches(Batches.of(rows, memory), self._model, self._backend).table
+            table = Drift.of_batches(Batches.of(rows, max_bytes), self._model, self._backend).table
         elif frame is None:
             table = _drift([self._judge()])
         else:
@@ -129,9 +129,9 @@ class Call:
         if not self._is_native:
             rows = self._deferred(frame, whole).rows(view, also=list(extra))
             return rows.drop(extra) if extra else rows
-        planned = NativeVerdicts(frame, self._task, self._model, separable=not view.filters)
-        columns = view.function(planned, *view.options)
-        rows = planned.attach(planned.frame, columns.values())
+        verdicts = NativeVerdicts(frame, self._task, self._model, separable=not view.filters)
+        columns = view.function(verdicts, *view.options)
+        rows = verdicts.attach(verdicts.frame, columns.values())
         own = {name: col(name) for name in self._adapter.schema}
         if view.filters:
             return rows.filter(columns[STAYS]).select(own.values())
@@ -148,10 +148,10 @@ class Call:
     def _deferred(self, frame: pl.LazyFrame, whole: bool = False) -> Deferred:
         return Deferred(frame, self._basis, self._backend, whole)
 
-    def _refuse_overwrite(self, names: Iterable[str], mend: str) -> None:
+    def _refuse_overwrite(self, names: Iterable[str], advice: str) -> None:
         for name in names:
             if name in self._adapter.schema:
-                raise OutlierError(f"the frame already has a column {name!r}: {mend}")
+                raise OutlierError(f"the frame already has a column {name!r}: {advice}")
 
     def _spared(self, keep: pl.Expr) -> pl.Expr:
         wanted = "keep must be one Boolean expression, such as pl.col('name') == 'x'"

@@ -1,4 +1,4 @@
-"""A lazy result that judges the rows when it is collected, and so can choose its engine.
+"""A lazy result that judges the rows when it is collected, and so can choose its backend.
 
 It is a source of its own, which runs the user's query inside. So it knows which of its columns are
 wanted, and holds only those that are judged. There are three ways to read the query:

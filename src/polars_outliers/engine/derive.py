@@ -51,7 +51,8 @@ def falling_back(bound_rules: tuple[BoundRule, ...], tag: str = "") -> Stage:
 def redacting(bound_rules: tuple[BoundRule, ...], tag: str = "") -> Stage:
     """Leave only the parameters that may be shown and stored."""
     steps = (
-        {n: c.redacted(lookup(tag, i), n) for n in c.parameters} for i, c in enumerate(bound_rules)
+        {n: bound.redacted(lookup(tag, i), n) for n in bound.parameters}
+        for i, bound in enumerate(bound_rules)
     )
     return [each for i, step in enumerate(steps) for each in _named(step, tag, i)]
 

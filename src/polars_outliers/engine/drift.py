@@ -60,7 +60,7 @@ MEASURED: dict[_Part, dict[str, str]] = {
 
 @dataclass(frozen=True)
 class Reference:
-    """What a model keeps of a column for drift: with the `bound` that has this `index`."""
+    """What a model keeps of a column for drift: with the rule `bound`, at this `index` of its own."""
 
     bound: BoundRule
     index: int
@@ -198,7 +198,9 @@ class DriftMeter:
 
     def measure(self, verdicts: EagerVerdicts) -> pl.DataFrame:
         """Measure rows in memory, which hold whole groups."""
-        return self._stacked(verdicts.backend.measure_others(self._values(verdicts), self._jobs))
+        return self._stacked(
+            verdicts.backend.measure_others(self._values(verdicts), self._requests)
+        )
 
     def keyed_values(self, verdicts: EagerVerdicts) -> pl.DataFrame:
         """Give the keys and the values to measure, for rows that may hold parts of groups."""
@@ -209,13 +211,13 @@ class DriftMeter:
         from polars_outliers.engine.kernel.bounded import measure_in_passes
 
         keys = {key: key for key in self.parameters.task.keys}
-        return self._stacked(measure_in_passes(values, keys, self._jobs))
+        return self._stacked(measure_in_passes(values, keys, self._requests))
 
     def lazy_values(self, frame: pl.LazyFrame) -> pl.LazyFrame:
         """Give the `keyed_values` as a query, for rules that need no neighbours."""
         task, schema = self.parameters.task, frame.collect_schema()
         types = {key: schema[name] for key, name in task.keys.items()}
-        types |= dict.fromkeys(self._jobs.values(), pl.Float64())
+        types |= dict.fromkeys(self._requests.values(), pl.Float64())
         return frame.select(map(col, task.reads)).map_batches(
             lambda rows: self.keyed_values(judge(rows, self.parameters)),
             schema=types,
@@ -228,17 +230,17 @@ class DriftMeter:
         They are those of the values below and above each reference quantile, and of the departures
         that are `further` and `nearer` than the fitted one by some factor.
         """
-        rows, found = verdicts.backend, []
+        backend, found = verdicts.backend, []
         for name in self.references:
             groups, values = self._groups(verdicts, name), self._value(verdicts, name)
             fitted = self.fitted(groups).fill_null(float("nan"))
             finite = values.set(values.is_infinite().fill_null(False), None)
             for each in QUANTILES:
                 ends = fitted[each] - fitted["near"], fitted[each] + fitted["near"]
-                counts = rows.mark([finite], *ends).counts
+                counts = backend.mark([finite], *ends).counts
                 groups = groups.hstack([counts[s].alias(f"{s} {each}") for s in ("below", "above")])
             ends = fitted["departure"] / factor, fitted["departure"] * factor
-            counts = rows.mark([self._departures(verdicts, name, values)], *ends).counts
+            counts = backend.mark([self._departures(verdicts, name, values)], *ends).counts
             found.append(groups.with_columns(further=counts["above"], nearer=counts["below"]))
         return pl.concat(found)
 
@@ -274,7 +276,7 @@ class DriftMeter:
         return found
 
     @cached_property
-    def _jobs(self) -> dict[Request, str]:
+    def _requests(self) -> dict[Request, str]:
         return {
             request: request.column for parts in self._parts.values() for request in parts.values()
         }
@@ -328,9 +330,9 @@ class DriftMeter:
         return verdicts.frame.select(pl.when(is_there, ~usable).then(0.0)).to_series()
 
     def _groups(self, verdicts: EagerVerdicts, name: str) -> pl.DataFrame:
-        rows, position = verdicts.backend, verdicts.task.positions[name]
-        positions = pl.repeat(position, rows.group_count, dtype=pl.UInt32, eager=True)
-        return pl.DataFrame([*rows.keys, positions.alias(POSITION)])
+        backend, position = verdicts.backend, verdicts.task.positions[name]
+        positions = pl.repeat(position, backend.group_count, dtype=pl.UInt32, eager=True)
+        return pl.DataFrame([*backend.keys, positions.alias(POSITION)])
 
 
 class Measurement:

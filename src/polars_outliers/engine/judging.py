@@ -31,7 +31,7 @@ _values_seen = 0
 
 
 class Work(NamedTuple):
-    """What is asked of an engine."""
+    """What is asked of a backend."""
 
     learning: bool
     judging: bool
@@ -52,13 +52,13 @@ def needs_kernels(task: Task, work: Work) -> bool:
 
 
 def uses_kernels(task: Task, rows: int, backend: BackendName, work: Work) -> bool:
-    """Choose the faster engine, counting the time that the kernels take to get ready."""
+    """Choose the faster backend, counting the time that the kernels take to get ready."""
     if check_backend(backend) == "numba" or needs_kernels(task, work):
         return True
     if backend == "polars":
         return False
     values = rows * len(task.columns)
-    # Sums differ between the engines in the last bit, and the same call must repeat exactly.
+    # Sums differ between the backends in the last bit, and the same call must repeat exactly.
     if work.learning and any(map(has_sums, task.requests)):
         return values >= REPAYS_LOADING
     # A process that keeps coming back repays the loading too, so all its calls count.

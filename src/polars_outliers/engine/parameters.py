@@ -192,7 +192,8 @@ class Parameters:
             for names in task.stacks(task.columns, schema):
                 kinds = {tick_multiples.get(name, 1) for name in names}
                 split += [
-                    [name for name in names if tick_multiples.get(name, 1) == g] for g in kinds
+                    [name for name in names if tick_multiples.get(name, 1) == kind]
+                    for kind in kinds
                 ]
             self._stacks[key] = [
                 Stack(
@@ -280,5 +281,5 @@ def _joined(pieces: list[Any]) -> pl.Series:
 
 
 def find_model_rows(keys: pl.DataFrame, parameters: Parameters) -> pl.Series:
-    """Give the model's group for each row of `keys`, or the slot of the unseen."""
+    """Give the model's group for each row of `keys`, or the last row, for the unseen."""
     return parameters.key_match(tuple(keys.dtypes)).by_join(keys)

@@ -18,7 +18,7 @@ class Rounding(NamedTuple):
     """The values that a column can hold.
 
     One step of `dtype` is `step` steps of the numbers that are given. A time is a multiple of
-    `tick_multiple` steps of its type, where its host has a coarser unit than Polars.
+    `tick_multiple` steps of its type, where the user's frame has a coarser unit than Polars.
     """
 
     dtype: pl.DataType

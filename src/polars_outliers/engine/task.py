@@ -111,7 +111,7 @@ class Task:
         """What to measure, each request with a name."""
         bound_rules = (bound for bound_rules in self.bound_rules.values() for bound in bound_rules)
         requests = dict.fromkeys(request for bound in bound_rules for request, _ in bound.requests)
-        return {request: f"{PREFIX}job{i}" for i, request in enumerate(requests)}
+        return {request: f"{PREFIX}request{i}" for i, request in enumerate(requests)}
 
     @cached_property
     def inputs(self) -> dict[str, pl.Expr]:
@@ -160,7 +160,7 @@ Rules = Rule | Sequence[Rule] | Mapping[str, Rule | Sequence[Rule]]
 Fallback = Literal["overall"] | None
 
 
-def resolve(
+def resolve_task(
     schema: Schema,
     columns: Names | None,
     by: Names | None,

@@ -12,21 +12,21 @@ from polars_outliers.io.arrow.scan import TypedTable
 from polars_outliers.io.names import resolve
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.parquet.scan import scan_together
-from polars_outliers.io.paths import Source
+from polars_outliers.io.paths import InputFile
 from polars_outliers.io.raw import FILE, Needs, RawTable
 from polars_outliers.io.table import Part, Table, naming
 from polars_outliers.io.text.columns import ParsedTable, Types, parse_needed, scan_columns
 from polars_outliers.io.text.inference import ColumnParser, infer_types
 
 
-def names_in(raw_tables: Sequence[RawTable], sources: Sequence[Source]) -> list[str]:
+def names_in(raw_tables: Sequence[RawTable], sources: Sequence[InputFile]) -> list[str]:
     """Return the columns of the table that these files make."""
     own = [name for raw in raw_tables for name in raw.names]
     return list(dict.fromkeys(own + [key for source in sources for key in source.partition]))
 
 
 def assemble(
-    raw_tables: Sequence[RawTable], sources: Sequence[Source], options: ReadOptions, needs: Needs
+    raw_tables: Sequence[RawTable], sources: Sequence[InputFile], options: ReadOptions, needs: Needs
 ) -> Table:
     """Type the files' columns. Those that the job `needs` get one type in all files."""
     names = names_in(raw_tables, sources)

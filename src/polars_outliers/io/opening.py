@@ -14,7 +14,7 @@ from polars_outliers.io.excel import read_workbook
 from polars_outliers.io.names import fold
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.parquet.scan import read_parquet
-from polars_outliers.io.paths import Source
+from polars_outliers.io.paths import InputFile
 from polars_outliers.io.raw import Progress, RawTable, unwatched
 from polars_outliers.io.table import naming
 from polars_outliers.io.text.delimited import read_delimited
@@ -25,7 +25,7 @@ _SMALL_BYTES = 2**25
 
 
 def open_tables(
-    sources: Sequence[Source],
+    sources: Sequence[InputFile],
     options: ReadOptions,
     scratch: Path,
     *,
@@ -34,10 +34,10 @@ def open_tables(
 ) -> Iterator[RawTable]:
     """Open each file, spelling a column that they share as the first of them does."""
 
-    def show(source: Source, done: float) -> None:
+    def show(source: InputFile, done: float) -> None:
         progress((opened_bytes + done * source.size) / size_bytes)
 
-    def opened(source: Source) -> RawTable:
+    def opened(source: InputFile) -> RawTable:
         with naming(source.path):
             raw = _open(source, options, scratch, hold, known, partial(show, source))
             limits.check_width(source.path, len(raw.names))
@@ -71,7 +71,7 @@ def open_tables(
 
 
 def _open(
-    source: Source,
+    source: InputFile,
     options: ReadOptions,
     scratch: Path,
     hold: bool,

@@ -13,7 +13,7 @@ from pathlib import Path
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io.atomic import check_replaceable, publish, staging
 from polars_outliers.io.buckets import Address, Place, each, place
-from polars_outliers.io.paths import Source, check_unchanged, real_paths
+from polars_outliers.io.paths import InputFile, check_unchanged, real_paths
 
 
 def names_folder(text: str, base: Path | None = None) -> bool:
@@ -85,7 +85,7 @@ class Outputs:
 
     @contextmanager
     def writing(
-        self, sources: Sequence[Source], *, shared: bool = False
+        self, sources: Sequence[InputFile], *, shared: bool = False
     ) -> Iterator[dict[Place, Place]]:
         """Give a draft for each target. They take their places last to first, on success.
 

@@ -41,7 +41,7 @@ _LOGS = {
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     """An input file, and how it stood when the run began."""
 
     path: Place
@@ -61,7 +61,7 @@ class Source:
         return {unquote(pair[1]): None if pair[2] == null else unquote(pair[2]) for pair in pairs}
 
 
-def check_unchanged(sources: Sequence[Source]) -> None:
+def check_unchanged(sources: Sequence[InputFile]) -> None:
     """Refuse to go on if passes over the files may have seen different rows."""
     paths = [source.path for source in sources]
     for source, stamp in zip(sources, each(stamp_of, paths), strict=True):
@@ -92,7 +92,7 @@ def real_paths(paths: Iterable[Place]) -> Iterator[Place]:
 
 def find_sources(
     patterns: Iterable[str | os.PathLike[str]], format: str | None = None, base: Path | None = None
-) -> list[Source]:
+) -> list[InputFile]:
     """Expand files, folders and globs, in order. A file reached twice counts once.
 
     With a `format`, folders give only their files of that format. Paths count from `base`.
@@ -120,9 +120,9 @@ def find_sources(
         levels = zip(*(top for top in tops if top[0] == drive), strict=False)
         depths[drive] = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     names = {folder: PurePath(*parts[depths[parts[0]] :]) for folder, parts in folders.items()}
-    sources: dict[Place, Source] = {}
+    sources: dict[Place, InputFile] = {}
     for (file, stamp), real in zip(found.items(), real_paths(found), strict=True):
-        source = Source(file, names[file.parent] / file.name, stamp)
+        source = InputFile(file, names[file.parent] / file.name, stamp)
         if real not in sources or _merit(source, real) > _merit(sources[real], real):
             sources.pop(real, None)
             sources[real] = source
@@ -131,7 +131,7 @@ def find_sources(
     return list(sources.values())
 
 
-def _merit(source: Source, real: Place) -> tuple[int, bool]:
+def _merit(source: InputFile, real: Place) -> tuple[int, bool]:
     """Rank the ways to one file: that with more keys, and then that without a link."""
     return len(source.partition), real.parts[-len(source.name.parts) :] == source.name.parts
 

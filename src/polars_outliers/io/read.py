@@ -65,7 +65,7 @@ def read_table(
     ------
     OutlierError
         If a column of numbers is ambiguous, or files give a column types that can't hold each
-        other's values. The message names the column, the place and the mend.
+        other's values. The message names the column, the place and what to change.
 
     Examples
     --------

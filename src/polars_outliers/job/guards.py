@@ -15,7 +15,9 @@ _BORROWING = pl.when(status="fallback").then(PRESENT).otherwise(0)
 # Of a rule that nobody chose, `clean` acts on at most this share of at least so many rows. The
 # default rule flags under 1% of a normal column, and chance doesn't make that 10% in 200 rows.
 _UNCHOSEN_SHARE, _UNCHOSEN_ROWS = 0.1, 200
-_UNCHOSEN_MEND = "no rule was named, and IQR flags a long tail too. Try --rule auto for errors only"
+_UNCHOSEN_ADVICE = (
+    "no rule was named, and IQR flags a long tail too. Try --rule auto for errors only"
+)
 
 
 @dataclass(frozen=True)
@@ -66,18 +68,18 @@ class Guards:
     ) -> tuple[float, str] | None:
         """Give the limit of a guard that wasn't given, if it applies, and how to go on past it."""
         rows, enough = tally.rows, 100
-        limit, mend = (
+        limit, advice = (
             MOVED_SHARE,
             "check the batch or fit again" if saved else "try a rule such as auto",
         )
         if name == "outliers":
             enough = -(-100 * tally.outlier_rows // max(rows, 1))
             if not self.chose_rule and rows >= _UNCHOSEN_ROWS:
-                limit, mend = _UNCHOSEN_SHARE, _UNCHOSEN_MEND
+                limit, advice = _UNCHOSEN_SHARE, _UNCHOSEN_ADVICE
             elif not batch_moved(tally.counts, tally.outlier_rows, rows):
                 return None
         value = f" {enough}%" if self.from_command else f"={enough / 100:g}"
-        return limit, f" by default: {mend}, or go on with {self._option(name)}{value}"
+        return limit, f" by default: {advice}, or go on with {self._option(name)}{value}"
 
     def _option(self, name: str) -> str:
         return f"--max-{name.replace('_', '-')}" if self.from_command else f"max_{name}"

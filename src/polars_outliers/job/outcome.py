@@ -60,7 +60,7 @@ class Outcome:
     written: Sequence[Place] = ()
 
     @cached_property
-    def tables(self) -> list[tables.Table]:
+    def tables(self) -> list[tables.NamedTable]:
         """What was learned or found."""
         if self.tally is not None:
             return tables.of_batch(self.tally, self.drift, self.plan.spec.top or TOP)

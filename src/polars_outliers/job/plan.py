@@ -14,8 +14,7 @@ from polars_outliers.base import memory
 from polars_outliers.base.columns import family, is_measurable
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine.parameters import Parameters
-from polars_outliers.engine.task import Task
-from polars_outliers.engine.task import resolve as resolve_task
+from polars_outliers.engine.task import Task, resolve_task
 from polars_outliers.engine.views.cleaning import NEEDS_NEIGHBOURS
 from polars_outliers.io.assembly import assemble, names_in
 from polars_outliers.io.buckets import Place

@@ -15,7 +15,7 @@ from polars_outliers.base.kernel_cache import are_loaded, are_on_disk
 from polars_outliers.base.spill import Spill
 from polars_outliers.base.unstable import is_row_separable
 from polars_outliers.engine.judging import Work, judge, uses_kernels
-from polars_outliers.engine.task import resolve
+from polars_outliers.engine.task import resolve_task
 from polars_outliers.io.table import naming
 from polars_outliers.job.plan import Plan
 from polars_outliers.rules import IQR
@@ -132,4 +132,4 @@ def _loading_kernels(plan: Plan) -> Iterator[None]:
 
 def _judge_a_little() -> None:
     frame = pl.DataFrame({"x": [0.0, 1.0, 2.0]})
-    judge(frame, resolve(frame.schema, None, None, IQR()), "numba").flag("x")
+    judge(frame, resolve_task(frame.schema, None, None, IQR()), "numba").flag("x")

@@ -24,7 +24,7 @@ from polars_outliers.io.buckets import Place
 from polars_outliers.io.names import matches
 from polars_outliers.io.opening import open_tables
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.paths import Source, format_of
+from polars_outliers.io.paths import InputFile, format_of
 from polars_outliers.io.table import naming as naming_file
 from polars_outliers.io.text import dates, numbers
 from polars_outliers.io.write import as_typed, output_format, write_table
@@ -289,7 +289,7 @@ def _stands_for(written: pl.Series, own: pl.Series, known: pl.Series) -> pl.Seri
     return is_same | ~(written.is_in(known.implode()) | written.str.contains(r"^0\d+$"))
 
 
-def _read_cells(source: Source, wanted: Iterable[str]) -> tuple[pl.DataFrame, bool]:
+def _read_cells(source: InputFile, wanted: Iterable[str]) -> tuple[pl.DataFrame, bool]:
     """Give some columns of a file as text, and whether semicolons part them."""
     with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
         [raw] = open_tables([source], ReadOptions(from_command=True), Path(scratch), hold=True)

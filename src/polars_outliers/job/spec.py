@@ -10,7 +10,7 @@ from polars_outliers.engine.task import Fallback
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.options import ReadOptions
-from polars_outliers.io.paths import Source
+from polars_outliers.io.paths import InputFile
 from polars_outliers.job.guards import Guards
 from polars_outliers.model import Model
 from polars_outliers.rules import Rule
@@ -37,7 +37,7 @@ class FitSpec:
 class JobSpec:
     """What to read, and how to judge it: by a saved `model`, or by the fences of a `fit_spec`."""
 
-    sources: Sequence[Source]
+    sources: Sequence[InputFile]
     reading: ReadOptions = field(default_factory=ReadOptions)
     fit_spec: Callable[[list[str]], FitSpec] | None = None  # Told the names of the files' columns.
     model: Model | None = None
@@ -45,7 +45,7 @@ class JobSpec:
     columns: Sequence[str] = ()  # Those of the model to judge, as typed. By default, all.
     labels: Sequence[str] = ()  # As typed.
     keep: pl.Expr | None = None  # True for the rows to leave alone.
-    accepted: Sequence[Source] = ()  # Files of values that are no outliers.
+    accepted: Sequence[InputFile] = ()  # Files of values that are no outliers.
     findings: Place | None = None  # Where to write each distinct outlying value.
     guards: Guards = field(default_factory=Guards)
     top: int | None = None  # How many of the worst values to list, with the other details.

@@ -32,7 +32,7 @@ _SLIGHT_DRIFT = 0.25
 
 
 @dataclass(frozen=True)
-class Table:
+class NamedTable:
     """The first `rows` of a list of `total`, the most telling first.
 
     Attributes
@@ -78,7 +78,7 @@ class Table:
         return name not in self.theirs and self.rows[name].dtype.is_numeric()
 
 
-def of_batch(tally: Tally, drift: Drift | None, top: int) -> list[Table]:
+def of_batch(tally: Tally, drift: Drift | None, top: int) -> list[NamedTable]:
     """Give the tables of rows that were judged. The `top` values are listed first."""
     found = [_columns(tally)]
     found += [_worst_values(tally, top)] if tally.details else []
@@ -87,7 +87,7 @@ def of_batch(tally: Tally, drift: Drift | None, top: int) -> list[Table]:
     return [*found, _unjudged(tally)]
 
 
-def of_model(model: Model) -> list[Table]:
+def of_model(model: Model) -> list[NamedTable]:
     """Give the tables of a fit: how many groups of each column have each status, and why."""
     column, status = naming.free_names(["column", "status"], model.by).values()
     fences = model.fences.select(column=col(column), status=col(status))
@@ -102,19 +102,19 @@ def of_model(model: Model) -> list[Table]:
         [(s, _WHY[s]) for s in others if s in _WHY], ["status", "why"], orient="row"
     )
     return [
-        Table("columns", "Groups by status", rows.fill_null(0), rows.height),
-        Table("unjudged", "Without fences", reasons, reasons.height),
+        NamedTable("columns", "Groups by status", rows.fill_null(0), rows.height),
+        NamedTable("unjudged", "Without fences", reasons, reasons.height),
     ]
 
 
-def _columns(tally: Tally) -> Table:
+def _columns(tally: Tally) -> NamedTable:
     others = ["below", "above", "missing", "unjudged", *["accepted"] * ("accepted" in tally.totals)]
     share = (OUTLIERS / PRESENT).fill_nan(0).alias("share")
     rows = tally.totals.select("column", OUTLIERS.alias("outliers"), share, *others)
-    return Table("columns", "Summary", rows, rows.height, shares=["share"])
+    return NamedTable("columns", "Summary", rows, rows.height, shares=["share"])
 
 
-def _worst_values(tally: Tally, top: int) -> Table:
+def _worst_values(tally: Tally, top: int) -> NamedTable:
     rows, theirs = tally.worst_values(top), tally.names
     row, score, times = naming.free_names(["row", "score", "times"], theirs).values()
     rows = rows.with_columns(col(score).round(2), pl.when(col(times) > 1).then(col(times)))
@@ -122,10 +122,10 @@ def _worst_values(tally: Tally, top: int) -> Table:
         "Rows count from 0, without the header. A value is listed once, with the times that it is "
         "an outlier in any group. The score is the distance beyond the fence, in spreads."
     )
-    return Table("worst_values", "Worst values", rows, tally.outliers, note, [row, *theirs])
+    return NamedTable("worst_values", "Worst values", rows, tally.outliers, note, [row, *theirs])
 
 
-def _affected_groups(tally: Tally) -> Table:
+def _affected_groups(tally: Tally) -> NamedTable:
     """Rank by the likelihood ratio of a group's own share of outliers over the usual one."""
     usual = (OUTLIERS.sum() / PRESENT.sum()).clip(upper_bound=_MAX_USUAL_SHARE)
     share, inliers = OUTLIERS / PRESENT, PRESENT - OUTLIERS
@@ -144,7 +144,7 @@ def _affected_groups(tally: Tally) -> Table:
     )
 
 
-def _drifting_groups(drift: Drift) -> Table:
+def _drifting_groups(drift: Drift) -> NamedTable:
     """Rank by the size of the change, up to a spread, and by the values that show it."""
     size = pl.max_horizontal(pl.col("shift").abs(), pl.col("ratio").log().abs().clip(0, 1))
     weight = 1 / (1 / pl.col("values") + 1 / pl.col("fitted").fill_null(pl.col("values")))
@@ -165,7 +165,7 @@ def _drifting_groups(drift: Drift) -> Table:
     return _of_groups("drifting_groups", "Drift", found, drift.task, fields, note)
 
 
-def _absent_groups(drift: Drift) -> Table:
+def _absent_groups(drift: Drift) -> NamedTable:
     task, rows = drift.task, []
     groups = drift.groups.filter(pl.col(POSITION) == 0).sort(
         "rows", *task.keys, descending=[True, *[False] * len(task.keys)]
@@ -174,10 +174,10 @@ def _absent_groups(drift: Drift) -> Table:
         if (own := groups.filter(kind)).height:
             rows.append((what, own.height, _named(own, task)))
     table = pl.DataFrame(rows, ["kind", "groups", "which"], orient="row")
-    return Table("absent_and_new_groups", "Absent and new groups", table, table.height)
+    return NamedTable("absent_and_new_groups", "Absent and new groups", table, table.height)
 
 
-def _unjudged(tally: Tally) -> Table:
+def _unjudged(tally: Tally) -> NamedTable:
     task, rows = tally.task, []
     found = tally.counts.filter(pl.col("unjudged") > 0).sort(-pl.col("unjudged"), *task.keys)
     ranges = (
@@ -197,7 +197,7 @@ def _unjudged(tally: Tally) -> Table:
     table = pl.DataFrame(rows, types | {"in": pl.String, "why": pl.String}, orient="row")
     table = table.sort(-pl.col("values"), "column", "why")
     note = "These values have no fences, so cleaning leaves them as they are."
-    return Table("unjudged", "Not judged", table.head(MAX_ROWS), table.height, note)
+    return NamedTable("unjudged", "Not judged", table.head(MAX_ROWS), table.height, note)
 
 
 def _why(status: str) -> str:
@@ -218,7 +218,7 @@ def _of_groups(
     task: Task,
     fields: Mapping[str, pl.Expr],
     note: str,
-) -> Table:
+) -> NamedTable:
     """Give the table of the groups with the most `evidence`."""
     order = [-pl.col("evidence"), -fields["values"], *task.keys, POSITION]
     first = groups.lazy().sort(order, nulls_last=True).head(MAX_ROWS).collect()
@@ -226,4 +226,4 @@ def _of_groups(
     ours = {"column": naming.column_name(task), **fields}
     share = naming.free_names(["share"], task.by).values()
     rows = first.select(*keys, *naming.named(ours, task.by))
-    return Table(name, title, rows, groups.height, note, task.by, list(share))
+    return NamedTable(name, title, rows, groups.height, note, task.by, list(share))

@@ -7,7 +7,7 @@ import polars as pl
 
 from polars_outliers.base import status, wording
 from polars_outliers.engine.drift import MIN_VALUES
-from polars_outliers.plot.data import ChartData, Groups, lot
+from polars_outliers.plot.data import ChartData, ShownGroups, lot
 from polars_outliers.plot.panel import FAINT, INK, POINTS, Panel, heading, styled
 from polars_outliers.plot.scale import Scale
 from polars_outliers.rules.base import Scope
@@ -28,7 +28,7 @@ def box_chart(data: ChartData, columns: Sequence[str]) -> alt.VConcatChart:
     return styled(chart)
 
 
-def _panel(data: ChartData, column: str, room: int) -> alt.LayerChart:
+def _panel(data: ChartData, column: str, max_points: int) -> alt.LayerChart:
     rows = data.rows(x=column).with_columns(drawable=pl.col("x").is_not_null())
     inlier = pl.when(~pl.col("outlier"), pl.col("x").is_finite()).then("x")
     # Fences that differ from row to row have no place beside a box.
@@ -36,7 +36,7 @@ def _panel(data: ChartData, column: str, room: int) -> alt.LayerChart:
     fences: dict[str, pl.Expr] = {side: level.then(pl.col(f"x_{side}").max()) for side in SIDES}
     groups = data.groups(rows, _MAX_GROUPS, {"min": inlier.min(), "max": inlier.max(), **fences})
     boxes = _boxes(rows, groups, data.max_values).with_columns(y=-pl.col("group").cast(pl.Float64))
-    points = data.named(groups.points(rows, room))
+    points = data.named(groups.points(rows, max_points))
     # Spreading points across their row shows how many lie at one value.
     spread = (lot(1) - 0.5) * 0.5 * (pl.col("outliers") > 5) * (pl.col("badness") < pl.col("worst"))
     points = points.with_columns(y=spread - pl.col("group"))
@@ -66,7 +66,7 @@ def _panel(data: ChartData, column: str, room: int) -> alt.LayerChart:
     return panel.chart(heading(title, notes, panel.pinned))
 
 
-def _boxes(rows: pl.LazyFrame, groups: Groups, max_values: int) -> pl.DataFrame:
+def _boxes(rows: pl.LazyFrame, groups: ShownGroups, max_values: int) -> pl.DataFrame:
     sample = groups.rows(rows.filter(pl.col("x").is_finite()), "values")
     sample = sample.filter(lot() * pl.col("values") < max_values)
     shares = {"q1": 0.25, "median": 0.5, "q3": 0.75}

@@ -1,7 +1,7 @@
 """What a chart reads from verdicts: totals for each group, and a bounded number of rows.
 
 A plot of a frame has the verdicts on all its rows. A report takes the totals from its tally, and a
-`Sample` of the rows of the groups that it has room for.
+`ReportRows` of the rows of the groups that it has room for.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -41,7 +41,7 @@ def lot(seed: int = 0) -> pl.Expr:
 
 
 @dataclass(frozen=True)
-class Groups:
+class ShownGroups:
     """The groups that a chart has room for, in `shown`, and totals over `all` of them."""
 
     all: pl.DataFrame
@@ -74,17 +74,17 @@ class Groups:
         """
         rows = self.rows(rows.filter("drawable"), "outliers", "values", "worst")
         groups, flagged = max(self.shown.height, 1), pl.col("outlier")
-        room = pl.when(flagged).then(outliers - _WORST).otherwise(others) / groups
+        max_points = pl.when(flagged).then(outliers - _WORST).otherwise(others) / groups
         size = pl.when(flagged).then("outliers").otherwise(pl.col("values") - pl.col("outliers"))
         order, falling = ["badness", "row"], [True, False]
         worst = rows.filter(flagged, pl.col("badness") == pl.col("worst"))
         parts = [
-            rows.filter(lot() * size < room),
+            rows.filter(lot() * size < max_points),
             rows.filter(flagged).top_k(_WORST, by=order, reverse=[False, True]),
             worst.group_by("group").agg(pl.all().first()).select(rows.collect_schema().names()),
         ]
         if self.shown["outliers"].sum() <= outliers:
-            parts = [rows.filter(flagged | (lot() * size < room))]
+            parts = [rows.filter(flagged | (lot() * size < max_points))]
         found = pl.concat(part.collect() for part in parts).unique("row")
         return found.sort(order, descending=falling, nulls_last=True)
 
@@ -164,7 +164,7 @@ def _spelled(objects: pl.Series) -> pl.Series:
     return pl.Series(map(wording.word, objects.to_list()), dtype=pl.String)
 
 
-class Sample:
+class ReportRows:
     """The rows behind a report's chart of some columns, gathered from each batch's verdicts.
 
     They are from the groups with the worst outliers, then the largest: a share of their outliers
@@ -339,7 +339,7 @@ class ChartData:
         bound_rules = (bound for bound in self._task.bound_rules[column])
         return next((bound.partners for bound in bound_rules if bound.partners), ())
 
-    def groups(self, rows: pl.LazyFrame, most: int, fields: Fields) -> Groups:
+    def groups(self, rows: pl.LazyFrame, most: int, fields: Fields) -> ShownGroups:
         """Total each group of `rows`, which say if they are `drawable`, and pick the worst."""
         keys, drawable, flagged = list(self._keys), pl.col("drawable"), pl.col("outlier")
         totals = {
@@ -354,10 +354,10 @@ class ChartData:
         table = (rows.group_by(keys).agg(**totals) if keys else rows.select(**totals)).collect()
         shown = _worst_groups(table, keys, most).sort(keys, nulls_last=True) if keys else table
         if self._totals is None:
-            return Groups(table, shown.with_row_index("group"), keys)
+            return ShownGroups(table, shown.with_row_index("group"), keys)
         is_sampled = bool((self._totals["values"] > self.max_values).any())
         table, shown = self._exact(table, "left"), self._exact(shown, "right")
-        return Groups(table, shown.with_row_index("group"), keys, is_sampled)
+        return ShownGroups(table, shown.with_row_index("group"), keys, is_sampled)
 
     def _exact(self, sampled: pl.DataFrame, how: Literal["left", "right"]) -> pl.DataFrame:
         """Put the true counts in those of all groups (left), or of the sampled ones (right)."""

@@ -43,7 +43,7 @@ class Ellipsoid(NamedTuple):
             return np.asarray(np.where(self.logged, np.exp(points), points))
 
 
-class Ellipsoids:
+class LearnedEllipsoids:
     """Those that a column's first joint rule has learned for the columns `names`."""
 
     def __init__(self, data: ChartData, column: str) -> None:
@@ -89,7 +89,7 @@ _LEGEND = ["other rows", "outliers", "fences"]
 
 def distance_chart(data: ChartData, column: str) -> alt.VConcatChart:
     """Draw a panel for each group, for the columns that are judged together with this one."""
-    ellipsoids = Ellipsoids(data, column)
+    ellipsoids = LearnedEllipsoids(data, column)
     axes = {f"cell{j}": name for j, name in enumerate(ellipsoids.names)}
     clock, clock_name, clock_type = data.clock()
     rows = data.rows(clock, **axes)

@@ -4,7 +4,7 @@ import altair as alt
 import polars as pl
 
 from polars_outliers.base import wording
-from polars_outliers.plot.data import ChartData, Groups
+from polars_outliers.plot.data import ChartData, ShownGroups
 from polars_outliers.plot.panel import POINTS, Panel, heading, styled, subheading
 from polars_outliers.plot.scale import Scale, bulk_of
 
@@ -83,7 +83,7 @@ def _band(points: pl.DataFrame) -> pl.DataFrame:
     return band.filter((nth % (band.height // _CORNERS + 1) == 0) | (nth == band.height - 1))
 
 
-def _with_slopes(rows: pl.LazyFrame, groups: Groups) -> pl.DataFrame:
+def _with_slopes(rows: pl.LazyFrame, groups: ShownGroups) -> pl.DataFrame:
     """Add the least-squares slope over all usable rows."""
     rows = groups.rows(rows.filter("usable"), "u_mean", "v_mean")
     u, v = (pl.col(name) - pl.col(f"{name}_mean") for name in "uv")

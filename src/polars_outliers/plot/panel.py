@@ -120,7 +120,7 @@ class Panel:
         spots = {"x": self.x.pinned(pl.col("x")), "y": self.y.pinned(pl.col("y"))}
         pixels = [self.x.share(spots["x"]) * self._width, self.y.share(spots["y"]) * self._height]
         taken = pl.concat([drawn.select(pixels), self.busy.select(pixels)])
-        layout = Layout(self._width, self._height, taken.to_numpy())
+        layout = NamePlacer(self._width, self._height, taken.to_numpy())
         named = named.with_columns(px=pixels[0], py=pixels[1], at_x=spots["x"], at_y=spots["y"])
         found = []
         for point in named.iter_rows(named=True):
@@ -216,7 +216,7 @@ def _breadth(letter: str) -> float:
     return 2 if unicodedata.east_asian_width(letter) in "WF" else 1.25 if letter.isupper() else 1
 
 
-class Layout:
+class NamePlacer:
     """A panel with `points`, as rows of x and y, that names should leave visible."""
 
     def __init__(self, width: int, height: int, points: NDArray[np.float64]) -> None:

@@ -22,7 +22,7 @@ from polars_outliers.job.outcome import TOP, Outcome, describe_task
 from polars_outliers.job.tally import Tally
 from polars_outliers.model import Model
 from polars_outliers.plot.boxes import MAX_COLUMNS, box_chart
-from polars_outliers.plot.data import ChartData, Sample
+from polars_outliers.plot.data import ChartData, ReportRows
 from polars_outliers.plot.distances import MAX_DISTANCE_PANELS, distance_chart
 from polars_outliers.plot.lines import MAX_LINE_PANELS, fit_chart
 from polars_outliers.plot.series import MAX_SERIES_PANELS, series_chart
@@ -94,7 +94,7 @@ def render_outcome(outcome: Outcome, judged: Iterable[JudgedBatch], *, title: st
 def _page(
     title: str,
     tally: Tally,
-    found: Sequence[tables.Table],
+    found: Sequence[tables.NamedTable],
     charts: Sequence[dict[str, Any]],
     notes: Sequence[str],
     remarks: Sequence[str] = (),
@@ -125,7 +125,7 @@ def _page(
 def _charts(tally: Tally, judged: Iterable[JudgedBatch]) -> list[dict[str, Any]]:
     """Draw the columns with the worst values, worst first, from one pass over the verdicts."""
     assert tally.details is not None
-    task, charts = tally.task, dict[tuple[str, ...], tuple[_Draw, Sample]]()
+    task, charts = tally.task, dict[tuple[str, ...], tuple[_Draw, ReportRows]]()
     worst = dict(tally.details.group_scores.group_by(POSITION).agg(pl.max("worst")).iter_rows())
     ranked = sorted(task.columns, key=lambda name: -worst.get(task.positions[name], -1))
     for name in ranked[:MAX_COLUMNS]:
@@ -134,7 +134,7 @@ def _charts(tally: Tally, judged: Iterable[JudgedBatch]) -> list[dict[str, Any]]
         if not set(columns) <= set(task.columns):
             columns = (name,)
         draw, max_groups = _chart_for(task, columns)
-        charts.setdefault(columns, (draw, Sample(tally, columns, max_groups)))
+        charts.setdefault(columns, (draw, ReportRows(tally, columns, max_groups)))
     for verdicts, batch in judged:
         for _, sample in charts.values():
             sample.add(verdicts, batch)

@@ -67,9 +67,9 @@ class Scale:
         inner, outer = ([min(max(v, -end), end) for v in values] for values in (inner, outer))
         start = inner or [value for value in outer if abs(value) < end]
         low, high = min(start, default=0.0), max(start, default=0.0)
-        room = _STRETCH * (high - low) or end / 2
+        max_width = _STRETCH * (high - low) or end / 2
         for value in sorted(outer, key=lambda value: max(low - value, value - high)):
-            if max(high, value) - min(low, value) <= room:
+            if max(high, value) - min(low, value) <= max_width:
                 low, high = min(low, value), max(high, value)
         width = high - low or (20.0 if log else max(20.0, abs(low) * (1e-6 if dates else 1)))
         below = width * (_GUTTER if min(outer, default=low) < low else _PADDING)

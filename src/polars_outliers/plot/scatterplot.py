@@ -6,7 +6,7 @@ import polars as pl
 from polars_outliers.base import wording
 from polars_outliers.engine.formulas import Formulas
 from polars_outliers.plot.data import ChartData
-from polars_outliers.plot.distances import Ellipsoids
+from polars_outliers.plot.distances import LearnedEllipsoids
 from polars_outliers.plot.panel import POINTS, Panel, heading, styled
 from polars_outliers.rules.base import Scope
 from polars_outliers.rules.fences import SIDES
@@ -64,7 +64,7 @@ def _of_constant_rules(formulas: Formulas) -> dict[str, pl.Expr]:
 def _ellipse(data: ChartData, x: str) -> pl.DataFrame:
     """Give the outline of a joint rule's ellipse, or no rows where there is none."""
     if data.partners(x):
-        ellipsoids = Ellipsoids(data, x)
+        ellipsoids = LearnedEllipsoids(data, x)
         if shape := ellipsoids.of_groups(pl.DataFrame())[0]:
             axes = ["x" if name == x else "y" for name in ellipsoids.names]
             return pl.DataFrame(shape.outline(ellipsoids.limit), axes, orient="row")

@@ -4,7 +4,7 @@ import altair as alt
 import polars as pl
 
 from polars_outliers.base import wording
-from polars_outliers.plot.data import ChartData, Groups
+from polars_outliers.plot.data import ChartData, ShownGroups
 from polars_outliers.plot.panel import COLOURS, POINTS, Panel, heading, styled, subheading
 from polars_outliers.plot.scale import Scale, bulk_of
 
@@ -25,7 +25,7 @@ def series_chart(data: ChartData, column: str) -> alt.VConcatChart:
     rows = rows.with_columns(drawable=x.is_finite().fill_null(False) & y.is_not_null())
     drawn = pl.when("drawable").then(x)
     totals = {"x_min": drawn.min(), "x_max": drawn.max()}
-    totals["timeless"] = pl.col("weight").filter(y.is_not_null() & ~pl.col("drawable")).sum()
+    totals["without_time"] = pl.col("weight").filter(y.is_not_null() & ~pl.col("drawable")).sum()
     groups = data.groups(rows, MAX_SERIES_PANELS, totals)
     points = groups.points(rows, POINTS // 3, _SAMPLE)
     ends = groups.shown.select("x_min", "x_max").unpivot()["value"]
@@ -47,8 +47,8 @@ def series_chart(data: ChartData, column: str) -> alt.VConcatChart:
         pinned |= panel.pinned
 
     notes = groups.notes(points)
-    if timeless := groups.all["timeless"].sum():
-        notes.append(f"Not drawn, for lack of a time: {wording.count(int(timeless), 'value')}.")
+    if without_time := groups.all["without_time"].sum():
+        notes.append(f"Not drawn, for lack of a time: {wording.count(int(without_time), 'value')}.")
     if (groups.shown["values"] > count).any():
         notes.append(f"The line and the band show their extremes in {count} slices of time.")
     caption = f"{wording.caption([column])} over {wording.caption([clock_name])}"
@@ -57,7 +57,7 @@ def series_chart(data: ChartData, column: str) -> alt.VConcatChart:
     return styled(alt.VConcatChart(vconcat=panels, title=heading(caption, notes, pinned)))
 
 
-def _slices(rows: pl.LazyFrame, groups: Groups, time: Scale, count: int) -> pl.DataFrame:
+def _slices(rows: pl.LazyFrame, groups: ShownGroups, time: Scale, count: int) -> pl.DataFrame:
     """Give the extremes in each slice of time. In a small group, each row is a slice."""
     x, y = pl.col("x"), pl.col("y")
     nth = (time.share(x) * count).floor().clip(-1, count)

@@ -9,7 +9,7 @@ from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine import judging
 from polars_outliers.engine.adapter import FrameAdapter
-from polars_outliers.engine.task import Rules, Task, as_rules, resolve
+from polars_outliers.engine.task import Rules, Task, as_rules, resolve_task
 from polars_outliers.io.frames import adapt
 from polars_outliers.plot.boxes import box_chart
 from polars_outliers.plot.data import ChartData
@@ -48,7 +48,7 @@ def box(
     """
     adapter = adapt(frame)
     _refuse_varying(rule, "box")
-    task = resolve(adapter.schema, columns, by, rule)
+    task = resolve_task(adapter.schema, columns, by, rule)
     if any(each.scope is Scope.JOINT for each in task.judged_by):
         raise OutlierError("plot.box draws level fences: for MCD, use plot.distances")
     return box_chart(_chart_data(adapter, task, label), task.columns)
@@ -82,7 +82,7 @@ def fit(
     ['1 outlier in 10 rows.']
     """
     adapter = adapt(frame)
-    task = resolve(adapter.schema, _one(column, "column"), by, rule)
+    task = resolve_task(adapter.schema, _one(column, "column"), by, rule)
     if not task.predictors:
         raise OutlierError(
             "plot.fit needs a rule with a line, such as po.RobustFit(on='x'): for others, use "
@@ -120,7 +120,7 @@ def series(
     ['1 outlier in 9 values. Triangles lie off the scale.']
     """
     adapter = adapt(frame)
-    task = resolve(adapter.schema, _one(column, "column"), by, rule, order_by=order_by)
+    task = resolve_task(adapter.schema, _one(column, "column"), by, rule, order_by=order_by)
     return series_chart(_chart_data(adapter, task, order_by if label is None else label), column)
 
 
@@ -148,7 +148,7 @@ def scatter(
         raise OutlierError(f"a dict of rules must name just {x!r} and {y!r}, not {list(rule)}")
     _refuse_varying(rule, "scatter")
     return scatter_chart(
-        _chart_data(adapter, resolve(adapter.schema, columns, None, rule), label), x, y
+        _chart_data(adapter, resolve_task(adapter.schema, columns, None, rule), label), x, y
     )
 
 
@@ -179,7 +179,7 @@ def distances(
     ['1 outlier in 60 rows. Blamed columns are in brackets.']
     """
     adapter = adapt(frame)
-    task = resolve(adapter.schema, columns, by, rule)
+    task = resolve_task(adapter.schema, columns, by, rule)
     joint = [names[0] for each, names in task.judged_by.items() if each.scope is Scope.JOINT]
     if not joint:
         raise OutlierError("plot.distances needs the rule po.MCD: for others, use plot.box")

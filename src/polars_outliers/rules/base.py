@@ -1,7 +1,7 @@
-"""What the engines know about a rule.
+"""What the engine knows about a rule.
 
 A rule `requests` statistics for each group, `derives` those into parameters, and gives each row's
-`fences` from them. The last two are Polars expressions, which every engine runs.
+`fences` from them. The last two are Polars expressions, which serve every backend.
 """
 
 from abc import ABC, abstractmethod
@@ -42,7 +42,7 @@ class Scope(Enum):
 
 @dataclass(frozen=True)
 class BoundRule:
-    """A rule on a column: what the engines run. It adds what holds for every rule, such as `log`.
+    """A rule on a column: what the engine runs. It adds what holds for every rule, such as `log`.
 
     Attributes
     ----------

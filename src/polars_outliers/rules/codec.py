@@ -1,4 +1,4 @@
-"""Rules as text, for the command and request files, and as JSON, for saved models."""
+"""Rules as text, for the command and job files, and as JSON, for saved models."""
 
 import dataclasses
 import re
@@ -16,7 +16,7 @@ _WORDS = {"none": None, "true": True, "false": False}
 _TIMES: dict[str, Any] = {"datetime": datetime, "date": date, "time": time}
 
 
-class Spec(NamedTuple):
+class RuleSpec(NamedTuple):
     """A rule as it was written: the column that it names, if any, its kind and its options."""
 
     column: str | None
@@ -34,7 +34,7 @@ def options_of(kind: Any) -> dict[str, "dataclasses.Field[Any]"]:
     return {field.name: field for field in dataclasses.fields(kind) if field.init}
 
 
-def parse(text: str, resolve: Callable[[str], str] = str) -> Spec:
+def parse(text: str, resolve: Callable[[str], str] = str) -> RuleSpec:
     """Read `[COLUMN=]RULE[:OPTION=VALUE,...]`. Names of columns pass through `resolve`."""
     match = _SPEC.fullmatch(text.strip())
     kinds = {name.lower(): kind for name, kind in RULES.items()}
@@ -54,7 +54,7 @@ def parse(text: str, resolve: Callable[[str], str] = str) -> Spec:
             options[key] = [*(earlier if isinstance(earlier, list) else ()), resolve(value)]
         else:
             options[key] = parse_value(value)
-    return Spec(match["column"] and resolve(match["column"]), kind, options)
+    return RuleSpec(match["column"] and resolve(match["column"]), kind, options)
 
 
 def parse_value(text: str) -> object:

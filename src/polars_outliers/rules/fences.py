@@ -1,16 +1,13 @@
-"""A rule's answer for a row, and the words in which rules and engines speak of it."""
+"""A rule's answer for a row, and the words in which rules and the engine speak of it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import polars as pl
 
 from polars_outliers.base import status
 from polars_outliers.base.statistics import Request
-
-if TYPE_CHECKING:
-    pass
 
 Side = Literal["lower", "upper"]
 SIDES: tuple[Side, Side] = ("lower", "upper")

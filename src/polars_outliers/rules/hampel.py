@@ -186,7 +186,7 @@ class Hampel(LearnedRule):
         first = requests[bound_rules[0]]
         order = None if len(known) == len(requests) else first.order(grouped.frame, grouped.groups)
 
-        def examine(bound: BoundRule) -> Candidates:
+        def of_column(bound: BoundRule) -> Candidates:
             request, learned = requests[bound], parameters(bound.column)
             if (series := known.get(request)) is None:
                 assert order is not None
@@ -201,7 +201,7 @@ class Hampel(LearnedRule):
                 series.residuals,
             )
 
-        return pool.run_outer(examine, bound_rules)
+        return pool.run_outer(of_column, bound_rules)
 
     @property
     def _margins(self) -> tuple[str, ...]:

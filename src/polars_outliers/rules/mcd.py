@@ -43,13 +43,15 @@ def check_options(trim: float, cutoff: float, seed: int) -> tuple[float, float, 
 def check_columns(count: int, user: str) -> None:
     """Refuse too few columns, or too many."""
     if not 2 <= count <= _MAX_COLUMNS:
-        mend = "add another, or use a rule such as MAD" if count < 2 else "choose those that matter"
+        advice = (
+            "add another, or use a rule such as MAD" if count < 2 else "choose those that matter"
+        )
         raise OutlierError(
-            f"{user} judges 2 to {_MAX_COLUMNS} columns together, not {count}: {mend}"
+            f"{user} judges 2 to {_MAX_COLUMNS} columns together, not {count}: {advice}"
         )
 
 
-class _Ellipsoids(EllipsoidRequest):
+class _MCDRequest(EllipsoidRequest):
     """The request, with the way to its kernels."""
 
     whole_groups_for = "MCD"
@@ -123,7 +125,7 @@ class MCD(LearnedRule):
 
     def requests(self, bound: BoundRule) -> Requests:
         names = bound.partners
-        request = _Ellipsoids(
+        request = _MCDRequest(
             inputs=names,
             logged=tuple(name in bound.logged for name in names),
             epsilons=tuple(epsilon(bound.learned(name)) for name in names),

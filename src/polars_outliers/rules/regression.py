@@ -180,7 +180,7 @@ class LineRule(LearnedRule):
 
         from polars_outliers.kernels.regression import columns
 
-        def examine(bound: BoundRule) -> Candidates:
+        def of_column(bound: BoundRule) -> Candidates:
             names = [*self.predictors, bound.column]
             values = grouped.frame.select(bound.scaled(name).alias(name) for name in names)
             given = values.get_columns(), grouped.groups.codes, parameters(bound.column)
@@ -191,7 +191,7 @@ class LineRule(LearnedRule):
                 return Candidates(np.append(suspects, outliers), unjudged, residuals=residuals)
             return Candidates(suspects, unjudged, residuals=residuals, outliers=outliers)
 
-        return list(map(examine, bound_rules))
+        return list(map(of_column, bound_rules))
 
     def _check_options(self) -> None:
         self._set(on=arguments.names("on", self.on, "the name of a predictor"))

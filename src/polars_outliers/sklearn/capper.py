@@ -1,4 +1,4 @@
-"""A transformer that caps or mends outliers."""
+"""A transformer that caps or replaces outliers."""
 
 from collections.abc import Iterable, Mapping
 from numbers import Integral

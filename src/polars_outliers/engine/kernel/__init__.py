@@ -1,1 +1,1 @@
-"""The engine that runs numba kernels."""
+"""The backend that runs numba kernels."""

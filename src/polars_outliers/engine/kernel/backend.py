@@ -67,7 +67,7 @@ class KernelBackend(Backend):
 
     def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Masks:
         low, high = (each.to_numpy().reshape(len(columns), -1) for each in (lower, upper))
-        return _Masks(masks.OutlierBits(columns, self.groups.codes, low, high))
+        return _KernelMasks(masks.OutlierBits(columns, self.groups.codes, low, high))
 
     def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
         codes, size = self.groups.codes, self.group_count
@@ -103,7 +103,7 @@ class KernelBackend(Backend):
         return [self.frame.get_column(name).alias(key) for key, name in self.task.keys.items()]
 
 
-class _Masks(Masks):
+class _KernelMasks(Masks):
     def __init__(self, found: masks.OutlierBits) -> None:
         self._found = found
 

@@ -1,1 +1,1 @@
-"""The engine that runs on Polars alone. It defines the rules on quantiles."""
+"""The backend that runs on Polars alone. It defines the rules on quantiles."""

@@ -55,7 +55,7 @@ def _measure(
         plan = frame.lazy().group_by(keys).agg(lists) if keys else frame.lazy().select(lists)
     else:
         plan = aggregate_groups(frame.lazy(), keys, columns)
-    # The input must be held whole anyway, and this engine is the faster at that.
+    # The input must be held whole anyway, and Polars' in-memory engine is the faster at that.
     table = plan.collect(engine="in-memory")
     found: dict[str, dict[str, pl.Series]] = {}
     for sample in set(wanted.values()):
@@ -130,7 +130,7 @@ class PolarsBackend(Backend):
         return _measure(frame, keys, requests, others.schema)
 
     def mark(self, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series) -> Masks:
-        return _Masks(self, columns, lower, upper)
+        return _PolarsMasks(self, columns, lower, upper)
 
     def totals(self, columns: Sequence[pl.Series]) -> pl.DataFrame:
         frame = pl.DataFrame(
@@ -148,16 +148,16 @@ class PolarsBackend(Backend):
         return frame_of(self.frame[name].alias(key) for key, name in self.task.keys.items())
 
 
-class _Masks(Masks):
+class _PolarsMasks(Masks):
     def __init__(
-        self, rows: Backend, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series
+        self, backend: Backend, columns: Sequence[pl.Series], lower: pl.Series, upper: pl.Series
     ) -> None:
-        self._rows, self._lower, self._upper = rows, lower, upper
+        self._backend, self._lower, self._upper = backend, lower, upper
         self._columns = [column.alias("value") for column in columns]
 
     @cached_property
     def flags(self) -> list[pl.Series]:
-        codes, groups, count = self._rows.codes, self._rows.group_count, len(self._columns)
+        codes, groups, count = self._backend.codes, self._backend.group_count, len(self._columns)
         if self._stacked is not None:
             return [self._stacked.slice(i * len(codes), len(codes)) for i in range(count)]
 
@@ -174,14 +174,14 @@ class _Masks(Masks):
     def rows(self) -> list[pl.Series]:
         if self._stacked is None:
             return [flags.arg_true() for flags in self.flags]
-        rows = self._stacked.arg_true() % len(self._rows.codes)
+        rows = self._stacked.arg_true() % len(self._backend.codes)
         ends = accumulate((int(flags.sum()) for flags in self.flags), initial=0)
         return [rows.slice(start, stop - start) for start, stop in pairwise(ends)]
 
     @cached_property
     def counts(self) -> pl.DataFrame:
-        codes, dtype = self._rows.codes, self._columns[0].dtype
-        firsts = range(0, len(self._lower) or len(self._columns), self._rows.group_count or 1)
+        codes, dtype = self._backend.codes, self._columns[0].dtype
+        firsts = range(0, len(self._lower) or len(self._columns), self._backend.group_count or 1)
         index = codes[joined(self.rows)] + repeat_each(firsts, map(len, self.rows))
         values = joined(column[rows] for column, rows in zip(self._columns, self.rows, strict=True))
         values = (values.to_physical() if dtype.is_temporal() else values).cast(pl.Float64)
@@ -201,10 +201,10 @@ class _Masks(Masks):
     @cached_property
     def _stacked(self) -> pl.Series | None:
         """The flags of all columns in one piece, if they are few."""
-        codes, count = self._rows.codes, len(self._columns)
+        codes, count = self._backend.codes, len(self._columns)
         if not 0 < len(codes) * count < _FEW_VALUES:
             return None
-        firsts = [position * self._rows.group_count for position in range(count)]
+        firsts = [position * self._backend.group_count for position in range(count)]
         index = joined([codes] * count) + repeat_each(firsts, [len(codes)] * count)
         lower, upper = self._lower[index].alias("lower"), self._upper[index].alias("upper")
         values = joined(self._columns)

@@ -19,7 +19,7 @@ _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary
 
 
 @dataclass(frozen=True)
-class Output:
+class OutputSchema:
     """How an output differs from its sources, which all store their columns alike.
 
     Attributes
@@ -55,7 +55,7 @@ class Output:
         return [column.to_arrow() for column in columns]
 
 
-def plan_output(parts: Sequence[Part], format: str, edits: AllEdits) -> Output | None:
+def plan_output(parts: Sequence[Part], format: str, edits: AllEdits) -> OutputSchema | None:
     """Plan one output of this format, or give None if the files must be converted to make it."""
     raw_tables = [part.raw for part in parts if isinstance(part.raw, TypedTable)]
     if len(raw_tables) < len(parts):
@@ -94,7 +94,7 @@ def plan_output(parts: Sequence[Part], format: str, edits: AllEdits) -> Output |
         kept = {field.name for name, field in fields.items() if name not in widened}
         arrow = arrow.with_metadata(joint_metadata(raw_tables, arrow, kept))
     partitions = [part.partition for part in parts]
-    return Output(raw_tables, partitions, arrow, widened, made_nullable, added)
+    return OutputSchema(raw_tables, partitions, arrow, widened, made_nullable, added)
 
 
 def series_of(values: Any) -> pl.Series:

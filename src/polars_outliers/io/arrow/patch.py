@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine.verdicts import ROW
-from polars_outliers.io.arrow.output import Output, filtered, plan_output, staying
+from polars_outliers.io.arrow.output import OutputSchema, filtered, plan_output, staying
 from polars_outliers.io.arrow.scan import open_arrow, record_batches
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.segments import VALUE, AllEdits, Edits
@@ -42,7 +42,7 @@ def patcher(
 class ArrowPatcher:
     """The `Patcher` of Arrow files and streams."""
 
-    def __init__(self, output: Output, is_stream: bool) -> None:
+    def __init__(self, output: OutputSchema, is_stream: bool) -> None:
         self._output, self._is_stream = output, is_stream
         self._positions = {name: at for at, name in enumerate(output.raw_tables[0].names)}
 

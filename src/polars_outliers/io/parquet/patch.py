@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.engine.verdicts import ROW
-from polars_outliers.io.arrow.output import Output, filtered, plan_output, series_of, staying
+from polars_outliers.io.arrow.output import OutputSchema, filtered, plan_output, series_of, staying
 from polars_outliers.io.arrow.schemas import is_categorical
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.parquet import chunks, structs
@@ -75,7 +75,7 @@ def patcher(
     return made if made.can_edit(list(edits.new_values)) else None
 
 
-def _is_better_regrouped(output: Output, footer: Footer) -> bool:
+def _is_better_regrouped(output: OutputSchema, footer: Footer) -> bool:
     """Tell whether these are many small files, of which a conversion would lose nothing."""
     rows = sum(raw.height or 0 for raw in output.raw_tables)
     if len(output.raw_tables) < _MANY_FILES or rows > _FEW_ROWS * len(output.raw_tables):
@@ -89,7 +89,7 @@ def _is_better_regrouped(output: Output, footer: Footer) -> bool:
 class ParquetPatcher:
     """The `Patcher` of Parquet files. The output's footer is the first file's, mended."""
 
-    def __init__(self, output: Output, footer: Footer) -> None:
+    def __init__(self, output: OutputSchema, footer: Footer) -> None:
         self._output, self._footer = output, footer
         self._is_extended = False
         raw = output.raw_tables[0]
