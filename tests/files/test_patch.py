@@ -15,8 +15,7 @@ import pytest
 from polars_outliers import OutlierError, read_table
 from polars_outliers.engine.verdicts import ROW
 from polars_outliers.io.arrow import patch as arrow_patch
-from polars_outliers.io.assembly import assemble
-from polars_outliers.io.opening import open_tables
+from polars_outliers.io.assembly import open_table
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.parquet import patch as parquet_patch
 from polars_outliers.io.parquet import structs
@@ -41,20 +40,19 @@ def patched(tmp_path):
     """Patch files into one. Each keyword is a column, with the new values of its first rows."""
 
     def patched(source=tmp_path, drop=(), **values):
-        sources, options = find_sources([source]), ReadOptions()
-        sheets = list(open_tables(sources, options, tmp_path, hold=False))
-        table = assemble(sheets, sources, options, Needs(list(values), only_named=True))
+        sources, needs = find_sources([source]), Needs(list(values), only_named=True)
+        table = open_table(sources, ReadOptions(), tmp_path, needs)
         new = {
             name: pl.Series(VALUE, own, table.schema[name]).to_frame().with_row_index(ROW)
             for name, own in values.items()
         }
-        format, out = sheets[0].format, tmp_path / f"_out{sources[0].path.suffix}"
+        format, out = table.parts[0].raw.format, tmp_path / f"_out{sources[0].path.suffix}"
         module = parquet_patch if format == "parquet" else arrow_patch
         whole = AllEdits(bool(drop), {name: own.lazy() for name, own in new.items()})
         if (patcher := module.patcher(table.parts, out, format, whole)) is None:
             return None
         patches, first = [], 0
-        for segment in (one for file in range(len(sheets)) for one in patcher.segments(file)):
+        for segment in (one for file in range(len(sources)) for one in patcher.segments(file)):
             rows, at = range(first, first + segment.rows), pl.col(ROW).cast(pl.Int64)
             here = {
                 name: own.filter(at.is_in(rows)).with_columns(at - first)

@@ -12,8 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from polars_outliers import OutlierError
-from polars_outliers.io.assembly import assemble
-from polars_outliers.io.opening import open_tables
+from polars_outliers.io.assembly import open_table
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import find_sources
 from polars_outliers.io.raw import Needs
@@ -61,9 +60,8 @@ def copy(tmp_path):
     """Write the files in the test's folder as one, with a change to their rows."""
 
     def copy(change=lambda rows: rows, ending="parquet", judged=()):
-        sources, options = find_sources([tmp_path]), ReadOptions()
-        sheets = list(open_tables(sources, options, tmp_path, hold=True))
-        table = pickle.loads(pickle.dumps(assemble(sheets, sources, options, Needs(judged))))
+        table = open_table(find_sources([tmp_path]), ReadOptions(), tmp_path, Needs(judged))
+        table = pickle.loads(pickle.dumps(table))
         out = tmp_path / f"_out.{ending}"
         write_table(change(table.frame), out, output_format(out), out, table.parts)
         return out

@@ -15,9 +15,8 @@ from polars_outliers.engine.deferred import Deferred, RowView
 from polars_outliers.engine.drift import Drift
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.judging import BackendName, Work, check_backend, judge, needs_kernels
-from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.parameters import Basis, Parameters, task_of
 from polars_outliers.engine.polars.plan import NativeVerdicts
-from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import Column, Verdicts
 from polars_outliers.engine.views import cleaning, listing, naming, notices, tables
 from polars_outliers.engine.views.cleaning import STAYS, Action
@@ -33,12 +32,10 @@ class Call:
     otherwise a step that judges its rows as frames in memory when they arrive.
     """
 
-    def __init__(
-        self, adapter: FrameAdapter, basis: Task | Parameters, backend: BackendName
-    ) -> None:
+    def __init__(self, adapter: FrameAdapter, basis: Basis, backend: BackendName) -> None:
         self._adapter, self._basis, self._backend = adapter, basis, check_backend(backend)
         self._model = basis if isinstance(basis, Parameters) else None
-        self._task = basis.task if isinstance(basis, Parameters) else basis
+        self._task = task_of(basis)
         work = Work(learning=self._model is None, judging=True)
         self._is_native = backend == "polars" and not needs_kernels(self._task, work)
 
@@ -66,8 +63,8 @@ class Call:
             table, theirs = listing.outliers([verdicts], labels), listing.theirs(task, labels)
             return self._adapter.listing(table, naming.free_names(["row"], theirs)["row"], theirs)
         if self._is_native:
-            verdicts = NativeVerdicts(frame, task, self._model)
-            return listing.finish(listing.found(verdicts, labels), verdicts.totals(), task, labels)
+            native = NativeVerdicts(frame, task, self._model)
+            return listing.finish(listing.found(native, labels), native.totals(), task, labels)
         deferred = self._deferred(frame)
         return deferred.table(listing.outliers, labels, also=labels, warns=[UnjudgedWarning])
 

@@ -21,7 +21,7 @@ from polars_outliers.base.errors import MovedWarning, OutlierError
 from polars_outliers.base.streams import Pushdown, scan_batches
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.judging import BackendName, fit, judge, judge_nothing
-from polars_outliers.engine.parameters import Parameters
+from polars_outliers.engine.parameters import Basis, Parameters, task_of
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import Column
 from polars_outliers.engine.views import notices
@@ -61,10 +61,10 @@ class Deferred:
     """A lazy frame and what judges it. `whole` says that a view needs all of a group at once."""
 
     def __init__(
-        self, frame: pl.LazyFrame, basis: Task | Parameters, backend: BackendName, whole: bool
+        self, frame: pl.LazyFrame, basis: Basis, backend: BackendName, whole: bool
     ) -> None:
         self._frame, self._basis, self._backend = frame, basis, backend
-        self._task = basis.task if isinstance(basis, Parameters) else basis
+        self._task = task_of(basis)
         self._schema = frame.collect_schema()
         self._whole = whole or self._task.needs_neighbours
         self._streams = isinstance(basis, Parameters) and not self._whole
@@ -132,7 +132,7 @@ class Deferred:
         return pl.concat(parts)
 
     def _each_judged(
-        self, batches: Iterable[pl.DataFrame], basis: Task | Parameters, view: RowView
+        self, batches: Iterable[pl.DataFrame], basis: Basis, view: RowView
     ) -> Iterator[pl.DataFrame]:
         verdicts = (judge(batch, basis, self._backend) for batch in batches)
         for each in notices.warned(verdicts, view.warns):
@@ -155,7 +155,7 @@ class Deferred:
         yield from self._each_judged(checked(), model, view)
 
     def _by_position(
-        self, frame: pl.LazyFrame, names: list[str], basis: Task | Parameters, view: RowView
+        self, frame: pl.LazyFrame, names: list[str], basis: Basis, view: RowView
     ) -> Iterator[pl.DataFrame]:
         """Judge whole groups from the judged columns, and lay the results beside the rows."""
         judged = frame.select(map(col, names)).collect()
@@ -171,7 +171,7 @@ class Deferred:
         if start != judged.height:
             raise _read_twice("fewer rows")
 
-    def _narrowed(self, used: set[str]) -> tuple[Task | Parameters, Task]:
+    def _narrowed(self, used: set[str]) -> tuple[Basis, Task]:
         columns = [name for name in self._task.columns if name in used]
         if len(columns) == len(self._task.columns):
             return self._basis, self._task

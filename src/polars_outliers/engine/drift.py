@@ -60,7 +60,7 @@ MEASURED: dict[_Part, dict[str, str]] = {
 
 @dataclass(frozen=True)
 class Reference:
-    """What a model keeps of a column for drift: with the rule `bound`, at this `index` of its own."""
+    """What a model keeps of a column for drift, beside its rule `bound` at this `index`."""
 
     bound: BoundRule
     index: int
@@ -103,7 +103,7 @@ class Reference:
             is_stored = name is not None and parameter("", self.index, name) in stored
             return get(name) if name and is_stored else pl.lit(None, pl.Float64)
 
-        noise, count = known(rule.noise), known("residual_n")
+        noise, count = known(rule.spread_parameter), known("residual_n")
         if self.of_residuals:
             noise = pl.when(count.ne_missing(0)).then(noise)
             kept, middle = [known(f"residual_{name}") for name in QUANTILES], pl.lit(0.0)

@@ -12,7 +12,7 @@ from polars_outliers.engine.formulas import Formulas, View, parameter
 from polars_outliers.engine.parameters import Stack
 from polars_outliers.engine.verdicts import PLACE, ROW
 from polars_outliers.kernels.sources import pool
-from polars_outliers.rules.base import Scope
+from polars_outliers.rules.base import Candidates, Scope
 from polars_outliers.rules.fences import SIDES
 
 # From this many rows, a column's share of the work repays a thread.
@@ -163,16 +163,21 @@ class Findings:
         return self._backend.mark(values, lower, upper)
 
     @cached_property
+    def _of_varying_rules(self) -> list[Mapping[str, Candidates] | None]:
+        rules = (bound.rule for bound in self.formulas.bound_rules)
+        return [self._backend.candidates(rule) for rule in rules if rule.scope is not Scope.GROUP]
+
+    @cached_property
     def _candidates(self) -> Cells:
         """The rows that may be outliers, or may have no fences."""
-        backend, rules = self._backend, (bound.rule for bound in self.formulas.bound_rules)
-        found = [backend.candidates(rule) for rule in rules if rule.scope is not Scope.GROUP]
+        backend, found = self._backend, self._of_varying_rules
         if None in found:
             everyone = pl.int_range(backend.frame.height, dtype=pl.UInt32, eager=True)
             return dict.fromkeys(range(len(self.columns)), everyone)
 
         def gather(name: str, marked: pl.Series) -> pl.Series:
-            own = (rows for each in found if each for rows in each[name][:2])
+            named = [each[name] for each in found if each]
+            own = (rows for each in named for rows in (each.rows, each.unjudged))
             parts = [marked, backend.null_order_rows, *(pl.Series(r, dtype=pl.UInt32) for r in own)]
             return pl.concat(parts).sort().unique(maintain_order=True)
 
@@ -181,8 +186,7 @@ class Findings:
     @cached_property
     def _certain(self) -> Cells:
         """The outliers that the rules' kernels are sure of."""
-        backend, rules = self._backend, (bound.rule for bound in self.formulas.bound_rules)
-        found = [backend.candidates(rule) for rule in rules if rule.scope is not Scope.GROUP]
+        found = self._of_varying_rules
 
         def gather(name: str) -> pl.Series:
             own = (pl.Series(each[name].outliers, dtype=pl.UInt32) for each in found if each)
@@ -202,7 +206,7 @@ class Findings:
 
     def _row_terms(self, cells: Cells) -> Iterator[pl.Series]:
         for i, bound in enumerate(self.formulas.bound_rules):
-            if names := bound.rule.row_terms:
+            if names := bound.row_terms:
                 candidates = self._backend.candidates(bound.rule) or {}
                 asked = {self.columns[n]: rows for n, rows in cells.items() if len(rows)}
                 found = [candidates[name].terms(rows.to_numpy()) for name, rows in asked.items()]

@@ -13,7 +13,7 @@ from polars_outliers.base.columns import col
 from polars_outliers.base.statistics import answer_types
 from polars_outliers.engine.backend import Backend
 from polars_outliers.engine.eager import EagerVerdicts
-from polars_outliers.engine.parameters import Measured, Parameters, learn
+from polars_outliers.engine.parameters import Basis, Measured, Parameters, learn, task_of
 from polars_outliers.engine.polars.backend import PolarsBackend, measure
 from polars_outliers.engine.polars.statistics import has_sums, is_native
 from polars_outliers.engine.task import Task
@@ -31,7 +31,7 @@ _values_seen = 0
 
 
 class Work(NamedTuple):
-    """What is asked of a backend."""
+    """What is asked of a backend: to learn parameters, to judge rows, or both."""
 
     learning: bool
     judging: bool
@@ -86,17 +86,14 @@ def fit(
 
 def judge(
     frame: pl.DataFrame,
-    basis: Task | Parameters,
+    basis: Basis,
     backend: BackendName = "auto",
     tick_multiples: Mapping[str, int] | None = None,
 ) -> EagerVerdicts:
     """Judge rows by a model's parameters, or by what a task learns from these very rows."""
-    if isinstance(basis, Parameters):
-        chosen = _choose(frame, basis.task, backend, Work(learning=False, judging=True))
-        chosen.use(basis)
-    else:
-        chosen = _choose(frame, basis, backend, Work(learning=True, judging=True))
-        chosen.use(learn(basis, chosen.measure, for_others=False))
+    work = Work(learning=isinstance(basis, Task), judging=True)
+    chosen = _choose(frame, task_of(basis), backend, work)
+    chosen.use(learn(basis, chosen.measure, for_others=False) if isinstance(basis, Task) else basis)
     return EagerVerdicts(chosen, tick_multiples or {})
 
 

@@ -211,6 +211,15 @@ class Parameters:
         return self._stacks[key]
 
 
+# What rows are judged by: a model's parameters, or a task to learn from those very rows.
+Basis = Task | Parameters
+
+
+def task_of(basis: Basis) -> Task:
+    """Give the task, or the one that the parameters were learned for."""
+    return basis.task if isinstance(basis, Parameters) else basis
+
+
 def learn(task: Task, measure: Measure, for_others: bool) -> Parameters:
     """Learn parameters. Those `for_others` have sorted keys, and a row for unseen groups."""
     keys, answers = measure(True)

@@ -3,6 +3,7 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 import polars as pl
 
@@ -10,13 +11,23 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import agreement
 from polars_outliers.io.arrow.scan import TypedTable
 from polars_outliers.io.names import resolve
+from polars_outliers.io.opening import open_tables
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.parquet.scan import scan_together
 from polars_outliers.io.paths import InputFile
-from polars_outliers.io.raw import FILE, Needs, RawTable
+from polars_outliers.io.raw import FILE, Needs, RawTable, doubting_encoding
 from polars_outliers.io.table import Part, Table, naming
 from polars_outliers.io.text.columns import ParsedTable, Types, parse_needed, scan_columns
 from polars_outliers.io.text.inference import ColumnParser, infer_types
+
+
+def open_table(
+    sources: Sequence[InputFile], options: ReadOptions, scratch: Path, needs: Needs
+) -> Table:
+    """Open and `assemble` files in one step, where the `needs` don't depend on their columns."""
+    raw_tables = list(open_tables(sources, options, scratch, hold=True))
+    with doubting_encoding(raw_tables):
+        return assemble(raw_tables, sources, options, needs)
 
 
 def names_in(raw_tables: Sequence[RawTable], sources: Sequence[InputFile]) -> list[str]:

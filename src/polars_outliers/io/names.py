@@ -47,13 +47,6 @@ def distinct(names: Iterable[str]) -> list[str]:
     return list(result)
 
 
-def unused(name: str, taken: Collection[str]) -> str:
-    """Return one of our names, with trailing underscores if the user has taken it."""
-    while name in taken:
-        name += "_"
-    return name
-
-
 def resolve_all(typed: Iterable[str] | None, names: Collection[str]) -> list[str]:
     """Resolve names that may come several to a string, with commas between."""
     split = ([each] if matches(each, names) else each.split(",") for each in typed or ())

@@ -16,9 +16,9 @@ from polars_outliers.io.buckets import Address, Place, each, place
 from polars_outliers.io.paths import InputFile, check_unchanged, real_paths
 
 
-def names_folder(text: str, base: Path | None = None) -> bool:
+def names_folder(text: str) -> bool:
     """Tell whether an output's name asks for a folder, with a file for each input."""
-    named = place(text, base)
+    named = place(text)
     is_one = isinstance(named, Path) and os.path.isdir(named)
     return is_one or text.endswith(("/", os.sep)) or not named.suffix
 

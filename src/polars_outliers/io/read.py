@@ -8,11 +8,10 @@ from pathlib import Path
 
 import polars as pl
 
-from polars_outliers.io.assembly import assemble
-from polars_outliers.io.opening import open_tables
+from polars_outliers.io.assembly import open_table
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import check_unchanged, find_sources
-from polars_outliers.io.raw import Needs, doubting_encoding
+from polars_outliers.io.raw import Needs
 
 
 def read_table(
@@ -91,13 +90,12 @@ def read_table(
     )
     sources = find_sources([path] if isinstance(path, str | os.PathLike) else path)
     with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
-        raw_tables = list(open_tables(sources, options, Path(scratch), hold=True))
-        with doubting_encoding(raw_tables):
-            table = assemble(raw_tables, sources, options, Needs(every_number=True))
+        table = open_table(sources, options, Path(scratch), Needs(every_number=True))
         table.check_decodable(table.schema)
         with table.naming_unreadable():
             frame = table.frame.collect()
     check_unchanged(sources)
+    raw_tables = [part.raw for part in table.parts]
     guesses = [(one.path, one.text.guess) for one in raw_tables if one.text and one.text.guess]
     for file, guess in guesses[:1]:
         warnings.warn(f"{file} was read as {guess}", UnicodeWarning, stacklevel=2)

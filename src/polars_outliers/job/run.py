@@ -17,7 +17,7 @@ from polars_outliers.io.outputs import Outputs
 from polars_outliers.job import review, writing
 from polars_outliers.job.drift_guard import drift_breaches
 from polars_outliers.job.edits import EditLog
-from polars_outliers.job.judging import Judge, JudgedBatch
+from polars_outliers.job.judging import Judge, JudgedBatch, Result
 from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.plan import Plan, open_plan
 from polars_outliers.job.reading import judged_columns
@@ -38,7 +38,7 @@ class Report(NamedTuple):
 
 def fit(spec: JobSpec, output: Place | None = None) -> Outcome:
     """Learn a model, and save it if there is an `output`."""
-    outputs = _outputs(spec, [output])
+    outputs = _checked_outputs(spec, [output])
     with open_plan(spec) as plan:
         table = judged_columns(plan)
         spec.progress("Learning fences", None)
@@ -54,10 +54,10 @@ def fit(spec: JobSpec, output: Place | None = None) -> Outcome:
 
 def check(spec: JobSpec, report: Report | None = None) -> Outcome:
     """Judge the files, and test the guards."""
-    _outputs(spec, [report and report.path, spec.findings])
+    _checked_outputs(spec, [report and report.path, spec.findings])
     with open_plan(spec) as plan:
         outcome, _, reviews = _judge(plan, report)
-        return _reviewed(outcome, reviews)
+        return _write_reviews(outcome, reviews)
 
 
 def clean(spec: JobSpec, cleaning: Cleaning, report: Report | None = None) -> Outcome:
@@ -65,13 +65,13 @@ def clean(spec: JobSpec, cleaning: Cleaning, report: Report | None = None) -> Ou
     output, record = cleaning.output, cleaning.record
     targets = [output] if cleaning.format else [output / each.name for each in spec.sources]
     # The record is listed last and so lands first: no row is ever gone without it.
-    outputs = _outputs(spec, [*targets, record])
+    outputs = _checked_outputs(spec, [*targets, record])
     if report:
-        _outputs(spec, [*targets, record, report.path])
+        _checked_outputs(spec, [*targets, record, report.path])
     with open_plan(spec, cleaning) as plan:
         outcome, edits, reviews = _judge(plan, report)
         if outcome.stopped:
-            return _reviewed(outcome, reviews)
+            return _write_reviews(outcome, reviews)
         with outputs.writing(spec.sources, shared=spec.cluster is not None) as drafts:
             if record:
                 writing.write_record(plan, edits, record, drafts[record])
@@ -80,7 +80,7 @@ def clean(spec: JobSpec, cleaning: Cleaning, report: Report | None = None) -> Ou
             else:
                 writing.write_each(plan, edits, {target: drafts[target] for target in targets})
             spec.progress("Saving", None)
-            return _reviewed(replace(outcome, written=list(drafts)), reviews)
+            return _write_reviews(replace(outcome, written=list(drafts)), reviews)
 
 
 def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, _Reviews]:
@@ -89,33 +89,21 @@ def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, _Review
     accepted = review.Accepted.read(plan) if spec.accepted else None
     table = judged_columns(plan)
     views: dict[str, Callable[[EagerVerdicts], Any]] = {}
-    limit, measurement = spec.guards.limits.get("drift"), None
-    if plan.saved and (limit or report or spec.drift):
+    max_drift, measurement = spec.guards.limits.get("drift"), None
+    if plan.saved and (max_drift or report or spec.drift):
         measurement = Measurement(DriftMeter(plan.saved), table, plan.needs_whole_groups)
         views |= {"drift": measurement.view} if measurement.view else {}
     if report and table.max_bytes is None:
-        views["whole"] = lambda verdicts: verdicts
+        views["whole"] = lambda verdicts: verdicts  # Held, for the charts.
     judge = replace(_judge_for(plan, table, report), accepted=accepted, views=views)
 
-    total, edits, by = None, EditLog(table.max_bytes), plan.task.by
-    spec.progress("Judging", None)
-    for result in table.map_groups(judge, by) if plan.needs_whole_groups else table.map(judge):
-        total = total.merge(result) if total else result
-        if result.edits:
-            edits.add(result.edits)
-        if result.record is not None:
-            edits.record.add(result.record)
-        if measurement and measurement.view:
-            measurement.add(result.views["drift"])
-        plan.show_rows("Judging", total.tally.rows)
-    assert total is not None
-    if (tally := total.tally).rows != plan.rows:
-        raise writing.miscounted(plan.table)
+    total, edits = _gather(plan, table, judge, measurement)
+    tally = total.tally
 
     stopped = spec.guards.breaches(tally, plan.saved)
     drift = Drift.of(measurement.meter, tally.counts, measurement.finish()) if measurement else None
-    if drift and limit:
-        stopped += drift_breaches(drift, table, limit)
+    if drift and max_drift:
+        stopped += drift_breaches(drift, table, max_drift)
     outcome = Outcome(plan, table.max_bytes, None, tally, drift, stopped)
     if accepted:
         unmatched = accepted.lines - total.matched_lines.n_unique()
@@ -134,6 +122,27 @@ def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, _Review
     if spec.findings:
         reviews[spec.findings] = partial(review.write_findings, total.findings, plan, spec.findings)
     return outcome, edits, reviews
+
+
+def _gather(
+    plan: Plan, table: Batches, judge: Judge, measurement: Measurement | None
+) -> tuple[Result, EditLog]:
+    """Judge batch after batch. Add up the counts, log the edits, and measure for drift."""
+    total, edits, by = None, EditLog(table.max_bytes), plan.task.by
+    plan.spec.progress("Judging", None)
+    for result in table.map_groups(judge, by) if plan.needs_whole_groups else table.map(judge):
+        total = total.merge(result) if total else result
+        if result.edits:
+            edits.add(result.edits)
+        if result.record is not None:
+            edits.record.add(result.record)
+        if measurement and measurement.view:
+            measurement.add(result.views["drift"])
+        plan.show_rows("Judging", total.tally.rows)
+    assert total is not None
+    if total.tally.rows != plan.rows:
+        raise writing.miscounted(plan.table)
+    return total, edits
 
 
 def _judge_for(plan: Plan, table: Batches, report: Report | None) -> Judge:
@@ -155,16 +164,17 @@ def _judge_for(plan: Plan, table: Batches, report: Report | None) -> Judge:
     )
 
 
-def _outputs(spec: JobSpec, targets: Iterable[Place | None]) -> Outputs:
+def _checked_outputs(spec: JobSpec, targets: Iterable[Place | None]) -> Outputs:
+    """Refuse targets that are inputs, exist already or are named twice."""
     inputs = [spec.model_path, *(source.path for source in (*spec.sources, *spec.accepted))]
     advice = "pass --force" if spec.reading.from_command else "pass overwrite=True"
     return Outputs(targets, inputs, spec.force, advice)
 
 
-def _reviewed(outcome: Outcome, reviews: _Reviews) -> Outcome:
+def _write_reviews(outcome: Outcome, reviews: _Reviews) -> Outcome:
     """Write what a person needs in order to look into a batch, even one that was stopped."""
     spec = outcome.plan.spec
-    with _outputs(spec, reviews).writing(spec.sources) as drafts:
+    with _checked_outputs(spec, reviews).writing(spec.sources) as drafts:
         for target, write in reviews.items():
             write(drafts[target])
     return replace(outcome, written=[*outcome.written, *reviews])

@@ -139,6 +139,15 @@ class BoundRule:
         )
         return list(dict.fromkeys([*self.statistics, *derived]))
 
+    @cached_property
+    def row_terms(self) -> list[str]:
+        """The names that the fences look up beyond the `parameters`. `Candidates` give those."""
+        if self.rule.scope is Scope.GROUP:
+            return []
+        asked: dict[str, pl.Expr] = {}
+        self.rule.fences(lambda name: asked.setdefault(name, pl.col(name)), self)
+        return [name for name in asked if name not in self.parameters]
+
     def redacted(self, get: Lookup, name: str) -> pl.Expr:
         """Give a parameter as a model keeps it: those of a few rows would give them away."""
         if name in ("n", "status") or not self.rule.learns:
@@ -171,13 +180,13 @@ class GroupedFrame(Protocol):
 class Candidates(NamedTuple):
     """What kernels found in a column whose fences vary from row to row.
 
-    `suspects` holds every row that may be an outlier, and `unjudged` every row that has no
-    fences. `terms` gives the rule's `row_terms` at some rows. `residuals`, if there is a better
+    `rows` holds every row that may be an outlier, and `unjudged` every row that has no
+    fences. `terms` gives the `row_terms` at some rows. `residuals`, if there is a better
     way to them than by the `fences`, gives each row's value less its centre, or NaN. Rows
     that are `outliers` beyond doubt may be listed so instead, and need not be judged again.
     """
 
-    suspects: "Indices | Ints"
+    rows: "Indices | Ints"
     unjudged: "Indices | Ints"
     terms: Callable[["Indices"], Mapping[str, "Floats"]] = lambda rows: {}
     residuals: Callable[[], "Floats"] | None = None
@@ -194,10 +203,8 @@ class Rule(ABC):
     # Whether its fences come from the data.
     learns: ClassVar[bool] = True
     scope: ClassVar[Scope]
-    # What `fences` looks up for each row, and only `candidates` can give.
-    row_terms: ClassVar[tuple[str, ...]] = ()
-    # The parameter that holds a group's spread, if it has one.
-    noise: ClassVar[str | None] = None
+    # The parameter that holds a group's spread, if it has one. Drift counts shifts in it.
+    spread_parameter: ClassVar[str | None] = None
 
     @property
     def sides(self) -> tuple[Side, ...]:

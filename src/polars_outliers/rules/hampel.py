@@ -81,8 +81,7 @@ class Hampel(LearnedRule):
     log: Log = False
 
     scope = Scope.WINDOW
-    row_terms = ("median", "centre", "spread", "down", "up")
-    noise = "floor"
+    spread_parameter = "floor"
 
     def __post_init__(self) -> None:
         self._set(k=arguments.positive("k", self.k))

@@ -49,7 +49,7 @@ class LevelRule(Rule):
     """A rule that names its `statistics`, and turns them into a `band`."""
 
     scope = Scope.GROUP
-    noise = "spread"
+    spread_parameter = "spread"
     # The statistics that are points on the column's own scale, so dates for a date column.
     positions: ClassVar[tuple[str, ...]] = ()
     # The statistic that is the centre. A median is measured for that purpose if the rule has none.

@@ -107,7 +107,6 @@ class MCD(LearnedRule):
     log: Log = False
 
     scope = Scope.JOINT
-    row_terms = ("expected", "spread", "margin", "in_doubt")
 
     def __post_init__(self) -> None:
         trim, cutoff, seed = check_options(self.trim, self.cutoff, self.seed)

@@ -120,7 +120,7 @@ class LineRule(LearnedRule):
     on: str | Sequence[str]
 
     scope = Scope.ROW
-    noise = "scale"
+    spread_parameter = "scale"
 
     @property
     @abstractmethod

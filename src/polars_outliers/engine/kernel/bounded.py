@@ -106,7 +106,7 @@ def _measure(
     else:
         max_rows = max(2 * max_values // (2 * len(names) + 5 + 4 * sorts), _MIN_ROWS)
         holding = [getattr(request, "whole_groups_for", None) for request in requests]
-        for rule in filter(None, ["AdjustedIQR" * sorts, *holding]):
+        for rule in filter(None, ["AdjustedIQR" if sorts else None, *holding]):
             check_groups_fit(groups, max_rows, f"{rule} needs")
         found = _measure_split(table, reader, names, requests, max_rows)
     _return_memory()
