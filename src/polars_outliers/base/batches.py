@@ -41,7 +41,7 @@ class Batch(NamedTuple):
     def numbers(self, at: pl.Series) -> pl.Series:
         """Give the numbers in the whole table of the rows at some positions, under their name."""
         if self.row_numbers is None:
-            return at.cast(pl.Int64) + self.first_row
+            return at.cast(pl.Int64) + self.first_row if self.first_row else at.cast(pl.Int64)
         return self.row_numbers[at].alias(at.name)
 
 

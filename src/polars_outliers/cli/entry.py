@@ -10,7 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 import polars as pl
@@ -18,7 +18,6 @@ import typer
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.wording import harmless
-from polars_outliers.cli.commands import GuardError, app
 
 GUARD_PASSED, BAD_INPUT, OUR_FAULT = 1, 2, 3
 # Python's own 700 make loading the kernels take a quarter longer.
@@ -27,13 +26,18 @@ _UNWINDING_SECONDS = 3  # Well within the ten that Docker allows before it kills
 
 
 def run() -> NoReturn:
-    """Be the whole process, and spare it the garbage collector's walks over the libraries."""
+    """Be the whole process, and spare it the work that only a longer one needs."""
+    gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_WALKS)
+    # Else NumPy's threads each spin for a tenth of a second when it is loaded.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if os.name == "posix":
         threading.Thread(target=_enforce_terminate, args=[_signals()], daemon=True).start()
     status = main()
-    gc.freeze()
-    sys.exit(status)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):  # `main` has told of that.
+            stream.flush()
+    _end(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -45,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     polars-outliers ...
     0
     """
+    from polars_outliers.cli.commands import GuardError, app
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -82,8 +88,13 @@ def _enforce_terminate(signals: int) -> None:
     while os.read(signals, 1)[0] != signal.SIGTERM:
         pass
     time.sleep(_UNWINDING_SECONDS)
+    _end(128 + signal.SIGTERM)
+
+
+def _end(status: int) -> NoReturn:
+    """End the process without taking its objects apart, which lasts a tenth of a second."""
     atexit._run_exitfuncs()  # These remove the temporary folders.
-    os._exit(128 + signal.SIGTERM)
+    os._exit(status)
 
 
 def _fail(message: str, status: int) -> int:

@@ -21,6 +21,7 @@ from polars_outliers.io.text.numbers import without_noise
 from polars_outliers.job.reading import KEPT
 from polars_outliers.job.review import Accepted, distinct_findings
 from polars_outliers.job.tally import Tally
+from polars_outliers.kernels.sources import pool
 
 # A copy of this many values stays in the processor's cache.
 _CACHED_ROWS = 2**17
@@ -165,21 +166,25 @@ class Judge:
 def _amounts(
     verdicts: EagerVerdicts, dropped: pl.Series, new: Mapping[str, pl.DataFrame] | None
 ) -> dict[str, tuple[float, float]]:
-    found = {}
-    for name in (name for name in verdicts.task.columns if verdicts.schema[name].is_numeric()):
-        values = verdicts.column(name)
-        change = values[dropped if new is None else new[name][ROW]].cast(pl.Float64)
-        if new is not None:
-            change -= new[name]["new"].cast(pl.Float64).fill_null(0)
-        found[name] = _size(values), _size(change)
-    return found
+    def amount(name: str) -> tuple[float, float]:
+        values, rows = verdicts.column(name), dropped if new is None else new[name][ROW]
+
+        def change(span: slice) -> pl.Series:
+            old = values[rows[span]].cast(pl.Float64)
+            return old if new is None else old - new[name]["new"][span].cast(float).fill_null(0)
+
+        return _size(values.__getitem__, len(values)), _size(change, len(rows))
+
+    names = [name for name in verdicts.task.columns if verdicts.schema[name].is_numeric()]
+    return dict(zip(names, pool.run_columns(amount, names, verdicts.frame.height), strict=True))
 
 
-def _size(values: pl.Series) -> float:
+def _size(values_in: Callable[[slice], pl.Series], count: int) -> float:
     """Add up sizes, so that refunds don't cancel sales. Infinities are no part of a total."""
-    total = 0.0
-    for start in range(0, len(values), _CACHED_ROWS):
-        sizes = values.slice(start, _CACHED_ROWS).cast(pl.Float64).abs()
+
+    def size(start: int) -> float:
+        sizes = values_in(slice(start, start + _CACHED_ROWS)).cast(pl.Float64).abs()
         own = float(sizes.sum())
-        total += own if math.isfinite(own) else float(sizes.filter(sizes.is_finite()).sum())
-    return total
+        return own if math.isfinite(own) else float(sizes.filter(sizes.is_finite()).sum())
+
+    return sum(pool.run(size, range(0, count, _CACHED_ROWS)), 0.0)
