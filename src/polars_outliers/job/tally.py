@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import polars as pl
 
@@ -14,6 +14,7 @@ from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import COUNTS, POSITION, ROW
 from polars_outliers.engine.views import cleaning, hints, listing, naming, tables
 from polars_outliers.engine.views.listing import WORST_ROW, worst_first
+from polars_outliers.kernels.sources import pool
 
 OUTLIERS = pl.col("below") + pl.col("above")
 PRESENT = pl.col("rows") - pl.col("missing")
@@ -30,6 +31,8 @@ _PLACEHOLDER_SHARE = 0.01
 
 # The repeats of so many of a column's worst values are counted. Those of all could fill the memory.
 _COUNTED_VALUES = 2000
+# Findings are ranked so many at a time, in memory that the next ones can use again.
+_BLOCK_FINDINGS = 2**17
 
 
 @dataclass(frozen=True)
@@ -66,20 +69,25 @@ class Details:
         cls, verdicts: EagerVerdicts, batch: Batch, top: int, labels: Sequence[str]
     ) -> "Details":
         """Look at a batch."""
-        cells, repeats, group_scores = {}, [], []
-        for name, found in listing.ranked(verdicts).items():
+        cells, repeats, group_scores, names = {}, [], [], verdicts.task.columns
+        for name in names:
             position = pl.lit(verdicts.task.positions[name], pl.UInt32).alias(POSITION)
-            values = _first(
-                found.group_by("number").agg(*WORST_ROW, times=pl.len()), _COUNTED_VALUES
-            )
+            rows = verdicts.outlier_rows(name)
+            starts = range(0, len(rows) or 1, _BLOCK_FINDINGS)
+            blocks = (rows.slice(start, _BLOCK_FINDINGS) for start in starts)
+            parts = pool.run(partial(_in_brief, verdicts, name, top), blocks)
+            found, values, groups = map(pl.concat, zip(*parts, strict=True))
+            if len(parts) > 1:
+                values = values.group_by("number").agg(*WORST_ROW, pl.sum("times"))
+                groups = groups.group_by("group").max()
+            values = _first(values, _COUNTED_VALUES)
             cells[name] = pl.concat(_first(each, top)[ROW] for each in (found, values)).unique()
             repeats.append(values.select(position, "number", "worst", pl.col("times").cast(int)))
-            groups = found.group_by("group").agg(pl.max("worst"))
             keys = (key[groups["group"]] for key in verdicts.backend.keys)
             group_scores.append(pl.DataFrame([*keys, groups["worst"]]).with_columns(position))
         worst = listing.found_at(verdicts, cells, labels)
         worst = worst.with_columns(batch.numbers(worst[ROW]))
-        codes = pl.concat(_codes(verdicts, name) for name in verdicts.task.columns).collect()
+        codes = pl.concat(_codes(verdicts, name) for name in names)
         totals = verdicts.totals().collect()
         return cls(
             top,
@@ -122,7 +130,19 @@ class Details:
         return Details(self.top, self.labels, *merged)
 
 
+def _in_brief(
+    verdicts: EagerVerdicts, name: str, top: int, rows: pl.Series
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """Give of some findings the `top` ones, the worst of each value, and that of each group."""
+    found = listing.ranked(verdicts, name, rows)
+    values = found.group_by("number").agg(*WORST_ROW, times=pl.len())
+    return _first(found, top), values, found.group_by("group").agg(pl.max("worst"))
+
+
 def _first(found: pl.DataFrame, count: int) -> pl.DataFrame:
+    if found.height > _COUNTED_VALUES:  # Ranking by one column is several times as fast as by two.
+        worst = pl.col("worst")
+        found = found.filter((worst >= worst.top_k(count).min()).fill_null(True))
     return found.top_k(count, by=["worst", ROW], reverse=[False, True])
 
 
@@ -133,8 +153,9 @@ def _unjudged(verdicts: EagerVerdicts) -> pl.DataFrame:
         values = verdicts.column(verdicts.task.columns[position])
         has_no_fences = groups["status"] > status.FALLBACK
         if values.dtype.is_numeric() and has_no_fences.any():
-            rows = has_no_fences[verdicts.backend.codes].arg_true()
-            own = groups[POSITION, "status"][verdicts.backend.codes[rows]]
+            codes = verdicts.backend.codes
+            rows = codes.is_in(has_no_fences.arg_true().cast(codes.dtype).implode()).arg_true()
+            own = groups[POSITION, "status"][codes[rows]]
             own = own.with_columns(value=usable(pl.lit(values[rows]), values.dtype))
             ends = own.group_by(POSITION, "status").agg(
                 least=pl.min("value"), greatest=pl.max("value")
@@ -143,20 +164,22 @@ def _unjudged(verdicts: EagerVerdicts) -> pl.DataFrame:
     return pl.concat(found, how="vertical_relaxed")
 
 
-def _codes(verdicts: EagerVerdicts, name: str) -> pl.LazyFrame:
+def _codes(verdicts: EagerVerdicts, name: str) -> pl.DataFrame:
     value, dtype = pl.col("value"), verdicts.schema[name]
     inside = pl.LazyFrame({"value": verdicts.frame[name], "flag": verdicts.flag(name)})
     inside = inside.filter(~pl.col("flag")).select(
         value if dtype.is_numeric() else value.to_physical()
     )
-    # The first test is cheap, and leaves few values for the second.
-    large = inside.filter((value >= 999) | (value <= -99)) if dtype.is_float() else inside
-    found = large.filter(hints.is_placeholder(value, dtype)).group_by("value").len("values")
-    ends = (inside.select(end, values=0) for end in (value.min(), value.max()))
-    table = pl.concat([found, *ends], how="vertical_relaxed")
-    return table.select(value.cast(float), pl.col("values").cast(int), column=pl.lit(name)).select(
-        "column", "value", "values"
-    )
+    ends = inside.select(least=value.min(), greatest=value.max()).cast(pl.Float64).collect().row(0)
+    table = pl.DataFrame({"value": ends, "values": [0, 0]}, {"value": float, "values": int})
+    # This test is cheap, and leaves few values for the next, or none.
+    is_large = (value.cast(float) >= 999) | (value.cast(float) <= -99)
+    if dtype.is_numeric() and table.select(is_large.any()).item():
+        found = inside.filter(is_large).filter(hints.is_placeholder(value, dtype))
+        table = pl.concat(
+            [found.group_by("value").len("values").collect().cast(table.schema), table]
+        )
+    return table.select(pl.lit(name).alias("column"), "value", "values")
 
 
 @dataclass(frozen=True)

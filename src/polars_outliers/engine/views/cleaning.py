@@ -61,8 +61,14 @@ def replacements(
     verdicts: EagerVerdicts, action: Action, spared: pl.Series | None
 ) -> dict[str, pl.DataFrame]:
     """Give for each column the `ROW` and the `new` value, in its type, of all that is changed."""
-    tables = {}
-    for name, new in new_values(verdicts, action).items():
+    tables, names = {}, verdicts.task.columns
+    if action in ("null", "drop"):  # These need no look at the old values.
+        new_ones: Mapping[str, Column] = {
+            name: verdicts.column(name).clear(len(verdicts.outlier_rows(name))) for name in names
+        }
+    else:
+        new_ones = new_values(verdicts, action)
+    for name, new in new_ones.items():
         table = pl.DataFrame({ROW: verdicts.outlier_rows(name), "new": new})
         tables[name] = table if spared is None else table.filter(~spared[table[ROW]])
     return tables

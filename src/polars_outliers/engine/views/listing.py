@@ -58,19 +58,10 @@ def found(verdicts: Verdicts, labels: Sequence[str]) -> pl.LazyFrame:
     return verdicts.findings(_listed, _is_mixed(verdicts), carry=theirs(verdicts.task, labels))
 
 
-def ranked(verdicts: EagerVerdicts) -> dict[str, pl.DataFrame]:
-    """Give each column's findings in brief: `ROW`, `group`, `number`, and |score| as `worst`."""
-    found = {}
-    for name, scores in verdicts.new_values(_size_of_score).items():
-        rows = verdicts.outlier_rows(name)
-        values = pl.DataFrame({"number": verdicts.column(name)[rows]})
-        found[name] = values.select(
-            as_float(pl.col("number"), verdicts.schema[name]),
-            rows.alias(ROW),
-            group=verdicts.backend.codes[rows],
-            worst=scores if len(rows) else pl.Series(dtype=pl.Float64),
-        )
-    return found
+def ranked(verdicts: EagerVerdicts, column: str, rows: pl.Series) -> pl.DataFrame:
+    """Give some findings of a column in brief: `ROW`, `group`, `number`, and |score| as `worst`."""
+    groups = verdicts.backend.codes[rows].alias("group")
+    return verdicts.at(column, rows, _ranked).hstack([rows.alias(ROW), groups])
 
 
 def found_at(
@@ -168,8 +159,8 @@ def described(formulas: Formulas, mixed: bool) -> dict[str, pl.Expr]:
     return {name: fields[name] for name in SHOWN}
 
 
-def _size_of_score(formulas: Formulas) -> dict[str, pl.Expr]:
-    return {"new": formulas.score().abs()}
+def _ranked(formulas: Formulas) -> dict[str, pl.Expr]:
+    return {"number": as_float(formulas.value, formulas.dtype), "worst": formulas.score().abs()}
 
 
 def _is_mixed(verdicts: Verdicts) -> bool:
