@@ -43,6 +43,9 @@ NOTES = [
     [[], ["Mean", "21.4"], ["SD", "31.5"], ["N", "8"]],
     [["Mean", "21.4"], ["SD", "31.5"]],
     [[], ["Serial number", "481516"], ["Firmware", "2.6"]],
+    [["Mean", "21.4"], ["SD", "31.5"], ["N", "8"]],
+    [[], ["Min", "5.1"], ["Q1", "9.2"], ["95% CI", "3.3"]],
+    [[], ["Serial number", "481516"], ["Sensor 2", "77"]],
     [["Notes:"], ["Operator", "17"]],
     [[], ["Mean", "21.4"], [], ["Source: ours"]],
 ]
@@ -124,6 +127,28 @@ def test_the_rows_are_right_or_an_offer_makes_them_so(tmp_path, ending):
 def test_real_exports(name, names, height, ways):
     tables = readings(FOLDER / name)
     assert (tables[0].columns, tables[0].height, len(tables)) == (names, height, ways)
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx"])
+@pytest.mark.parametrize(
+    ("keys", "last", "heights"),
+    [
+        ("names", [["Mean", "21.4"], ["SD", "31.5"], ["N", "9"]], [9, 12]),
+        ("names", [[], ["Min", "1", "2"], ["Max", "1", "2"], ["Count", "9", "9"]], [9, 12]),
+        ("names", [[], ["", "9", "18"]], [9, 10]),
+        ("codes", [[], ["Mean", "21.4"], ["95% CI", "3.3"]], [9, 11]),
+        ("counts", [["Records", "9"]], [9, 10]),
+        ("names", [[], ["New South Wales"]], [9, 10]),
+        ("dates", [["not known", "", "", "red"]], [9, 10]),
+        ("codes", [["Note: recalibrated"], ["A20"]], [9, 11]),
+        ("codes", [["Note: recalibrated"], ["A20", "1", "2"]], [11]),
+        ("names", [["SD", "1", "2"], ["TN", "1", "2"]], [11]),
+    ],
+)
+def test_last_rows_that_may_be_either_are_asked_about(tmp_path, ending, keys, last, heights):
+    rows = [["k", "x", "y", "colour"], *([KEYS[keys](i), "1", "2", "red"] for i in range(9)), *last]
+    tables = readings(save(tmp_path / f"t.{ending}", rows, is_padded=True))
+    assert [table.height for table in tables] == heights
 
 
 @pytest.mark.parametrize("ending", ["csv", "xlsx"])

@@ -12,11 +12,13 @@ from polars_outliers.io.text.layout import YEAR, ColumnKinds, Row, unclear, with
 TAIL_ROWS = 200
 _FIRST_ROWS = 80  # The first half of these shows what the data is like.
 _BLOCK_ROWS = 30  # More rows than this below a gap are no block of notes.
+_SUMMARY_ROWS = 10  # A mean among this many last rows may be followed by other statistics.
 _SENTENCE_WORDS = 6  # Few names are as long: the Bank of the West Indies has five.
 _TOTAL = re.compile("(?i)(?:grand )?totals?:?|summe?:?|(?:ins)?gesamt:?")
-_STATISTIC = re.compile(
-    r"(?i)(?:mean|average|avg|median|mittelwert|moyenne|sd|st\w*\.? ?dev\w*)\W*"
-)
+_STATISTIC = re.compile(r"(?i)(?:mean|average|avg|median|mittelwert|moyenne|st\w*\.? ?dev\w*)\W*")
+# These may be a state or a person, so they name a statistic only in the last row or below a gap.
+_SHORT_STATISTIC = re.compile(r"(?i)(?:sd|min|max|minimum|maximum|count)\W*")
+_DIGITS = re.compile(r"\d+")
 _NOTE = re.compile(
     r"(?i)(?:(?:foot)?notes?|sources?|quelle|stand|fuente|fonte|remarks?)\s*:"
     r"|[©†‡]|\*+\s*\w+ |[-_=`*]{3,}$|#\s"
@@ -37,10 +39,11 @@ def find_footnotes(
     sample = with_figures(head[:_FIRST_ROWS])
     columns = ColumnKinds(sample[: len(sample) // 2 + 1], options)
     gap = _gap(head, tail, columns)
+    block = _block_of_figures(filled, gap, columns)
     verdicts: list[bool | None] = []
     for row in reversed(filled):
         verdict = _is_note(row, columns, is_apart=row.line > gap)
-        if verdict is False and columns.split(row)[0]:
+        if verdict is False and columns.split(row)[0] and row.line < block:
             break
         verdicts.insert(0, verdict)
     last = filled[len(filled) - len(verdicts) :]
@@ -51,7 +54,8 @@ def find_footnotes(
     doubts = [
         i
         for i in range(start, len(last))
-        if verdicts[i] is None and (columns.split(last[i])[0] or not any(verdicts[start:i]))
+        if not verdicts[i]
+        and (_is_record(last[i], columns) or (verdicts[i] is None and not any(verdicts[start:i])))
     ]
     if doubts:
         evident = next((i for i in range(doubts[-1], len(last)) if verdicts[i]), len(last))
@@ -76,6 +80,21 @@ def _gap(head: Sequence[Row], tail: Sequence[Row], columns: ColumnKinds) -> floa
     return min(breaks) if breaks and min(breaks) >= last[0].line else math.inf
 
 
+def _block_of_figures(rows: Sequence[Row], gap: float, columns: ColumnKinds) -> float:
+    """Give the line where notes with figures may start, though later ones look like data."""
+    means = [row for row in rows[-_SUMMARY_ROWS:] if _STATISTIC.fullmatch(row.cells[0])]
+    apart = [row for row in rows if row.line > gap and columns.split(row)[0]][:1]
+    unclear_rows = (row for row in means + apart if _is_note(row, columns, row.line > gap) is None)
+    return min((row.line for row in unclear_rows), default=math.inf)
+
+
+def _is_record(row: Row, columns: ColumnKinds) -> bool:
+    """Tell whether a row has values, or else only lacks them and has a key like the others."""
+    values, words = columns.split(row)
+    shapes = {_DIGITS.sub("0", key) for key in columns.keys}
+    return bool(values) or (not words and _DIGITS.sub("0", row.cells[0]) in shapes)
+
+
 def _is_note(row: Row, columns: ColumnKinds, is_apart: bool) -> bool | None:
     """Tell whether one of the last rows is a note. Give None if it may be either."""
     (values, words), key = columns.split(row), row.cells[0]
@@ -96,15 +115,19 @@ def _is_note(row: Row, columns: ColumnKinds, is_apart: bool) -> bool | None:
         is_total = bool(_TOTAL.fullmatch(key))
         is_odd = (
             _STATISTIC.fullmatch(key)
-            or (is_apart and (has_label or is_pair or is_total))
-            or (has_label and (columns.is_series or is_short) and not is_total)
+            or _SHORT_STATISTIC.fullmatch(key)
+            or (is_apart and (has_label or is_pair or is_total or (longest and not key)))
+            or (has_label and (columns.is_series or is_short or 0 in words) and not is_total)
             or (length > 2 * longest > 0 and length > 2 and (has_years or is_short))
         )
         return None if is_odd else False
     is_misfit = 0 in words and (length > 2 or (length > 1 and columns.is_series))
-    if is_misfit or (is_apart and (length > max(longest, 2) or (words and not key))):
+    is_long = length > max(longest, 2) and (is_short or length >= _SENTENCE_WORDS)
+    if is_misfit or (is_apart and (is_long or (words and not key))):
+        texts = columns.cells.keys() - columns.valued - {0}
+        has_text = key and any("".join(row.cells[i : i + 1]) for i in texts)
         # A number may be the first value of a column that the first rows left empty.
-        return None if any(map(numbers.is_number, row.cells[1:])) else True
+        return None if has_text or any(map(numbers.is_number, row.cells[1:])) else True
     if length > 1 and len(row.cells) == 1 and min(columns.widths) > 1:
         return True if length > longest else None
     return None if is_prose or (is_apart and length > 1) else False
