@@ -83,6 +83,15 @@ def test_outages_in_real_readings(weather):
         assert found[~out].mean() < 0.016, name
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("outage", ["six rows", "several", "at the start"])
+def test_a_code_of_the_other_sign_needs_no_size(sign, outage):
+    out, signal_strengths = OUTAGES[outage], -70 + 5 * noise()
+    found = flags(sign * np.where(out, 99, signal_strengths))
+    assert found[out].all()
+    assert_array_equal(found[~out], flags(signal_strengths[~out]))
+
+
 def test_a_sensor_that_drops_to_zero_is_out_and_a_machine_that_is_off_is_not():
     values = 1013 + 3 * noise()
     assert flags(np.where(ROWS // 20 == 7, 0, values))[140:160].all()

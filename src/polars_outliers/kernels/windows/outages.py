@@ -31,8 +31,8 @@ OFF_WHOLE = 1.001
 _JUMP = 10 * OFF_WHOLE
 # If it mostly rests, its few changes say less of how large an event can be.
 _JUMP_FROM_REST = 100 * OFF_WHOLE
-# A negative value among positive readings needs less: 5 deviations.
-_JUMP_BELOW_ZERO = 3 * OFF_WHOLE
+# A value of the other sign than the readings needs less: 5 deviations.
+_JUMP_ACROSS_ZERO = 3 * OFF_WHOLE
 # A value this many times the readings' size is of another order. So is 9999 among pressures.
 OTHER_ORDER = 8 * OFF_WHOLE
 # One in so many is rare.
@@ -131,25 +131,27 @@ def _is_outage(values: Floats, code: float, other: float, beyond: bool, scratch:
     low, high = select_pair(scratch[:edges], (edges - 1) // 2)
     level = low if edges & 1 or abs(low - code) <= abs(high - code) else high
     jump = abs(code - level)
-    is_below_zero, is_too_large = code < 0 <= level, abs(code) > OTHER_ORDER * abs(level)
-    if is_below_zero or is_too_large:
-        positive = negative = as_large = 0
-        half = abs(code) / 2 * OFF_WHOLE
+    # Codes are mostly negative, so a positive value that fills most of a series is no code.
+    is_wrong_sign = code < 0 <= level or (level <= 0 < code and stuck <= rest)
+    is_too_large = abs(code) > OTHER_ORDER * abs(level)
+    if is_wrong_sign or is_too_large:
+        opposite = alike = as_large = 0
+        half, sign = abs(code) / 2 * OFF_WHOLE, np.sign(code)
         for i in range(len(values)):
-            positive += values[i] > 0
-            negative += (values[i] < 0) & (values[i] != code)
+            opposite += sign * values[i] < 0
+            alike += (sign * values[i] > 0) & (values[i] != code)
             as_large += (abs(values[i]) > half) & (values[i] != code) & (values[i] != other)
-        is_below_zero &= _RARE * negative < positive
+        is_wrong_sign &= _RARE * alike < opposite
         is_too_large &= _RARE * as_large <= rest
     is_seldom = is_rare and edges // 2 <= 2 + len(values) // _ROWS_PER_RUN
-    if not (is_below_zero or is_too_large or is_seldom):
+    if not (is_wrong_sign or is_too_large or is_seldom):
         return False
     # A second code must not pass for the series' own changes.
     other = other if abs(other) > OTHER_ORDER * abs(level) > 0 else code
     readings = values if is_rare else scratch[: _without(values, code, scratch)]
     pairs, changes, small = _changes(readings, code, other, jump)
     is_noisy = 2 * changes > pairs
-    enough = small[0] if is_below_zero else small[1] if is_noisy else small[2]
+    enough = small[0] if is_wrong_sign else small[1] if is_noisy else small[2]
     # A series that hardly ever changes has only its own size to measure a jump by.
     is_constant = _RARE * changes <= pairs and level != 0
     is_gross = 4 * enough >= 3 * changes > 0 or (is_constant and jump > _JUMP * abs(level))
@@ -159,9 +161,9 @@ def _is_outage(values: Floats, code: float, other: float, beyond: bool, scratch:
         beyond
         or stuck <= rest
         or (changes >= _FEWEST_CHANGES and (is_substantial or 2 * edges <= rest))
-        or (is_below_zero and is_substantial)
+        or (is_wrong_sign and is_substantial)
     )
-    return is_gross and rest_are_readings and (is_below_zero or is_too_large or is_noisy)
+    return is_gross and rest_are_readings and (is_wrong_sign or is_too_large or is_noisy)
 
 
 @helper
@@ -191,15 +193,15 @@ def _changes(
 ) -> tuple[int, int, tuple[int, int, int]]:
     """Count the neighbours of which neither is a code, those that differ, and the small changes."""
     prefer_wide_vectors()
-    pairs = changes = below_zero = usual = from_rest = 0
-    sizes = jump / _JUMP_BELOW_ZERO, jump / _JUMP, jump / _JUMP_FROM_REST
+    pairs = changes = across_zero = usual = from_rest = 0
+    sizes = jump / _JUMP_ACROSS_ZERO, jump / _JUMP, jump / _JUMP_FROM_REST
     for i in range(len(values) - 1):
         first, second = values[i], values[i + 1]
         counts = (first != code) & (second != code) & (first != other) & (second != other)
         change, differs = abs(second - first), counts & (first != second)
         pairs += counts
         changes += differs
-        below_zero += differs & (change < sizes[0])
+        across_zero += differs & (change < sizes[0])
         usual += differs & (change < sizes[1])
         from_rest += differs & (change < sizes[2])
-    return pairs, changes, (below_zero, usual, from_rest)
+    return pairs, changes, (across_zero, usual, from_rest)
