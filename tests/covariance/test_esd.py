@@ -88,6 +88,13 @@ def test_a_second_price_is_no_cluster_of_errors(other, flagged):
     assert flags(pl.DataFrame({"x": x}), po.ESD()).sum() == flagged
 
 
+@pytest.mark.parametrize("codes", [[9999.0], [-9999.9], [99998.0, 99999.0], [99999.0, -99999.0]])
+@pytest.mark.parametrize("repeats", [30, 200, 400])
+def test_codes_cannot_mask_each_other_beside_a_constant(codes, repeats):
+    x = np.append(np.full(1000 - repeats, 5.0), np.resize(codes, repeats))
+    assert (flags(pl.DataFrame({"x": x}), po.ESD()) == (x != 5)).all()
+
+
 def test_a_long_tail_loses_no_more_than_a_tenth():
     x = np.random.default_rng(0).lognormal(0, 2, 1000)
     assert flags(pl.DataFrame({"x": x}), po.ESD()).sum() == 100

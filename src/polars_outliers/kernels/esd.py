@@ -318,7 +318,7 @@ def _unmask(
         if outer == np.inf:
             return -np.inf, np.inf
         gap = _APART_FROM_TIES * max(inner, abs(median)) if is_tied else _APART * inner
-        if count > half and inner > 0 and outer > gap:
+        if count > half and gap > 0 and outer > gap:
             cut = inner / 2 + outer / 2
             lows, highs = _move_out(
                 values,
