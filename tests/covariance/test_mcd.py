@@ -121,6 +121,15 @@ def test_no_size_or_weight_is_invented(shared, action):
     assert mended.min_horizontal().min() >= 0
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_sizes_of_zero_are_blamed_and_the_weight_stays(shared, sign):
+    diamonds = sign * pl.read_parquet(shared / "real/diamonds.parquet")[["carat", *"xyz"]]
+    lost = diamonds["x"] == 0
+    mended = po.clean(diamonds, diamonds.columns, rule=RULE, action="null").filter(lost)
+    expected = diamonds.filter(lost).select(pl.all().replace(0, None))
+    assert mended.equals(expected)
+
+
 @pytest.mark.parametrize("action", ["expected", "cap"])
 def test_where_either_cell_explains_the_row_neither_gets_a_value(shared, action):
     real = pl.read_parquet(shared / "real/diamonds.parquet")[["price", "carat"]]

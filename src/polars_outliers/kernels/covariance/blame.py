@@ -29,7 +29,8 @@ class Ellipsoids(NamedTuple):
 
     The step of a `logged` column is in its own units. `limits[k]` is the largest squared distance
     that k cells may have together. Where a group `shares_blame`, a cell is blamed along with any
-    other whose fault would explain the row as well.
+    other whose fault would explain the row as well. `signs` has 1 or -1 for a column whose good
+    rows all have that sign, and else 0.
     """
 
     centres: Floats
@@ -38,6 +39,7 @@ class Ellipsoids(NamedTuple):
     logged: Mask
     limits: Floats
     shares_blame: Mask
+    signs: Floats
 
 
 class Cells(NamedTuple):
@@ -70,8 +72,8 @@ def ellipsoids(
 ) -> Ellipsoids:
     """Give fits in the form that cells are blamed by."""
     centres, limits = fits[:, CENTRE].copy(), distance_limits(steps.shape[1], cutoff)
-    precisions = ellipsoid.precisions(fits)
-    return Ellipsoids(centres, precisions, steps, np.array(logged), limits, shares_blame)
+    precisions, signs = ellipsoid.precisions(fits), np.zeros_like(steps)
+    return Ellipsoids(centres, precisions, steps, np.array(logged), limits, shares_blame, signs)
 
 
 def explain(data: Floats, codes: Indices, ellipsoids: Ellipsoids) -> Cells:
@@ -185,6 +187,11 @@ def _is_hopeless(row: _Row, precision: Floats, cell: int) -> bool:
 
 
 @helper
+def _lacks_its_sign(value: float, sign: float) -> bool:
+    return sign != 0 and sign * value <= 0
+
+
+@helper
 def _fences(
     row: _Row, cell: int, distance: float, count: int, g: int, ellipsoids: Ellipsoids
 ) -> tuple[float, float, float]:
@@ -211,6 +218,11 @@ def _explain(data: Floats, codes: Indices, ellipsoids: Ellipsoids, row: _Row, ce
     for i in range(len(codes)):
         g = codes[i]
         _load(data[:, i], g, ellipsoids, row)
+        # Zeros for sizes agree with each other, and would put the blame on the row's good cells.
+        distance, count = _distance(row)
+        for j in range(p if distance > limits[count] else 0):
+            if row.good[j] and _lacks_its_sign(data[j, i], ellipsoids.signs[g, j]):
+                _toggle(row, j)
         distance, count = _blame(row, limits)
         for j in range(p):
             fences = _fences(row, j, distance, count, g, ellipsoids)
@@ -218,6 +230,8 @@ def _explain(data: Floats, codes: Indices, ellipsoids: Ellipsoids, row: _Row, ce
         for j in range(p if ellipsoids.shares_blame[g] else 0):
             is_blamed = abs(data[j, i] - cells.expected[j, i]) > cells.margin[j, i]
             if row.good[j] or not is_blamed or _is_hopeless(row, ellipsoids.precisions[g], j):
+                continue
+            if _lacks_its_sign(data[j, i], ellipsoids.signs[g, j]):
                 continue
             # Put the cell back, and see whether the row passes without another one instead.
             _toggle(row, j)
@@ -262,6 +276,9 @@ class CellBlame:
         steps = np.stack([own["step"] for own in parameters], axis=1).astype(np.float64)
         shares_blame = parameters[0]["shares_blame"] == 1
         self._ellipsoids = ellipsoids(self._fits, steps, columns.logged, cutoff, shares_blame)
+        for j, own in enumerate(parameters):
+            if not columns.logged[j]:
+                self._ellipsoids.signs[:, j] = 1.0 * (own["kept_min"] > 0) - (own["kept_max"] < 0)
         blocks = columns.each(self._blame)
         # For each column: the rows of its blamed cells, and their terms.
         self.suspects = [np.concatenate([rows[j] for rows, _ in blocks]) for j in range(p)]
