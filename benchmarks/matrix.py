@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from benchmarks.data import Shape
-from benchmarks.goals import OURS, Goal, work
+from benchmarks.goals import OURS, Goal, ratio, work
 from benchmarks.peers.fences import ENGINES
 
 VERBS = ("flag", "drop", "cap", "null", "outliers", "summary")
@@ -45,12 +45,21 @@ def _both(target, **more):
 
 _HEAVY = {"noise": "heavy"}
 _MODEL = {"Model": 2, "Model, lazy": 2}
+_PLANS = dict.fromkeys(['LazyFrame, `backend="polars"`', 'Model, lazy, `backend="polars"`'], 0.85)
+# A plan's own cost, on so few rows that it has no other, at a width and at four times that.
+WIDTHS = (75, 300)
+PLANNED = (*VERBS, "fences", "previous", "interpolate")
 CASES = {
     "100_groups": Case("100 groups", Shape(**_HEAVY), _both(5, pandas=2, **_MODEL)),
     "native": Case(
         "2M rows, 100 groups",
         Shape(rows=2_000_000, **_HEAVY),
-        {OURS: None} | dict.fromkeys(NATIVE, 0.8),
+        {OURS: None} | dict.fromkeys(NATIVE, 0.8) | _PLANS,
+    ),
+    "native_ungrouped": Case("2M rows, no groups", Shape(2_000_000, groups=0, **_HEAVY), _PLANS),
+    "native_wide": Case("100,000 x 500, 100 groups", Shape(100_000, 500, **_HEAVY), _PLANS),
+    "native_wide_ungrouped": Case(
+        "100,000 x 500, no groups", Shape(100_000, 500, 0, **_HEAVY), _PLANS
     ),
     "10k_groups": Case("10,000 groups", Shape(groups=10_000, **_HEAVY), _both(1.7, Model=2)),
     "two_rules": Case("100 groups, two rules", Shape(**_HEAVY), {OURS: 2}, "two"),
@@ -93,4 +102,17 @@ def works():
         )
         for key, case in CASES.items()
         for verb in VERBS
+    ]
+
+
+def widths():
+    """Time that is linear in the columns grows fourfold, and time that is quadratic sixteenfold."""
+    few, many = WIDTHS
+    return [
+        work(
+            f"plan_width[{key}]",
+            f"A native plan's time at {many} columns against {few}, on 200 rows, {key}",
+            *(ratio(f"`{v}`", f"{v}, {many}", f"{v}, {few}", at_most=6) for v in PLANNED),
+        )
+        for key in ("grouped", "ungrouped")
     ]

@@ -26,7 +26,7 @@ SHOWN = {
     "large": r"bounded_.*|dask",
     "startup": r"import|one_shot.*|first_call.*",
 }
-SHOWN_CASES = r"matrix\[(100_groups|10k_groups|native|other|small)-.*"
+SHOWN_CASES = r"matrix\[(100_groups|10k_groups|native\w*|other|small)-.*"
 # Figures that the matrix has too, or that compare with a slow peer.
 UNSHOWN_FIGURES = r"native plan.*|the same, with ours.*|speed-up over (pandas|scikit-learn)"
 

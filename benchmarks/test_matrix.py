@@ -8,8 +8,9 @@ import polars as pl
 import pytest
 
 import polars_outliers as po
+from benchmarks.data import Shape
 from benchmarks.goals import OURS
-from benchmarks.matrix import CASES, RIVALS, VERBS, WINDOW
+from benchmarks.matrix import CASES, PLANNED, RIVALS, VERBS, WIDTHS, WINDOW
 from benchmarks.peers.verbs import ByHand, assert_same
 from polars_outliers.base import kernel_cache
 from polars_outliers.engine import judging
@@ -24,7 +25,7 @@ RULES = {
 
 def call(owner, verb, frame, *columns, **options):
     """Call a verb of the package or of a model, and collect the result."""
-    if verb in ("drop", "cap", "null"):
+    if verb in ("drop", "cap", "null", "previous", "interpolate"):
         verb, options["action"] = "clean", verb
     result = getattr(owner, verb)(frame, *columns, **options)
     return result.collect() if isinstance(result, pl.LazyFrame) else result
@@ -89,7 +90,18 @@ def test_matrix(row, case, verb, monkeypatch):
         monkeypatch.setattr(judging, "REPAYS_LOADING", math.inf)
         monkeypatch.setattr(judging, "REPAYS_COMPILING", math.inf)
     ours, peers = contenders(case, verb, frame)
-    first = ours.pop(OURS) if OURS in ours else ours["Model"]
+    first = ours.pop(OURS) if OURS in ours else next(iter(ours.values()))
     same = partial(assert_same, verb, case.shape.by)
     with warnings.catch_warnings(action="ignore", category=po.UnjudgedWarning):
         row.race(first, peers, same=same, variants=ours, fewest=2 if len(frame) > 10**5 else 100)
+
+
+@pytest.mark.parametrize("groups", [4, 0], ids=["grouped", "ungrouped"])
+def test_plan_width(row, groups):
+    calls = {}
+    for width in WIDTHS:
+        shape = Shape(rows=200, width=width, groups=groups, noise="heavy")
+        rows, options = shape.frame().head(200).lazy(), {"by": shape.by, "backend": "polars"}
+        calls |= {f"{v}, {width}": partial(call, po, v, rows, **options) for v in PLANNED}
+    flagged = row.race(calls[f"flag, {width}"], variants=calls, fewest=2)
+    assert flagged.equals(po.flag(rows.collect(), **options))

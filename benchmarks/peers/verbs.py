@@ -46,7 +46,8 @@ class ByHand:
         ways = {"list join": self.joined(self.table(lists=True))}
         if self.frame.height < 100_000 or not self.by:
             ways["join"] = self.joined(self.table(lists=False))
-            if self.rule != "fallback":
+            # On hundreds of columns windows never win, and take up to 15 times as long to lose.
+            if self.rule != "fallback" and len(self.columns) <= 100:
                 ways["window"] = self.windowed()
         return self._calls("by hand", verb, ways)
 

@@ -100,7 +100,7 @@ class NativeVerdicts(Verdicts):
         by, kept = self.task.by, [*self.task.by, *self._others]
         flags = {_FLAG + own.tag: self.flag(name) for name, own in self._formulas.items()}
         labels = {carried(i): col(name) for i, name in enumerate(carry) if name not in by}
-        rows = self.attach(self._shared.with_row_index(ROW), flags.values())
+        rows = self.attach(self._shared.with_row_index(ROW), flags.values(), ordered=False)
         rows = rows.select(ROW, *map(col, self.task.reads), **flags, **labels)
 
         def cell(first: Formulas, name: str) -> _Fields:
@@ -125,25 +125,22 @@ class NativeVerdicts(Verdicts):
             for mark, each in own.stages(_marks).results.items()
         }
         by, sums = list(map(col, self.task.by)), [pl.len().alias(_SIZE), pl.col(*marks).sum()]
-        marked = self.attach(self.frame, marks.values()).select(*by, **marks)
+        marked = self.attach(self.frame, marks.values(), ordered=False).select(*by, **marks)
         counted = marked.group_by(by).agg(sums) if by else marked.select(sums)
 
-        def cell(first: Formulas, name: str) -> _Fields:
-            tag, own = self._formulas[name].tag, first.stages(_marks).results
-            return {PREFIX + mark + first.tag: pl.col(PREFIX + mark + tag) for mark in own}
+        def fields(formulas: Formulas) -> _Fields:
+            own = {name: pl.col(PREFIX + name + formulas.tag) for name in COUNTS if name != "rows"}
+            if formulas.is_constant:
+                rest = pl.col(_SIZE) - own["missing"] - own["below"] - own["above"]
+                own["unjudged"] = pl.when(formulas.term(Formulas.judged)).then(0).otherwise(rest)
+            return {"status": formulas.term(Formulas.status), **own}
 
-        def fields(first: Formulas) -> _Fields:
-            own = {"rows": pl.col(_SIZE)} | {n: pl.col(PREFIX + n + first.tag) for n in COUNTS[1:]}
-            if first.is_constant:
-                rest = own["rows"] - own["missing"] - own["below"] - own["above"]
-                own["unjudged"] = pl.when(first.term(Formulas.judged)).then(0).otherwise(rest)
-            counts = {name: each.cast(pl.Int64) for name, each in own.items()}
-            return {"status": first.term(Formulas.status), **counts}
-
-        results = {first: fields(first) for first in self._stacks}
-        counted = self._fold(counted, [*self.task.by, _SIZE], cell)
-        counted = self._attach_folded(counted, results.values())
-        return self._unstack(counted.with_columns(self.task.key_columns), self.task.keys, results)
+        columns = list(map(fields, self._formulas.values()))
+        used = (each for own in columns for each in own.values())
+        counted = self.attach(counted, used, ordered=False)
+        counted = counted.with_columns(self.task.key_columns)
+        table = _to_long(counted, [*self.task.keys, _SIZE], columns, POSITION)
+        return table.rename({_SIZE: "rows"}).cast(dict.fromkeys(COUNTS, pl.Int64))
 
     def totals(self) -> pl.LazyFrame:
         addends: dict[str, pl.Expr] = {}
@@ -174,8 +171,13 @@ class NativeVerdicts(Verdicts):
         self._steps.append(step)
         return list(map(pl.col, step))
 
-    def attach(self, rows: pl.LazyFrame, results: Iterable[Column]) -> pl.LazyFrame:
-        """Add the terms that some expressions on the frame's own columns use."""
+    def attach(
+        self, rows: pl.LazyFrame, results: Iterable[Column], ordered: bool = True
+    ) -> pl.LazyFrame:
+        """Add the terms that some expressions on the frame's own columns use.
+
+        Where the result needn't be `ordered`, Polars may join many groups several times faster.
+        """
         used = [*results, *_merged(self._steps).values()]
         names = set(root_names(each for each in used if isinstance(each, pl.Expr)))
         terms = {first: first.carrying(names)[0] for first in self._stacks}
@@ -189,19 +191,25 @@ class NativeVerdicts(Verdicts):
             for term in terms[first]
         }
         rows = (
-            self._carry(rows, table, renamed) if self._model else self._join(rows, table, renamed)
+            self._carry(rows, table, renamed)
+            if self._model
+            else self._join(rows, table, renamed, ordered)
         )
         for step in (_merged(f.carrying(names)[1] for f in self._formulas.values()), *self._steps):
             rows = rows.with_columns(**step)
         return rows
 
     def _join(
-        self, rows: pl.LazyFrame, table: pl.LazyFrame, renamed: Mapping[str, list[str]]
+        self,
+        rows: pl.LazyFrame,
+        table: pl.LazyFrame,
+        renamed: Mapping[str, list[str]],
+        ordered: bool,
     ) -> pl.LazyFrame:
         """Unfold a table of learned terms, and bring them to the rows."""
         keys, depth = list(self.task.keys), self._depth
         if depth > 1:
-            table = table.sort(_GROUP, LAYER).select(
+            table = table.sort(pl.col(_GROUP).cast(pl.UInt64) * depth + pl.col(LAYER)).select(
                 pl.col(keys).gather_every(depth),
                 *(
                     pl.col(term)
@@ -213,10 +221,12 @@ class NativeVerdicts(Verdicts):
             table = table.unnest(*renamed)
         terms = [name for names in renamed.values() for name in names]
         table = table.select(*keys, *terms)
+        if keys and not ordered:
+            return join_small(rows.with_columns(self.task.key_columns), table, keys)
         if keys:
             # A streamed join copies every column that passes through it, so only the keys do.
             rows = rows.cache()
-            joined = join_small(rows.select(self.task.key_columns), table, keys)
+            joined = join_small(rows.select(self.task.key_columns), table, keys).drop(keys)
             return pl.concat([rows, joined], how="horizontal")
         # A cross join would write each term out for each row. No rows must stay none.
         rows = pl.concat([rows.with_columns(**{_FLAG: True}), table], how="horizontal_extend")
@@ -258,11 +268,16 @@ class NativeVerdicts(Verdicts):
         """Add to a folded table the terms that its stacks' results use."""
         names = set(root_names(each for own in results for each in own.values()))
         per_group, per_row = zip(*(first.carrying(names) for first in self._stacks), strict=True)
+        table, on = self._table, [*self.task.keys, LAYER]
         if self._model and self.task.by:
-            unseen = pl.col(MODEL_ROW).fill_null(self._model.groups)
-            rows = self._with_model_rows(rows, None).with_columns(unseen)
-        rows, on = rows.with_columns(self.task.key_columns), [*self._table_keys, LAYER]
-        rows = join_small(rows, self._table.select(*on, **_merged(per_group)), on)
+            # A model's table has one layer after the other, so a single number finds a row.
+            group = pl.col(MODEL_ROW).fill_null(self._model.groups)
+            place = (pl.col(LAYER) * self._model.height + group).alias(_GROUP)
+            rows = self._with_model_rows(rows, None).with_columns(place)
+            table, on = table.with_row_index(_GROUP), [_GROUP]
+        else:
+            rows = rows.with_columns(self.task.key_columns)
+        rows = join_small(rows, table.select(*on, **_merged(per_group)), on)
         return rows.with_columns(**_merged(per_row))
 
     def _fold(
@@ -294,16 +309,12 @@ class NativeVerdicts(Verdicts):
     def _shared(self) -> pl.LazyFrame:
         return self.frame.cache() if self._model else self.frame
 
-    @property
-    def _table_keys(self) -> list[str]:
-        return [MODEL_ROW] if self._model and self.task.by else list(self.task.keys)
-
     @cached_property
     def _table(self) -> pl.LazyFrame:
         """The parameters, folded: a row for each group and layer."""
         if (model := self._model) is not None:
             row = pl.int_range(self._depth * model.height, dtype=pl.UInt32, eager=True)
-            parts = [pl.DataFrame({MODEL_ROW: row % model.height, LAYER: row // model.height})]
+            parts = [(row // model.height).to_frame(LAYER)]
             for first, names in self._stacks.items():
                 own = pl.concat(model.tables[name] for name in names)
                 parts.append(
@@ -320,7 +331,7 @@ class NativeVerdicts(Verdicts):
 
     def _learned(self, grouped: bool) -> pl.LazyFrame:
         keys = self.task.key_columns if grouped else []
-        index = [_GROUP, *(self.task.keys if grouped else ())]
+        index = list(self.task.keys if grouped else ())
         wanted, statistics = {}, dict[str, pl.Expr]()
         for first in self._stacks:
             requests = (request for bound in first.bound_rules for request, _ in bound.requests)
@@ -337,14 +348,16 @@ class NativeVerdicts(Verdicts):
             logs, own = (sample.log for sample in wanted[first]), self._formulas[name]
             return {_sample_name(first, log): pl.col(_sample_name(own, log)) for log in logs}
 
-        if len(columns) <= _FEW_COLUMNS:
-            table = self._fold(
-                aggregate_groups(self.frame, keys, columns).with_row_index(_GROUP), index, cell
-            )
+        if is_few := len(columns) <= _FEW_COLUMNS:
+            table = aggregate_groups(self.frame, keys, columns)
         else:
             lists = [own.gathered.alias(name) for name, own in columns.items()]
             table = self.frame.group_by(keys).agg(lists) if keys else self.frame.select(lists)
-            table = self._fold(table.with_row_index(_GROUP), index, cell).with_columns(
+        if self._depth > 1:
+            table, index = table.with_row_index(_GROUP), [_GROUP, *index]
+        table = self._fold(table, index, cell)
+        if not is_few:
+            table = table.with_columns(
                 aggregate(own, pl.col(_sample_name(first, own.log)))
                 for first in self._stacks
                 for own in wanted[first]
