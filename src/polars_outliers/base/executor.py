@@ -80,7 +80,7 @@ class Local:
                 for chunk in chunks[:count]:
                     spill.append(chunk)
         return self.map(
-            lambda i: task(i, _Chunks(spill, range(i, len(spill), count))), range(count)
+            lambda i: task(i, _SpilledChunks(spill, range(i, len(spill), count))), range(count)
         )
 
     def drive(self, job: Callable[[Executor], T]) -> T:
@@ -91,7 +91,7 @@ class Local:
 
 
 @dataclass(frozen=True)
-class _Chunks(Generic[T]):
+class _SpilledChunks(Generic[T]):
     spill: Spill[T]
     indices: range
 

@@ -7,7 +7,8 @@ indexing. So an expression on values never spells a term out, but refers to it b
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache, reduce
+from functools import cache, cached_property, lru_cache, reduce
+from hashlib import blake2s
 from operator import or_
 from typing import NamedTuple, TypeVarTuple
 
@@ -119,8 +120,7 @@ class Formulas:
         self, define: Callable[["Formulas", *_Arguments], pl.Expr], *arguments: *_Arguments
     ) -> pl.Expr:
         """Refer to a term on the rows, as in `term(Formulas.fence, "lower")`."""
-        # Like columns give a term the same name but for the tag, so one can stand for them all.
-        if (name := f"{PREFIX}{self.tag}:{define.__qualname__}{arguments}") not in self._terms:
+        if (name := f"{PREFIX}{self.tag}:{_digest(define, arguments)}") not in self._terms:
             self._terms[name] = define(self, *arguments)
         return pl.field("terms").struct.field(name) if self.in_struct else pl.col(name)
 
@@ -157,7 +157,9 @@ class Formulas:
 
     def learned_limit(self, side: Side) -> pl.Expr:
         """The limit that the rules would give without those that learn nothing."""
-        return self._limit_among(side, [(c, f) for c, f in self._checking(side) if c.rule.learns])
+        return self._limit_among(
+            side, [(bound, own) for bound, own in self._checking(side) if bound.rule.learns]
+        )
 
     def constant_limit(self, side: Side) -> pl.Expr:
         """The limit of the rules that are constant. Beyond it lies all that has no logarithm."""
@@ -343,7 +345,16 @@ class Formulas:
         if len(checking := self._checking(side)) == 1:
             return term(*checking[0])
         tightest = self.fence(side)
-        return pl.coalesce(pl.when(f.fence(side) == tightest).then(term(c, f)) for c, f in checking)
+        return pl.coalesce(
+            pl.when(own.fence(side) == tightest).then(term(bound, own)) for bound, own in checking
+        )
+
+
+@cache
+def _digest(define: Callable[..., pl.Expr], arguments: tuple[object, ...]) -> str:
+    """Tell terms apart, alike in every column and process, so that one column can stand for all."""
+    assert define.__name__.isidentifier(), "lambdas can't be told apart"
+    return blake2s(f"{define.__qualname__}{arguments}".encode(), digest_size=6).hexdigest()
 
 
 def _tightest(fences: list[pl.Expr], side: Side) -> pl.Expr:

@@ -17,7 +17,7 @@ from polars_outliers.io.outputs import Outputs
 from polars_outliers.job import review, writing
 from polars_outliers.job.drift_guard import drift_breaches
 from polars_outliers.job.edits import EditLog
-from polars_outliers.job.judging import Judge, JudgedBatch, Result
+from polars_outliers.job.judge import BatchResult, Judge, JudgedBatch
 from polars_outliers.job.outcome import Outcome
 from polars_outliers.job.plan import Plan, open_plan
 from polars_outliers.job.reading import judged_columns
@@ -126,7 +126,7 @@ def _judge(plan: Plan, report: Report | None) -> tuple[Outcome, EditLog, _Review
 
 def _gather(
     plan: Plan, table: Batches, judge: Judge, measurement: Measurement | None
-) -> tuple[Result, EditLog]:
+) -> tuple[BatchResult, EditLog]:
     """Judge batch after batch. Add up the counts, log the edits, and measure for drift."""
     total, edits, by = None, EditLog(table.max_bytes), plan.task.by
     plan.spec.progress("Judging", None)
@@ -153,7 +153,7 @@ def _judge_for(plan: Plan, table: Batches, report: Report | None) -> Judge:
         parameters = fit_batches(table, plan.task)
     formats = {(cleaning and cleaning.format) or part.raw.format for part in plan.table.parts}
     return Judge(
-        by=parameters or plan.task,
+        basis=parameters or plan.task,
         inputs=plan.inputs,
         labels=plan.labels,
         top=max(MAX_ROWS, spec.top or 0) if report else spec.top,

@@ -17,7 +17,7 @@ from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
 from polars_outliers.io.frames import adapt
 from polars_outliers.job import tables
-from polars_outliers.job.judging import Judge, JudgedBatch
+from polars_outliers.job.judge import Judge, JudgedBatch
 from polars_outliers.job.outcome import TOP, Outcome, describe_task
 from polars_outliers.job.tally import Tally
 from polars_outliers.model import Model
@@ -74,7 +74,7 @@ def render(
     inputs = {name: name for name in [*task.reads, *labels]}
     max_bytes = memory.default_budget() if isinstance(rows, pl.LazyFrame) else None
     table = Batches.of(rows.select(map(col, inputs)), max_bytes)
-    judge = Judge(by=model.parameters, inputs=inputs, labels=labels)
+    judge = Judge(basis=model.parameters, inputs=inputs, labels=labels)
     held = [] if max_bytes else list(judge.each(table))
     parts = (Tally.of(*judged, tables.MAX_ROWS, labels) for judged in held or judge.each(table))
     tally = reduce(Tally.merge, parts)

@@ -1,7 +1,7 @@
 """What the engine knows about a rule.
 
-A rule `requests` statistics for each group, `derives` those into parameters, and gives each row's
-`fences` from them. The last two are Polars expressions, which serve every backend.
+A rule `requests` statistics for each group, says how to `derive` parameters from those, and gives
+each row's `fences`. The last two are Polars expressions, which serve every backend.
 """
 
 from abc import ABC, abstractmethod

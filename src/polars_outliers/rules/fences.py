@@ -72,6 +72,13 @@ class Fences:
         return replace(self, lower=lower, upper=upper, centre=centre, judged=self.judged & holds)
 
 
+def given_sides(lower: object, upper: object) -> tuple[Side, ...]:
+    """Name the sides whose option isn't None."""
+    return tuple(
+        side for side, given in zip(SIDES, (lower, upper), strict=True) if given is not None
+    )
+
+
 def code(value: int) -> pl.Expr:
     """Return a status as an expression."""
     return pl.lit(value, pl.UInt8)

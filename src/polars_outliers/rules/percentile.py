@@ -11,7 +11,7 @@ from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import Interpolation, Quantile, Statistic
 from polars_outliers.base.tolerance import FENCE_EPSILONS, epsilon
 from polars_outliers.rules.base import LearnedRule, Log
-from polars_outliers.rules.fences import Lookup, Side
+from polars_outliers.rules.fences import Lookup, Side, given_sides
 from polars_outliers.rules.level import Band, LevelRule, check_interpolation
 
 
@@ -58,8 +58,7 @@ class Percentile(LearnedRule, LevelRule):
 
     @property
     def sides(self) -> tuple[Side, ...]:
-        given: dict[Side, float | None] = {"lower": self.lower, "upper": self.upper}
-        return tuple(side for side, share in given.items() if share is not None)
+        return given_sides(self.lower, self.upper)
 
     @property
     def statistics(self) -> Mapping[str, Statistic]:

@@ -12,7 +12,7 @@ from polars_outliers.base.columns import family, tick
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.statistics import Statistic
 from polars_outliers.rules.base import BoundRule
-from polars_outliers.rules.fences import Lookup, Side
+from polars_outliers.rules.fences import Lookup, Side, given_sides
 from polars_outliers.rules.level import Band, LevelRule
 
 Limit = float | date | time | timedelta
@@ -50,8 +50,7 @@ class Range(LevelRule):
 
     @property
     def sides(self) -> tuple[Side, ...]:
-        given: dict[Side, Limit | None] = {"lower": self.lower, "upper": self.upper}
-        return tuple(side for side, limit in given.items() if limit is not None)
+        return given_sides(self.lower, self.upper)
 
     @property
     def statistics(self) -> Mapping[str, Statistic]:

@@ -125,7 +125,7 @@ def _in_order(verdicts: EagerVerdicts) -> pl.Series:
     """List the rows that have a place, group after group."""
     order_by, size = verdicts.task.order_by, verdicts.frame.height
     times = None if order_by is None else verdicts.column(order_by)
-    # Only the kernel engine has such groups, and so has paid for loading kernels.
+    # Only the kernels' backend has such groups, and so has paid for loading kernels.
     if (groups := getattr(verdicts.backend, "groups", None)) is not None:
         from polars_outliers.kernels.windows.order import find_order
 

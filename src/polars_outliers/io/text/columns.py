@@ -157,7 +157,7 @@ def _checked(values: pl.Series) -> pl.Series:
 
 
 @dataclass(frozen=True)
-class Columns:
+class DelimitedColumns:
     """The columns of a delimited file, of which some may be held.
 
     Those that are held as categories have their trimmed `words`.
@@ -204,10 +204,10 @@ class Columns:
 class ParsedTable(RawTable):
     """A delimited file whose columns have been given their types."""
 
-    columns: Columns
+    columns: DelimitedColumns
 
 
-def scan_columns(files: Sequence[Columns], added: Mapping[str, pl.Series]) -> pl.LazyFrame:
+def scan_columns(files: Sequence[DelimitedColumns], added: Mapping[str, pl.Series]) -> pl.LazyFrame:
     """Give a query over files that parses only the columns that are selected from it.
 
     The `added` columns have a value for each file. Polars is slow to stream a query for each.
@@ -254,7 +254,9 @@ def parse_needed(
     Those are all parsed once, so that no later pass fails, and are held if they fit.
     """
     files = [
-        Columns(raw.text, raw.dialect, [each for each in raw.blocks if each.rows], raw.names)
+        DelimitedColumns(
+            raw.text, raw.dialect, [each for each in raw.blocks if each.rows], raw.names
+        )
         for raw in raw_tables
         if raw.text and raw.dialect
     ]
@@ -273,19 +275,19 @@ def parse_needed(
     return [_with_columns(*pair) for pair in zip(raw_tables, files, strict=True)]
 
 
-def _with_columns(raw: RawTable, columns: Columns) -> ParsedTable:
+def _with_columns(raw: RawTable, columns: DelimitedColumns) -> ParsedTable:
     own = {each.name: getattr(raw, each.name) for each in fields(RawTable)}
     own["cells"] = scan_columns([columns], {})
     return ParsedTable(**own, columns=columns)
 
 
-def _sample(files: Sequence[Columns], names: Sequence[str]) -> pl.DataFrame:
+def _sample(files: Sequence[DelimitedColumns], names: Sequence[str]) -> pl.DataFrame:
     height = min(SAMPLE_ROWS, max(_SAMPLE_CELLS // max(len(names), 1), 10))
     return scan_columns(files, {}).select(map(col, names)).head(height).collect()
 
 
 def _to_hold(
-    files: Sequence[Columns], sample: pl.DataFrame, types: Types, needs: Needs
+    files: Sequence[DelimitedColumns], sample: pl.DataFrame, types: Types, needs: Needs
 ) -> set[str]:
     """Choose the columns to hold: all that may be needed, those that are judged, or none."""
     blocks, max_bytes = [each for file in files for each in file.blocks], needs.max_held_bytes
@@ -307,18 +309,18 @@ def _to_hold(
 
 
 def _parsed(
-    files: Sequence[Columns],
+    files: Sequence[DelimitedColumns],
     types: Types,
     kept: Collection[str],
     repeated: Collection[str],
     needs: Needs,
-) -> list[Columns]:
+) -> list[DelimitedColumns]:
     """Parse the columns of numbers, and hold the `kept` ones: `repeated` text as codes."""
     texts = [name for name in repeated if types.of(name) == pl.String]
     coded = {name: dtype for name in texts if (dtype := unstable.own_categorical()) is not None}
     coding = replace(types, coded=coded)
 
-    def parse(placed: tuple[Columns, Block]) -> pl.DataFrame:
+    def parse(placed: tuple[DelimitedColumns, Block]) -> pl.DataFrame:
         file, block = placed
         own = [name for name in file.names if name in kept or types.of(name) != pl.String]
         rows = replace(file, types=coding).read(block, own)

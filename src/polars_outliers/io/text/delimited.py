@@ -15,7 +15,7 @@ from polars_outliers.io.names import distinct
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.raw import Dialect, Progress, RawTable
 from polars_outliers.io.text import footnotes, layout, numbers
-from polars_outliers.io.text.columns import Columns, scan_columns
+from polars_outliers.io.text.columns import DelimitedColumns, scan_columns
 from polars_outliers.io.text.decoding import Text, read_text
 from polars_outliers.io.text.layout import Row
 from polars_outliers.io.text.records import (
@@ -78,7 +78,9 @@ def _find_table(format: str, options: ReadOptions, progress: Progress, text: Tex
     stop = blocks[-1].stop if blocks else start
 
     dialect = Dialect(separator, distinct(header.headings), range(start, stop))
-    columns = Columns(text, dialect, [block for block in blocks if block.rows], dialect.headings)
+    columns = DelimitedColumns(
+        text, dialect, [block for block in blocks if block.rows], dialect.headings
+    )
     pairs = zip(dialect.headings, header.headings, strict=True)
     columns = _without_empty(columns, [name for name, heading in pairs if not heading])
     ends = Block(text.start, start, 1), Block(stop, text.size_bytes, 0)
@@ -131,7 +133,7 @@ def _above(line: int, text: Text, blocks: list[Block], separator: str) -> list[B
     return [*whole, last._replace(stop=stop, rows=rows)]
 
 
-def _without_empty(columns: Columns, unnamed: list[str]) -> Columns:
+def _without_empty(columns: DelimitedColumns, unnamed: list[str]) -> DelimitedColumns:
     """Drop the columns that have neither a name nor a value, as a trailing separator leaves."""
     empty = set(unnamed)
     blocks = columns.blocks if unnamed else ()

@@ -43,7 +43,7 @@ def infer_types(
     needs: Needs,
     types: Types,
 ) -> dict[str, ColumnParser]:
-    """Choose a parser for each text column of `cells`, which come from files like `kin`.
+    """Choose a parser for each text column of `cells`, which come from files of the kind of `like`.
 
     `types` says which columns were already parsed with the files.
     """

@@ -32,7 +32,7 @@ _MAX_SPELLED = 2**16  # New values whose spelling is remembered, for each column
 _GZIP_LEVEL = 6  # As the gzip program has it.
 
 
-class Segment(NamedTuple):
+class TextSegment(NamedTuple):
     """A block of one of the files."""
 
     file: int
@@ -128,11 +128,11 @@ class TextPatcher:
             line = next(lines_of(self._texts[0]))
             self._newline = line[len(line.rstrip("\r\n")) :] or "\n"
 
-    def segments(self, file: int) -> list[Segment]:
+    def segments(self, file: int) -> list[TextSegment]:
         """Give a file's blocks, with those of its header and footnotes."""
-        return [Segment(file, block) for block in self._parts[file].raw.blocks]
+        return [TextSegment(file, block) for block in self._parts[file].raw.blocks]
 
-    def patch(self, segment: Segment, edits: Edits) -> Patch:
+    def patch(self, segment: TextSegment, edits: Edits) -> Patch:
         """Edit a block."""
         file, block = segment
         data, splices = self._texts[file].read(block.start, block.stop), _Splices()
@@ -188,7 +188,7 @@ class TextPatcher:
                 yield encode(self._newline)
         yield encode("", True)
 
-    def _records(self, segment: Segment, data: bytes, by_line: bool = False) -> Records:
+    def _records(self, segment: TextSegment, data: bytes, by_line: bool = False) -> Records:
         dialect, text = self._parts[segment.file].raw.dialect, self._texts[segment.file]
         separator = dialect.separator if dialect and not by_line else None
         records = Records(data, separator, text.ends_at_returns and not by_line)

@@ -11,8 +11,7 @@ from polars_outliers.base.batches import Batch, Batches
 from polars_outliers.base.columns import frame_of
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.judging import judge
-from polars_outliers.engine.parameters import Parameters
-from polars_outliers.engine.task import Task
+from polars_outliers.engine.parameters import Basis, Parameters, task_of
 from polars_outliers.engine.verdicts import ROW
 from polars_outliers.engine.views import cleaning
 from polars_outliers.engine.views.cleaning import Action
@@ -30,7 +29,7 @@ _NO_LINES = pl.Series(dtype=pl.UInt32)
 JudgedBatch = tuple[EagerVerdicts, Batch]
 
 
-class Result(NamedTuple):
+class BatchResult(NamedTuple):
     """What a batch gave. Its rows are numbered through the whole table.
 
     Attributes
@@ -58,9 +57,9 @@ class Result(NamedTuple):
     matched_lines: pl.Series = _NO_LINES
     findings: tuple[pl.DataFrame, ...] = ()
 
-    def merge(self, other: "Result") -> "Result":
+    def merge(self, other: "BatchResult") -> "BatchResult":
         """Add another batch's. The edits, the record and the views are not kept."""
-        return Result(
+        return BatchResult(
             self.tally.merge(other.tally),
             self.changed_rows + other.changed_rows,
             {},
@@ -84,7 +83,7 @@ class Judge:
 
     Attributes
     ----------
-    by
+    basis
         The parameters, or the task if the batch is the whole table and they are to be learned.
     inputs, labels
         As in a `Plan`.
@@ -96,7 +95,7 @@ class Judge:
         What else to take from the verdicts, by name, as for drift or a report.
     """
 
-    by: Task | Parameters
+    basis: Basis
     inputs: Mapping[str, str]
     labels: Sequence[str]
     top: int | None = None
@@ -107,13 +106,13 @@ class Judge:
     lists_findings: bool = False
     views: Mapping[str, Callable[[EagerVerdicts], Any]] = field(default_factory=dict)
 
-    def __call__(self, batch: Batch) -> Result:
+    def __call__(self, batch: Batch) -> BatchResult:
         verdicts, matched_lines = self._verdicts(batch)
         kept = batch.rows.get_column(KEPT, default=None)
         tally = Tally.of(verdicts, batch, self.top, self.labels)
         views = {name: view(verdicts) for name, view in self.views.items()}
         is_changed = ~verdicts.select(cleaning.cleaned(verdicts, "drop", kept)).to_series()
-        result = Result(tally, int(is_changed.sum()), views, matched_lines=matched_lines)
+        result = BatchResult(tally, int(is_changed.sum()), views, matched_lines=matched_lines)
         if self.lists_findings:
             result = result._replace(findings=(distinct_findings(verdicts, batch, self.labels),))
         if self.action is None:
@@ -135,7 +134,7 @@ class Judge:
     def each(self, table: Batches) -> Iterator[JudgedBatch]:
         """Give the verdicts on each batch of a table, which this machine reads."""
         table = Batches.of(table.frame, table.max_bytes) if table.executor.is_cluster else table
-        task = self.by.task if isinstance(self.by, Parameters) else self.by
+        task = task_of(self.basis)
 
         def step(batch: Batch) -> JudgedBatch:
             return self._verdicts(batch)[0], batch
@@ -145,9 +144,9 @@ class Judge:
     def _verdicts(self, batch: Batch) -> tuple[EagerVerdicts, pl.Series]:
         """Give the verdicts that everything else rests on, and the accepted lines that matched."""
         frame = frame_of(batch.rows[name] for name in self.inputs)
-        if isinstance(self.by, Parameters):
-            self.by.task.check_frame(frame.schema)
-        verdicts = judge(frame, self.by)
+        if isinstance(self.basis, Parameters):
+            self.basis.task.check_frame(frame.schema)
+        verdicts = judge(frame, self.basis)
         return verdicts, self.accepted.apply(verdicts) if self.accepted else _NO_LINES
 
     def _new_values(
