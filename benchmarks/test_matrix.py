@@ -101,7 +101,10 @@ def test_plan_width(row, groups):
     calls = {}
     for width in WIDTHS:
         shape = Shape(rows=200, width=width, groups=groups, noise="heavy")
-        rows, options = shape.frame().head(200).lazy(), {"by": shape.by, "backend": "polars"}
+        rows, options = (
+            shape.frame().head(200).lazy(),
+            {"columns": shape.columns, "by": shape.by, "backend": "polars"},
+        )
         calls |= {f"{v}, {width}": partial(call, po, v, rows, **options) for v in PLANNED}
     flagged = row.race(calls[f"flag, {width}"], variants=calls, fewest=2)
     assert flagged.equals(po.flag(rows.collect(), **options))

@@ -94,3 +94,12 @@ def test_a_plan_grows_no_faster_than_its_columns(verb, alike):
         return len(call(po, verb, frame, by="g", rule=rules).explain())
 
     assert size(36) < 2.1 * size(18)
+
+
+@each("verb", ["flag", "drop", "cap", "summary"])
+@each("by", [None, "g"])
+def test_a_source_may_give_its_rows_in_any_order(verb, by):
+    frame = varied(0, 20_000)
+    run = partial(call, po, verb, columns=["x", "rain", "a"], by=by)
+    found = run(frame.lazy().unique("id")).collect()
+    assert_frame_equal(found if verb == "summary" else found.sort("id"), run(frame))

@@ -10,7 +10,6 @@ the tag of its first column, whose formulas serve them all.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import zip_longest
 
 import polars as pl
 
@@ -100,7 +99,7 @@ class NativeVerdicts(Verdicts):
         by, kept = self.task.by, [*self.task.by, *self._others]
         flags = {_FLAG + own.tag: self.flag(name) for name, own in self._formulas.items()}
         labels = {carried(i): col(name) for i, name in enumerate(carry) if name not in by}
-        rows = self.attach(self._shared.with_row_index(ROW), flags.values(), ordered=False)
+        rows = self.attach(self._shared.with_row_index(ROW), flags.values())
         rows = rows.select(ROW, *map(col, self.task.reads), **flags, **labels)
 
         def cell(first: Formulas, name: str) -> _Fields:
@@ -125,7 +124,7 @@ class NativeVerdicts(Verdicts):
             for mark, each in own.stages(_marks).results.items()
         }
         by, sums = list(map(col, self.task.by)), [pl.len().alias(_SIZE), pl.col(*marks).sum()]
-        marked = self.attach(self.frame, marks.values(), ordered=False).select(*by, **marks)
+        marked = self.attach(self.frame, marks.values()).select(*by, **marks)
         counted = marked.group_by(by).agg(sums) if by else marked.select(sums)
 
         def fields(formulas: Formulas) -> _Fields:
@@ -137,7 +136,7 @@ class NativeVerdicts(Verdicts):
 
         columns = list(map(fields, self._formulas.values()))
         used = (each for own in columns for each in own.values())
-        counted = self.attach(counted, used, ordered=False)
+        counted = self.attach(counted, used)
         counted = counted.with_columns(self.task.key_columns)
         table = _to_long(counted, [*self.task.keys, _SIZE], columns, POSITION)
         return table.rename({_SIZE: "rows"}).cast(dict.fromkeys(COUNTS, pl.Int64))
@@ -171,13 +170,8 @@ class NativeVerdicts(Verdicts):
         self._steps.append(step)
         return list(map(pl.col, step))
 
-    def attach(
-        self, rows: pl.LazyFrame, results: Iterable[Column], ordered: bool = True
-    ) -> pl.LazyFrame:
-        """Add the terms that some expressions on the frame's own columns use.
-
-        Where the result needn't be `ordered`, Polars may join many groups several times faster.
-        """
+    def attach(self, rows: pl.LazyFrame, results: Iterable[Column]) -> pl.LazyFrame:
+        """Add the terms that some expressions on the frame's own columns use."""
         used = [*results, *_merged(self._steps).values()]
         names = set(root_names(each for each in used if isinstance(each, pl.Expr)))
         terms = {first: first.carrying(names)[0] for first in self._stacks}
@@ -191,9 +185,7 @@ class NativeVerdicts(Verdicts):
             for term in terms[first]
         }
         rows = (
-            self._carry(rows, table, renamed)
-            if self._model
-            else self._join(rows, table, renamed, ordered)
+            self._carry(rows, table, renamed) if self._model else self._join(rows, table, renamed)
         )
         for step in (_merged(f.carrying(names)[1] for f in self._formulas.values()), *self._steps):
             rows = rows.with_columns(**step)
@@ -204,7 +196,6 @@ class NativeVerdicts(Verdicts):
         rows: pl.LazyFrame,
         table: pl.LazyFrame,
         renamed: Mapping[str, list[str]],
-        ordered: bool,
     ) -> pl.LazyFrame:
         """Unfold a table of learned terms, and bring them to the rows."""
         keys, depth = list(self.task.keys), self._depth
@@ -221,16 +212,12 @@ class NativeVerdicts(Verdicts):
             table = table.unnest(*renamed)
         terms = [name for names in renamed.values() for name in names]
         table = table.select(*keys, *terms)
-        if keys and not ordered:
-            return join_small(rows.with_columns(self.task.key_columns), table, keys)
         if keys:
-            # A streamed join copies every column that passes through it, so only the keys do.
-            rows = rows.cache()
-            joined = join_small(rows.select(self.task.key_columns), table, keys).drop(keys)
-            return pl.concat([rows, joined], how="horizontal")
+            # The rows pass through the join: Polars keeps no order for a source that has none.
+            return join_small(rows.with_columns(self.task.key_columns), table, keys)
         # A cross join would write each term out for each row. No rows must stay none.
         rows = pl.concat([rows.with_columns(**{_FLAG: True}), table], how="horizontal_extend")
-        return rows.with_columns(pl.col(terms).first()).filter(_FLAG).drop(_FLAG)
+        return rows.with_columns(pl.col(terms).first(ignore_nulls=True)).filter(_FLAG).drop(_FLAG)
 
     def _carry(
         self, rows: pl.LazyFrame, folded: pl.LazyFrame, renamed: Mapping[str, list[str]]
@@ -288,8 +275,8 @@ class NativeVerdicts(Verdicts):
         for first, names in self._stacks.items():
             cells = [cell(first, name) for name in names]
             padding = {name: pl.when(False).then(each) for name, each in cells[0].items()}
-            for layer, own in zip_longest(layers, cells, fillvalue=padding):
-                layer |= own
+            for i, layer in enumerate(layers):
+                layer.update(cells[i] if i < len(cells) else padding)
         return _to_long(frame, index, layers, LAYER)
 
     def _unstack(

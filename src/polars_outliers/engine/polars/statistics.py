@@ -138,7 +138,7 @@ def aggregate_groups(
 @lru_cache(maxsize=64)
 def _aggregating_whole(*columns: tuple[str, Source]) -> tuple[list[pl.Expr], ...]:
     """Give the steps of `aggregate_groups` without keys."""
-    values, found, flat, lists, results = [], [], [], [], []
+    values, found, flat, lists, results = (list[pl.Expr]() for _ in range(5))
     for name, (sample, column, dtype) in columns:
         numbers, own = usable(col(column), dtype), pl.col(name)
         values.append(numbers.alias(name))
@@ -158,7 +158,7 @@ def _aggregating_whole(*columns: tuple[str, Source]) -> tuple[list[pl.Expr], ...
             flat.append(
                 pl.any_horizontal(_is_flat(s, fields.__getitem__) for s in off_mode).alias(name)
             )
-            kept = usable(col(column).filter(own.first()), dtype)
+            kept = usable(col(column).filter(own.any()), dtype)
             lists.append(_scaled(kept, sample.log).implode().alias(f"{name} {_LISTS}"))
     return values, found, flat, lists, results
 
