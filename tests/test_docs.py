@@ -49,3 +49,14 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!\w+:)([^)#]+)[^)]*\)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_internals_name_only_what_exists():
+    text, package = (ROOT / "docs/internals.md").read_text("utf-8"), ROOT / "src/polars_outliers"
+    paths = re.findall(r"(?<![\w./])(?:[\w/]+\.py|(?:\w+/)+)(?![\w/])", text)
+    assert len(paths) > 50
+    assert [one for one in paths if not ((package / one).exists() or (ROOT / one).exists())] == []
+    source = "".join(path.read_text("utf-8") for path in package.rglob("*.py"))
+    classes = set(re.findall(r"(?m)^(?:class )?([A-Z]\w+)\b", source))
+    assert set(re.findall(r"`([A-Z][a-z]\w+)`", text)) - classes == set()
+    assert set(re.findall(r"`([a-z_]+)`", text)) - set(re.findall(r"\w+", source)) == set()
