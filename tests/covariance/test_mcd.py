@@ -122,6 +122,16 @@ def test_no_size_or_weight_is_invented(shared, action):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("rule", [RULE, po.RobustFit("lot")], ids=["MCD", "line"])
+def test_no_sign_is_invented_among_amounts_with_zeros(rule, sign):
+    lot, basement = np.random.default_rng(0).normal([[900], [400]], 300, (2, 500))
+    basement = np.append(basement.clip(0)[1:], -9999)
+    frame = pl.DataFrame({"lot": lot, "basement": sign * basement})
+    columns = frame.columns if rule is RULE else "basement"
+    assert po.clean(frame, columns, rule=rule, action="cap")["basement"][-1] is None
+
+
+@pytest.mark.parametrize("sign", [1, -1])
 def test_sizes_of_zero_are_blamed_and_the_weight_stays(shared, sign):
     diamonds = sign * pl.read_parquet(shared / "real/diamonds.parquet")[["carat", *"xyz"]]
     lost = diamonds["x"] == 0

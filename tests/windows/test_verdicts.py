@@ -92,6 +92,13 @@ def test_a_code_of_the_other_sign_needs_no_size(sign, outage):
     assert_array_equal(found[~out], flags(signal_strengths[~out]))
 
 
+@pytest.mark.parametrize("kind", [pl.DataFrame, pl.LazyFrame])
+def test_a_cap_in_a_dry_spell_is_neither_a_downpour_nor_negative(weather, kind):
+    rain = weather["precip"].clone().scatter([20, 60], [-999, 9999])
+    capped = po.clean(kind({"x": rain}), "x", rule=RULE, action="cap").lazy().collect()
+    assert capped["x"].equals(weather["precip"])
+
+
 def test_a_sensor_that_drops_to_zero_is_out_and_a_machine_that_is_off_is_not():
     values = 1013 + 3 * noise()
     assert flags(np.where(ROWS // 20 == 7, 0, values))[140:160].all()

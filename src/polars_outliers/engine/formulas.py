@@ -295,7 +295,7 @@ class Formulas:
     def plausible(self, new: pl.Expr) -> pl.Expr:
         """Give null for a new value that lies further from the good rows' than the old one does.
 
-        Null too for one that is negative where they are all positive, or if their span is empty.
+        Null too for one of a sign that none of them has, or if their span is empty.
         """
         if not any(fences.span for fences in self._fences):
             return new
@@ -304,7 +304,8 @@ class Formulas:
             pl.max_horizontal(lowest - number, number - highest, 0.0)
             for number in (self.number(), self.number(new))
         )
-        barred = (lowest > highest) | ((lowest > 0) & (self.number(new) < 0))
+        number = self.number(new)
+        barred = (lowest > highest) | (lowest >= 0) & (number < 0) | (highest <= 0) & (number > 0)
         return pl.when(new_gap <= old_gap, ~barred.fill_null(False)).then(new)
 
     def _past(self, side: Side, learned_only: bool = False) -> pl.Expr:

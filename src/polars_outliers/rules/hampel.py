@@ -157,6 +157,10 @@ class Hampel(LearnedRule):
         median = pl.when(judged).then(get("median"))
         error = FENCE_EPSILONS * max(epsilon(bound.dtype), epsilon(bound.own(bound.column)))
         slack = error * (1 + 2 * self.k) * (get("median").abs() + get("spread") / 2)
+        common = None
+        if self.min_spread is None:
+            # The limit of a mostly zero series lies far from any reading, like a coarse fence.
+            common = pl.when(get("event_limit") > self.k * get("spread")).then(median)
         return Fences(
             lower=median - get("down"),
             upper=median + get("up"),
@@ -165,6 +169,7 @@ class Hampel(LearnedRule):
             unit=get("spread"),
             judged=judged,
             centre=pl.when(judged).then(get("centre")),
+            common=common,
         )
 
     def numbers(self, get: Lookup, bound: BoundRule, place: Callable[[pl.Expr], pl.Expr]) -> Fields:
