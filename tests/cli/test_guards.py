@@ -165,3 +165,16 @@ def test_long_tails_in_many_columns_add_up(run, columns, rows, options, limit):
         assert f"--max-outliers is {limit} by default" in stop
         run(f"{clean} {advice(stop)}")
     assert 0 < pl.read_csv("o.csv").height < 0.9 * rows
+
+
+@pytest.mark.parametrize("more", ["", "--memory 64MiB"])
+@pytest.mark.parametrize("rule", ["zscore", "esd"])
+@pytest.mark.parametrize("huge", [1e200, 1.797e308])
+def test_a_value_that_overflows_the_sums_passes_no_guard_on_unjudged_values(run, huge, rule, more):
+    pl.DataFrame({"x": [*np.random.default_rng(0).normal(size=100), 1000, huge]}).write_ipc(
+        "t.arrow"
+    )
+    assert (
+        "--max-unjudged"
+        in run(f"check t.arrow --rule {rule} --max-unjudged 0 {more}", status=1).err
+    )
