@@ -16,6 +16,18 @@ def test_weather(run, weather):
     assert len(lines) < 50
 
 
+def test_findings_in_blocks_are_ranked_as_one(run, monkeypatch):
+    x = pl.int_range(30_000).hash() % 1000
+    pl.select(key=x.hash() % 3, x=x * x * x * x, y=(x**5).shuffle(0)).write_parquet("in.parquet")
+    whole = run("check in.parquet --by key --top 30").out
+    worst = po.outliers(pl.read_parquet("in.parquet"), ["x", "y"], by="key")["row"][:30]
+    monkeypatch.setattr("polars_outliers.job.tally._BLOCK_FINDINGS", 500)
+    monkeypatch.setattr("polars_outliers.job.tally._COUNTED_VALUES", 100)
+    assert run("check in.parquet --by key --top 30").out == whole
+    found = run("check in.parquet --by key --top 30 --json").json
+    assert [each["row"] for each in found["worst"]] == worst.to_list()
+
+
 def test_json(run, sales):
     found = run("check sales.csv --columns PRICE --by Shop --label id --json").json
     assert (found["rows"], found["outlier_rows"], found["read_as"]) == (

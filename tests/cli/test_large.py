@@ -57,6 +57,21 @@ def test_a_model_streams(run, large):
     assert found["summary"] == run("check in.parquet --by key --json").json["summary"]
 
 
+def test_a_model_takes_a_few_row_groups_at_a_time(run):
+    x = pl.int_range(50_000).hash() % 1000
+    rows = pl.select(key=(x % 3).cast(pl.String), x=x * x * x * x)
+    Path("in").mkdir()
+    for name, own in {"a": rows, "b": rows.reverse()}.items():
+        own.write_parquet(f"in/{name}.parquet", row_group_size=7000)
+    run("fit in --by key --columns x -o m.parquet")
+    for name, more in {"held": "", "streamed": "--memory 1MiB"}.items():
+        words = f"-o {name}.parquet --changes {name}.csv --max-drift 2 {more}"
+        run(f"clean in --model m.parquet --action null {words}")
+    assert pl.read_parquet("held.parquet")["x"].null_count() > 1000
+    assert_frame_equal(pl.read_parquet("streamed.parquet"), pl.read_parquet("held.parquet"))
+    assert Path("held.csv").read_bytes() == Path("streamed.csv").read_bytes()
+
+
 def test_messy_text_streams_too(run):
     rows = "".join(f"{i};1.{i % 7}00,5\n" for i in range(3000))
     Path("in.csv").write_text(f"Title\n\nid;x\n{rows}\n9;oops\n9;99.000\nSource: us; and; them\n")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import polars as pl
@@ -68,7 +69,7 @@ class Piece:
 class Batches:
     """A table, the memory that one batch of it may take, and where the work on it runs.
 
-    Without `max_bytes` it is one batch. This machine streams its one piece. On a cluster,
+    Without `max_bytes` it is one batch. This machine streams its pieces. On a cluster,
     each piece is small enough to be a batch.
     """
 
@@ -117,7 +118,7 @@ class Batches:
         if self.held is not None:
             return map(step, [Batch(self.held)])
         if self._streams:
-            return map(step, self._reader(self.pieces[0]))
+            return map(step, chain.from_iterable(map(self._reader, self.pieces)))
         return self.executor.map(partial(_on_whole, step), self.pieces)
 
     def map_groups(self, step: Callable[[Batch], T], by: Sequence[str]) -> Iterator[T]:

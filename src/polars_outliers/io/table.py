@@ -142,6 +142,7 @@ class Table:
             for frame in frames:
                 yield Batch(frame, first_row)
                 first_row += frame.height
+                del frame  # Else it would stay while the next is read.
 
     @cached_property
     def _runs(self) -> list[Part]:

@@ -1,9 +1,10 @@
 """What cleaning does to a table, by row number. Writing applies these edits, and never judges."""
 
 import math
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
 
 import polars as pl
 
@@ -12,7 +13,7 @@ from polars_outliers.base.streams import scan_batches
 from polars_outliers.engine.verdicts import ROW
 from polars_outliers.io.segments import VALUE, AllEdits, Edits
 
-# Small, since a look-up reads whole chunks: one or two for every batch that reaches into its rows.
+# Small, since a look-up on disk reads whole chunks: one or two for each batch that has its rows.
 _CHUNK_ROWS = 2**13
 # The fraction of a job's budget that edits and their record may take before they go to disk.
 _HELD_FRACTION = 1 / 8
@@ -21,15 +22,15 @@ _HELD_FRACTION = 1 / 8
 class NumberedRows:
     """Frames that are sorted by `ROW`, to be looked up by that. Their numbers may interleave."""
 
-    def __init__(self, spill: Spill[pl.DataFrame]) -> None:
-        self._spill = spill
+    def __init__(self, spill: Spill[pl.DataFrame], chunk_rows: int) -> None:
+        self._spill, self._chunk_rows = spill, chunk_rows
         self._chunks: list[tuple[int, int, int]] = []  # First and last row, and place in the spill.
         self._empty = pl.DataFrame(schema={ROW: pl.Int64})
 
     def add(self, rows: pl.DataFrame) -> None:
         """Take the rows of one batch."""
         self._empty = rows.clear()
-        for chunk in rows.rechunk().iter_slices(_CHUNK_ROWS):
+        for chunk in rows.rechunk().iter_slices(self._chunk_rows):
             self._chunks.append((chunk[ROW][0], chunk[ROW][-1], len(self._spill)))
             self._spill.append(chunk, chunk.estimated_size())
 
@@ -46,7 +47,7 @@ class NumberedRows:
         """Give those rows in order."""
         if len(found := list(self.chunks(start, stop))) <= 1:
             return found[0] if found else self._empty
-        rows = pl.concat(found, rechunk=True)
+        rows = reduce(pl.DataFrame.vstack, found).rechunk()
         return rows if rows[ROW].is_sorted() else rows.sort(ROW, maintain_order=True)
 
     def any(self, start: int, stop: int) -> bool:
@@ -63,8 +64,9 @@ class EditLog:
 
     def __init__(self, max_bytes: int | None) -> None:
         spill = Spill[pl.DataFrame](math.inf if max_bytes is None else max_bytes * _HELD_FRACTION)
-        self._dropped, self.record = NumberedRows(spill), NumberedRows(spill)
-        self._values: dict[str, NumberedRows] = defaultdict(partial(NumberedRows, spill))
+        numbered = partial(NumberedRows, spill, _CHUNK_ROWS if max_bytes else sys.maxsize)
+        self._dropped, self.record = numbered(), numbered()
+        self._values: dict[str, NumberedRows] = defaultdict(numbered)
 
     def add(self, edits: Edits) -> None:
         """Take the edits of one batch, numbered through the whole table."""

@@ -40,8 +40,10 @@ def judged_columns(plan: Plan) -> Batches:
     if max_bytes is None:
         with _loading_kernels(plan):
             return Batches.of(pl.concat(_read(plan, rows, None)))
-    is_read_once = plan.saved and not plan.needs_whole_groups
-    if is_read_once or not any(part.raw.text for part in plan.table.parts):
+    if plan.saved and not plan.needs_whole_groups:
+        with _loading_kernels(plan):
+            return Batches(_to_read_once(plan, scan, max_bytes), max_bytes)
+    if not any(part.raw.text for part in plan.table.parts):
         return Batches.of(rows, max_bytes)
     # Parsing text anew for every pass would take several times as long as reading it from here.
     parsed = Spill[pl.DataFrame]()
@@ -50,11 +52,29 @@ def judged_columns(plan: Plan) -> Batches:
     return Batches.of(parsed.scan(), max_bytes)
 
 
-def _read(plan: Plan, rows: pl.LazyFrame, max_rows: int | None) -> Iterator[pl.DataFrame]:
-    """Stream rows that are to be kept, with text keys as codes, which take a quarter the room."""
+def _to_read_once(plan: Plan, scan: Scan, max_bytes: int) -> list[Piece]:
+    """Cut large files into runs of row groups, since a query holds dozens of those ahead."""
+    parts, rows = plan.table.parts, scan(None)
+    max_rows = min(memory.rows_within(max_bytes, rows), MAX_BATCH_ROWS)
+    if plan.rows < max_rows * len(parts) or not all(part.raw.row_groups for part in parts):
+        return [Piece(_coded(plan, rows))]
+    return [
+        Piece(own.slice(first, height), plan.starts[index] + first)
+        for index, part in enumerate(parts)
+        for own in [_coded(plan, scan([index]))]
+        for first, height in part.spans(max_rows)
+    ]
+
+
+def _coded(plan: Plan, rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Give text keys as codes, which take a quarter the room."""
     text = [name for name in plan.task.by if rows.collect_schema()[name] == pl.String]
-    coded = rows.with_columns(col(name).cast(pl.Categorical) for name in text)
-    for batch in batches(coded, max_rows):
+    return rows.with_columns(col(name).cast(pl.Categorical) for name in text)
+
+
+def _read(plan: Plan, rows: pl.LazyFrame, max_rows: int | None) -> Iterator[pl.DataFrame]:
+    """Stream rows that are to be kept."""
+    for batch in batches(_coded(plan, rows), max_rows):
         yield batch.rows
         plan.show_rows("Reading", batch.first_row + batch.rows.height)
 

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,8 @@ from polars_outliers.job.reading import pieces
 
 # A record beyond this waits on disk until it is whole.
 _HELD_RECORD_BYTES = 2**25
+# A thread takes small files in runs of about so many rows. One at a time took a sixth longer.
+_TASK_ROWS = 2**17
 
 
 def write_merged(plan: Plan, edits: EditLog, named: Place, draft: Place, format: str) -> None:
@@ -59,7 +61,10 @@ def write_each(plan: Plan, edits: EditLog, drafts: Mapping[Place, Place]) -> Non
         )
         done = cluster.map(operator.call, orders)
     elif len(outputs) >= 2 * threads and plan.spec.memory is None:
-        done = Local(threads).map(lambda output: output.write(edits), outputs)
+        step = max(len(outputs) // max(plan.rows // _TASK_ROWS, 2 * threads), 1)
+        runs = (outputs[start : start + step] for start in range(0, len(outputs), step))
+        written = Local(threads).map(lambda run: [each.write(edits) for each in run], runs)
+        done = chain.from_iterable(written)
     else:
         done = Local().map(lambda output: output.write(edits, threads, show), outputs)
     for stop, _ in zip(plan.starts[1:], done, strict=True):
@@ -236,6 +241,7 @@ def _with_old_rows(plan: Plan, edits: EditLog) -> Iterator[tuple[pl.DataFrame, p
         changes = edits.record.between(start, start + rows.height)
         yield changes, rows[changes[ROW] - start]
         plan.show_rows("Recording", start + rows.height)
+        del rows  # Else they would stay while the next are read.
 
 
 def _read_old_rows(piece: Piece, changes: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
