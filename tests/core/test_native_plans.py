@@ -103,3 +103,10 @@ def test_a_source_may_give_its_rows_in_any_order(verb, by):
     run = partial(call, po, verb, columns=["x", "rain", "a"], by=by)
     found = run(frame.lazy().unique("id")).collect()
     assert_frame_equal(found if verb == "summary" else found.sort("id"), run(frame))
+
+
+def test_a_model_brings_over_a_thousand_terms_to_the_rows():
+    values = np.random.default_rng(0).standard_t(2, (40, 260))
+    frame = pl.DataFrame(values).with_columns(g=pl.int_range(40) % 2)
+    model = po.fit(frame, frame.columns[:-1], by="g", backend="polars")
+    assert_frame_equal(call(model, "cap", frame.lazy()).collect(), call(model, "cap", frame))

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 
 import polars as pl
 
-from polars_outliers.base.columns import PREFIX, col, struct
+from polars_outliers.base.columns import PREFIX, col, frame_of, struct
 from polars_outliers.base.unstable import join_small
 from polars_outliers.engine import derive
 from polars_outliers.engine.formulas import (
@@ -106,7 +106,9 @@ class NativeVerdicts(Verdicts):
             flag = {_FLAG + first.tag: pl.col(_FLAG + self._formulas[name].tag)}
             return flag if name in kept else flag | {first.column: col(name)}
 
-        found = self._fold(rows.filter(pl.any_horizontal(*flags)), [ROW, *kept, *labels], cell)
+        # A union lets Polars drop the rows' order, and so join many groups several times faster.
+        rows = rows.filter(pl.any_horizontal(*flags))
+        found = self._fold(pl.union([rows, rows.clear()]), [ROW, *kept, *labels], cell)
         found = found.filter(pl.any_horizontal(_FLAG + first.tag for first in self._stacks))
         # All terms but the limits are brought to the outliers alone.
         results = {
@@ -213,7 +215,7 @@ class NativeVerdicts(Verdicts):
         terms = [name for names in renamed.values() for name in names]
         table = table.select(*keys, *terms)
         if keys:
-            # The rows pass through the join: Polars keeps no order for a source that has none.
+            # Joining just the keys would copy less, but Polars may then pair them with other rows.
             return join_small(rows.with_columns(self.task.key_columns), table, keys)
         # A cross join would write each term out for each row. No rows must stay none.
         rows = pl.concat([rows.with_columns(**{_FLAG: True}), table], how="horizontal_extend")
@@ -225,7 +227,7 @@ class NativeVerdicts(Verdicts):
         """Do the same for a model's terms, which are worked out at once."""
         assert self._model is not None
         task, height, terms = self.task, self._model.height, folded.select(*renamed).collect()
-        table = pl.DataFrame(
+        table = frame_of(
             terms[term].slice(layer * height, height).alias(name)
             for term, names in renamed.items()
             for layer, name in enumerate(names)
