@@ -9,7 +9,7 @@ import polars as pl
 from polars_outliers.base.arguments import Names, select
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.memory import parse_size
-from polars_outliers.engine.call import Call
+from polars_outliers.engine.call import VerbCall
 from polars_outliers.engine.judging import BackendName
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.views import tables
@@ -155,10 +155,10 @@ class Model:
         """Write the model as one Parquet file, which appears whole or not at all."""
         models.write(self.parameters, path)
 
-    def _call(self, frame: object, backend: BackendName) -> Call:
+    def _call(self, frame: object, backend: BackendName) -> VerbCall:
         adapter = adapt(frame)
         self.parameters.task.check_frame(adapter.schema)
-        return Call(adapter, self.parameters, backend)
+        return VerbCall(adapter, self.parameters, backend)
 
 
 def load(path: str | os.PathLike[str]) -> Model:

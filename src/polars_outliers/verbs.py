@@ -9,7 +9,7 @@ from polars_outliers.base.arguments import Names
 from polars_outliers.base.batches import Batches
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.memory import parse_size
-from polars_outliers.engine.call import Call
+from polars_outliers.engine.call import VerbCall
 from polars_outliers.engine.fitting import fit_model
 from polars_outliers.engine.judging import BackendName, check_backend
 from polars_outliers.engine.task import Fallback, Rules, resolve_task
@@ -30,10 +30,10 @@ def _call(
     fallback: Fallback,
     order_by: str | None,
     centred: bool = False,
-) -> Call:
+) -> VerbCall:
     adapter = adapt(frame)
     task = resolve_task(adapter.schema, columns, by, rule, fallback, order_by, centred)
-    return Call(adapter, task, backend)
+    return VerbCall(adapter, task, backend)
 
 
 def fit(

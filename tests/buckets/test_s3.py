@@ -190,6 +190,6 @@ def test_dask(s3, run):
 
 def test_a_plan_for_a_worker_holds_no_secret(s3, tmp_path):
     s3.put("a.parquet", BATCH)
-    [sheet] = open_tables(find_sources([s3.url]), ReadOptions(), tmp_path, hold=False)
-    assert sheet.cells.collect().equals(BATCH)
-    assert not has_secret(pickle.dumps(sheet))
+    [raw] = open_tables(find_sources([s3.url]), ReadOptions(), tmp_path, hold=False)
+    assert raw.cells.collect().equals(BATCH)
+    assert not has_secret(pickle.dumps(raw))

@@ -151,7 +151,7 @@ def test_a_group_gets_the_same_line_alone_and_among_others(responses):
 
 
 @pytest.mark.parametrize("seed", SEEDS[:3])
-def test_examining_finds_the_rows_beyond_each_groups_margin(seed):
+def test_candidates_are_the_rows_beyond_each_groups_margin(seed):
     rng = np.random.default_rng(seed)
     names = ["level", "centre0", "coef0", "low_margin", "high_margin"]
     line = {name: rng.normal(size=3) for name in names}
@@ -169,5 +169,5 @@ def test_examining_finds_the_rows_beyond_each_groups_margin(seed):
     found = columns.find_candidates([x, y], codes, line)
     unjudged = np.isnan(x) & ~np.isnan(y) & (codes < 2)
     np.testing.assert_array_equal(found.outliers, np.flatnonzero(beyond & np.isfinite(y)))
-    np.testing.assert_array_equal(found.suspects, np.flatnonzero(np.isinf(y) & ~unjudged))
+    np.testing.assert_array_equal(found.candidates, np.flatnonzero(np.isinf(y) & ~unjudged))
     np.testing.assert_array_equal(found.unjudged, np.flatnonzero(unjudged))

@@ -19,7 +19,7 @@ from polars_outliers.kernels.quantiles import bounded, brackets, measure, passes
 from polars_outliers.kernels.quantiles.select import METHODS, SORTED
 from polars_outliers.kernels.sources.blocks import NO_CODES, InMemory
 from polars_outliers.kernels.sources.grouping import Groups
-from polars_outliers.kernels.sources.scan import Reader, Scan
+from polars_outliers.kernels.sources.scan import Reader, ScanSource
 from tests import naive
 from tests.kernels.patterns import COMPILED, PATTERNS, SEEDS, draw
 
@@ -225,7 +225,7 @@ def test_passes_over_a_scan(pattern, most):
     codes = np.sort(codes) if pattern == "by group" else codes
     reads = []
 
-    class Counted(Scan):
+    class Counted(ScanSource):
         def fold(self, names, step, merge):
             reads.append(names)
             return super().fold(names, step, merge)

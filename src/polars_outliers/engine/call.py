@@ -25,7 +25,7 @@ from polars_outliers.rules.fences import SIDES
 _SPARED = f"{PREFIX}spared"
 
 
-class Call:
+class VerbCall:
     """A frame, and the `basis` of its verdicts: a model's parameters, or a task to learn from it.
 
     A frame in memory is judged at once. A lazy one gets a native plan if that was asked for, and

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from polars_outliers.kernels.sources.grouping import Groups
 
 
-class _Deviates(EsdRequest):
+class _KernelEsdRequest(EsdRequest):
     """The request, with the way to its kernels."""
 
     whole_groups_for = "ESD"
@@ -91,7 +91,7 @@ class ESD(LearnedRule, LevelRule):
 
     def requests(self, bound: BoundRule) -> Requests:
         options = self.alpha, self.max_outliers, self.tail, FENCE_EPSILONS * epsilon(bound.dtype)
-        request = _Deviates(bound.column, bound.is_logged, *options)
+        request = _KernelEsdRequest(bound.column, bound.is_logged, *options)
         return [(request, {name: name for name in request.fields})]
 
     def band(self, get: Lookup, dtype: pl.DataType) -> Band:

@@ -51,7 +51,7 @@ def check_columns(count: int, user: str) -> None:
         )
 
 
-class _MCDRequest(EllipsoidRequest):
+class _KernelEllipsoidRequest(EllipsoidRequest):
     """The request, with the way to its kernels."""
 
     whole_groups_for = "MCD"
@@ -124,7 +124,7 @@ class MCD(LearnedRule):
 
     def requests(self, bound: BoundRule) -> Requests:
         names = bound.partners
-        request = _MCDRequest(
+        request = _KernelEllipsoidRequest(
             inputs=names,
             logged=tuple(name in bound.logged for name in names),
             epsilons=tuple(epsilon(bound.learned(name)) for name in names),
@@ -182,6 +182,6 @@ class MCD(LearnedRule):
 
         def of_column(j: int) -> Candidates:
             terms = partial(blame.terms, j)
-            return Candidates(blame.suspects[j], NO_CODES, terms, lambda: blame.residuals[j])
+            return Candidates(blame.candidates[j], NO_CODES, terms, lambda: blame.residuals[j])
 
         return [of_column(names.index(each.column)) for each in bound_rules]

@@ -79,7 +79,7 @@ def robust_recipe(
     )
 
 
-class _Lines(LineRequest):
+class _KernelLineRequest(LineRequest):
     """The request, with the way to its kernels."""
 
     @staticmethod
@@ -135,7 +135,9 @@ class LineRule(LearnedRule):
         names = [*self.predictors, bound.column]
         *predictors, response = map(bound.input_name, names)
         epsilons = tuple(epsilon(bound.learned(name)) for name in names)
-        request = _Lines(response, tuple(predictors), epsilons, self.recipe, bound.is_logged)
+        request = _KernelLineRequest(
+            response, tuple(predictors), epsilons, self.recipe, bound.is_logged
+        )
         return [(request, {name: name for name in request.fields})]
 
     def fences(self, get: Lookup, bound: BoundRule) -> Fences:
@@ -184,12 +186,12 @@ class LineRule(LearnedRule):
             names = [*self.predictors, bound.column]
             values = grouped.frame.select(bound.scaled(name).alias(name) for name in names)
             given = values.get_columns(), grouped.groups.codes, parameters(bound.column)
-            suspects, outliers, unjudged = columns.find_candidates(*given)
+            rows, outliers, unjudged = columns.find_candidates(*given)
             residuals = partial(columns.find_residuals, *given)
             # The kernels know nothing of what else `fences` and the engine allow for.
             if bound.is_logged or bound.order_by or any(map(bound.added_error, names)):
-                return Candidates(np.append(suspects, outliers), unjudged, residuals=residuals)
-            return Candidates(suspects, unjudged, residuals=residuals, outliers=outliers)
+                return Candidates(np.append(rows, outliers), unjudged, residuals=residuals)
+            return Candidates(rows, unjudged, residuals=residuals, outliers=outliers)
 
         return list(map(of_column, bound_rules))
 

@@ -27,8 +27,8 @@ from polars_outliers.kernels.jit import Floats
 from polars_outliers.kernels.sources.blocks import BlockSource
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.keys import find_groups
-from polars_outliers.kernels.sources.partitions import Chunks, Splitter
-from polars_outliers.kernels.sources.scan import CODE, Reader, Scan, fingerprint
+from polars_outliers.kernels.sources.partitions import ChunkSource, Splitter
+from polars_outliers.kernels.sources.scan import CODE, Reader, ScanSource, fingerprint
 
 # However small the budget, a partition holds this many rows, and a fit this many values.
 _MIN_ROWS, _MIN_VALUES = 1 << 16, 1 << 14
@@ -101,7 +101,7 @@ def _measure(
     # Passes keep a little for every group, which pays only if the groups are few and large.
     are_few = len(sizes) * _VALUES_PER_GROUP <= min(max_values, max(sizes.sum(), max_values // 16))
     if are_few and not sorts and len(levels) == len(requests):
-        source = Scan(table, reader, names)
+        source = ScanSource(table, reader, names)
         found = _as_table(requests, answer_source(source, sizes, requests, max_values))
     else:
         max_rows = max(2 * max_values // (2 * len(names) + 5 + 4 * sorts), _MIN_ROWS)
@@ -144,7 +144,7 @@ def _measure_split(
     tables = list(table.executor.shuffle(splitter.split, table.pieces, shuffled, measure))
     for code in scanned:
         own = replace(reader, groups=reader.groups.slice(code, 1), only=True)
-        tables.append(_measure_large(Scan(table, own, names), reader, requests, code))
+        tables.append(_measure_large(ScanSource(table, own, names), reader, requests, code))
     found = pl.concat(tables, how="diagonal_relaxed").sort(CODE)
     if not np.array_equal(found[SIZE], sizes):
         raise source_changed()
@@ -159,7 +159,7 @@ def _measure_partition(
     chunks: Iterable[Floats],
 ) -> pl.DataFrame:
     if (code := large.get(partition)) is not None:
-        source = Chunks(splitter, chunks, splitter.reader.groups[SIZE][code])
+        source = ChunkSource(splitter, chunks, splitter.reader.groups[SIZE][code])
         return _measure_large(source, splitter.reader, requests, code)
     frame = splitter.frame(partition, chunks)
     groups = find_groups([frame[CODE]], frame.height)

@@ -92,9 +92,9 @@ class ForeignAdapter(FrameAdapter, ABC):
         return self._assemble(table, dict.fromkeys(theirs, table[row].to_numpy()))
 
     def with_new_values(
-        self, verdicts: EagerVerdicts, action: Action, keys: pl.Series | None
+        self, verdicts: EagerVerdicts, action: Action, spared: pl.Series | None
     ) -> Any:
-        new = replacements(verdicts, action, keys)
+        new = replacements(verdicts, action, spared)
         return self._scattered({name: (table[ROW], table["new"]) for name, table in new.items()})
 
     def _converted(self, name: str) -> pl.Series:

@@ -161,12 +161,12 @@ def _detect_separator(text: Text, format: str) -> str:
     found = [each for each in dict.fromkeys([usual, *_SEPARATORS]) if any(each in n for n in lines)]
     if found in ([], [usual]):
         return usual
-    fits = {each: _fit(each, lines) for each in found}
+    fits = {each: _separator_rank(each, lines) for each in found}
     best = max(fits, key=fits.__getitem__)
     return best if fits[best] > (False, len(lines)) else usual
 
 
-def _fit(separator: str, lines: list[str]) -> tuple[bool, float]:
+def _separator_rank(separator: str, lines: list[str]) -> tuple[bool, float]:
     """Rank a separator: by whether it yields numbers, then by its rows of one width.
 
     A row counts up to twice if its cells come out clean, much as in CleverCSV (van den Burg,

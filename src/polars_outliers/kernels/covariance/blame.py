@@ -281,14 +281,15 @@ class CellBlame:
                 self._ellipsoids.signs[:, j] = 1.0 * (own["kept_min"] > 0) - (own["kept_max"] < 0)
         blocks = columns.each(self._blame)
         # For each column: the rows of its blamed cells, and their terms.
-        self.suspects = [np.concatenate([rows[j] for rows, _ in blocks]) for j in range(p)]
+        self.candidates = [np.concatenate([rows[j] for rows, _ in blocks]) for j in range(p)]
         self._terms = [np.hstack([terms[j] for _, terms in blocks]) for j in range(p)]
 
     def terms(self, column: int, rows: Indices) -> dict[str, Floats]:
         """Give the centre, spread and margin of a column's cells in some rows."""
-        found, suspects = np.full((len(Cells._fields), len(rows)), np.nan), self.suspects[column]
-        places = np.searchsorted(suspects, rows)
-        known = np.append(suspects, -1)[places] == rows
+        found = np.full((len(Cells._fields), len(rows)), np.nan)
+        candidates = self.candidates[column]
+        places = np.searchsorted(candidates, rows)
+        known = np.append(candidates, -1)[places] == rows
         found[:, known] = self._terms[column][:, places[known]]
         others = np.flatnonzero(~known & self._judged[self._codes_at(rows)])
 
@@ -303,7 +304,7 @@ class CellBlame:
     @cached_property
     def residuals(self) -> Floats:
         """By column and row: each cell less its centre, or NaN where it has none."""
-        found = np.empty((len(self.suspects), self._columns.size))
+        found = np.empty((len(self.candidates), self._columns.size))
 
         def step(block: Floats, span: slice) -> None:
             codes = self._codes_at(np.arange(span.start, span.stop, dtype=np.uint32))

@@ -33,7 +33,7 @@ from polars_outliers.kernels.sources.blocks import (
     chained,
     spans,
 )
-from polars_outliers.kernels.sources.scan import Scan
+from polars_outliers.kernels.sources.scan import ScanSource
 
 # A source's sample: enough rows of each group for a first guess of its ranks, and of all.
 _SAMPLE_PER_GROUP, _SAMPLE_ROWS = 512, 1 << 18
@@ -76,7 +76,7 @@ def _measure_batch(
         )
         rows = min(max(_SAMPLE_PER_GROUP * len(sizes), _SAMPLE_ROWS), share // 8)
         samples, from_heads = _sample_source(source, sizes, names, max(rows, 1))
-        parts = len(source.table.pieces) if isinstance(source, Scan) else 1
+        parts = len(source.table.pieces) if isinstance(source, ScanSource) else 1
         # From a cluster, values travel to one worker, which repays only a close guess.
         guessed = share // 2 if parts == 1 else min(share // 2, int(sizes.sum()) // 12)
         limits = SearchLimits(
@@ -108,7 +108,7 @@ def _sample_source(
         groups = groups_of(codes, len(columns[0]), len(sizes))
         return {name: Sample(values, groups) for name, values in zip(names, columns, strict=True)}
 
-    if isinstance(source, Scan):
+    if isinstance(source, ScanSource):
         step = partial(_sample_block, names, np.ones(len(sizes)))
         if blocks := chained(source.head(names, step, rows)):
             found = samples(blocks)

@@ -154,7 +154,7 @@ def _answer(rows: LineGroups) -> Fields:
 class Listed(NamedTuple):
     """Rising row numbers. A row is in one list at most."""
 
-    suspects: Indices
+    candidates: Indices
     outliers: Indices  # So far beyond their margin that no way of rounding brings them back.
     unjudged: Indices
 

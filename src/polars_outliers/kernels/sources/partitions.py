@@ -52,7 +52,7 @@ class Splitter:
 
 
 @dataclass(frozen=True)
-class Chunks:
+class ChunkSource:
     """A source over the chunks of one group, which has so many `rows`."""
 
     splitter: Splitter

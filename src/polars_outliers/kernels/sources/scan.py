@@ -83,7 +83,7 @@ class Reader:
 
 
 @dataclass
-class Scan:
+class ScanSource:
     """A source over a table. Its first pass notes a checksum of every column in `names`."""
 
     table: Batches
