@@ -88,11 +88,18 @@ def test_the_nightly_page_runs_as_written(run, weather):
     rows.filter(month=2).write_csv("february.csv")
     rows.filter(month=7).write_csv("july.csv")
     Path("job.toml").write_text(re.search("```toml\n(.*?)```", page, re.DOTALL)[1])
-    *good, bad = re.findall(r"^(?:\$ )?polars-outliers (.*)", page, re.MULTILINE)
-    for words in good:
-        run(words)
-    assert pl.read_csv("removed/february.csv")["value"].max() == pytest.approx(1048.36, abs=0.01)
-    assert page.split("\n...\n")[1].split("...")[0] in run(bad, status=1).err
+    fit, check, clean, bad = re.findall(r"^polars-outliers (.*)", page, re.MULTILINE)
+    findings, cleaned = re.findall("```text\n(.*?)(?:\\.\\.\\.\n)?```", page, re.DOTALL)
+    run(fit), run(check)
+    assert Path("findings.csv").read_text().startswith(findings)
+    found = pl.read_csv("findings.csv")
+    found.with_columns(accept=pl.when(pl.col("value") < 1000).then(pl.lit("x"))).write_csv(
+        "accepted.csv"
+    )
+    assert cleaned in run(clean).out.replace("\\", "/")
+    assert pl.read_csv("removed/february.csv")["value"].item() == pytest.approx(1048.36, abs=0.01)
+    assert "--max-outliers" in run(bad, status=1).err
+    assert Path("july.html").exists()
 
 
 @pytest.mark.parametrize(

@@ -76,15 +76,11 @@ def test_calm_hours_stay(run_both):
     assert found["value"].min() > 0
 
 
-def test_a_model_of_format_2_keeps_its_verdict_on_zeros():
-    frame = prices(4, 100).with_columns(prices(4, 100)["x"].scatter(range(4), 0))
-    model = po.fit(frame, "x", rule=po.IQR(log=True))
-    assert not model.flag(frame)["x_outlier"][0]
-    model = po.fit(frame, "x", rule=po.IQR(log=True))
-    tables = model.parameters.tables
-    [name] = tables["x"].select(pl.selectors.ends_with("zeros_belong")).columns
-    tables["x"] = tables["x"].with_columns(pl.lit(None, pl.Boolean).alias(name))
-    assert model.flag(frame)["x_outlier"][0]
+def test_a_model_of_format_2_keeps_its_verdict_on_zeros(run):
+    """Release 0.2.0 fitted it on groups with 4% and with 5% of zeros."""
+    model = po.load(ROOT / "tests/data/models_v2/zeros.parquet")
+    batch = pl.DataFrame({"g": ["rare", "common"], "x": 0})
+    assert run(model.flag, batch)["x_outlier"].to_list() == [True, False]
 
 
 def test_one_zero_is_never_common(run):

@@ -9,6 +9,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
+from polars_outliers.engine import judging
+from polars_outliers.engine.task import resolve_task
 from tests.core import test_format_version_1 as format_1
 
 pytestmark = pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
@@ -190,8 +192,8 @@ def test_times_in_another_unit_and_awkward_names():
 def test_a_model_without_quartiles_or_centre(rule):
     """As format 1 has them."""
     history = table(0, rows=5000)
-    task = po.engine.resolve.resolve(history.schema, "y", "g", rule, None, None, centred=False)
-    model = po.Model(po.engine.judging.fit(history, task))
+    task = resolve_task(history.schema, "y", "g", rule, None, None, centred=False)
+    model = po.Model(judging.fit(history, task))
     same, moved = model.drift(history), model.drift(history.with_columns(pl.col("y") + 40))
     np.testing.assert_allclose(same["shift"], 0, atol=0.06)
     np.testing.assert_allclose([same["ratio"], moved["ratio"]], 1, atol=0.06)

@@ -75,7 +75,7 @@ def test_the_tables_hold_the_counts_unjudged_groups_and_worst_rows():
     assert "<li>Read well</li>" in page
     assert table(page, "Summary")[1:] == [["x", "1", "14.3%", "0", "1", "1", "2"]]
     [[*unjudged, why]] = table(page, "Not judged")[1:]
-    assert (unjudged, why.split(":")[0]) == (["x", "2", "b"], "too_small")
+    assert (unjudged, why.split(":")[0]) == (["x", "2", "1", "2", "b"], "too_small")
     assert table(page, "Worst values")[1:] == [
         ["4", "a", "1004", "x", "999", "8", "16", "491.5", "placeholder"]
     ]
@@ -86,7 +86,7 @@ def test_long_lists_are_folded_and_cut():
     frame = pl.DataFrame({"key": np.arange(5000).clip(0, 60), "x": x})
     model = po.fit(frame, by="key")
     page = render(frame, model)
-    assert table(page, "Not judged")[1][1:3] == ["60", "0, 1, 2 and 57 more groups"]
+    assert table(page, "Not judged")[1][1:5:3] == ["60", "0, 1, 2 and 57 more groups"]
     assert len(table(page, "Worst values")) == 1 + 10
     outliers = model.summary(frame).select(pl.sum("below") + pl.sum("above")).item()
     assert f"Show 90 more (100 of {outliers} in all)" in page
