@@ -10,6 +10,7 @@ from polars.testing import assert_frame_equal
 import polars_outliers as po
 from polars_outliers.engine.polars import plan
 from tests.core.support import INF, NAN, each, messy
+from tests.core.test_lazy import assert_native, watched
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::polars_outliers.UnjudgedWarning", "ignore::polars_outliers.MovedWarning"
@@ -110,3 +111,14 @@ def test_a_model_brings_over_a_thousand_terms_to_the_rows():
     frame = pl.DataFrame(values).with_columns(g=pl.int_range(40) % 2)
     model = po.fit(frame, frame.columns[:-1], by="g", backend="polars")
     assert_frame_equal(call(model, "cap", frame.lazy()).collect(), call(model, "cap", frame))
+
+
+@each("verb", VERBS)
+@each("by", [None, "g"])
+def test_stacked_plans_serialise_and_read_their_source_once(verb, by, monkeypatch):
+    monkeypatch.setattr(plan, "_FEW_COLUMNS", 1)
+    run = partial(call, po, verb, columns=["x", "y", "a", "rain"], by=by)
+    assert_native(run(varied(0).lazy()))
+    scan, reads = watched(varied(0))
+    run(scan).collect()
+    assert len(reads) == 1
