@@ -156,6 +156,15 @@ def test_a_batch_that_has_collapsed_has_drifted(run, rule, column, value, memory
         assert ("in JFK (" in stop.err and "can't be measured" in stop.err) == bool(status)
 
 
+@pytest.mark.parametrize("memory", ["", "--memory 1MiB"])
+def test_a_batch_that_is_all_outage_has_drifted(run, memory):
+    batch = split(run, "weather", "--columns temp --by origin --rule hampel")
+    at_jfk("temp", pl.lit(-9999.0))(batch).write_parquet("today.parquet")
+    stop = run(f"check today.parquet --model m.parquet --max-drift 2 {memory}", status=1)
+    assert "in JFK (" in stop.err
+    assert "can't be measured" in stop.err
+
+
 @pytest.mark.parametrize("options", ["--columns wind_gust", "--columns temp --on wind_gust"])
 def test_what_was_mostly_missing_may_be_so_again(run, options):
     split(run, "weather", f"{options} --by origin").write_parquet("today.parquet")

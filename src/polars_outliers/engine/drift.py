@@ -444,7 +444,11 @@ def _changes(meter: DriftMeter, found: pl.DataFrame) -> pl.DataFrame:
     centre = pl.when(pl.col(POSITION).is_in(centred)).then(centre).otherwise((low + high) / 2)
     ratio = (high - low).clip("floor") / (pl.col("high") - pl.col("low")).clip("floor")
     count, values = pl.col("n").fill_null(0), pl.col("values")
-    unusable = pl.coalesce("new unusable", values - count)
+    # A batch that is all outage has usable numbers, but leaves none to measure.
+    is_all_out = (count == 0) & (pl.col("outliers") == values)
+    unusable = (
+        pl.when(is_all_out).then(values).otherwise(pl.coalesce("new unusable", values - count))
+    )
     # Departures tell of the scale only while they are from the same common value.
     is_alike = ((centre - pl.col("centre")).abs() <= pl.col("near")) & (pl.col("departure_n") > 0)
     further = pl.col("new departure").clip("min_spread") / pl.col("departure").clip("min_spread")
