@@ -69,9 +69,9 @@ def test_windows_match_the_twin(pattern, narrow, monkeypatch):
         distances = abs(values - medians)
         beyond = (distances > 2 * 1.4826 * mads) & (distances > 0.5) | np.isinf(values)
         margins = series.margins({"floor": np.full(slots, 0.25), "step": np.zeros(slots)})
-        suspects = slide(values, order, reach, fewest).suspects(margins)
-        assert set(np.flatnonzero(beyond)) <= set(suspects)
-        assert not (distances[suspects] < 0.49).any()
+        candidates = slide(values, order, reach, fewest).candidates(margins)
+        assert set(np.flatnonzero(beyond)) <= set(candidates)
+        assert not (distances[candidates] < 0.49).any()
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)

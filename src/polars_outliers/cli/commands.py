@@ -250,9 +250,9 @@ def _spec_for(
 @contextmanager
 def _running(spec: JobSpec, resources: Resources) -> Iterator[JobSpec]:
     """Give a spec its budget, its cluster and a progress bar, for the length of the block."""
-    memory = None if resources.memory is None else parse_size(resources.memory)
+    max_bytes = None if resources.memory is None else parse_size(resources.memory)
     with ExitStack() as stack:
-        spec = replace(spec, memory=memory, progress=stack.enter_context(progress_bar()))
+        spec = replace(spec, max_bytes=max_bytes, progress=stack.enter_context(progress_bar()))
         if resources.scheduler is not None:
             from polars_outliers.dask.cluster import connect
 

@@ -173,4 +173,4 @@ def _drive(
     cluster: Executor,
 ) -> T:
     sources = find_sources(paths, "parquet", base)
-    return job(JobSpec(sources=sources, memory=max_bytes, cluster=cluster))
+    return job(JobSpec(sources=sources, max_bytes=max_bytes, cluster=cluster))

@@ -10,7 +10,7 @@ import polars as pl
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.text.decoding import Text
-from polars_outliers.io.text.records import Block
+from polars_outliers.io.text.records import TextBlock
 
 # Hidden columns that tie a row to its origin: the file's position, and the line in that file.
 FILE = "<polars-outliers file>"
@@ -58,7 +58,7 @@ class RawTable:
     notes: tuple[str, ...] = ()
     text: Text | None = None
     dialect: Dialect | None = None
-    blocks: Sequence[Block] = ()  # All of the text, in order.
+    blocks: Sequence[TextBlock] = ()  # All of the text, in order.
     header: range = range(1, 1)  # The lines of the column names.
     footnotes: int = 0  # Rows at the end that were left out, blank ones aside.
     units: Mapping[str, Sequence[object]] = field(default_factory=dict)  # Cells below the names.

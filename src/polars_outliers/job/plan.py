@@ -222,7 +222,7 @@ def quotes_old_rows(record: Place, raw_tables: Sequence[RawTable]) -> bool:
 
 def _max_held_bytes(spec: JobSpec, raw_tables: Sequence[RawTable]) -> int:
     """Give the memory that the parsed columns of text files may take."""
-    if spec.memory or not any(raw.dialect for raw in raw_tables):
+    if spec.max_bytes or not any(raw.dialect for raw in raw_tables):
         return 0
     # Judging needs room for copies. A model looks at each row once, so it holds only a few.
     return (memory.MIN_DEFAULT_BYTES if spec.model else memory.available_bytes()) // 4

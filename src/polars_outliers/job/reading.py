@@ -33,10 +33,10 @@ def judged_columns(plan: Plan) -> Batches:
     """Give the job's `inputs` by the task's names, and `KEPT` if it has a condition for that."""
     spec, scan = plan.spec, _with_kept(plan)
     if cluster := spec.cluster:
-        task_bytes = spec.memory or cluster.budget()
+        task_bytes = spec.max_bytes or cluster.budget()
         return Batches(pieces(plan, scan, task_bytes), task_bytes, cluster)
     rows = scan(None)
-    max_bytes = spec.memory or _budget(plan, rows)
+    max_bytes = spec.max_bytes or _budget(plan, rows)
     if max_bytes is None:
         with _loading_kernels(plan):
             return Batches.of(pl.concat(_read(plan, rows, None)))

@@ -51,7 +51,7 @@ class JobSpec:
     top: int | None = None  # How many of the worst values to list, with the other details.
     drift: bool = False  # Whether to measure it, if neither a guard nor a report needs it.
     force: bool = False
-    memory: int | None = None
+    max_bytes: int | None = None  # The memory budget. Without it, one is chosen when needed.
     cluster: Executor | None = None
     progress: Progress = lambda doing, done: None
 

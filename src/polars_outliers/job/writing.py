@@ -27,7 +27,7 @@ from polars_outliers.io.raw import FILE, LINE
 from polars_outliers.io.segments import AllEdits, Edits, Patcher
 from polars_outliers.io.table import Part, Table, naming
 from polars_outliers.io.text import patch as text
-from polars_outliers.io.text.records import Block
+from polars_outliers.io.text.records import TextBlock
 from polars_outliers.io.write import output_format, write_table
 from polars_outliers.job.edits import EditLog
 from polars_outliers.job.plan import Plan, quotes_old_rows
@@ -60,7 +60,7 @@ def write_each(plan: Plan, edits: EditLog, drafts: Mapping[Place, Place]) -> Non
             partial(_write_apart, each.apart(), edits.between(*each.starts)) for each in outputs
         )
         done = cluster.map(operator.call, orders)
-    elif len(outputs) >= 2 * threads and plan.spec.memory is None:
+    elif len(outputs) >= 2 * threads and plan.spec.max_bytes is None:
         step = max(len(outputs) // max(plan.rows // _TASK_ROWS, 2 * threads), 1)
         runs = (outputs[start : start + step] for start in range(0, len(outputs), step))
         written = Local(threads).map(lambda run: [each.write(edits) for each in run], runs)
@@ -199,7 +199,7 @@ def _with_typed_rows(plan: Plan, edits: EditLog) -> Iterator[tuple[pl.DataFrame,
     """Give the changes in order, a segment at a time, and for each its row as it was typed."""
     parts, names = plan.table.parts, [*plan.table.schema]
 
-    def quoted(placed: tuple[int, Block, int]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    def quoted(placed: tuple[int, TextBlock, int]) -> tuple[pl.DataFrame, pl.DataFrame]:
         file, block, start = placed
         changes = edits.record.between(start, start + block.rows)
         old = text.typed_rows(parts[file], block, changes[ROW] - start, names)
@@ -226,7 +226,7 @@ def _with_old_rows(plan: Plan, edits: EditLog) -> Iterator[tuple[pl.DataFrame, p
         return plan.table.stacked(files=files, stored=True, or_text=True)
 
     if cluster := plan.spec.cluster:
-        cut = pieces(plan, scan, plan.spec.memory or cluster.budget())
+        cut = pieces(plan, scan, plan.spec.max_bytes or cluster.budget())
         stops = [*(piece.first_row for piece in cut[1:]), plan.rows]
         orders = (
             partial(_read_old_rows, piece, edits.record.between(piece.first_row, stop))

@@ -199,7 +199,7 @@ class Hampel(LearnedRule):
                 series = request.series(values, order, Limits(*limits) if request.noise else None)
             margins = series.margins({name: learned[name] for name in self._margins})
             return Candidates(
-                series.suspects(margins),
+                series.candidates(margins),
                 series.unjudged(),
                 lambda rows: series.terms(rows, margins),
                 series.residuals,

@@ -25,7 +25,13 @@ from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.raw import LINE, Dialect, Needs, RawTable
 from polars_outliers.io.text import numbers
 from polars_outliers.io.text.decoding import Text
-from polars_outliers.io.text.records import Block, Records, read_records, split_lines, threads_for
+from polars_outliers.io.text.records import (
+    Records,
+    TextBlock,
+    read_records,
+    split_lines,
+    threads_for,
+)
 
 SAMPLE_ROWS = 400
 _BRIEF_ROWS = 1000
@@ -165,13 +171,13 @@ class DelimitedColumns:
 
     text: Text
     dialect: Dialect
-    blocks: Sequence[Block]
+    blocks: Sequence[TextBlock]
     names: Sequence[str]
     types: Types = field(default_factory=Types)
-    held: Mapping[Block, pl.DataFrame] = field(default_factory=dict)
+    held: Mapping[TextBlock, pl.DataFrame] = field(default_factory=dict)
     words: Mapping[str, pl.Series] = field(default_factory=dict)
 
-    def read(self, block: Block, names: Sequence[str]) -> pl.DataFrame:
+    def read(self, block: TextBlock, names: Sequence[str]) -> pl.DataFrame:
         """Give some columns of a block, in any order. `LINE` may be one."""
         own = [name for name in names if name != LINE]
         held = self.held.get(block)
@@ -216,7 +222,7 @@ def scan_columns(files: Sequence[DelimitedColumns], added: Mapping[str, pl.Serie
     schema |= {LINE: pl.Int64()} | {name: values.dtype for name, values in added.items()}
     blocks = [(index, block) for index, file in enumerate(files) for block in file.blocks]
 
-    def read(names: list[str], placed: tuple[int, Block]) -> pl.DataFrame:
+    def read(names: list[str], placed: tuple[int, TextBlock]) -> pl.DataFrame:
         index, block = placed
         own = {*files[index].names, LINE}
         rows = files[index].read(block, [name for name in names if name in own])
@@ -320,7 +326,7 @@ def _parsed(
     coded = {name: dtype for name in texts if (dtype := unstable.own_categorical()) is not None}
     coding = replace(types, coded=coded)
 
-    def parse(placed: tuple[DelimitedColumns, Block]) -> pl.DataFrame:
+    def parse(placed: tuple[DelimitedColumns, TextBlock]) -> pl.DataFrame:
         file, block = placed
         own = [name for name in file.names if name in kept or types.of(name) != pl.String]
         rows = replace(file, types=coding).read(block, own)

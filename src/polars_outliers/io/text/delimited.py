@@ -19,9 +19,9 @@ from polars_outliers.io.text.columns import DelimitedColumns, scan_columns
 from polars_outliers.io.text.decoding import Text, read_text
 from polars_outliers.io.text.layout import Row
 from polars_outliers.io.text.records import (
-    Block,
     Record,
     Records,
+    TextBlock,
     lines_of,
     read_records,
     scan,
@@ -83,7 +83,7 @@ def _find_table(format: str, options: ReadOptions, progress: Progress, text: Tex
     )
     pairs = zip(dialect.headings, header.headings, strict=True)
     columns = _without_empty(columns, [name for name, heading in pairs if not heading])
-    ends = Block(text.start, start, 1), Block(stop, text.size_bytes, 0)
+    ends = TextBlock(text.start, start, 1), TextBlock(stop, text.size_bytes, 0)
     remarks = (
         text.guess or text.encoding + " with BOM" * text.has_bom,
         _SEPARATORS.get(separator, f"separator {separator!r}"),
@@ -108,7 +108,9 @@ def _as_row(record: Record) -> Row:
     return Row(record.line, list(map(str.strip, record.cells)))
 
 
-def _last_rows(text: Text, blocks: list[Block], separator: str, options: ReadOptions) -> list[Row]:
+def _last_rows(
+    text: Text, blocks: list[TextBlock], separator: str, options: ReadOptions
+) -> list[Row]:
     """Give enough of the last rows to hold the footnotes, with the blank ones between them."""
     wanted = footnotes.TAIL_ROWS + (options.footer or 0)
     tail: list[Row] = []
@@ -124,7 +126,7 @@ def _last_rows(text: Text, blocks: list[Block], separator: str, options: ReadOpt
     return tail
 
 
-def _above(line: int, text: Text, blocks: list[Block], separator: str) -> list[Block]:
+def _above(line: int, text: Text, blocks: list[TextBlock], separator: str) -> list[TextBlock]:
     """Cut blocks off at a line on which a record starts."""
     *whole, last = (block for block in blocks if block.line <= line)
     records = Records(text.read(last.start, last.stop), separator)

@@ -21,7 +21,7 @@ from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.raw import LINE, RawTable
 from polars_outliers.io.text import numbers
 from polars_outliers.io.text.decoding import Text, read_text, scratch_file
-from polars_outliers.io.text.records import Block, Records, cut, cuts, lines_of
+from polars_outliers.io.text.records import Records, TextBlock, cut, cuts, lines_of
 
 _CONSTANTS = {"NaN": None, "Infinity": "inf", "-Infinity": "-inf"}
 _LONG_INTEGER = re.compile(rb"[:,\[]\s*-?\d{16,}\s*[,}\]]").search
@@ -73,7 +73,7 @@ def _read(scratch: Path, hold: bool, text: Text) -> RawTable:
     return parsed(strict, flat)
 
 
-def _scan(text: Text) -> tuple[list[Block], list[int]]:
+def _scan(text: Text) -> tuple[list[TextBlock], list[int]]:
     """Cut the text into blocks and list its blank lines. Refuse those that Polars would misread."""
     blocks, first = [], 1
     blank: list[int] = []
@@ -99,7 +99,7 @@ def _scan(text: Text) -> tuple[list[Block], list[int]]:
                     f"{text.path}, line {line}: nesting passes the limit of "
                     f"{limits.MAX_DEPTH} levels"
                 )
-        blocks.append(Block(start, stop, first, len(edges) - 1 - len(blank) + known))
+        blocks.append(TextBlock(start, stop, first, len(edges) - 1 - len(blank) + known))
         first += len(edges) - 1
     return blocks, blank
 

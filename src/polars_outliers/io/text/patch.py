@@ -24,7 +24,7 @@ from polars_outliers.io.table import Part
 from polars_outliers.io.text import numbers
 from polars_outliers.io.text.columns import parse_text
 from polars_outliers.io.text.decoding import Text, open_bytes
-from polars_outliers.io.text.records import Block, Offsets, Records, cut, lines_of, quote
+from polars_outliers.io.text.records import Offsets, Records, TextBlock, cut, lines_of, quote
 
 _IS_BARE = np.isin(np.arange(256), list(b"0123456789.,-"))
 _NONE = np.empty(0, np.intp)
@@ -36,7 +36,7 @@ class TextSegment(NamedTuple):
     """A block of one of the files."""
 
     file: int
-    block: Block
+    block: TextBlock
 
     @property
     def rows(self) -> int:
@@ -238,7 +238,7 @@ class TextPatcher:
         return text.encode()
 
 
-def typed_rows(part: Part, block: Block, at: pl.Series, names: Sequence[str]) -> pl.DataFrame:
+def typed_rows(part: Part, block: TextBlock, at: pl.Series, names: Sequence[str]) -> pl.DataFrame:
     """Give some rows of a block of delimited text as they were typed, and then their `LINE`."""
     assert part.raw.text is not None
     assert part.raw.dialect is not None

@@ -36,7 +36,7 @@ _LINE = re.compile(r"[^\r\n]*+(?:\r{0,2}\n|\r)|[^\r\n]+")
 _ONE = np.uint64(1)
 
 
-class Block(NamedTuple):
+class TextBlock(NamedTuple):
     """Some whole records of a text."""
 
     start: int  # In bytes of the text.
@@ -280,7 +280,7 @@ def cuts(text: Text, start: int, size: int = 0) -> Iterator[int]:
 
 
 class _Scanned(NamedTuple):
-    block: Block  # Without its line.
+    block: TextBlock  # Without its line.
     lines: int
     lines_above_long: int | None
 
@@ -293,7 +293,7 @@ def scan(
     width: int,
     named: int,
     progress: Callable[[float], None],
-) -> tuple[list[Block], int | None]:
+) -> tuple[list[TextBlock], int | None]:
     """Cut a delimited text into blocks from `start`, which is on `line`, and check its bytes.
 
     With them comes the line of the first record that is too long: see `Records.first_too_long`.
@@ -318,7 +318,7 @@ def scan(
                 raise _unclosed(text, line + int(records.lines_above(-1)), "")
         rows, lines = len(records.filled), int(records.lines_above(-1))
         long = records.first_too_long(width, named)
-        block = Block(span[0], span[0] + size, 0, rows, records.is_regular and rows == lines)
+        block = TextBlock(span[0], span[0] + size, 0, rows, records.is_regular and rows == lines)
         return _Scanned(block, lines, None if long is None else int(records.lines_above(long)))
 
     # Threads look ahead as if no cut lay inside a quoted cell. Where one does, look again.

@@ -138,7 +138,7 @@ class Series:
         centre = np.where(is_outage & (self.counts[groups] == 0), np.nan, median)
         return {"median": median, "centre": centre, "spread": spread, "down": down, "up": up}
 
-    def suspects(self, margins: Margins) -> Indices:
+    def candidates(self, margins: Margins) -> Indices:
         """Give the rows that may lie beyond their fences, in order."""
         placed = int(self.order.starts[-1])
         unplaced = np.isinf(self.values[placed:])
@@ -328,7 +328,7 @@ def _mark_far(
 ) -> None:
     """Mark values that lie beyond both `mads` MADs and their group's margin, or are infinite.
 
-    A group whose margin is NaN has no other suspects.
+    A group whose margin is NaN has no other candidates.
     """
     for g in range(len(margins)):
         begin, end, margin = starts[g], starts[g + 1], margins[g]
