@@ -112,7 +112,7 @@ def test_progress_counts_the_rows(run, output, memory):
     spec = JobSpec(
         sources=find_sources(["a.parquet"]),
         fit_spec=lambda names: FitSpec({"x": [po.IQR()]}),
-        memory=memory,
+        max_bytes=memory,
         progress=lambda doing, done: told.append((doing, done)),
     )
     job.clean(spec, Cleaning("null", Path(output), Path(output).suffix[1:] or None))

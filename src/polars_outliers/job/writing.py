@@ -63,8 +63,8 @@ def write_each(plan: Plan, edits: EditLog, drafts: Mapping[Place, Place]) -> Non
     elif len(outputs) >= 2 * threads and plan.spec.max_bytes is None:
         step = max(len(outputs) // max(plan.rows // _TASK_ROWS, 2 * threads), 1)
         runs = (outputs[start : start + step] for start in range(0, len(outputs), step))
-        written = Local(threads).map(lambda run: [each.write(edits) for each in run], runs)
-        done = chain.from_iterable(written)
+        write = partial(_Output.write, edits=edits)
+        done = chain.from_iterable(Local(threads).map(lambda run: list(map(write, run)), runs))
     else:
         done = Local().map(lambda output: output.write(edits, threads, show), outputs)
     for stop, _ in zip(plan.starts[1:], done, strict=True):
