@@ -14,7 +14,7 @@ import polars_outliers as po
 from benchmarks.data import Shape, correlated, read_arrays, size
 from benchmarks.row import wanted
 from benchmarks.setting import robustbase_version
-from tests.covariance import naive
+from tests.rules.covariance import naive
 
 
 @pytest.fixture

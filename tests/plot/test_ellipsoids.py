@@ -4,8 +4,8 @@ import pytest
 
 import polars_outliers as po
 from polars_outliers.plot.report import render
-from tests.covariance import naive
 from tests.plot.reading import NASTY, layers, notes, svg
+from tests.rules.covariance import naive
 
 
 @pytest.fixture

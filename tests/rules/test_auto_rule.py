@@ -9,7 +9,7 @@ import pytest
 
 import polars_outliers as po
 from tests.core.support import column, each, groups
-from tests.core.test_level_twins import assert_like_twin
+from tests.rules.test_level_twins import assert_like_twin
 
 AUTO = po.Auto()
 CLEAN = {

@@ -17,7 +17,7 @@ import pytest
 from polars_outliers import read_table
 from polars_outliers.cli import main
 from polars_outliers.io.outputs import Outputs
-from tests.files.test_typed import ODD, PLAIN
+from tests.io.test_typed import ODD, PLAIN
 
 X = [10, 11, 12, 13, 14, 15, 16, 999]
 CLEAN = "clean --columns x --action drop"

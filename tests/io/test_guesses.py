@@ -16,8 +16,8 @@ import openpyxl
 import pytest
 
 from polars_outliers import OutlierError, read_table
-from tests.files.test_awkward import FOLDER
-from tests.files.test_formats import workbook
+from tests.io.test_awkward import FOLDER
+from tests.io.test_formats import workbook
 
 NAMES = ["Oslo", "New York", "Peru", "Côte d'Ivoire", "Mali", "Sri Lanka", "Togo", "Fiji", "Chad"]
 KEYS = {

@@ -10,7 +10,7 @@ import xlsxwriter
 
 from polars_outliers import OutlierError, read_table
 from polars_outliers.io.excel import write_workbook
-from tests.files.test_formats import workbook
+from tests.io.test_formats import workbook
 
 X = [10, 11, 12, 13, 14, 15, 16, 999]
 

@@ -25,7 +25,7 @@ import pytest
 from polars_outliers import read_table
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io.parquet import patch
-from tests.files import parquet_checks as checks
+from tests.io import parquet_checks as checks
 
 FORMATS = ["csv", "tsv", "csv.gz", "jsonl", "parquet", "parquet", "arrow", "xlsx"]
 NESTING = {"jsonl", "parquet", "arrow"}

@@ -11,9 +11,9 @@ import pytest
 
 from polars_outliers import OutlierError, read_table
 from polars_outliers.cli import main
-from tests.files.parquet_checks import check_layout, chunks_of, footer_of
-from tests.files.test_footer import VALUES, mutated, source  # noqa: F401
-from tests.files.test_patch import AWKWARD
+from tests.io.parquet_checks import check_layout, chunks_of, footer_of
+from tests.io.test_footer import VALUES, mutated, source  # noqa: F401
+from tests.io.test_patch import AWKWARD
 
 # Files with a column x, and the name of one that Polars has no type for.
 FOREIGN = {"geometry": "geom", "duck_variant": "c", "interval": "c", "wide_decimal": "c"}

@@ -9,7 +9,7 @@ from polars_outliers.kernels.covariance.ellipsoid import new_fits
 from polars_outliers.kernels.covariance.groups import SmallGroups
 from polars_outliers.kernels.trimming.factors import subset_sizes
 from polars_outliers.kernels.trimming.steps import concentrate
-from tests.covariance import naive
+from tests.rules.covariance import naive
 
 
 def spoiled(n, p, seed=0):

@@ -4,7 +4,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
-from tests.covariance import naive
+from tests.rules.covariance import naive
 
 RULE, NAMES = po.MCD(), list("abcd")
 unjudged = pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")

@@ -11,8 +11,8 @@ import pytest
 from polars_outliers import OutlierError, read_table
 from polars_outliers.io.parquet import footer, structs
 from polars_outliers.io.parquet.footer import read_footer
-from tests.files.parquet_checks import footer_start, with_footer
-from tests.files.test_patch import AWKWARD, mend
+from tests.io.parquet_checks import footer_start, with_footer
+from tests.io.test_patch import AWKWARD, mend
 
 VALUES = [10, 11, 12, 13, 50, 11, 12, 10]
 CLEAN = "clean a.parquet --columns x --action drop -o out.parquet"

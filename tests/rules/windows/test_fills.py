@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal, assert_series_equal
 
 import polars_outliers as po
-from tests.windows import naive
+from tests.rules.windows import naive
 
 ACTIONS = ["previous", "interpolate"]
 LIMITS = po.Range(-100, 100)

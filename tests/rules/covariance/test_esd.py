@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import polars_outliers as po
-from tests.covariance import naive
+from tests.rules.covariance import naive
 
 unjudged = pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
 

@@ -10,7 +10,7 @@ from polars_outliers.kernels.windows import moving
 from polars_outliers.kernels.windows.moving import Reach
 from polars_outliers.kernels.windows.order import find_order
 from polars_outliers.kernels.windows.series import Series, Settings
-from tests.windows import naive
+from tests.rules.windows import naive
 
 NO_CODES = np.empty(0, np.uint32)
 PATTERNS = {

@@ -15,7 +15,7 @@ import polars_outliers as po
 from polars_outliers.io.opening import open_tables
 from polars_outliers.io.options import ReadOptions
 from polars_outliers.io.paths import find_sources
-from tests.buckets.conftest import SECRETS
+from tests.io.buckets.conftest import SECRETS
 
 BATCH = pl.DataFrame({"id": range(8), "x": [10, 11, 12, 13, 14, 15, 16, 999]})
 DROP = "--columns x --action drop"

@@ -23,14 +23,14 @@ from polars_outliers.io.parquet.footer import read_footer
 from polars_outliers.io.paths import find_sources
 from polars_outliers.io.raw import Needs
 from polars_outliers.io.segments import VALUE, AllEdits, Edits
-from tests.files.parquet_checks import (
+from tests.io.parquet_checks import (
     check_layout,
     chunks_of,
     footer_of,
     plain_pages,
     with_footer,
 )
-from tests.files.test_typed import FAR, ODD, PLAIN, described
+from tests.io.test_typed import FAR, ODD, PLAIN, described
 
 AWKWARD = Path(__file__).parents[1] / "data" / "awkward"
 

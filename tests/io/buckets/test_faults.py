@@ -18,8 +18,8 @@ import pytest
 
 import polars_outliers as po
 from polars_outliers.io.buckets import connect, connection, place, places
-from tests.buckets.conftest import SECRETS
-from tests.buckets.test_s3 import BATCH, DROP
+from tests.io.buckets.conftest import SECRETS
+from tests.io.buckets.test_s3 import BATCH, DROP
 
 VIRTUAL = "AWS_VIRTUAL_HOSTED_STYLE_REQUEST"
 USUAL = {name: getattr(connection, name) for name in ("_RETRY_SECONDS", "_LISTING_ATTEMPTS")}

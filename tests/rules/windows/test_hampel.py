@@ -9,7 +9,7 @@ from polars.testing import assert_frame_equal
 
 import polars_outliers as po
 from polars_outliers.kernels.crowd import crowd_factors
-from tests.windows import naive
+from tests.rules.windows import naive
 
 SERIES = {"by": "origin", "order_by": "time_hour"}
 unjudged_rows = pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
