@@ -1,3 +1,5 @@
+import os
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -39,3 +41,16 @@ def convert(run):  # noqa: F811
         return run(words, name, status=status).err or Path(name)
 
     return convert
+
+
+@pytest.fixture
+def symlink():
+    """Make a symbolic link, or skip the test: Windows asks for a right, and wine makes none."""
+
+    def symlink(target, link):
+        with suppress(*([OSError] if os.name == "nt" else [])):
+            os.symlink(target, link, target_is_directory=not Path(target).suffix)
+        if not os.path.islink(link):
+            pytest.skip("needs symbolic links")
+
+    return symlink

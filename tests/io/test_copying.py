@@ -136,5 +136,6 @@ def test_a_file_that_is_damaged_at_random_is_cleaned_or_refused(source, capsys, 
         assert (status, output.exists()) in {(0, True), (2, False)}, error
         assert error.count("\n") == bool(status), error
         if output.exists():
-            assert len(pq.read_table(output, columns=["x"])) == 8 - (action == "drop")
+            written = pa.BufferReader(output.read_bytes())  # pyarrow closes a file too late.
+            assert len(pq.read_table(written, columns=["x"])) == 8 - (action == "drop")
             output.unlink()

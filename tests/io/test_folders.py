@@ -1,6 +1,5 @@
 """Finding files: partitions, links, globs, and folders that are more than their files."""
 
-import os
 from pathlib import Path
 
 import polars as pl
@@ -60,31 +59,31 @@ def test_keys_that_differ_stay_apart(values):
 
 @pytest.mark.parametrize("pattern", ["in", "in/*", "in/*/*.parquet", "in/**/*.parquet"])
 @pytest.mark.parametrize("link", ["current", "zz", "day=0"])
-def test_a_link_beside_a_partition(link, pattern):
+def test_a_link_beside_a_partition(link, pattern, symlink):
     save("in/day=1/a.parquet", "in/day=2/a.parquet")
-    os.symlink("day=2", f"in/{link}")
+    symlink("day=2", f"in/{link}")
     assert read_table(pattern).rows() == [(0, 1), (1, 2)]
 
 
-def test_a_partition_that_is_a_link_and_a_link_to_a_file():
+def test_a_partition_that_is_a_link_and_a_link_to_a_file(symlink):
     save("in/a/a.parquet", "in/day=1/b.parquet")
-    os.symlink("a", "in/day=2")
-    os.symlink("day=1/b.parquet", "in/b.parquet")
+    symlink("a", "in/day=2")
+    symlink("day=1/b.parquet", "in/b.parquet")
     assert sorted(read_table("in").rows()) == [(0, 2), (1, 1)]
 
 
 @pytest.mark.parametrize("pattern", ["in", "in/**/*.parquet", "in/**"])
-def test_links_in_a_circle_give_each_file_once(pattern):
+def test_links_in_a_circle_give_each_file_once(pattern, symlink):
     save("in/a.parquet", "in/sub/b.parquet", "beside/c.parquet")
     links = {"one": ".", "k=2": ".", "up": "..", "sub/j=1": "../sub", "self": "self"}
     for link, target in links.items():
-        os.symlink(target, f"in/{link}")
+        symlink(target, f"in/{link}")
     assert found(pattern) == ["a.parquet", "sub/b.parquet"]
 
 
-def test_a_broken_link_to_a_table_is_an_error():
+def test_a_broken_link_to_a_table_is_an_error(symlink):
     save("in/a.parquet")
-    os.symlink("gone.parquet", "in/b.parquet")
+    symlink("gone.parquet", "in/b.parquet")
     with pytest.raises(OutlierError, match=r"b\.parquet is a link to nothing"):
         found("in")
 

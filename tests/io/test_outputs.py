@@ -34,6 +34,8 @@ def mode(name):
 
 @pytest.fixture
 def umask():
+    if os.name != "posix":
+        pytest.skip("needs POSIX permissions")
     previous = os.umask(0o022)
     yield
     os.umask(previous)
@@ -76,17 +78,17 @@ def test_another_group_gains_nothing(run, umask):
 @pytest.mark.parametrize(
     "words", ["-o o.csv", "-o o.csv/", "-o o.csv/a.csv", "-o a.csv --changes o.csv"]
 )
-def test_an_output_that_is_a_link_to_itself(run, words):
+def test_an_output_that_is_a_link_to_itself(run, words, symlink):
     save("a.parquet")
-    os.symlink("o.csv", "o.csv")
+    symlink("o.csv", "o.csv")
     assert "can't write o.csv" in run(f"{CLEAN} a.parquet --force {words}", status=2).err
 
 
-def test_an_output_is_written_through_a_link_but_not_into_an_input(run):
+def test_an_output_is_written_through_a_link_but_not_into_an_input(run, symlink):
     save("in/a.parquet")
-    os.symlink("in", "same")
+    symlink("in", "same")
     assert "is an input" in run(f"{CLEAN} in -o same/ --force", status=2).err
-    os.symlink("far/away.parquet", "o.parquet")
+    symlink("far/away.parquet", "o.parquet")
     run(f"{CLEAN} in -o o.parquet")
     assert (os.path.islink("o.parquet"), read_table("far").height) == (True, 7)
 
