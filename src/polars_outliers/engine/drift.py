@@ -219,7 +219,7 @@ class DriftMeter:
         types = {key: schema[name] for key, name in task.keys.items()}
         types |= dict.fromkeys(self._requests.values(), pl.Float64())
         return frame.select(map(col, task.reads)).map_batches(
-            lambda rows: self.keyed_values(judge(rows, self.parameters)),
+            lambda rows: self.keyed_values(judge(rows, self.parameters)).cast(pl.Schema(types)),
             schema=types,
             streamable=True,
         )
@@ -327,7 +327,8 @@ class DriftMeter:
         needed = {name, *bound.partners, *bound.rule.predictors}
         usable = pl.all_horizontal(bound.scaled(n).is_finite().fill_null(False) for n in needed)
         is_there = bound.number(name).is_not_nan()
-        return verdicts.frame.select(pl.when(is_there, ~usable).then(0.0)).to_series()
+        zero = pl.lit(0, pl.Int8)  # A byte each, since these may go to disk.
+        return verdicts.frame.select(pl.when(is_there, ~usable).then(zero)).to_series()
 
     def _groups(self, verdicts: EagerVerdicts, name: str) -> pl.DataFrame:
         backend, position = verdicts.backend, verdicts.task.positions[name]

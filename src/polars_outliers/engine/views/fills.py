@@ -88,21 +88,28 @@ def _at_outliers(verdicts: EagerVerdicts, name: str, fill: Fill, rows: pl.Series
         before=pl.when(place.diff().ne_missing(1)).then(place - 1).forward_fill(),
         after=pl.when(place.diff(-1).ne_missing(-1)).then(place + 1).backward_fill(),
     )
-    outliers = verdicts.outlier_rows(name).to_frame("row")
     runs = runs.with_columns(row=rows[runs["place"]])
-    places = outliers.join(runs, "row", "left", maintain_order="left")
+    runs = runs.filter(verdicts.flag(name)[runs["row"]])
+    groups = codes[runs["row"]]
+
+    def neighbours(side: str) -> pl.Series:
+        """Give the row on one side of each outlier, if that is in its group."""
+        inside = pl.when(pl.col(side).is_between(0, len(rows) - 1)).then(side)
+        theirs = rows[runs.select(inside.cast(pl.UInt32)).to_series()]
+        return theirs.set(codes[theirs].ne_missing(groups), None)
+
+    # Where each outlier is among the runs. One that has no place is not, and gets null.
+    numbers = pl.int_range(runs.height, dtype=pl.UInt32, eager=True)
+    by_row = numbers.clear(len(own)).scatter(runs["row"], numbers)[verdicts.outlier_rows(name)]
+    if fill == "previous":
+        return own[neighbours("before")[by_row]]
     times = None if order_by is None else verdicts.column(order_by)
     times = times if times is not None and _measures(times.dtype) else None
     table = {}
     for side in ("before", "place", "after"):
-        inside = pl.when(pl.col(side).is_between(0, len(rows) - 1)).then(side)
-        at = places.select(inside.cast(pl.UInt32)).to_series()
-        their_rows = rows[at]
-        elsewhere = codes[their_rows].ne_missing(codes[outliers["row"]])
-        table[side] = own[their_rows.set(elsewhere, None)]
-        table[f"{side} clock"] = at if times is None else times[their_rows]
-    if fill == "previous":
-        return table["before"]
+        theirs = (runs["row"] if side == "place" else neighbours(side))[by_row]
+        table[side] = own[theirs]
+        table[f"{side} clock"] = runs[side][by_row] if times is None else times[theirs]
     before, here, after = (
         _Point(pl.col(side), _clock(pl.col(f"{side} clock"), table[f"{side} clock"].dtype))
         for side in ("before", "place", "after")

@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import lru_cache, partial
-from http.client import responses
+from http import HTTPStatus
 from types import SimpleNamespace
 from typing import Any
 
@@ -241,7 +241,8 @@ def cause_of(error: BaseException) -> str:
         about = reply.get("ResponseMetadata", {})
         number = about.get("HTTPStatusCode", 0)
         code = re.fullmatch(r"[A-Za-z]\w*", reply["Error"].get("Code") or "")
-        said = f"the server answered {number} {responses.get(number, '')}".rstrip()
+        phrase = next((each.phrase for each in HTTPStatus if each == number), "")
+        said = f"the server answered {number} {phrase}".rstrip()
         return said + (f" ({code[0]})" if code else "")
     text = str(error).strip()
     line = text.partition("\n")[0]
