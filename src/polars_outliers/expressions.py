@@ -14,7 +14,7 @@ from polars_outliers.engine.formulas import Formulas, root_names
 from polars_outliers.engine.polars.statistics import (
     aggregate,
     gather,
-    samples,
+    merge_requests,
     statistics_of,
 )
 from polars_outliers.engine.task import Task, as_rules, check_task
@@ -138,7 +138,9 @@ def _steps(
     for bound in bound_rules:
         if not all(isinstance(request, LevelRequest) for request, _ in bound.requests):
             raise OutlierError(f"{type(bound.rule).__name__} needs a verb such as po.flag")
-    wanted = samples(request for bound in bound_rules for request, _ in bound.requests).values()
+    wanted = merge_requests(
+        request for bound in bound_rules for request, _ in bound.requests
+    ).values()
     is_one = len(wanted) == 1
     found = {
         own.log: aggregate(own, element if is_one else element.struct.field(str(own.log)))

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import polars_outliers as po
-from polars_outliers.engine.polars import plan
+from polars_outliers.engine.polars import native
 from tests.core.support import INF, NAN, each, messy
 from tests.core.test_lazy import assert_native, watched
 
@@ -61,7 +61,7 @@ def assert_same(native, in_memory):
     ids=["ungrouped", "grouped", "fallback"],
 )
 def test_stacks_learn_what_single_columns_do(verb, options, few_columns, monkeypatch):
-    monkeypatch.setattr(plan, "_FEW_COLUMNS", few_columns)
+    monkeypatch.setattr(native, "_FEW_COLUMNS", few_columns)
     frame = varied(0)
     options = options | {"rule": rules_of(frame)}
     options |= {"outliers": {"label": ["x", "id"]}, "interpolate": {"order_by": "t"}}.get(verb, {})
@@ -116,7 +116,7 @@ def test_a_model_brings_over_a_thousand_terms_to_the_rows():
 @each("verb", VERBS)
 @each("by", [None, "g"])
 def test_stacked_plans_serialise_and_read_their_source_once(verb, by, monkeypatch):
-    monkeypatch.setattr(plan, "_FEW_COLUMNS", 1)
+    monkeypatch.setattr(native, "_FEW_COLUMNS", 1)
     run = partial(call, po, verb, columns=["x", "y", "a", "rain"], by=by)
     assert_native(run(varied(0).lazy()))
     scan, reads = watched(varied(0))

@@ -16,7 +16,7 @@ from polars_outliers.engine.drift import Drift
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.judging import BackendName, Work, check_backend, judge, needs_kernels
 from polars_outliers.engine.parameters import Basis, Parameters, task_of
-from polars_outliers.engine.polars.plan import NativeVerdicts
+from polars_outliers.engine.polars.native import NativeVerdicts
 from polars_outliers.engine.verdicts import Column, Verdicts
 from polars_outliers.engine.views import cleaning, listing, naming, notices, tables
 from polars_outliers.engine.views.cleaning import STAYS, Action

@@ -394,7 +394,9 @@ class Drift:
             values=pl.col("rows") - pl.col("missing"),
             outliers=pl.col("below") + pl.col("above"),
             missing_share=(pl.col("missing") / pl.col("rows")).fill_nan(None),
-            new=find_model_rows(counts[keys], parameters) == parameters.groups if keys else False,
+            new=find_model_rows(counts[keys], parameters) == parameters.group_count
+            if keys
+            else False,
         )
         if measured is None:
             nothing = pl.lit(None, pl.Float64)
@@ -473,7 +475,7 @@ def _changes(meter: DriftMeter, found: pl.DataFrame) -> pl.DataFrame:
 
 def _with_absent(table: pl.DataFrame, parameters: Parameters) -> pl.DataFrame:
     keys = list(parameters.task.keys)
-    is_seen = (pl.int_range(pl.len()) % parameters.groups).is_in(
+    is_seen = (pl.int_range(pl.len()) % parameters.group_count).is_in(
         find_model_rows(table[keys], parameters).cast(pl.Int64).implode()
     )
     absent = pl.concat(parameters.show(_of_no_rows)).filter(~is_seen).collect()

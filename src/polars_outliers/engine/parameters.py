@@ -147,10 +147,10 @@ class Parameters:
     @property
     def height(self) -> int:
         """The rows in each table."""
-        return self.groups + self.has_unseen
+        return self.group_count + self.has_unseen
 
     @property
-    def groups(self) -> int:
+    def group_count(self) -> int:
         return self.keys.height if self.task.by else 1
 
     def only(self, columns: Sequence[str]) -> "Parameters":
@@ -169,8 +169,8 @@ class Parameters:
         """Give tables that have the keys, `POSITION` and a view of each group of each column."""
         tables = []
         for stack in self.stacks(self.task.dtypes, {}):
-            row = pl.int_range(len(stack.columns) * self.groups, eager=True)
-            column, group = row // max(self.groups, 1), row % max(self.groups, 1)
+            row = pl.int_range(len(stack.columns) * self.group_count, eager=True)
+            column, group = row // max(self.group_count, 1), row % max(self.group_count, 1)
             positions = pl.Series(POSITION, map(self.task.positions.get, stack.columns), pl.UInt32)
             table = stack.table[column * self.height + group] if self.has_unseen else stack.table
             table = table.hstack([positions[column], *(key[group] for key in self.keys)])

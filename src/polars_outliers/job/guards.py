@@ -109,11 +109,11 @@ def _absent(saved: Parameters | None, tally: Tally, limit: float) -> Iterator[st
         return
     seen = find_model_rows(tally.counts[list(saved.task.keys)], saved)
     absent = saved.keys.filter(~pl.int_range(pl.len()).is_in(seen.cast(pl.Int64).implode()))
-    if absent.height / max(saved.groups, 1) > limit:
+    if absent.height / max(saved.group_count, 1) > limit:
         names = first_few(map(group_name, absent.iter_rows()), absent.height)
         yield (
-            f"the batch lacks {absent.height:,} of the model's {count(saved.groups, 'group')} "
-            f"({percent(absent.height / saved.groups)}): {names}"
+            f"the batch lacks {absent.height:,} of the model's {count(saved.group_count, 'group')} "
+            f"({percent(absent.height / saved.group_count)}): {names}"
         )
 
 

@@ -20,13 +20,13 @@ from polars_outliers.base.statistics import LevelRequest, OffMode, Request
 from polars_outliers.engine.backend import Backend, Masks
 from polars_outliers.engine.parameters import Measured
 from polars_outliers.engine.polars.statistics import (
-    Sample,
-    Source,
+    ColumnRequest,
+    MergedRequest,
     aggregate,
     aggregate_groups,
     field_name,
     find_off_mode,
-    samples,
+    merge_requests,
 )
 from polars_outliers.engine.task import Task
 
@@ -46,9 +46,11 @@ def _measure(
     requests: Collection[Request],
     dtypes: Schema,
 ) -> Measured:
-    wanted = samples(requests)
+    wanted = merge_requests(requests)
     names = {(column, log): f"{PREFIX}{log} {column}" for column, log in wanted}
-    columns = {names[key]: Source(own, key[0], dtypes[key[0]]) for key, own in wanted.items()}
+    columns = {
+        names[key]: ColumnRequest(own, key[0], dtypes[key[0]]) for key, own in wanted.items()
+    }
     is_stacked = isinstance(frame, pl.DataFrame) and frame.height * len(wanted) < _FEW_VALUES
     if is_stacked:
         lists = [own.gathered.alias(name) for name, own in columns.items()]
@@ -58,9 +60,9 @@ def _measure(
     # The input must be held whole anyway, and Polars' in-memory engine is the faster at that.
     table = plan.collect(engine="in-memory")
     found: dict[str, dict[str, pl.Series]] = {}
-    for sample in set(wanted.values()):
-        alike = [name for name, own in columns.items() if own.sample == sample]
-        fields = _finished(sample, joined(map(table.get_column, alike)), is_stacked)
+    for merged in set(wanted.values()):
+        alike = [name for name, own in columns.items() if own.merged == merged]
+        fields = _finished(merged, joined(map(table.get_column, alike)), is_stacked)
         for i, name in enumerate(alike):
             found[name] = {
                 n: own.slice(i * table.height, table.height) for n, own in fields.items()
@@ -73,12 +75,12 @@ def _measure(
     return Measured(frame_of(table[key.meta.output_name()] for key in keys), answers)
 
 
-def _finished(sample: Sample, structs: pl.Series, is_gathered: bool) -> dict[str, pl.Series]:
+def _finished(merged: MergedRequest, structs: pl.Series, is_gathered: bool) -> dict[str, pl.Series]:
     """Give the statistics of what is aggregated or just gathered. Plan for `OffMode` if need be."""
     if is_gathered:
-        structs = structs.to_frame().select(aggregate(sample, pl.first())).to_series()
+        structs = structs.to_frame().select(aggregate(merged, pl.first())).to_series()
     fields = structs.struct.unnest().to_dict()
-    for each in sample.statistics:
+    for each in merged.statistics:
         if isinstance(each, OffMode):
             lists = fields[str(each)]
             if lists.null_count() == len(lists):

@@ -36,23 +36,23 @@ from polars_outliers.rules.fences import Lookup
 _LISTS = "lists"
 
 
-class Sample(NamedTuple):
+class MergedRequest(NamedTuple):
     """All that is asked of a column's values, or of their logarithms."""
 
     statistics: tuple[Statistic, ...]
     log: bool
 
 
-class Source(NamedTuple):
-    """A sample, and the column that it is taken from."""
+class ColumnRequest(NamedTuple):
+    """A merged request, and the column that it is asked of."""
 
-    sample: Sample
+    merged: MergedRequest
     column: str
     dtype: pl.DataType
 
     @property
     def gathered(self) -> pl.Expr:
-        return _gather_column(self.column, self.dtype, self.sample.log)
+        return _gather_column(self.column, self.dtype, self.merged.log)
 
 
 def is_native(request: Request) -> bool:
@@ -64,18 +64,18 @@ def is_native(request: Request) -> bool:
 
 
 def has_sums(request: Request) -> bool:
-    """Tell whether the last digits of a native request's answer depend on the engine."""
+    """Tell whether the last digits of a native request's answer depend on the backend."""
     statistics = request.statistics.values() if isinstance(request, LevelRequest) else ()
     return any(isinstance(statistic, Mean | Deviation) for statistic in statistics)
 
 
-def samples(requests: Iterable[Request]) -> dict[tuple[str, bool], Sample]:
+def merge_requests(requests: Iterable[Request]) -> dict[tuple[str, bool], MergedRequest]:
     """Merge the requests that share a `column` and a `log`."""
     wanted = defaultdict[tuple[str, bool], list[Statistic]](list)
     for request in requests:
         assert isinstance(request, LevelRequest)
         wanted[request.column, request.log] += request.statistics.values()
-    return {key: Sample(tuple(dict.fromkeys(own)), key[1]) for key, own in wanted.items()}
+    return {key: MergedRequest(tuple(dict.fromkeys(own)), key[1]) for key, own in wanted.items()}
 
 
 def field_name(request: LevelRequest, field: str) -> str:
@@ -94,36 +94,36 @@ def _gather_column(name: str, dtype: pl.DataType, log: bool) -> pl.Expr:
     return gather(col(name), dtype, log)
 
 
-def aggregate(sample: Sample, gathered: pl.Expr) -> pl.Expr:
+def aggregate(merged: MergedRequest, gathered: pl.Expr) -> pl.Expr:
     """Reduce what was gathered to a struct of the counts and the statistics.
 
     In the place of `OffMode` it has the list for `find_off_mode`, or null if the group has a
     spread.
     """
-    found, results = _aggregating(sample)
+    found, results = _aggregating(merged)
     return gathered.struct.with_fields(found).struct.eval(**results)
 
 
 @lru_cache(maxsize=256)
-def _aggregating(sample: Sample) -> tuple[pl.Expr, dict[str, pl.Expr]]:
+def _aggregating(merged: MergedRequest) -> tuple[pl.Expr, dict[str, pl.Expr]]:
     """Give `aggregate` as two steps over the fields of a struct."""
     # A quantile of each group's list takes half the time of a grouped quantile.
-    found = _reductions(sample, pl.element())
+    found = _reductions(merged, pl.element())
 
     def get(name: str) -> pl.Expr:
         return pl.field("found").struct.field(name) if name in found else pl.field(name)
 
-    return pl.field(_LISTS).list.agg(struct(found)).alias("found"), _results(sample, get)
+    return pl.field(_LISTS).list.agg(struct(found)).alias("found"), _results(merged, get)
 
 
 def aggregate_groups(
-    frame: pl.LazyFrame, keys: Sequence[pl.Expr], columns: Mapping[str, Source]
+    frame: pl.LazyFrame, keys: Sequence[pl.Expr], columns: Mapping[str, ColumnRequest]
 ) -> pl.LazyFrame:
     """Give a row for each group, with an `aggregate` under each name of `columns`."""
     if keys:
         # Within the aggregation, a column's lists are freed as soon as they are reduced.
         return frame.group_by(keys).agg(
-            aggregate(own.sample, own.gathered).alias(name) for name, own in columns.items()
+            aggregate(own.merged, own.gathered).alias(name) for name, own in columns.items()
         )
     values, found, flat, lists, results = _aggregating_whole(*columns.items())
     frame = frame.cache()
@@ -136,30 +136,30 @@ def aggregate_groups(
 
 
 @lru_cache(maxsize=64)
-def _aggregating_whole(*columns: tuple[str, Source]) -> tuple[list[pl.Expr], ...]:
+def _aggregating_whole(*columns: tuple[str, ColumnRequest]) -> tuple[list[pl.Expr], ...]:
     """Give the steps of `aggregate_groups` without keys."""
     values, found, flat, lists, results = (list[pl.Expr]() for _ in range(5))
-    for name, (sample, column, dtype) in columns:
+    for name, (merged, column, dtype) in columns:
         numbers, own = usable(col(column), dtype), pl.col(name)
         values.append(numbers.alias(name))
-        reduced = _reductions(sample, _scaled(own, sample.log)) | _signs(own, sample.log)
+        reduced = _reductions(merged, _scaled(own, merged.log)) | _signs(own, merged.log)
         fields = {field: pl.col(f"{name} {field}") for field in (*reduced, _LISTS)}
-        plain = [q for q in sample.statistics if isinstance(q, Quantile) and q.around is None]
+        plain = [q for q in merged.statistics if isinstance(q, Quantile) and q.around is None]
         for how in dict.fromkeys(each.interpolation for each in plain):
             # Several quantiles cost little more than one, but Polars offers that only ungrouped.
             alike = [each for each in plain if each.interpolation == how]
-            reduced[how] = _scaled(own, sample.log).quantile([each.share for each in alike], how)
+            reduced[how] = _scaled(own, merged.log).quantile([each.share for each in alike], how)
             for i, each in enumerate(alike):
                 del reduced[str(each)]
                 fields[str(each)] = pl.col(f"{name} {how}").list.get(i, null_on_oob=True)
         found += (each.alias(f"{name} {field}") for field, each in reduced.items())
-        results.append(struct(_results(sample, fields.__getitem__)).alias(name))
-        if off_mode := [each for each in sample.statistics if isinstance(each, OffMode)]:
+        results.append(struct(_results(merged, fields.__getitem__)).alias(name))
+        if off_mode := [each for each in merged.statistics if isinstance(each, OffMode)]:
             flat.append(
                 pl.any_horizontal(_is_flat(s, fields.__getitem__) for s in off_mode).alias(name)
             )
             kept = usable(col(column).filter(own.any()), dtype)
-            lists.append(_scaled(kept, sample.log).implode().alias(f"{name} {_LISTS}"))
+            lists.append(_scaled(kept, merged.log).implode().alias(f"{name} {_LISTS}"))
     return values, found, flat, lists, results
 
 
@@ -171,10 +171,10 @@ def _signs(numbers: pl.Expr, log: bool) -> dict[str, pl.Expr]:
     return {"zeros": (numbers == 0).sum(), "negatives": (numbers < 0).sum()} if log else {}
 
 
-def _results(sample: Sample, get: Lookup) -> dict[str, pl.Expr]:
-    counts = ("n", "zeros", "negatives") if sample.log else ("n",)
+def _results(merged: MergedRequest, get: Lookup) -> dict[str, pl.Expr]:
+    counts = ("n", "zeros", "negatives") if merged.log else ("n",)
     results = {name: get(name).cast(pl.Int64) for name in counts}
-    for each in sample.statistics:
+    for each in merged.statistics:
         results[str(each)] = (
             pl.when(_is_flat(each, get)).then(get(_LISTS))
             if isinstance(each, OffMode)
@@ -189,8 +189,8 @@ def _is_flat(off_mode: OffMode, get: Lookup) -> pl.Expr:
     return (spread <= off_mode.tolerance * common.abs()) & (get("n") >= MIN_OFF_MODE)
 
 
-def _reductions(sample: Sample, values: pl.Expr) -> dict[str, pl.Expr]:
-    simple = (each for each in sample.statistics if not isinstance(each, OffMode))
+def _reductions(merged: MergedRequest, values: pl.Expr) -> dict[str, pl.Expr]:
+    simple = (each for each in merged.statistics if not isinstance(each, OffMode))
     return {"n": values.count()} | {str(each): _reduce(each, values) for each in simple}
 
 

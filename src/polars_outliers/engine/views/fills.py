@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_outliers.base.columns import as_float, col, is_present, struct
 from polars_outliers.engine.eager import EagerVerdicts
-from polars_outliers.engine.polars.plan import NativeVerdicts
+from polars_outliers.engine.polars.native import NativeVerdicts
 from polars_outliers.engine.rounding import Rounding
 from polars_outliers.engine.verdicts import Column, Verdicts
 
@@ -53,15 +53,15 @@ def _in_plan(verdicts: NativeVerdicts, fill: Fill) -> dict[str, Column]:
             _clock(column, dtype) if _measures(dtype) else times,
         )
     is_good = [_usable(col(n), schema[n]) & ~verdicts.flag(n) & placed for n in task.columns]
-    good = verdicts.keep(
+    good = verdicts.once(
         pl.when(each).then(col(n)) for n, each in zip(task.columns, is_good, strict=True)
     )
     if fill == "previous":
-        new = verdicts.keep(in_order(each.forward_fill()) for each in good)
+        new = verdicts.once(in_order(each.forward_fill()) for each in good)
     else:
-        [clock] = verdicts.keep([times])
-        clocks = verdicts.keep(pl.when(each.is_not_null()).then(clock) for each in good)
-        around = verdicts.keep(in_order(_around(*own)) for own in zip(good, clocks, strict=True))
+        [clock] = verdicts.once([times])
+        clocks = verdicts.once(pl.when(each.is_not_null()).then(clock) for each in good)
+        around = verdicts.once(in_order(_around(*own)) for own in zip(good, clocks, strict=True))
         new = []
         for name, get in zip(task.columns, (each.struct.field for each in around), strict=True):
             before, after = (

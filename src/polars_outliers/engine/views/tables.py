@@ -8,7 +8,7 @@ from polars_outliers.base.columns import struct
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.formulas import Formulas
 from polars_outliers.engine.parameters import Parameters
-from polars_outliers.engine.polars.plan import NativeVerdicts
+from polars_outliers.engine.polars.native import NativeVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import COUNTS, POSITION
 from polars_outliers.engine.views import naming

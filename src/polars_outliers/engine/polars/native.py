@@ -26,10 +26,10 @@ from polars_outliers.engine.formulas import (
 from polars_outliers.engine.parameters import MODEL_ROW, Parameters
 from polars_outliers.engine.polars.backend import addends_of
 from polars_outliers.engine.polars.statistics import (
-    Source,
+    ColumnRequest,
     aggregate,
     aggregate_groups,
-    samples,
+    merge_requests,
     statistics_of,
 )
 from polars_outliers.engine.task import Task
@@ -120,13 +120,13 @@ class NativeVerdicts(Verdicts):
         return self._unstack(found, [ROW, *keys, *labels], results).filter(_FLAG).drop(_FLAG)
 
     def counts(self) -> pl.LazyFrame:
-        marks = {
-            PREFIX + mark + own.tag: each
+        masks = {
+            PREFIX + kind + own.tag: each
             for own in self._formulas.values()
-            for mark, each in own.stages(_marks).results.items()
+            for kind, each in own.stages(_masks).results.items()
         }
-        by, sums = list(map(col, self.task.by)), [pl.len().alias(_SIZE), pl.col(*marks).sum()]
-        marked = self.attach(self.frame, marks.values()).select(*by, **marks)
+        by, sums = list(map(col, self.task.by)), [pl.len().alias(_SIZE), pl.col(*masks).sum()]
+        marked = self.attach(self.frame, masks.values()).select(*by, **masks)
         counted = marked.group_by(by).agg(sums) if by else marked.select(sums)
 
         def fields(formulas: Formulas) -> _Fields:
@@ -166,7 +166,7 @@ class NativeVerdicts(Verdicts):
             alike[str(shape)][first] = results[first]
         return [self._unstack(table, self.task.keys, own) for own in alike.values()]
 
-    def keep(self, columns: Iterable[pl.Expr]) -> list[pl.Expr]:
+    def once(self, columns: Iterable[pl.Expr]) -> list[pl.Expr]:
         """Have `attach` work out some expressions once, and give the way to their results."""
         step = {f"{PREFIX}step{len(self._steps)} {i}": each for i, each in enumerate(columns)}
         self._steps.append(step)
@@ -260,7 +260,7 @@ class NativeVerdicts(Verdicts):
         table, on = self._table, [*self.task.keys, LAYER]
         if self._model and self.task.by:
             # A model's table has one layer after the other, so a single number finds a row.
-            group = pl.col(MODEL_ROW).fill_null(self._model.groups)
+            group = pl.col(MODEL_ROW).fill_null(self._model.group_count)
             place = (pl.col(LAYER) * self._model.height + group).alias(_GROUP)
             rows = self._with_model_rows(rows, None).with_columns(place)
             table, on = table.with_row_index(_GROUP), [_GROUP]
@@ -324,18 +324,18 @@ class NativeVerdicts(Verdicts):
         wanted, statistics = {}, dict[str, pl.Expr]()
         for first in self._stacks:
             requests = (request for bound in first.bound_rules for request, _ in bound.requests)
-            wanted[first] = samples(requests).values()
+            wanted[first] = merge_requests(requests).values()
             statistics |= statistics_of(first.bound_rules, first.tag, partial(_fields_of, first))
         columns = {
-            _sample_name(self._formulas[name], own.log): Source(own, name, first.dtype)
+            _struct_name(self._formulas[name], own.log): ColumnRequest(own, name, first.dtype)
             for first, stack in self._stacks.items()
             for name in stack
             for own in wanted[first]
         }
 
         def cell(first: Formulas, name: str) -> _Fields:
-            logs, own = (sample.log for sample in wanted[first]), self._formulas[name]
-            return {_sample_name(first, log): pl.col(_sample_name(own, log)) for log in logs}
+            logs, own = (merged.log for merged in wanted[first]), self._formulas[name]
+            return {_struct_name(first, log): pl.col(_struct_name(own, log)) for log in logs}
 
         if is_few := len(columns) <= _FEW_COLUMNS:
             table = aggregate_groups(self.frame, keys, columns)
@@ -347,7 +347,7 @@ class NativeVerdicts(Verdicts):
         table = self._fold(table, index, cell)
         if not is_few:
             table = table.with_columns(
-                aggregate(own, pl.col(_sample_name(first, own.log)))
+                aggregate(own, pl.col(_struct_name(first, own.log)))
                 for first in self._stacks
                 for own in wanted[first]
             )
@@ -355,12 +355,12 @@ class NativeVerdicts(Verdicts):
         return derive.run(table.select(*index, LAYER, **statistics), derive.side_by_side(stages))
 
 
-def _sample_name(formulas: Formulas, log: bool) -> str:
+def _struct_name(formulas: Formulas, log: bool) -> str:
     return f"{PREFIX}{formulas.tag} {'logarithms' if log else 'values'}"
 
 
 def _fields_of(formulas: Formulas, log: bool) -> Lookup:
-    return pl.col(_sample_name(formulas, log)).struct.field
+    return pl.col(_struct_name(formulas, log)).struct.field
 
 
 def _retagged(name: str, old: str, new: str) -> str:
@@ -383,10 +383,10 @@ def _flag(formulas: Formulas) -> dict[str, pl.Expr]:
     return {"flag": formulas.flag()}
 
 
-def _marks(formulas: Formulas) -> dict[str, pl.Expr]:
+def _masks(formulas: Formulas) -> dict[str, pl.Expr]:
     below, above = map(formulas.beyond, SIDES)
-    marks = {"missing": formulas.missing(), "below": below, "above": above}
-    return marks if formulas.is_constant else marks | {"unjudged": formulas.unjudged()}
+    masks = {"missing": formulas.missing(), "below": below, "above": above}
+    return masks if formulas.is_constant else masks | {"unjudged": formulas.unjudged()}
 
 
 def _to_long(
