@@ -135,7 +135,7 @@ def test_a_model_suits_the_file_that_it_was_fitted_by(run, weather, settings):
     pl.read_parquet(weather).head(300).write_parquet("a.parquet")
     Path("job.toml").write_text(f'model = "m.parquet"\n{settings}')
     run("fit a.parquet --config job.toml")
-    run("check a.parquet --config job.toml")
+    assert "from m.parquet" in run("check a.parquet --config job.toml").out
 
 
 @pytest.mark.parametrize(

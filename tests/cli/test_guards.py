@@ -75,7 +75,7 @@ def test_clean_stops_at_a_moved_group_by_default(run, february):
 @pytest.mark.parametrize(("rows", "status"), [(19, 0), (20, 1)])
 def test_a_small_group_has_not_moved(run, february, rows, status):
     february.head(rows).with_columns(temp=200).write_csv("today.csv")
-    run(CLEAN, status=status)
+    assert ("20 of 20" in run(CLEAN, status=status).err) == bool(status)
 
 
 @pytest.mark.parametrize("rules", ["range:upper=3", "range:upper=3 --rule iqr"])
