@@ -12,13 +12,14 @@ import polars as pl
 
 from polars_outliers.base import memory
 from polars_outliers.base.batches import MAX_BATCH_ROWS, Batch, batches
+from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io import agreement
 from polars_outliers.io.arrow.scan import TypedTable
 from polars_outliers.io.buckets import Place, cause_of
 from polars_outliers.io.parquet.scan import scan_together
 from polars_outliers.io.raw import FILE, LINE, RawTable
-from polars_outliers.io.text.columns import ParsedTable, scan_columns
+from polars_outliers.io.text.columns import ParsedTable, held_column, scan_columns
 from polars_outliers.io.text.inference import ColumnParser
 
 _UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
@@ -123,6 +124,20 @@ class Table:
                 ]
             frames.append((part.stored if stored else part.rows).select(selections[own]))
         return pl.concat(frames)
+
+    def held(self, name: str, *, coded: bool) -> pl.Series | None:
+        """Give a column of delimited text without a query, if its values are in memory already.
+
+        With `coded`, text comes as categories.
+        """
+        files = []
+        for part in self.parts:
+            parser = part.parsers.get(name)
+            is_final = not part.casts and (parser is None or parser.values.meta.eq(col(name)))
+            if not (is_final and isinstance(part.raw, ParsedTable)):
+                return None
+            files.append(part.raw.columns)
+        return held_column(files, name, coded)
 
     def stream(self, names: Iterable[str], *, or_text: bool = False) -> Iterator[Batch]:
         """Give the values to write, as `stacked` does, holding about one row group at a time."""

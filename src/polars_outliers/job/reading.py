@@ -39,7 +39,8 @@ def judged_columns(plan: Plan) -> Batches:
     max_bytes = spec.max_bytes or _budget(plan, rows)
     if max_bytes is None:
         with _loading_kernels(plan):
-            return Batches.of(pl.concat(_read(plan, rows, None)))
+            held = _already_held(plan)
+            return Batches.of(pl.concat(_read(plan, rows, None)) if held is None else held)
     if plan.saved and not plan.needs_whole_groups:
         with _loading_kernels(plan):
             return Batches(_to_read_once(plan, scan, max_bytes), max_bytes)
@@ -50,6 +51,18 @@ def judged_columns(plan: Plan) -> Batches:
     for batch in _read(plan, rows, min(memory.rows_within(max_bytes, rows), MAX_BATCH_ROWS)):
         parsed.append(batch)
     return Batches.of(parsed.scan(), max_bytes)
+
+
+def _already_held(plan: Plan) -> pl.DataFrame | None:
+    """Give the rows, if parsing their text has left all of them in memory."""
+    if plan.spec.keep is not None:
+        return None
+    columns = {}
+    for ours, theirs in plan.inputs.items():
+        if (values := plan.table.held(theirs, coded=ours in plan.task.by)) is None:
+            return None
+        columns[ours] = values
+    return pl.DataFrame(columns)
 
 
 def _to_read_once(plan: Plan, scan: Scan, max_bytes: int) -> list[Piece]:

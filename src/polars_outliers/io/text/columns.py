@@ -39,6 +39,8 @@ _SAMPLE_CELLS = 100_000
 # A job that needs every column holds them up to this size, and else parses them at each pass.
 _MAX_WHOLE_BYTES = 2**30
 _MAX_GROWTH = 4  # Of text into columns: a cell of three letters and its separator take 16 bytes.
+# Doubting one cell takes as long as searching this many for codes, in their bytes.
+_CELLS_PER_DOUBT = 8
 _PLAIN = {
     decimal_mark: re.compile(rf"(?:-?\d+(?:[{decimal_mark}]\d+)?(?:e[+-]?\d+)?)?")
     for decimal_mark in ".,"
@@ -109,6 +111,9 @@ def _parse(
         [] if types.decimal_mark == "." or has_commas else [n for n in names if n in types.floats]
     )
     codes = [name for name in names if name in types.doubted]
+    if len(codes) * _CELLS_PER_DOUBT > len(dialect.headings):
+        odd = Records(data, separator).columns_with_codes()
+        codes = [name for at, name in enumerate(dialect.headings) if at in odd and name in codes]
     direct = {name: types.of(name) for name in names} | dict.fromkeys(commas + codes, pl.String())
     numeric = [name for name in names if types.of(name) != pl.String]
     # A header of our own also keeps Polars from taking the first bytes for a mark or a format.
@@ -131,7 +136,6 @@ def _parse(
     )
     words = [name for name in names if name not in numeric]
     read += (_trimmed(col(n)) for n in words if n in types.trimmed and n not in types.coded)
-    read += (col(name).cast(types.coded[name]) for name in words if name in types.coded)
     if doubts:
         read.append(pl.any_horizontal(doubts).alias(LINE))
     try:
@@ -142,7 +146,13 @@ def _parse(
         raise
     if doubts and table.drop_in_place(LINE).any():
         raise _Misfit
-    return pl.DataFrame([_checked(each) for each in table.get_columns()])
+    # Within the query, the cast to categories takes twice as long.
+    return pl.DataFrame(
+        [
+            each.cast(types.coded[each.name]) if each.name in types.coded else _checked(each)
+            for each in table.get_columns()
+        ]
+    )
 
 
 def _trimmed(cells: pl.Expr) -> pl.Expr:
@@ -250,6 +260,20 @@ def scan_columns(files: Sequence[DelimitedColumns], added: Mapping[str, pl.Serie
                 return
 
     return unstable.python_source(batches, pl.Schema(schema))
+
+
+def held_column(files: Sequence[DelimitedColumns], name: str, coded: bool) -> pl.Series | None:
+    """Join the blocks of a column, if all are held: numbers, or if `coded` the codes of a key."""
+    frames = [rows for file in files for rows in file.held.values()]
+    is_alike = all(file.words is files[0].words for file in files)
+    if not (frames and is_alike and all(name in rows for rows in frames)):
+        return None
+    values = pl.concat([rows[name] for rows in frames], rechunk=False)
+    if name not in files[0].words:
+        return values if values.dtype.is_numeric() else None
+    if not coded:
+        return None
+    return files[0].words[name].alias("").cast(pl.Categorical).gather(values.to_physical())
 
 
 def parse_needed(

@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import io
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -10,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polars_outliers.base.batches import source_changed
 from polars_outliers.base.columns import col
@@ -59,9 +61,11 @@ class _Splices(NamedTuple):
     def apply(self, data: bytes) -> bytes:
         if not self.new:
             return data
-        kept = cut(data, np.append(0, self.stops), np.append(self.starts, len(data)))
-        pieces = [b""] * (2 * len(kept) - 1)
-        pieces[::2], pieces[1::2] = kept, self.new
+        edges = np.column_stack([self.starts, self.stops]).ravel()
+        # Reading piece after piece is faster than slicing, as it takes no step in Python.
+        sizes = np.diff(edges, prepend=0, append=len(data))
+        pieces = list(map(io.BytesIO(data).read, sizes.tolist()))
+        pieces[1::2] = self.new
         return b"".join(pieces)
 
 
@@ -202,20 +206,18 @@ class TextPatcher:
         changed = {name: own for name, own in edits.values.items() if own.height}
         rows = np.concatenate([own[ROW].to_numpy() for own in changed.values()])
         positions = np.repeat([*map(names.index, changed)], [*map(len, changed.values())])
-        new = [
-            cell for name, own in changed.items() for cell in self._spell(part, name, own[VALUE])
-        ]
+        spelled = [self._spell(part, name, own[VALUE]) for name, own in changed.items()]
         order = np.argsort(rows * len(names) + positions, kind="stable")
         at, positions = records.filled[rows[order]], positions[order]
-        new = [new[i] for i in order.tolist()]
+        new = np.concatenate(spelled)[order].tolist()
         if dialect:
             return _cells(records, dialect.separator, at, positions, new)
         return _objects(records, names, at, positions, new)
 
-    def _spell(self, part: Part, name: str, values: pl.Series) -> list[bytes]:
+    def _spell(self, part: Part, name: str, values: pl.Series) -> NDArray[np.object_]:
         """Write new values as their column does, and null as nothing."""
         if values.null_count() == len(values):
-            return [b""] * len(values)
+            return np.array([b""], object).repeat(len(values))
         parser = part.parsers.get(name)
         way = (parser.spellings.get(part.raw.path) or parser.decimal_mark) if parser else "."
         # Caps are mostly a few fences, so each is spelled once.
@@ -225,7 +227,7 @@ class TextPatcher:
             spelled = numbers.spell(values, way) if isinstance(way, str) else way.write(values)
             own = {key: (cell or "").encode() for key, cell in zip(keys, spelled, strict=True)}
             known = self._spelled[name, way] = own | known if len(known) < _MAX_SPELLED else own
-        return [known[key] for key in keys]
+        return np.fromiter(map(known.__getitem__, keys), object, len(keys))
 
     def _rearranged(self, part: Part, data: bytes) -> bytes:
         """Give records with other columns, or another separator."""

@@ -28,7 +28,7 @@ Mask = NDArray[np.uint64]
 BLOCK_BYTES = 2**22
 _CACHED_BYTES = 2**19  # Compared at once, so that the flags stay in the cache.
 _LINE_BYTES = 2**15  # Read at once when only a few lines may be needed.
-_FEED, _RETURN, _QUOTE, _SPACE = b'\n\r" '
+_FEED, _RETURN, _QUOTE, _SPACE, _MINUS, _ZERO = b'\n\r" -0'
 _WIDE_SPACE = bytes({*"\u00a0\u3000".encode()})  # No letter in use is made of these bytes alone.
 _QUOTED = r'"[^"]*+(?:""[^"]*+)*+"'
 # A program that writes CRLF to a text file on Windows doubles the carriage return.
@@ -178,6 +178,19 @@ class Records:
         surplus, _ = self.cells(long, np.full(len(long), named))
         found = long[self.count_content(surplus, self.edges[long + 1]) > 0]
         return int(found[0]) if len(found) else None
+
+    def columns_with_codes(self) -> set[int]:
+        """Give the positions at which a cell may start as +49, -0 and 00501 do, or with padding."""
+        borders = self._separator_bytes | self._breaks
+        if self._quotes is not None:
+            borders = borders | self._quotes
+        below_one, zeros = self._mask(_ZERO + 1, np.less), self._mask(_ZERO)
+        odd = self._mask(_MINUS, np.less) | self._mask(_MINUS) & _before(below_one)
+        odd |= zeros & _before(zeros | ~below_one)
+        at = _offsets(odd & _after(borders, first=1) & ~borders)
+        starts = self.edges[self.edges.searchsorted(at, "right") - 1]
+        positions = self._separators.before(at) - self._separators.before(starts)
+        return set(np.flatnonzero(np.bincount(positions)).tolist())
 
     def pick(self, records: Offsets) -> bytes:
         """Give the text of some records."""
