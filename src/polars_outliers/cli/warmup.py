@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 
 import polars_outliers as po
+from polars_outliers.io.text.patch import Splices
+from polars_outliers.io.text.records import PlainRecords
 from polars_outliers.rules import Rule
 
 # Enough for groups to be measured as large ones: in memory, by passes, and for lines.
@@ -19,6 +21,7 @@ def compile_kernels() -> None:
         warnings.simplefilter("ignore")
         _levels(frame)
         _others(frame.head(_LINE_ROWS))
+    _text()
 
 
 def _frame() -> pl.DataFrame:
@@ -37,6 +40,11 @@ def _frame() -> pl.DataFrame:
             "zeros": np.where(row % 9 == 0, noise, 0),
         }
     )
+
+
+def _text() -> None:
+    records, first = PlainRecords(b"1,2\n", ","), np.zeros(1, np.intp)
+    Splices(*records.cells(first, first), np.array([b"3"])).apply(records.data, use_kernels=True)
 
 
 def _levels(frame: pl.DataFrame) -> None:

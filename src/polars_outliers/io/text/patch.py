@@ -2,7 +2,6 @@
 
 import codecs
 import gzip
-import io
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -13,6 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from polars_outliers.base import kernel_cache
 from polars_outliers.base.batches import source_changed
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
@@ -26,8 +26,20 @@ from polars_outliers.io.table import Part
 from polars_outliers.io.text import numbers
 from polars_outliers.io.text.columns import parse_text
 from polars_outliers.io.text.decoding import Text, open_bytes
-from polars_outliers.io.text.records import Offsets, Records, TextBlock, cut, lines_of, quote
+from polars_outliers.io.text.records import (
+    Offsets,
+    PlainRecords,
+    Records,
+    TextBlock,
+    cut,
+    lines_of,
+    quote,
+)
 
+Words = NDArray[np.bytes_]
+
+# A text of this size repays loading two more kernels, where those that judge are loaded.
+KERNEL_BYTES = 2**25
 _IS_BARE = np.isin(np.arange(256), list(b"0123456789.,-"))
 _NONE = np.empty(0, np.intp)
 _MAX_SPELLED = 2**16  # New values whose spelling is remembered, for each column.
@@ -51,21 +63,26 @@ class TextSegment(NamedTuple):
         return self.block.size_bytes
 
 
-class _Splices(NamedTuple):
+class Splices(NamedTuple):
     """Ranges of a block's bytes, in order, and the text that takes the place of each."""
 
     starts: Offsets = _NONE
     stops: Offsets = _NONE
-    new: Sequence[bytes] = ()
+    new: Sequence[bytes] | Words = ()
 
-    def apply(self, data: bytes) -> bytes:
-        if not self.new:
+    def apply(self, data: bytes, use_kernels: bool = False) -> bytes | memoryview:
+        if not len(self.new):
             return data
-        edges = np.column_stack([self.starts, self.stops]).ravel()
-        # Reading piece after piece is faster than slicing, as it takes no step in Python.
-        sizes = np.diff(edges, prepend=0, append=len(data))
-        pieces = list(map(io.BytesIO(data).read, sizes.tolist()))
-        pieces[1::2] = self.new
+        if use_kernels and isinstance(self.new, np.ndarray):
+            from polars_outliers.kernels.text import splice
+
+            sizes, codes = np.strings.str_len(self.new), np.frombuffer(data, np.uint8)
+            out = np.empty(len(data) + (sizes + self.starts - self.stops).sum(), np.uint8)
+            splice(codes, self.starts, self.stops, self.new[:, None].view(np.uint8), sizes, out)
+            return out.data
+        kept = cut(data, np.append(0, self.stops), np.append(self.starts, len(data)))
+        pieces = [b""] * (2 * len(kept) - 1)
+        pieces[::2], pieces[1::2] = kept, self.new
         return b"".join(pieces)
 
 
@@ -73,8 +90,8 @@ class Patch(NamedTuple):
     """A segment's new text in UTF-8, with the old one and its splices if that won't encode back."""
 
     file: int
-    text: bytes
-    old: tuple[bytes, _Splices] | None = None
+    text: bytes | memoryview
+    old: tuple[bytes, Splices] | None = None
 
 
 def patcher(
@@ -115,6 +132,8 @@ class TextPatcher:
         self._parts, self._named, first = parts, named, parts[0].raw
         self._texts = [part.raw.text for part in parts if part.raw.text]
         self._spelled: dict[object, dict[object, bytes]] = {}
+        size_bytes = sum(text.size_bytes for text in self._texts)
+        self._use_kernels = size_bytes >= KERNEL_BYTES and kernel_cache.are_loaded()
         dialects = [part.raw.dialect for part in parts if part.raw.dialect]
         self._separator = dialects[0].separator if dialects else ""
         if dialects and format_of(named) not in (None, first.format):
@@ -139,23 +158,24 @@ class TextPatcher:
     def patch(self, segment: TextSegment, edits: Edits) -> Patch:
         """Edit a block."""
         file, block = segment
-        data, splices = self._texts[file].read(block.start, block.stop), _Splices()
+        data, splices = self._texts[file].read(block.start, block.stop), Splices()
         dialect = self._parts[file].raw.dialect
         if dialect and (len(self._parts) > 1 or self._names):
             # Of all headers and footnotes, only the first header stays, if it suits the output.
             is_first = not (file or self._names) and block.start < dialect.body.start
             if block.start not in dialect.body and not is_first:
-                splices = _Splices(np.array([0]), np.array([len(data)]), [b""])
+                splices = Splices(np.array([0]), np.array([len(data)]), [b""])
         if len(edits.dropped):
-            records = self._records(segment, data, by_line=block.is_plain)
+            records = self._records(segment, data, needs_cells=False)
             at = records.filled[edits.dropped.to_numpy()]
-            splices = _Splices(records.edges[at], records.edges[at + 1], [b""] * len(at))
+            splices = Splices(records.edges[at], records.edges[at + 1], np.zeros(len(at), "S1"))
         elif any(each.height for each in edits.values.values()):
             splices = self._with_values(self._parts[file], self._records(segment, data), edits)
+        new = splices.apply(data, self._use_kernels)
         if self._names:
-            return Patch(file, self._rearranged(self._parts[file], splices.apply(data)))
+            return Patch(file, self._rearranged(self._parts[file], bytes(new)))
         old = None if self._texts[file].encodes_back else (data, splices)
-        return Patch(file, splices.apply(data), old)
+        return Patch(file, new, old)
 
     def write(self, patches: Iterator[Patch], out: BinaryIO) -> None:
         """Write the patches in the first file's encoding."""
@@ -173,7 +193,7 @@ class TextPatcher:
                 f"{error.object[error.start]!r}: write to a folder, for a file per input"
             ) from None
 
-    def _encoded(self, patches: Iterator[Patch]) -> Iterator[bytes]:
+    def _encoded(self, patches: Iterator[Patch]) -> Iterator[bytes | memoryview]:
         first = self._texts[0]
         encode = codecs.getincrementalencoder(first.encoding)().encode
         header = self._separator.join(quote(name, self._separator) for name in self._names)
@@ -183,24 +203,26 @@ class TextPatcher:
             needs_source = not text.encodes_back and text.encoding == first.encoding
             with open_bytes(text.path) if needs_source else nullcontext() as source:
                 for _, new, old in own:
-                    last = new[-1:] or last
+                    last = bytes(new[-1:]) or last
                     if source and old:
                         yield _from_source(source, text, *old)
                     else:
-                        yield new if first.encoding == "utf-8" else encode(new.decode())
+                        yield new if first.encoding == "utf-8" else encode(str(new, "utf-8"))
             if len(self._parts) > 1 and last not in b"\r\n":
                 yield encode(self._newline)
         yield encode("", True)
 
-    def _records(self, segment: TextSegment, data: bytes, by_line: bool = False) -> Records:
+    def _records(self, segment: TextSegment, data: bytes, needs_cells: bool = True) -> Records:
         dialect, text = self._parts[segment.file].raw.dialect, self._texts[segment.file]
-        separator = dialect.separator if dialect and not by_line else None
-        records = Records(data, separator, text.ends_at_returns and not by_line)
+        if dialect and segment.block.is_plain and (self._use_kernels or not needs_cells):
+            records: Records = PlainRecords(data, dialect.separator)
+        else:
+            records = Records(data, dialect and dialect.separator, text.ends_at_returns)
         if len(records.filled) != segment.rows:
             raise source_changed()
         return records
 
-    def _with_values(self, part: Part, records: Records, edits: Edits) -> _Splices:
+    def _with_values(self, part: Part, records: Records, edits: Edits) -> Splices:
         dialect = part.raw.dialect
         names = dialect.headings if dialect else part.raw.names
         changed = {name: own for name, own in edits.values.items() if own.height}
@@ -209,25 +231,30 @@ class TextPatcher:
         spelled = [self._spell(part, name, own[VALUE]) for name, own in changed.items()]
         order = np.argsort(rows * len(names) + positions, kind="stable")
         at, positions = records.filled[rows[order]], positions[order]
-        new = np.concatenate(spelled)[order].tolist()
+        new = np.concatenate(spelled)[order]
         if dialect:
             return _cells(records, dialect.separator, at, positions, new)
-        return _objects(records, names, at, positions, new)
+        return _objects(records, names, at, positions, new.tolist())
 
-    def _spell(self, part: Part, name: str, values: pl.Series) -> NDArray[np.object_]:
+    def _spell(self, part: Part, name: str, values: pl.Series) -> Words:
         """Write new values as their column does, and null as nothing."""
         if values.null_count() == len(values):
-            return np.array([b""], object).repeat(len(values))
+            return np.zeros(len(values), "S1")
         parser = part.parsers.get(name)
         way = (parser.spellings.get(part.raw.path) or parser.decimal_mark) if parser else "."
         # Caps are mostly a few fences, so each is spelled once.
-        known = self._spelled.get((name, way), {})
-        keys = values.to_physical().to_list()
+        known, physical = self._spelled.get((name, way), {}), values.to_physical()
+        if physical.dtype in (pl.Int64, pl.Float64) and not physical.has_nulls():
+            _, firsts, places = np.unique(physical.to_numpy(), return_index=True, return_inverse=True)
+        else:
+            firsts = places = np.arange(len(values))
+        keys = physical[firsts].to_list()
         if not known.keys() >= {*keys}:
+            values = values[firsts]
             spelled = numbers.spell(values, way) if isinstance(way, str) else way.write(values)
             own = {key: (cell or "").encode() for key, cell in zip(keys, spelled, strict=True)}
             known = self._spelled[name, way] = own | known if len(known) < _MAX_SPELLED else own
-        return np.fromiter(map(known.__getitem__, keys), object, len(keys))
+        return np.array([known[key] for key in keys]).take(places)
 
     def _rearranged(self, part: Part, data: bytes) -> bytes:
         """Give records with other columns, or another separator."""
@@ -267,11 +294,16 @@ def _as_typed(part: Part, records: Records, at: Offsets, names: Sequence[str]) -
 
 
 def _cells(
-    records: Records, separator: str, at: Offsets, positions: Offsets, new: list[bytes]
-) -> _Splices:
+    records: Records, separator: str, at: Offsets, positions: Offsets, words: Words
+) -> Splices:
     """Find the edited cells of some records, and give each new value the old one's trimmings."""
     codes, (starts, stops) = records.codes, records.cells(at, positions)
-    is_null = np.fromiter(map(len, new), np.intp, len(new)) == 0
+    is_null = words == b""
+    # An empty cell would be lost among spaces, and so would a row that is left blank.
+    is_lost = is_null & (separator == " ")
+    if is_null.any() and not (positions.all() and records.starts_with_content(records.edges[at])):
+        blanked = np.bincount(at, records.count_content(starts, stops) * is_null)[at]
+        is_lost |= blanked == records.count_content(records.edges[at], records.edges[at + 1])
     if not is_null.all():
         is_quoted = (
             ~is_null & (codes.take(starts) == ord('"')) & (codes.take(stops - 1) == ord('"'))
@@ -279,18 +311,14 @@ def _cells(
         lefts, rights = starts + is_quoted, stops - is_quoted
         # Padding and symbols stand at a cell's ends, or just after its sign.
         ends = np.concatenate([lefts, np.minimum(lefts + 1, rights - 1), rights - 1])
-        if _IS_BARE[codes.take(ends)].all() and separator.encode() not in b"".join(new):
+        if _IS_BARE[codes.take(ends)].all() and separator.encode() not in words.tobytes():
             starts, stops = lefts, rights
         else:
-            new = _with_trimmings(cut(records.data, starts, stops), new, separator)
-    # An empty cell would be lost among spaces, and so would a row that is left blank.
-    is_lost = is_null & (separator == " ")
-    if is_null.any() and not (positions.all() and records.starts_with_content(records.edges[at])):
-        blanked = np.bincount(at, records.count_content(starts, stops) * is_null)[at]
-        is_lost |= blanked == records.count_content(records.edges[at], records.edges[at + 1])
-    for index in np.flatnonzero(is_lost).tolist():
-        new[index] = b"NA"
-    return _Splices(starts, stops, new)
+            new = _with_trimmings(cut(records.data, starts, stops), words.tolist(), separator)
+            for index in np.flatnonzero(is_lost).tolist():
+                new[index] = b"NA"
+            return Splices(starts, stops, new)
+    return Splices(starts, stops, np.where(is_lost, b"NA", words))
 
 
 def _with_trimmings(old: list[bytes], new: list[bytes], separator: str) -> list[bytes]:
@@ -304,7 +332,7 @@ def _with_trimmings(old: list[bytes], new: list[bytes], separator: str) -> list[
 
 def _objects(
     records: Records, names: Sequence[str], at: Offsets, positions: Offsets, new: list[bytes]
-) -> _Splices:
+) -> Splices:
     """Find the edited members of some JSON objects."""
     changes: dict[int, dict[str, str]] = {}
     for record, position, value in zip(at.tolist(), positions.tolist(), new, strict=True):
@@ -316,7 +344,7 @@ def _objects(
         for left, right, value in _members(records.data[start:stop].decode(), names, values)
     ]
     starts, stops, values = zip(*found, strict=True)
-    return _Splices(np.array(starts), np.array(stops), values)
+    return Splices(np.array(starts), np.array(stops), values)
 
 
 def _members(
@@ -340,7 +368,7 @@ def _members(
             yield len(record[:start].encode()), len(record[:position].encode()), new.encode()
 
 
-def _from_source(source: BinaryIO, text: Text, data: bytes, splices: _Splices) -> bytes:
+def _from_source(source: BinaryIO, text: Text, data: bytes, splices: Splices) -> bytes:
     """Make splices in the file's own next bytes, for an encoding that spells a letter two ways."""
 
     def take(start: int, stop: int) -> bytes:

@@ -27,6 +27,7 @@ Mask = NDArray[np.uint64]
 # Polars parses blocks of this size as fast as a whole file, and those of 1 MiB at half the speed.
 BLOCK_BYTES = 2**22
 _CACHED_BYTES = 2**19  # Compared at once, so that the flags stay in the cache.
+_RECYCLED_BYTES = 2**24
 _LINE_BYTES = 2**15  # Read at once when only a few lines may be needed.
 _FEED, _RETURN, _QUOTE, _SPACE, _MINUS, _ZERO = b'\n\r" -0'
 _WIDE_SPACE = bytes({*"\u00a0\u3000".encode()})  # No letter in use is made of these bytes alone.
@@ -140,8 +141,8 @@ class Records:
     def starts_with_content(self, starts: Offsets) -> bool:
         """Tell at a glance, and only if it is certain, that none of these records is blank."""
         firsts = self.codes.take(starts)
-        if self._quotes is not None:
-            firsts = self.codes.take(starts + (firsts == _QUOTE), mode="clip")
+        if self.separator and (is_quoted := firsts == _QUOTE).any():
+            firsts = self.codes.take(starts + is_quoted, mode="clip")
         is_text = (firsts > _QUOTE) & (firsts < 128) & (firsts != ord(self.separator or " "))
         return bool(is_text.all())
 
@@ -202,6 +203,28 @@ class Records:
             return b"".join(pieces)
         # The last record may have no line end, and be picked twice.
         return b"".join(each.rstrip(b"\r\n") + b"\n" for each in pieces)
+
+
+class PlainRecords(Records):
+    """Records that `scan` has found to be plain, so that only their lines need finding again."""
+
+    def __init__(self, data: bytes, separator: str) -> None:
+        super().__init__(data, None, ends_at_returns=False)
+        self.separator = separator
+        self.filled = np.arange(len(self.edges) - 1)
+
+    @cached_property
+    def _content(self) -> "_Counter":
+        return Records(self.data, self.separator)._content
+
+    def cells(self, records: Offsets, positions: Offsets) -> tuple[Offsets, Offsets]:
+        """Walk through just these records, in a kernel."""
+        from polars_outliers.kernels.text import narrow_to_cells
+
+        assert self.separator is not None
+        starts, stops = self.edges[records], self._without_line_end(records)
+        narrow_to_cells(self.codes, ord(self.separator), positions, starts, stops)
+        return starts, stops
 
 
 def cut(data: bytes, starts: Offsets, stops: Offsets) -> list[bytes]:
@@ -334,6 +357,9 @@ def scan(
         block = TextBlock(span[0], span[0] + size, 0, rows, records.is_regular and rows == lines)
         return _Scanned(block, lines, None if long is None else int(records.lines_above(long)))
 
+    # Once it has freed a large array, glibc keeps freed memory of up to that size. Else it may give
+    # each block's arrays back to the system, and faulting them in again doubles the time.
+    np.empty(_RECYCLED_BYTES * (text.size_bytes > BLOCK_BYTES), np.uint8)
     # Threads look ahead as if no cut lay inside a quoted cell. Where one does, look again.
     spans = list(pairwise(cuts(text, start)))
     blocks, too_long = [], None
