@@ -11,7 +11,7 @@ import pytest
 
 from polars_outliers import OutlierError, read_table
 from polars_outliers.io.text import records
-from polars_outliers.io.text.records import Records
+from polars_outliers.io.text.records import PlainRecords, Records
 
 CASES = int(os.environ.get("RECORD_CASES", 300))
 CELLS = ["", "", " ", "7", "é", "a" * 61, '""', '"b"', '"c{0}d"', '"e""f"', '"g\nh"', '"\r\n"']
@@ -66,6 +66,23 @@ def test_records_and_cells():
         assert fast.filled.tolist() == filled, seed
         long = (i for i, (_, cells) in enumerate(slow) if not is_blank(data, cells[3:]))
         assert fast.first_too_long(3, 3) == next(long, None), seed
+
+
+def test_plain_records_and_codes():
+    cells = ["", "0", "7", "-7", "10", "0.5", '""', '"7"', '"a,""b"', "x" * 70]
+    codes = ["007", "+7", "-0", "-07", " 7", '"007"']
+    for seed in range(CASES):
+        draw = random.Random(seed)
+        rows = [draw.choices(cells, k=4) for _ in range(draw.randint(1, 9))]
+        odd = {draw.randrange(4) for _ in range(2)}
+        for position in odd:
+            draw.choice(rows)[position] = draw.choice(codes)
+        data = draw.choice(["\n", "\r\n"]).join(map(",".join, rows)).encode()
+        data += draw.choice([b"", b"\n"])
+        assert Records(data, ",").columns_with_codes() == odd, seed
+        found = PlainRecords(data, ",").cells(*np.divmod(np.arange(4 * len(rows)), 4))
+        typed = [cell.encode() for row in rows for cell in row]
+        assert records.cut(data, *found) == typed, seed
 
 
 def outcome(path, separator):

@@ -9,10 +9,17 @@ import polars as pl
 import pytest
 
 from polars_outliers import read_table
-from polars_outliers.io.text import numbers, records
+from polars_outliers.io.text import numbers, patch, records
 
 X = [10, 11, 12, 13, 14, 15, 16, 999]
 CLEAN = "--columns x,y --rule range --upper 100"
+
+
+@pytest.fixture(autouse=True, params=["numpy", "kernels"])
+def route(request, monkeypatch):
+    if request.param == "kernels":
+        monkeypatch.setattr(patch, "KERNEL_BYTES", 0)
+        monkeypatch.setattr(patch, "are_loaded", lambda: True)
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -1,8 +1,7 @@
 """Reading the columns that are judged, and no others: held if that pays, or else in batches."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import partial
 
 import polars as pl
@@ -11,14 +10,11 @@ from polars_outliers.base import memory
 from polars_outliers.base.batches import MAX_BATCH_ROWS, Batches, Piece, batches
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.kernel_cache import are_loaded, are_on_disk
 from polars_outliers.base.spill import Spill
 from polars_outliers.base.unstable import is_row_separable
-from polars_outliers.engine.judging import Work, judge, uses_kernels
-from polars_outliers.engine.task import resolve_task
+from polars_outliers.engine.judging import Work, uses_kernels
 from polars_outliers.io.table import naming
-from polars_outliers.job.plan import Plan
-from polars_outliers.rules import IQR
+from polars_outliers.job.plan import Plan, loading_kernels
 
 # True for the rows that are to be left alone.
 KEPT = f"{PREFIX}kept"
@@ -153,16 +149,7 @@ def _with_kept(plan: Plan) -> Scan:
     return beside
 
 
-@contextmanager
-def _loading_kernels(plan: Plan) -> Iterator[None]:
-    """Load the kernels while Polars reads, if they are compiled and the rows repay that."""
+def _loading_kernels(plan: Plan) -> AbstractContextManager[None]:
+    """Load the kernels while Polars reads, if the rows repay that."""
     work, rows = Work(learning=plan.saved is None, judging=True), _WARMING_GAIN * plan.rows
-    with ThreadPoolExecutor(1) as thread:
-        if are_on_disk() and not are_loaded() and uses_kernels(plan.task, rows, "auto", work):
-            thread.submit(_judge_a_little)
-        yield
-
-
-def _judge_a_little() -> None:
-    frame = pl.DataFrame({"x": [0.0, 1.0, 2.0]})
-    judge(frame, resolve_task(frame.schema, None, None, IQR()), "numba").flag("x")
+    return loading_kernels(lambda: uses_kernels(plan.task, rows, "auto", work))

@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polars_outliers.base import kernel_cache
 from polars_outliers.base.batches import source_changed
 from polars_outliers.base.columns import col
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.kernel_cache import are_loaded
 from polars_outliers.engine.verdicts import ROW
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.names import fold
@@ -133,7 +133,7 @@ class TextPatcher:
         self._texts = [part.raw.text for part in parts if part.raw.text]
         self._spelled: dict[object, dict[object, bytes]] = {}
         size_bytes = sum(text.size_bytes for text in self._texts)
-        self._use_kernels = size_bytes >= KERNEL_BYTES and kernel_cache.are_loaded()
+        self._use_kernels = size_bytes >= KERNEL_BYTES and are_loaded()
         dialects = [part.raw.dialect for part in parts if part.raw.dialect]
         self._separator = dialects[0].separator if dialects else ""
         if dialects and format_of(named) not in (None, first.format):
@@ -245,7 +245,9 @@ class TextPatcher:
         # Caps are mostly a few fences, so each is spelled once.
         known, physical = self._spelled.get((name, way), {}), values.to_physical()
         if physical.dtype in (pl.Int64, pl.Float64) and not physical.has_nulls():
-            _, firsts, places = np.unique(physical.to_numpy(), return_index=True, return_inverse=True)
+            _, firsts, places = np.unique(
+                physical.to_numpy(), return_index=True, return_inverse=True
+            )
         else:
             firsts = places = np.arange(len(values))
         keys = physical[firsts].to_list()

@@ -185,9 +185,9 @@ class Records:
         borders = self._separator_bytes | self._breaks
         if self._quotes is not None:
             borders = borders | self._quotes
-        below_one, zeros = self._mask(_ZERO + 1, np.less), self._mask(_ZERO)
-        odd = self._mask(_MINUS, np.less) | self._mask(_MINUS) & _before(below_one)
-        odd |= zeros & _before(zeros | ~below_one)
+        above_zero, zeros = self._mask(_ZERO, np.greater) & ~borders, self._mask(_ZERO)
+        odd = self._mask(_MINUS, np.less) | self._mask(_MINUS) & ~_before(above_zero)
+        odd |= zeros & _before(zeros | above_zero)
         at = _offsets(odd & _after(borders, first=1) & ~borders)
         starts = self.edges[self.edges.searchsorted(at, "right") - 1]
         positions = self._separators.before(at) - self._separators.before(starts)
@@ -376,9 +376,9 @@ def scan(
     return blocks, too_long
 
 
-def threads_for(blocks: Sequence[object]) -> Local:
+def threads_for(blocks: Sequence[object], spare: int = 0) -> Local:
     """Give all threads to a text of several blocks."""
-    return Local(pl.thread_pool_size() if len(blocks) > 1 else 1)
+    return Local(pl.thread_pool_size() + spare if len(blocks) > 1 else 1)
 
 
 def split_lines(data: bytes) -> Iterator[str]:
