@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -40,9 +41,14 @@ def find_footnotes(
     columns = ColumnKinds(sample[: len(sample) // 2 + 1], options)
     gap = _gap(head, tail, columns)
     block = _block_of_figures(filled, gap, columns)
+    # A note's label stands once, so one that several rows with values have is a key.
+    labels = Counter(row.cells[0] for row in filled if row.cells[0] and columns.split(row)[0])
+    repeated = {label for label, rows in labels.items() if rows > 1}
     verdicts: list[bool | None] = []
     for row in reversed(filled):
         verdict = _is_note(row, columns, is_apart=row.line > gap)
+        if verdict is None and row.line < min(gap, block) and row.cells[0] in repeated:
+            verdict = False
         if verdict is False and columns.split(row)[0] and row.line < block:
             break
         verdicts.insert(0, verdict)
