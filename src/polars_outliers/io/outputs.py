@@ -55,11 +55,12 @@ class Outputs:
         if isinstance(target, Path):
             try:
                 status = target.stat()
-            except FileNotFoundError:
-                return
-            except NotADirectoryError:
-                file = next(filter(Path.exists, target.parents))
-                raise OutlierError(f"can't write {target}: {file} is not a folder") from None
+            except (FileNotFoundError, NotADirectoryError):  # Windows raises the first for both.
+                nearest = next(filter(Path.exists, target.parents), None)
+                if nearest and nearest.is_dir():
+                    return
+                cause = f"{nearest} is not a folder" if nearest else "there is no such drive"
+                raise OutlierError(f"can't write {target}: {cause}") from None
             except OSError as error:
                 raise OutlierError(f"can't write {target}: {error.strerror}") from None
             if not stat.S_ISREG(status.st_mode):
