@@ -6,6 +6,7 @@ the columns are read as text, for `inference` to look at.
 
 import csv
 import io
+import math
 import re
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -40,7 +41,7 @@ _SAMPLE_CELLS = 100_000
 _MAX_WHOLE_BYTES = 2**30
 _MAX_GROWTH = 4  # Of text into columns: a cell of three letters and its separator take 16 bytes.
 # Doubting one cell takes as long as searching this many for codes, in their bytes.
-_CELLS_PER_DOUBT = 8
+_CELLS_PER_DOUBT = 4
 # These keep Polars' threads busy between queries, which saves a fifth of the time on two cores.
 _SPARE_THREADS = 2
 _PLAIN = {
@@ -165,9 +166,9 @@ def _checked(values: pl.Series) -> pl.Series:
     """Make NaN null, and refuse floats that may have been IDs."""
     if values.dtype != pl.Float64:
         return values
-    # The largest and the smallest clear nearly every column, and one is NaN if any value is.
-    ends = cast(list[float | None], [values.alias("").nan_max(), values.min()])
-    if all(abs(end or 0) < 2.0**53 for end in ends):
+    # The largest and the smallest clear nearly every column, and the sum is NaN if any value is.
+    ends = cast(list[float | None], [values.max(), values.min()])
+    if all(abs(end or 0) < 2.0**53 for end in ends) and not math.isnan(values.sum()):
         return values
     if pl.select(numbers.may_be_long(pl.lit(values)).any()).item():
         raise _Misfit

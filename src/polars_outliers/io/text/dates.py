@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from polars_outliers.base.batches import batches
 from polars_outliers.base.columns import col
 from polars_outliers.io.text.numbers import filled
 
@@ -23,6 +24,9 @@ _DAYS = {
 }
 _SHAPES = {form: re.compile(day + _TIME) for form, day in _DAYS.items()}
 _SAMPLE = 200  # Distinct cells whose spellings are taken to be those of the column.
+_BATCH_CELLS = 2**19  # About 20 MB of dates.
+_MIN_BATCH_ROWS = 2**12  # With fewer, the queries take longer than the dates.
+_PROBED_ROWS = 2**15  # Enough for the hours of a year to repeat, in any order.
 
 
 @dataclass(frozen=True)
@@ -133,11 +137,7 @@ def weigh(
         return {}
     # Most columns have one spelling and no padding, which spares them the stripping.
     single = {name: own[0] for name, own in columns.items() if len(own) == 1 and not missing}
-    fit = cells.select(
-        (col(name).is_null() | spelling.parse(col(name)).is_not_null()).all().alias(name)
-        for name, spelling in single.items()
-    )
-    found = {s.name: Verdict(single[s.name], col(s.name)) for s in fit.collect() if s.item()}
+    found = {name: Verdict(single[name], col(name)) for name in _fitting(cells, single)}
 
     texts = {name: filled(col(name), missing) for name in columns.keys() - found.keys()}
     trials = cells.select(
@@ -162,6 +162,20 @@ def weigh(
                 rivals.setdefault(trial["digest"], way)
         found[series.name] = Verdict(best, cell, rivals=list(rivals.values()))
     return found
+
+
+def _fitting(cells: pl.LazyFrame, ways: Mapping[str, Spelling]) -> list[str]:
+    """Give the columns in which every cell fits. Dates that repeat are tried once in a batch."""
+    misfits: set[str] = set()
+    max_rows = max(_BATCH_CELLS // max(len(ways), 1), _MIN_BATCH_ROWS)
+    for batch in batches(cells.select(map(col, ways)), max_rows) if ways else ():
+        tests = []
+        for name, way in ways.items():
+            firsts = batch.rows[name].alias("").head(_PROBED_ROWS)
+            cell = col(name).unique() if 2 * firsts.n_unique() < len(firsts) else col(name)
+            tests.append((way.parse(cell).count() == cell.count()).alias(name))
+        misfits.update(each.name for each in batch.rows.select(tests) if not each.item())
+    return [name for name in ways if name not in misfits]
 
 
 def _trial(cell: pl.Expr, way: Spelling) -> pl.Expr:

@@ -25,8 +25,9 @@ Offsets = NDArray[np.intp]
 Mask = NDArray[np.uint64]
 
 # Polars parses blocks of this size as fast as a whole file, and those of 1 MiB at half the speed.
-BLOCK_BYTES = 2**22
-_CACHED_BYTES = 2**19  # Compared at once, so that the flags stay in the cache.
+# Larger ones save a little more, but several are in memory for each thread.
+BLOCK_BYTES = 6 * 2**20
+_CACHED_BYTES = 2**20  # Compared at once, so that the flags stay in the cache.
 _RECYCLED_BYTES = 2**24
 _LINE_BYTES = 2**15  # Read at once when only a few lines may be needed.
 _FEED, _RETURN, _QUOTE, _SPACE, _MINUS, _ZERO = b'\n\r" -0'
