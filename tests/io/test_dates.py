@@ -111,3 +111,10 @@ def test_files_keep_their_own_order_of_day_and_month(run, form, separator, outpu
 
 def test_later_days_show_that_the_year_is_last(read):
     assert read(table(["13/01/24"] * 3000 + ["14/01/24"]))["when"][0] == date(2024, 1, 13)
+
+
+@pytest.mark.parametrize("last", ["2024-02-29", "2024-02-30"])
+def test_the_last_of_many_repeated_dates_is_tried_too(read, monkeypatch, last):
+    monkeypatch.setattr("polars_outliers.io.text.dates._BATCH_CELLS", 1)
+    days = read(table(["2024-01-31"] * 9000 + [last]))["when"]
+    assert days[-1] == (date(2024, 2, 29) if last.endswith("29") else last)

@@ -217,7 +217,7 @@ class TextPatcher:
         if dialect and segment.block.is_plain and (self._use_kernels or not needs_cells):
             records: Records = PlainRecords(data, dialect.separator)
         else:
-            records = Records(data, dialect and dialect.separator, text.ends_at_returns)
+            records = Records(data, dialect.separator if dialect else None, text.ends_at_returns)
         if len(records.filled) != segment.rows:
             raise source_changed()
         return records
