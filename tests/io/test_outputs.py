@@ -1,7 +1,6 @@
 """What is written: who may read it, what it may replace, and what its cells can do."""
 
 import csv
-import errno
 import os
 import stat
 import sys
@@ -17,7 +16,6 @@ import pytest
 
 from polars_outliers import read_table
 from polars_outliers.cli import main
-from polars_outliers.io import atomic
 from polars_outliers.io.outputs import Outputs
 from tests.io.test_typed import ODD, PLAIN
 
@@ -255,20 +253,3 @@ def test_long_ids_nested_beside_floats_keep_their_digits(run, nest):
     Path("a.jsonl").write_text("".join(lines))
     run("clean a.jsonl --columns x --action drop -o o.parquet")
     assert str(2**60 + 1) in pl.read_parquet("o.parquet")["v"][2]
-
-
-@pytest.mark.parametrize("disk", ["takes all", "takes a part", "declines"])
-def test_a_draft_is_whole_however_the_disk_takes_it(tmp_path, monkeypatch, disk):
-    def write(file, data, write=os.write):
-        if disk == "declines":
-            raise OSError(errno.EINVAL, "Invalid argument")
-        return write(file, memoryview(data)[: 4096 if disk == "takes a part" else None])
-
-    pieces = [os.urandom(size) for size in (0, 5, 2**13 - 5, 3 * 2**13 + 1, 2**13, 77)]
-    with monkeypatch.context() as patched:
-        patched.setattr(atomic, "_DIRECT_BYTES", 2**13)
-        patched.setattr(os, "write", write)
-        with atomic.open_draft(tmp_path / "draft") as file:
-            file.writelines(pieces)
-            assert file.tell() == sum(map(len, pieces))
-    assert (tmp_path / "draft").read_bytes() == b"".join(pieces)

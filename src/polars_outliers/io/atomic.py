@@ -1,13 +1,9 @@
 """Output that appears whole or not at all."""
 
 import atexit
-import errno
-import io
-import mmap
 import os
 import shutil
 import stat
-import sys
 import tempfile
 import threading
 import time
@@ -16,12 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, cast
 
 from polars_outliers.io.buckets import Address, Place, place
 
 _SYNC_SECONDS = 0.25
-_DIRECT_BYTES = 2**22  # Written at once: enough to keep a disk busy, and whole blocks of any.
 # On Windows a virus scanner opens each new file for a moment, in which it can't be renamed.
 _IN_USE_ERRORS = (5, 32)
 _RETRY_SECONDS = (0.02, 0.1, 0.3, 1)
@@ -61,62 +55,6 @@ def syncing(draft: Place) -> Iterator[None]:
             done.set()
     # The system tells of a failed write just once.
     synced.result()
-
-
-@contextmanager
-def open_draft(path: Path) -> Iterator[BinaryIO]:
-    """Open a file that is written from start to end, and then synced.
-
-    On Linux its bulk goes straight to the disk. Filling the page cache on the way there takes
-    0.5 to 2 s of processor time for a gigabyte.
-    """
-    with path.open("wb") as file:
-        if sys.platform != "linux":
-            yield file
-            return
-        yield cast(BinaryIO, direct := _DirectWriter(file))
-        direct.finish()
-
-
-class _DirectWriter(io.RawIOBase):
-    """Gathers bytes in memory that starts at a page, as O_DIRECT demands."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._buffer = file, mmap.mmap(-1, _DIRECT_BYTES)
-
-    def writable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._file.tell() + self._buffer.tell()
-
-    def write(self, data: Any) -> int:
-        rest = whole = memoryview(data).cast("B")
-        while rest:
-            rest = rest[self._buffer.write(rest[: _DIRECT_BYTES - self._buffer.tell()]) :]
-            if self._buffer.tell() == _DIRECT_BYTES:
-                self.finish(self._write_direct())
-        return len(whole)
-
-    def finish(self, written_bytes: int = 0) -> None:
-        """Write what is left in the buffer, in the usual way."""
-        self._file.write(self._buffer[written_bytes : self._buffer.tell()])
-        self._file.flush()
-        self._buffer.seek(0)
-
-    def _write_direct(self) -> int:
-        import fcntl
-
-        flags = fcntl.fcntl(self._file, fcntl.F_GETFL)
-        try:
-            fcntl.fcntl(self._file, fcntl.F_SETFL, flags | os.O_DIRECT)
-            return os.write(self._file.fileno(), self._buffer)
-        except OSError as error:
-            if error.errno != errno.EINVAL:  # That is how a file system declines.
-                raise
-            return 0
-        finally:
-            fcntl.fcntl(self._file, fcntl.F_SETFL, flags)
 
 
 def _sync(path: Path) -> None:
