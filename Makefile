@@ -2,11 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 RUN := .benchmarks/last-run.json
+PLATFORMS := PATH="$(CURDIR)/$(BIN):$$PATH" scripts/platforms.sh
 
-.PHONY: test demo lint bench bench-toy
+.PHONY: test test-lowest test-platforms demo lint bench bench-toy
 
 test: $(READY)
 	$(BIN)/python -m pytest --numprocesses auto --dist worksteal
+
+test-lowest: $(READY)
+	$(PLATFORMS) lowest
+
+# Not part of CI. The script says what it needs, and runs one part alone.
+test-platforms: $(READY)
+	status=0; for part in wheels windows arm64; do $(PLATFORMS) $$part || status=1; done; exit $$status
 
 demo: $(READY)
 	$(BIN)/polars-outliers check examples/weather.parquet --by origin
