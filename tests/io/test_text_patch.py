@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import random
 from pathlib import Path
 
@@ -82,7 +83,7 @@ def test_missing_numbers_are_written_back_as_they_were(run):
 
 
 def test_brackets_in_the_temporary_folder(read, tmp_path, monkeypatch):
-    (folder := tmp_path / "t[m]p*").mkdir()
+    (folder := tmp_path / ("t[m]p" if os.name == "nt" else "t[m]p*")).mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(folder))
     assert read("Title\n\nk,x\ra,1\rb,2\r").height == 2
     assert read('{"x": NaN}\n{"x": 1}\n', "a.jsonl").height == 2
