@@ -293,7 +293,9 @@ def _stands_for(written: pl.Series, own: pl.Series, known: pl.Series) -> pl.Seri
 def _read_cells(source: InputFile, wanted: Iterable[str]) -> tuple[pl.DataFrame, bool]:
     """Give some columns of a file as text, and whether semicolons part them."""
     with tempfile.TemporaryDirectory(prefix="polars-outliers-") as scratch:
-        [raw] = open_tables([source], ReadOptions(from_command=True), Path(scratch), hold=True)
+        # No footnotes are guessed: a note has no mark, and --footer is not about this file.
+        options = ReadOptions(footer=0, from_command=True)
+        [raw] = open_tables([source], options, Path(scratch), hold=True)
         spellings = (each for name in wanted for each in (name, f"'{name}"))
         used = {own for name in spellings for own in matches(name, raw.names)}
         for name in used & set(raw.faults):
