@@ -86,6 +86,8 @@ windows() {
     # Wine 8 lacks three things: WMI's queries, CopyFile2, and the random bytes that Rust asks for.
     rm -f "$prefix/DLLs/_wmi.pyd"
     echo "import _winapi; vars(_winapi).pop('CopyFile2', None)" >"$prefix/$site/wine.pth"
+    # Dask waits for the clock to show one time twice, as Windows' does, which ticks at 64 Hz.
+    echo "import time; time.time = lambda now=time.time: now() * 64 // 1 / 64" >>"$prefix/$site/wine.pth"
     if [ ! -f "$prefix/bcryptprimitives.dll" ]; then
         echo "EXPORTS ProcessPrng = advapi32.SystemFunction036" >"$WORK/random.def"
         ld -m i386pep --shared -e 0 -o "$prefix/bcryptprimitives.dll" "$WORK/random.def"
