@@ -71,7 +71,9 @@ class PandasAdapter(ForeignAdapter):
         return _PLAIN.get(dtype) if isinstance(dtype, np.dtype) else None
 
     def _array(self, name: str) -> Any:
-        return self.original.iloc[:, self._positions[name]].to_numpy()
+        array = self.original.iloc[:, self._positions[name]].to_numpy()
+        # On Windows and Apple Silicon a long double is a float64, by a name that Polars lacks.
+        return array.view(array.dtype.str)
 
     def _dtype(self, name: str) -> pl.DataType:
         if isinstance(self._dtypes[self._positions[name]], pd.StringDtype):
