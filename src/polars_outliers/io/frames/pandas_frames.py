@@ -71,9 +71,7 @@ class PandasAdapter(ForeignAdapter):
         return _PLAIN.get(dtype) if isinstance(dtype, np.dtype) else None
 
     def _array(self, name: str) -> Any:
-        array = self.original.iloc[:, self._positions[name]].to_numpy()
-        # On Windows and Apple Silicon a long double is a float64, by a name that Polars lacks.
-        return array.view(array.dtype.str)
+        return self.original.iloc[:, self._positions[name]].to_numpy()
 
     def _dtype(self, name: str) -> pl.DataType:
         if isinstance(self._dtypes[self._positions[name]], pd.StringDtype):
@@ -153,9 +151,10 @@ def _for_arrow(column: Any) -> Any:
     """Give NumPy's numbers and times a type that Arrow has: native order, and 64 bits at most."""
     if not isinstance(column.dtype, np.dtype) or column.dtype.kind not in "iufmM":
         return column
-    native = (
-        np.dtype(float) if column.dtype.type is np.longdouble else column.dtype.newbyteorder("=")
-    )
+    if column.dtype.type is np.longdouble:
+        # On Windows and Apple Silicon it equals float64, so a cast alone leaves it as it is.
+        return pd.Series(column.to_numpy(np.float64).view(np.float64), column.index)
+    native = column.dtype.newbyteorder("=")
     return column if native == column.dtype else column.astype(native)
 
 
