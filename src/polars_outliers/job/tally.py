@@ -196,9 +196,9 @@ class Tally:
         cls, verdicts: EagerVerdicts, batch: Batch, top: int | None, labels: Sequence[str]
     ) -> "Tally":
         """Sum up a batch. A `top` asks for the details."""
-        flagged = verdicts.select({"any": cleaning.any_outlier(verdicts)}).to_series()
+        flagged = cleaning.count_outlier_rows(verdicts)
         details = None if top is None else Details.of(verdicts, batch, top, labels)
-        return cls(verdicts.task, verdicts.counted, int(flagged.sum()), details)
+        return cls(verdicts.task, verdicts.counted, flagged, details)
 
     def merge(self, other: "Tally") -> "Tally":
         """Add the findings in other rows."""

@@ -38,6 +38,11 @@ def any_outlier(verdicts: Verdicts) -> Column:
     return pl.any_horizontal(flags) if isinstance(flags[0], pl.Expr) else reduce(or_, flags)
 
 
+def count_outlier_rows(verdicts: EagerVerdicts) -> int:
+    """Count the rows that hold an outlier."""
+    return int(verdicts.select({"any": any_outlier(verdicts)}).to_series().sum())
+
+
 def cleaned(verdicts: Verdicts, action: Action, spared: Column | None) -> dict[str, Column]:
     """Give the cleaned columns, or for `drop` whether each row `STAYS`."""
     if action == "drop":

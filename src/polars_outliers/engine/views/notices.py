@@ -14,7 +14,7 @@ from polars_outliers.base.wording import count
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import POSITION
-from polars_outliers.engine.views.cleaning import any_outlier
+from polars_outliers.engine.views.cleaning import count_outlier_rows
 from polars_outliers.engine.views.tables import merge_counts
 from polars_outliers.rules.base import Scope
 
@@ -104,7 +104,10 @@ def warn_about(verdicts: EagerVerdicts, kinds: Collection[type[Warning]]) -> Non
     """Give some kinds of warning about rows in memory. Most frames need no counting for that."""
     if UnjudgedWarning in kinds and not verdicts.all_judged:
         warn(unjudged_warning(verdicts.counted, verdicts.task))
-    if MovedWarning in kinds and (flagged := _outlier_rows(verdicts)) > MOVED_SHARE * MOVED_VALUES:
+    if (
+        MovedWarning in kinds
+        and (flagged := count_outlier_rows(verdicts)) > MOVED_SHARE * MOVED_VALUES
+    ):
         warn(moved_warning(verdicts.counted, flagged, verdicts.task))
 
 
@@ -117,7 +120,7 @@ def warned(
 
     def note() -> None:
         nonlocal flagged
-        flagged += _outlier_rows(verdicts) if MovedWarning in kinds else 0
+        flagged += count_outlier_rows(verdicts) if MovedWarning in kinds else 0
         if MovedWarning in kinds or (kinds and not (verdicts.is_constant and verdicts.all_judged)):
             counts.append(verdicts.counted)
         if sum(each.height for each in counts[1:]) > _UNMERGED_COUNTS:
@@ -136,10 +139,6 @@ def warned(
         warn(unjudged_warning(merged, task))
         warn(moved_warning(merged, flagged, task) if MovedWarning in kinds else None)
     yield verdicts
-
-
-def _outlier_rows(verdicts: EagerVerdicts) -> int:
-    return int(verdicts.select({"any": any_outlier(verdicts)}).to_series().sum())
 
 
 def _reason(code: int, task: Task, position: int) -> str:
