@@ -12,7 +12,7 @@ from benchmarks.goals import FIXED, OURS, READ
 ONLY_PEERS = os.environ.get("BENCH_PEERS", "")
 
 # These keep the whole suite within half an hour on two cores.
-SECONDS_PER_ROW = 4
+SECONDS_PER_ROW = 3
 MOST_ROUNDS = 1 if TOY else 9
 # One such round follows the first calls. Shorter ones come four times at least.
 LONG_ROUND_SECONDS = 8
@@ -24,12 +24,16 @@ SETTLE_SECONDS = 0 if TOY else 0.04
 
 
 class Row:
-    """The measurements of one test: `seconds` by contender, and other figures in `notes`."""
+    """The measurements of one test: `seconds` by contender, and other figures in `notes`.
+
+    A test whose contenders never call BLAS may set `settle_seconds` to 0.
+    """
 
     def __init__(self, benchmark, work):
         self.work = work
         self.seconds = {}
         self.notes = {}
+        self.settle_seconds = SETTLE_SECONDS
         self._benchmark = benchmark
 
     @property
@@ -68,7 +72,7 @@ class Row:
                 self._time(name, call)
                 if name in peers and not self._may_count(name):
                     del again[name]
-            time.sleep(SETTLE_SECONDS)
+            time.sleep(self.settle_seconds)
 
         # Our first call may have compiled, so it counts for no more than the others together.
         cost = sum(self.seconds[name] for name in again) or self.seconds[OURS]
@@ -90,7 +94,7 @@ class Row:
         self.note(self._benchmark.pedantic(measure))
 
     def _time(self, name, call):
-        time.sleep(SETTLE_SECONDS)
+        time.sleep(self.settle_seconds)
         start = time.perf_counter()
         answer = call()
         seconds = time.perf_counter() - start

@@ -1,3 +1,4 @@
+import re
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -27,10 +28,23 @@ SHAPES = {
     "integers": Shape(integers=True),
     "wide": Shape(rows=200_000, width=500),
 }
+# All peers run on the first two shapes. On the others, those that are left out took 1.15 times as
+# long as the best, or far more.
+_LISTS = "list join|struct window"
+CONTENDERS = {
+    "100_groups": "",
+    "no_groups": "",
+    "10k_groups": f"{_LISTS}|pandas",
+    "500k_groups": "list join .in-memory|plain window .streaming",
+    "wide": "list join",
+}
 
 
-@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
-def test_flag(row, shape):
+@pytest.mark.parametrize("key", SHAPES)
+def test_flag(row, key):
+    shape, contenders = SHAPES[key], CONTENDERS.get(key, _LISTS)
+    peers = [name for name in PEERS if re.search(contenders, name) and wanted(name)]
+    row.settle_seconds = 0
     frame, columns, by = shape.frame(), shape.columns, shape.by
 
     def native(engine):
@@ -38,7 +52,7 @@ def test_flag(row, shape):
 
     row.race(
         lambda: po.flag(frame, columns, by=by),
-        {name: prepare(frame, columns, by) for name, prepare in PEERS.items() if wanted(name)},
+        {name: PEERS[name](frame, columns, by) for name in peers},
         same=assert_same_flags,
         read=lambda: read_frame(frame),
         variants={name: partial(native, engine) for engine, name in NATIVE.items()},
@@ -111,7 +125,9 @@ def test_flag_auto(row, shape):
     # Half of the columns are amounts, which are judged by ratios.
     frame = shape.frame().with_columns((pl.col(shape.columns[::2]) / 4).exp())
     flag = partial(po.flag, frame, shape.columns, by=shape.by)
-    peers = {n: prepare(frame, shape.columns, shape.by) for n, prepare in AUTO_PLANS.items()}
+    # In many groups, the plans without lists take twice as long as the best, or more.
+    names = [name for name in AUTO_PLANS if shape.groups <= 100 or "list" in name]
+    peers = {name: AUTO_PLANS[name](frame, shape.columns, shape.by) for name in names}
 
     def same(ours, theirs):
         if theirs is not None:

@@ -51,6 +51,7 @@ def test_flag_keys(row, key):
     def same(ours, theirs):
         assert_same_flags(po.flag(frame, columns, by=by, rule=textbook), theirs)
 
+    row.settle_seconds = 0
     row.race(
         lambda: po.flag(frame, columns, by=by),
         {name: PEERS[name](frame, columns, by) for name in POLARS_PLANS if wanted(name)},

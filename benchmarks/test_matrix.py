@@ -21,6 +21,8 @@ RULES = {
     "fallback": {"fallback": "overall"},
     "mad": {"rule": po.MAD()},
 }
+# Calls on so few rows take milliseconds, and need many rounds to show their best.
+FEW_ROWS = 2000
 
 
 def call(owner, verb, frame, *columns, **options):
@@ -90,10 +92,12 @@ def test_matrix(row, case, verb, monkeypatch):
         monkeypatch.setattr(judging, "REPAYS_LOADING", math.inf)
         monkeypatch.setattr(judging, "REPAYS_COMPILING", math.inf)
     ours, peers = contenders(case, verb, frame)
-    first = ours.pop(OURS) if OURS in ours else next(iter(ours.values()))
+    first = next(iter(ours))
     same = partial(assert_same, verb, case.shape.by)
+    row.settle_seconds, fewest = 0, 30 if case.shape.rows <= FEW_ROWS else 2
     with warnings.catch_warnings(action="ignore", category=po.UnjudgedWarning):
-        row.race(first, peers, same=same, variants=ours, fewest=2 if len(frame) > 10**5 else 100)
+        row.race(ours.pop(first), peers, same=same, variants=ours, fewest=fewest)
+    row.seconds[first] = row.seconds[OURS]
 
 
 @pytest.mark.parametrize("groups", [4, 0], ids=["grouped", "ungrouped"])
@@ -106,5 +110,6 @@ def test_plan_width(row, groups):
             {"columns": shape.columns, "by": shape.by, "backend": "polars"},
         )
         calls |= {f"{v}, {width}": partial(call, po, v, rows, **options) for v in PLANNED}
+    row.settle_seconds = 0
     flagged = row.race(calls[f"flag, {width}"], variants=calls, fewest=2)
     assert flagged.equals(po.flag(rows.collect(), **options))

@@ -43,13 +43,17 @@ class ByHand:
 
     def learning(self, verb):
         """Give the calls that learn from the frame."""
+        # On hundreds of columns, windows and streamed aggregates lose by 7 to 15 times.
+        is_wide = len(self.columns) > 100
         ways = {"list join": self.joined(self.table(lists=True))}
         if self.frame.height < 100_000 or not self.by:
             ways["join"] = self.joined(self.table(lists=False))
-            # On hundreds of columns windows never win, and take up to 15 times as long to lose.
-            if self.rule != "fallback" and len(self.columns) <= 100:
+            if self.rule != "fallback" and not is_wide:
                 ways["window"] = self.windowed()
-        return self._calls("by hand", verb, ways)
+        calls = self._calls("by hand", verb, ways)
+        if is_wide:
+            calls.pop("by hand, join (streaming)", None)
+        return calls
 
     def applying(self, verb):
         """Give the calls that join known fences."""
