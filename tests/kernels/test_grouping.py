@@ -71,6 +71,14 @@ def test_long_texts_with_one_hash_stay_apart(monkeypatch):
     check(pl.DataFrame({"a": [f"a long text, number {i % 9}" for i in range(600)]}))
 
 
+@pytest.mark.parametrize("kind", ["wide", "text", "long text"])
+def test_keys_that_find_their_buckets_full(kind, monkeypatch):
+    monkeypatch.setattr(hashing, "_CACHED_BUCKETS", 0)
+    monkeypatch.setattr(hashing, "_KEYS_PER_BUCKET", 16)
+    codes = np.random.default_rng(0).permutation(9000) % 4200
+    check(pl.DataFrame({"a": KEYS[kind](codes).scatter([5], None)}))
+
+
 def test_keys_with_one_hash_stay_apart(monkeypatch):
     hash_rows = pl.DataFrame.hash_rows
     monkeypatch.setattr(

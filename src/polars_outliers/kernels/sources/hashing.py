@@ -2,16 +2,31 @@
 
 A number is one 64-bit word. Text is two, Arrow's *view*: the length and the first bytes, and then
 the rest of a short text, or else the buffer and the offset at which a long one lies.
+
+A key's hash names a *bucket*, which is one cache line of slots, and gives it a *tag*. One vector
+comparison finds the slot with that tag, so keys that share a bucket cost no branch. The hash also
+names the slot that the key prefers, and in a table that is nearly empty, that one is tried alone.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from polars_outliers.kernels.bits import prefetch, prefetch_at, word_at
+from polars_outliers.kernels.bits import (
+    first_bits,
+    lowest_bit,
+    prefetch,
+    prefetch_at,
+    without_lowest,
+    word_at,
+)
 from polars_outliers.kernels.jit import Indices, Ints, inlined, kernel
 from polars_outliers.kernels.lanes import (
     LANES,
+    aligned,
+    bits_of,
+    look_up,
+    pack,
     prefer_wide_vectors,
     read_within,
     where,
@@ -23,27 +38,42 @@ from polars_outliers.kernels.sources.values import Stored, are_valid, is_null
 _SHORT_BYTES = 12
 _LOW_HALF = 2**32 - 1
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-# A table of up to this many slots stays in cache, and needs no prefetching. It is kept nearly
-# empty, so that most keys lie in their first slot.
-_CACHED_SLOTS = 1 << 16
-# Up to this many slots a table grows fourfold, which spares work, and then twofold, for memory.
-_SMALL_SLOTS = 1 << 20
-# Keys are hashed so many at a time, which also covers a trip to memory for their slots.
+# With so many keys for each bucket, one key in fifty finds its own full.
+_KEYS_PER_BUCKET = 12
+# Below this many buckets a table stays in cache, and is kept nearly empty: a key to two buckets.
+_CACHED_BUCKETS = 1 << 14
+# Up to this many buckets a table grows fourfold, which spares work, and then twofold, for memory.
+_FEW_BUCKETS = 1 << 16
+# Keys take each step so many at a time, so that their trips to memory overlap.
 _TILE = 256
 _NO_BUFFERS = np.empty(0, np.int64)
 
 
 class _Table(NamedTuple):
-    """A row of `slots` has a key's code plus one and its words, or zeros.
+    """A slot has a key's tag in its high bits and its *entry* in the others, or else is 0.
 
-    The second word of a long text is its hash there, and its address in `words`, which lists the
-    keys by their codes. `tile` is scratch. Unless it `reads_text`, a view is just two words.
+    An entry is a code plus one, and the key's row of `words`. There, the second word of a long text
+    is its address. Unless the table `reads_text`, a view is just two words.
     """
 
-    slots: Ints
+    slots: Indices
     words: Ints
-    tile: Ints
     reads_text: bool
+
+
+class _Tile(NamedTuple):
+    """Room for some keys: their words, hashes and likely entries, and the words of those."""
+
+    words: Ints
+    hashes: Indices
+    entries: Indices
+    known: Ints
+
+    @classmethod
+    def new(cls) -> "_Tile":
+        words, known = aligned(2, 2 * _TILE, dtype=np.int64)
+        hashes, entries = aligned(2, _TILE, dtype=np.uint32)
+        return cls(words, hashes, entries, known)
 
 
 class KeyTable:
@@ -57,16 +87,19 @@ class KeyTable:
 
     def __init__(self, width: int = 1, nullable: bool = False, reads_text: bool = True) -> None:
         self._width, self._first_code, self._reads_text = width, int(nullable), reads_text
-        self._clear(1 << 10)
+        self._tile = _Tile.new()
+        self._clear(1 << 8)
 
     def add(self, keys: Stored, codes: Indices, buffers: Ints = _NO_BUFFERS) -> None:
         """Give each key its code, with new ones for new keys. Text has its buffers' addresses."""
         done = 0
         while done < len(codes):
-            done, self.count = _number(keys, buffers, done, self._table, self.count, True, codes)
+            done, self.count = _number(
+                keys, buffers, done, self._table, self._tile, self.count, True, codes
+            )
             if done < len(codes):
-                known, size = self._keys(), len(self._table.slots)
-                self._clear(size * (4 if size < _SMALL_SLOTS else 2))
+                known, size = self._keys(), len(self._table.slots) // LANES
+                self._clear(size * (4 if size < _FEW_BUCKETS else 2))
                 self.add(known, np.empty(len(known.values) // self._width, np.uint32))
 
     def merge(self, other: "KeyTable", buffers: Ints = _NO_BUFFERS) -> Indices:
@@ -78,29 +111,30 @@ class KeyTable:
     def find(self, keys: Stored) -> Indices:
         """Give each number's code, or the largest there is. Threads may do this side by side."""
         codes = np.empty(len(keys.values), np.uint32)
-        table = self._table._replace(tile=np.empty_like(self._table.tile))
-        _number(keys, _NO_BUFFERS, 0, table, self.count, False, codes)
+        _number(keys, _NO_BUFFERS, 0, self._table, _Tile.new(), self.count, False, codes)
         return codes
 
     def _keys(self) -> Stored:
-        words = self._table.words
-        return Stored.of(words[self._width * self._first_code : self._width * self.count])
+        return Stored.of(self._table.words[self._first_code + 1 : self.count + 1].ravel())
 
     def _clear(self, size: int) -> None:
-        capacity = size // (2 if size > _CACHED_SLOTS else 16)
         self.count = self._first_code
-        self._table = _Table(
-            slots=np.zeros((size, 1 + self._width), np.int64),
-            words=np.empty(self._width * capacity, np.int64),
-            tile=np.empty((6, _TILE), np.int64),
-            reads_text=self._reads_text,
-        )
+        capacity = size // 2 if size < _CACHED_BUCKETS else _KEYS_PER_BUCKET * size
+        words = np.empty((capacity, self._width), np.int64)
+        # Entry 0 is no key. It must not look like a long text, which would be read.
+        words[0] = 0
+        self._table = _Table(aligned(size * LANES, dtype=np.uint32), words, self._reads_text)
 
 
 @inlined
 def _mix(word: int, other: int) -> int:
     product = np.uint64(word ^ word >> 29) * _ODD + np.uint64(other)
     return np.int64(product ^ product >> np.uint64(32))  # type: ignore[return-value]
+
+
+@inlined
+def _hash(low: int, high: int) -> np.uint64:
+    return np.uint64(_mix(low, high)) * _ODD >> np.uint64(32)
 
 
 @inlined
@@ -122,103 +156,176 @@ def _is_same_text(address: int, other: int, size: int) -> bool:
 
 
 @inlined
-def _load_views(keys: Stored, buffers: Ints, first: int, size: int, table: _Table) -> bool:
-    """Fill a tile with some texts' words, and tell whether any is long.
+def _is_long(low: int) -> bool:
+    return low & _LOW_HALF > _SHORT_BYTES
 
-    Those get their addresses too, and the others 0. Without `buffers`, a view has the address.
-    """
-    views, tile, long_ones = keys.values[2 * first :], table.tile, 0
-    lows, highs, addresses = tile[0], tile[1], tile[2]
+
+@inlined
+def _load_numbers(keys: Stored, first: int, size: int, tile: _Tile) -> None:
+    numbers = keys.values[first:]
     for i in range(size):
-        lows[i], highs[i] = views[np.uintp(2 * i)], views[np.uintp(2 * i + 1)]
-        long_ones += table.reads_text & (lows[i] & _LOW_HALF > _SHORT_BYTES)
-    for i in range(size if long_ones else 0):
-        addresses[i], length, place = 0, lows[i] & _LOW_HALF, highs[i]
-        if length > _SHORT_BYTES and not is_null(keys, first + i):
+        tile.words[i], tile.hashes[i] = numbers[i], _hash(numbers[i], 0)
+
+
+@inlined
+def _load_views(
+    keys: Stored, buffers: Ints, first: int, size: int, tile: _Tile, reads_text: bool
+) -> bool:
+    """Fill a tile with some texts' words and hashes, and tell whether any is long.
+
+    Without `buffers`, the view of a long text has its address already.
+    """
+    views, long_ones = keys.values[2 * first :], 0
+    lows, highs = tile.words[:_TILE], tile.words[_TILE:]
+    for i in range(size):
+        low, high = views[np.uintp(2 * i)], views[np.uintp(2 * i + 1)]
+        lows[i], highs[i], tile.hashes[i] = low, high, _hash(low, high)
+        long_ones += _is_long(low)
+    if not (reads_text and long_ones):
+        return False
+    for i in range(size):
+        if is_null(keys, first + i):
+            lows[i] = 0
+        elif _is_long(lows[i]):
             if len(buffers):
-                place = buffers[np.uintp(place & _LOW_HALF)] + (place >> 32 & _LOW_HALF)
-            addresses[i] = place
-            prefetch_at(place)
-            prefetch_at(place + length - 1)
-    for i in range(size if long_ones else 0):
-        if addresses[i]:
-            highs[i] = _hash_text(addresses[i], lows[i] & _LOW_HALF)
-    return long_ones > 0
+                highs[i] = buffers[np.uintp(highs[i] & _LOW_HALF)] + (highs[i] >> 32 & _LOW_HALF)
+            prefetch_at(highs[i])
+            prefetch_at(highs[i] + (lows[i] & _LOW_HALF) - 1)
+    for i in range(size):
+        if _is_long(lows[i]):
+            tile.hashes[i] = _hash(lows[i], _hash_text(highs[i], lows[i] & _LOW_HALF))
+    return True
+
+
+@inlined
+def _entry_bits(slots: Indices) -> np.uint32:
+    """Give the low bits, which hold an entry in a slot, and the preferred slot in a hash."""
+    return np.uint32(min(len(slots) - 1, _LOW_HALF))
+
+
+@inlined
+def _tagged(slots: Indices, bucket: int, hashed: np.uint32) -> int:
+    """Give a bit for each slot of a bucket that has a hash's tag."""
+    bits = _entry_bits(slots)
+    return pack(read_within(slots, bucket, 0) - (hashed & ~bits) <= bits)
+
+
+@inlined
+def _guess(keys: Stored, ahead: int, size: int, table: _Table, count: int, tile: _Tile) -> None:
+    """Fetch the entry that each key most likely has, and the words of that."""
+    slots, words, _ = table
+    hashes, entries, known = tile.hashes, tile.entries, tile.known
+    bits, width = _entry_bits(slots), words.shape[1]
+    for start in range(0, size, 8):
+        # Between other work, since many requests in a row would wait for each other.
+        prefetch(keys.values, width * (ahead + start))
+        prefetch(keys.values, width * (ahead + start + 4))
+        if LANES * count < len(slots):
+            for i in range(8):
+                entries[np.uintp(start + i)] = slots[hashes[np.uintp(start + i)] & bits] & bits
+        else:
+            for i in range(8):
+                hashed = hashes[np.uintp(start + i)]
+                bucket = np.int64(hashed & bits) & -LANES
+                slot = bucket + lowest_bit(_tagged(slots, bucket, hashed) | 1 << LANES - 1)
+                entries[np.uintp(start + i)] = slots[np.uintp(slot)] & bits
+    if width == 1:
+        for i in range(size):
+            known[i] = words[entries[i], 0]
+        return
+    for row in range(0, size, LANES):
+        lows, highs = look_up(words, entries, row)
+        write_within(bits_of(lows), known, row)
+        write_within(bits_of(highs), known, _TILE + row)
+
+
+@inlined
+def _compare_texts(size: int, tile: _Tile) -> None:
+    """Where a long text reads as its entry's does, give the two one address."""
+    lows, highs, theirs = tile.words[:_TILE], tile.words[_TILE:], tile.known[_TILE:]
+    for i in range(size):
+        prefetch_at(theirs[i])
+        prefetch_at(theirs[i] + (lows[i] & _LOW_HALF) - 1)
+    for i in range(size):
+        is_alike = _is_long(lows[i]) and lows[i] == tile.known[i]
+        if is_alike and _is_same_text(highs[i], theirs[i], lows[i] & _LOW_HALF):
+            theirs[i] = highs[i]
+
+
+@inlined
+def _search(
+    table: _Table, low: int, high: int, hashed: np.uint32, is_long: bool
+) -> tuple[int, int]:
+    """Give a key's entry, or else 0 and the free slot that it would take."""
+    slots, words, _ = table
+    bits, bucket, preferred = _entry_bits(slots), np.int64(hashed) & -LANES, hashed % LANES
+    while True:
+        bucket &= len(slots) - 1
+        free = pack(read_within(slots, bucket, 0) <= 0)
+        tagged = _tagged(slots, bucket, hashed) & ~free
+        while tagged:
+            entry = np.uintp(slots[np.uintp(bucket + lowest_bit(tagged))] & bits)
+            other = words[entry, np.uintp(words.shape[1] - 1)]
+            if words[entry, 0] == low and (
+                other == high or (is_long and _is_same_text(high, other, low & _LOW_HALF))
+            ):
+                return np.int64(entry), 0  # type: ignore[return-value]
+            tagged = without_lowest(tagged)
+        if free:
+            return 0, bucket + (preferred if free >> preferred & 1 else lowest_bit(free))
+        bucket += LANES
 
 
 @kernel
 def _number(
-    keys: Stored, buffers: Ints, start: int, table: _Table, count: int, adds: bool, codes: Indices
+    keys: Stored,
+    buffers: Ints,
+    start: int,
+    table: _Table,
+    tile: _Tile,
+    count: int,
+    adds: bool,
+    codes: Indices,
 ) -> tuple[int, int]:
     """Number keys from row `start` on, until the table is full. Give the row reached and the count.
 
     A number is its own second word.
     """
     prefer_wide_vectors()
-    slots, words, tile, _ = table
-    lows, highs, addresses, places, missed = tile[0], tile[1], tile[2], tile[3], tile[4]
-    width, last = slots.shape[1] - 1, len(slots) - 1
+    slots, words, reads_text = table
+    second = np.uintp(_TILE * (words.shape[1] - 1))
     for first in range(start, len(codes), _TILE):
-        own, misses = codes[first : first + _TILE], 0
-        size = len(own)
-        for i in range(0, width * size, 8):
-            prefetch(keys.values, width * first + i + 4 * _TILE)
-        has_long = width == 2 and _load_views(keys, buffers, first, size, table)
-        for i in range(size if width == 1 else 0):
-            lows[i] = highs[i] = keys.values[np.uintp(first + i)]
-        for i in range(size):
-            places[i] = np.int64(np.uint64(_mix(lows[i], highs[i])) * _ODD >> np.uint64(31)) & last
-        for i in range(size if last >= _CACHED_SLOTS else 0):
-            prefetch(slots, places[i] * (width + 1))
-        # Most keys are in their first slot. Listing the others spares a mispredicted branch.
-        for i in range(size):
-            slot = slots[np.uintp(places[i])]
-            own[i], missed[np.uintp(misses)] = (slot[0] - 1) & _LOW_HALF, i
-            misses += (slot[0] == 0) | (slot[1] != lows[i]) | (slot[np.uintp(width)] != highs[i])
+        own, has_long = codes[first : first + _TILE], False
+        if words.shape[1] == 1:
+            _load_numbers(keys, first, len(own), tile)
+        else:
+            has_long = _load_views(keys, buffers, first, len(own), tile, reads_text)
+        _guess(keys, first + 2 * _TILE, len(own), table, count, tile)
         if has_long:
-            misses = _check_long_texts(words, own, tile, misses)
-        for j in range(misses):
-            i, place = missed[j], places[missed[j]]
-            address = addresses[i] if has_long else 0
-            while slots[place, 0] and not (
-                slots[place, 1] == lows[i]
-                and slots[place, width] == highs[i]
-                and (
-                    address == 0
-                    or _is_same_text(address, words[2 * slots[place, 0] - 1], lows[i] & _LOW_HALF)
-                )
-            ):
-                place = (place + 1) & last
-            if adds and not slots[place, 0] and not is_null(keys, first + i):
-                if width * count == len(words):
-                    return first, count
-                slots[place, 0], slots[place, 1], slots[place, width] = count + 1, lows[i], highs[i]
-                words[width * count] = lows[i]
-                words[width * count + width - 1] = address if address else highs[i]
-                count += 1
-            own[i] = (slots[place, 0] - 1) & _LOW_HALF
-        for row in range(0, size if len(keys.valid) else 0, LANES):
-            write_within(where(are_valid(keys, first + row), read_within(own, row, 0), 0), own, row)
+            _compare_texts(len(own), tile)
+        for row in range(0, len(own), LANES):
+            entries = read_within(tile.entries, row, 0)
+            missed = pack(entries <= 0)
+            for word in (row, np.int64(second) + row):
+                ours, theirs = read_within(tile.words, word, 0), read_within(tile.known, word, 0)
+                missed |= pack(ours < theirs) | pack(ours > theirs)
+            if len(keys.valid):
+                valid = are_valid(keys, first + row)
+                entries, missed = where(valid, entries, 1), missed & pack(valid)
+            write_within(entries - 1, own, row)
+            missed &= first_bits(len(own) - row, LANES)
+            while missed:
+                i, missed = np.uintp(row + lowest_bit(missed)), without_lowest(missed)
+                low, high, hashed = tile.words[i], tile.words[second + i], tile.hashes[i]
+                entry, slot = _search(table, low, high, hashed, has_long and _is_long(low))
+                if adds and not entry:
+                    if count + 1 == len(words):
+                        return first, count
+                    entry = count = count + 1
+                    words[entry, 0], words[entry, -1] = low, high
+                    slots[np.uintp(slot)] = hashed & ~_entry_bits(slots) | entry
+                own[i] = (entry - 1) & _LOW_HALF
     return len(codes), count
-
-
-@inlined
-def _check_long_texts(words: Ints, codes: Indices, tile: Ints, misses: int) -> int:
-    """Read the long texts that were found by their hashes. If one differs, all count as missed."""
-    lows, addresses, examples, missed = tile[0], tile[2], tile[5], tile[4]
-    for i in range(len(codes)):
-        examples[i] = words[np.uintp(2 * min(int(codes[i]), len(words) // 2 - 1) + 1)]
-        prefetch_at(examples[i])
-        prefetch_at(examples[i] + (lows[i] & _LOW_HALF) - 1)
-    for j in range(misses):
-        examples[missed[j]] = addresses[missed[j]]
-    are_same = True
-    for i in range(len(codes)):
-        if addresses[i]:
-            are_same &= _is_same_text(addresses[i], examples[i], lows[i] & _LOW_HALF)
-    for i in range(0 if are_same else len(codes)):
-        missed[i] = i
-    return misses if are_same else len(codes)
 
 
 @kernel
