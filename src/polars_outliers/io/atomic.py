@@ -1,6 +1,7 @@
 """Output that appears whole or not at all."""
 
 import atexit
+import io
 import os
 import shutil
 import stat
@@ -12,10 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from polars_outliers.io.buckets import Address, Place, place
 
 _SYNC_SECONDS = 0.25
+# Linux caches a write in one stretch of memory of its size. A virtual machine hands its large free
+# stretches back to its host, and writes of 1 MiB took five times as long to get them again.
+_MAX_WRITE_BYTES = 2**18
 # On Windows a virus scanner opens each new file for a moment, in which it can't be renamed.
 _IN_USE_ERRORS = (5, 32)
 _RETRY_SECONDS = (0.02, 0.1, 0.3, 1)
@@ -35,6 +40,16 @@ def staging(folder: Path | None) -> Iterator[Path]:
     finally:
         remove()
         atexit.unregister(remove)
+
+
+def open_draft(draft: Path) -> BinaryIO:
+    """Open a file for writing, in pieces of an even size."""
+    return io.BufferedWriter(_InPieces(draft, "w"), _MAX_WRITE_BYTES)
+
+
+class _InPieces(io.FileIO):
+    def write(self, content: Any, /) -> int:
+        return super().write(memoryview(content)[:_MAX_WRITE_BYTES])
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from polars_outliers.base.spill import Spill
 from polars_outliers.base.streams import Pushdown, scan_batches
 from polars_outliers.engine.verdicts import ROW
 from polars_outliers.engine.views.naming import free_names
-from polars_outliers.io.atomic import local_file, syncing
+from polars_outliers.io.atomic import local_file, open_draft, syncing
 from polars_outliers.io.buckets import Place
 from polars_outliers.io.raw import FILE, LINE
 from polars_outliers.io.segments import AllEdits, Edits, Patcher
@@ -124,7 +124,7 @@ class _Output:
                 yield patched
                 show(stop)
 
-        with path.open("wb") as file:
+        with open_draft(path) as file:
             patcher.write(patches(), file)
 
     def _convert(self, edits: EditLog, path: Path, show: Callable[[int], None]) -> None:

@@ -42,7 +42,6 @@ _DICTIONARY_PAGE = 2
 # Ranges this close are read as one, since a call costs more than such a gap does.
 _GAP_BYTES = 2**16
 _BATCH_BYTES = 2**18  # A quarter of a page. Text takes twice as long in pyarrow's 1,024 rows.
-_WRITE_BYTES = 2**18
 _BLOOM_HEADER_BYTES = 64  # It takes about 16.
 _BLOOM_FALSE_POSITIVES, _BLOOM_BITS_PER_VALUE = 0.01, 10  # The one takes the other.
 
@@ -301,8 +300,7 @@ class FileWriter:
     """Lays out row groups, and mends every offset that points at them or into them."""
 
     def __init__(self, out: BinaryIO) -> None:
-        self._out, self._at, self._written = out, 0, 0
-        self._waiting: list[bytes | memoryview] = []
+        self._out, self._at = out, 0
         self._groups: list[Any] = []
         # Page indexes wait for the end, where a reader fetches them all at once.
         self._column_indexes: list[tuple[Any, bytes]] = []
@@ -310,16 +308,8 @@ class FileWriter:
         self._append(MAGIC)
 
     def _append(self, content: bytes | memoryview) -> int:
-        self._waiting.append(content)
-        self._at += len(content)
-        if self._at - self._written >= _WRITE_BYTES:
-            self._flush()
+        self._at += self._out.write(content)
         return self._at - len(content)
-
-    def _flush(self) -> None:
-        self._out.write(b"".join(self._waiting[:-1]))
-        self._out.writelines(self._waiting[-1:])
-        self._waiting, self._written = [], self._at
 
     def add(self, group: Any, chunks: Sequence[Chunk]) -> None:
         """Write a row group. Its `RowGroup` and its chunks' entries become this file's."""
@@ -359,4 +349,3 @@ class FileWriter:
             entry.offset_index_offset, entry.offset_index_length = self._append(index), len(index)
         rows = sum(group.num_rows for group in self._groups)
         self._append(footer_bytes(meta.replace(row_groups=self._groups, num_rows=rows)))
-        self._flush()
