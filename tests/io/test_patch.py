@@ -48,7 +48,7 @@ def patched(tmp_path):
         }
         format, out = table.parts[0].raw.format, tmp_path / f"_out{sources[0].path.suffix}"
         module = parquet_patch if format == "parquet" else arrow_patch
-        whole = AllEdits(bool(drop), {name: own.lazy() for name, own in new.items()})
+        whole = AllEdits(bool(drop), {name: own.lazy for name, own in new.items()})
         if (patcher := module.patcher(table.parts, out, format, whole)) is None:
             return None
         patches, first = [], 0

@@ -27,6 +27,8 @@ _NUMBER, _PARTITION = f"{PREFIX}number", f"{PREFIX}partition"
 MAX_BATCH_ROWS = 2**19
 # A group that is alone in its batch needs no sorting by key, so it may be this much larger.
 _LONE_GROUP = 2
+# Of some rows, in any order. Those of a table's parts add up to its own, modulo 2**64.
+CHECKSUM = pl.struct(pl.all()).hash().sum()
 
 
 class Batch(NamedTuple):
@@ -135,6 +137,10 @@ class Batches:
         split = partial(_split, self._reader, keys, groups, max(count, 1))
         return self.executor.shuffle(split, self.pieces, max(count, 1), partial(_on_chunks, step))
 
+    def checksum(self, names: Sequence[str]) -> int:
+        """Give the `CHECKSUM` of some columns, in a pass of its own."""
+        return sum(self.map_pieces(partial(_checksum, names))) % 2**64
+
     def group_sizes(self, keys: Mapping[str, str]) -> pl.DataFrame:
         """Give each group's keys, sorted, and its `SIZE`. `keys` maps new names to the table's."""
         try:
@@ -211,6 +217,10 @@ def _read(max_rows: int | None, piece: Piece) -> Iterator[Batch]:
 def _on_whole(step: Callable[[Batch], T], piece: Piece) -> T:
     [batch] = _read(None, piece)
     return step(batch)
+
+
+def _checksum(names: Sequence[str], rows: pl.LazyFrame, first_row: int) -> int:
+    return int(rows.select(map(col, names)).select(CHECKSUM).collect(engine="streaming").item())
 
 
 def _count(keys: Mapping[str, str], rows: pl.LazyFrame, first_row: int) -> pl.DataFrame:

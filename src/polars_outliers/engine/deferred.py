@@ -16,6 +16,7 @@ from typing import NamedTuple
 import polars as pl
 
 from polars_outliers.base import unstable
+from polars_outliers.base.batches import CHECKSUM
 from polars_outliers.base.columns import col, frame_of
 from polars_outliers.base.errors import MovedWarning, OutlierError
 from polars_outliers.base.streams import Pushdown, scan_batches
@@ -141,13 +142,13 @@ class Deferred:
     def _by_model(self, frame: pl.LazyFrame, task: Task, view: RowView) -> Iterator[pl.DataFrame]:
         """Fit the judged columns, and stream the rows through that model, in any order."""
         judged = frame.select(map(col, task.reads)).collect()
-        model, fitted = fit(judged, task, self._backend), _checksum(judged)
+        model, fitted = fit(judged, task, self._backend), judged.select(CHECKSUM).item()
         del judged
 
         def checked() -> Iterator[pl.DataFrame]:
             seen = 0
             for batch in _stream(frame):
-                seen += _checksum(batch[list(task.reads)])
+                seen += batch[list(task.reads)].select(CHECKSUM).item()
                 yield batch
             if seen % 2**64 != fitted:
                 raise _read_twice("other rows")
@@ -194,11 +195,6 @@ def _stream(frame: pl.LazyFrame) -> Iterator[pl.DataFrame]:
             parts.append(part)
             size += part.estimated_size()
     yield pl.concat(parts) if parts else pl.DataFrame(schema=frame.collect_schema())
-
-
-def _checksum(rows: pl.DataFrame) -> int:
-    """Sum the rows' hashes, so that neither their order nor the batches matter."""
-    return int(rows.hash_rows().sum())
 
 
 def _read_twice(difference: str) -> OutlierError:

@@ -5,7 +5,7 @@ selected from it. It is *patched* a segment at a time: a row group, or a block o
 numbered as that scan gives them, so titles, blank lines and footnotes have no number.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import BinaryIO, NamedTuple, Protocol, TypeVar
 
 import polars as pl
@@ -48,7 +48,8 @@ class AllEdits(NamedTuple):
     """What an output's edits come to, for choosing its schema before any segment is patched."""
 
     drops_rows: bool
-    new_values: Mapping[str, pl.LazyFrame]  # For each column that changes, every new `VALUE`.
+    # For each column that changes, what scans every new `VALUE`. Most outputs never ask.
+    new_values: Mapping[str, Callable[[], pl.LazyFrame]]
 
 
 class Segment(Protocol):

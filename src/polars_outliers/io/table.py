@@ -143,7 +143,8 @@ class Table:
         """Give the values to write, as `stacked` does, holding about one row group at a time."""
         scan = partial(self.stacked, list(names), stored=True, or_text=or_text)
         max_rows = min(memory.rows_within(_STREAM_BYTES, scan(files=[0])), MAX_BATCH_ROWS)
-        if all(len(part.raw.row_groups) <= 1 for part in self.parts):
+        groups = (part.raw.row_groups for part in self.parts)
+        if all(len(each) <= 1 or sum(each) <= max_rows for each in groups):
             yield from batches(scan(), max_rows)
             return
         # Left to itself, Polars decodes many row groups ahead, however wide they are.

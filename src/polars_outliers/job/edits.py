@@ -88,7 +88,7 @@ class EditLog:
     def summary(self, start: int, stop: int) -> AllEdits:
         """Say what the edits of those rows come to."""
         new_values = {
-            name: new.scan(start, stop).select(VALUE)
+            name: partial(new.scan, start, stop)
             for name, new in self._values.items()
             if new.any(start, stop)
         }

@@ -28,7 +28,7 @@ from polars_outliers.kernels.sources.blocks import BlockSource
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.keys import find_groups
 from polars_outliers.kernels.sources.partitions import ChunkSource, Splitter
-from polars_outliers.kernels.sources.scan import CODE, Reader, ScanSource, fingerprint
+from polars_outliers.kernels.sources.scan import CODE, Reader, ScanSource
 
 # However small the budget, a partition holds this many rows, and a fit this many values.
 _MIN_ROWS, _MIN_VALUES = 1 << 16, 1 << 14
@@ -70,12 +70,12 @@ def _fit(
 ) -> Parameters:
     table = Batches(list(pieces), max_bytes, executor)
     # Each measurement checks its own passes. This ties the groups' to the overall one after it.
-    before = fingerprint(table, task.reads) if task.fallback else None
+    before = table.checksum(task.reads) if task.fallback else None
 
     def measure(grouped: bool) -> Measured:
         keys = task.keys if grouped else {}
         found = _answer(keys, task.requests, table.pieces, max_bytes, executor)
-        if not grouped and fingerprint(table, task.reads) != before:
+        if not grouped and table.checksum(task.reads) != before:
             raise source_changed()
         return found
 

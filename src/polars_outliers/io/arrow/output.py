@@ -76,7 +76,7 @@ def plan_output(parts: Sequence[Part], format: str, edits: AllEdits) -> OutputSc
         tests = {} if field.nullable else {"is_full": ~pl.col(VALUE).has_nulls()}
         if (fits := fit_test(VALUE, judged[name], own[name], field.type)) is not None:
             tests["fits"] = fits
-        found = new.select(**tests).collect().row(0, named=True) if tests else {}
+        found = new().select(**tests).collect().row(0, named=True) if tests else {}
         if not found.get("fits", True):
             widened[name] = judged[name]
             fields[name] = with_type(field, exported(((name, judged[name]),))[0])

@@ -38,8 +38,8 @@ from polars_outliers.io.table import Part
 _MAX_VALUES = 2**19
 # Below this, a row group costs more in calls, and in threads waiting for them, than in values.
 _FEW_ROWS = 2**15
-# Merged, so many files of so few rows would be as many tiny row groups. Where all their columns
-# are encoded anyway, row groups of the usual size are quicker both to write and to read.
+# Merged, so many files of so few rows would be as many tiny row groups. Where most of their
+# columns are encoded anyway, row groups of the usual size are quicker both to write and to read.
 _MANY_FILES = 100
 # Until 1.2.9 this writer understated the length of a chunk, so a copy would be cut short.
 _UNDERSTATES = re.compile(rb"parquet-mr( version (0\.|1\.[01]\.|1\.2\.[0-8]\b).*)?")
@@ -69,7 +69,8 @@ def patcher(
     footer = read_footer(output.raw_tables[0].path, keep_unknown=True)
     if _UNDERSTATES.fullmatch(footer.meta.created_by or b""):
         return None
-    if edits.drops_rows and _is_better_regrouped(output, footer):
+    is_mostly_encoded = edits.drops_rows or 2 * len(edits.new_values) > len(footer.leaves)
+    if is_mostly_encoded and _is_better_regrouped(output, footer):
         return None
     made = ParquetPatcher(output, footer)
     return made if made.can_edit(list(edits.new_values)) else None
@@ -271,7 +272,7 @@ def _elements_of(fields: list[Any]) -> list[Any]:
 def _as_stored(values: pl.Series, leaf: Leaf, own: Any, decoded: Any) -> pl.Series:
     """Turn values of a column whose Arrow type is `own` into what its chunks are `decoded` to."""
     element, dtype = leaf.element, values.dtype
-    if pa.types.is_decimal(decoded):
+    if pa.types.is_decimal(decoded) or dtype.is_integer() or dtype.is_float():
         return values
     if isinstance(dtype, pl.Decimal) and not pa.types.is_integer(decoded):
         digits = values.to_physical()

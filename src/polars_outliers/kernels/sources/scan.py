@@ -24,16 +24,6 @@ T = TypeVar("T")
 CODE = f"{PREFIX}code"
 
 
-def fingerprint(table: Batches, names: Sequence[str]) -> int:
-    """Give a checksum of some columns' rows, in a pass of its own."""
-    return sum(table.map_pieces(partial(_fingerprint, names))) % 2**64
-
-
-def _fingerprint(names: Sequence[str], frame: pl.LazyFrame, first: int) -> int:
-    total = frame.select(pl.struct(map(col, names)).hash().sum())
-    return int(total.collect(engine="streaming").item())
-
-
 @dataclass(frozen=True)
 class Reader:
     """Reads a piece in batches, with each row's code: its group's position in `groups`.
