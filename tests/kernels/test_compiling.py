@@ -45,16 +45,16 @@ def test_narrower_processors_agree(name, features):
 
 
 PICK = (
-    "import numpy as np;"
+    "import sys, numpy as np;"
     "from polars_outliers.kernels.quantiles.passes import sample_rows as pick;"
     "rows = np.zeros(1, np.uint32); pick(1000, rows[:0], np.ones(1), 1000, 1, rows);"
-    "print(rows[0] > 0, len(pick.stats.cache_hits))"
+    "print(rows[0] > 0, 'numba' in sys.modules)"
 )
 STATE = (
     "from polars_outliers.base.kernel_cache import are_loaded, are_on_disk;"
     "print('loaded' if are_loaded() else 'cached' if are_on_disk() else 'uncompiled');"
 )
-COMPILED, LOADED = ["True", "0"], ["True", "1"]
+COMPILED, LOADED = ["True", "True"], ["True", "False"]
 
 
 def pick(folder, **variables):
@@ -69,7 +69,7 @@ def test_editing_a_helper_leaves_no_stale_cache(tmp_path):
     assert run("-c", PICK, cwd=tmp_path).split() == LOADED
     helper = package / "kernels" / "bits.py"
     helper.write_text(helper.read_text().replace("2.0**-32 * bound", "0"))
-    assert run("-c", PICK, cwd=tmp_path).split() == ["False", "0"]
+    assert run("-c", PICK, cwd=tmp_path).split() == ["False", "True"]
 
 
 def test_a_bad_file_is_compiled_again(tmp_path):
@@ -121,7 +121,7 @@ def test_only_a_terminal_is_told_of_compiling(tmp_path):
 def test_compiling_ahead_reaches_every_kernel():
     code = """
 import importlib, pathlib, polars_outliers
-from polars_outliers.kernels.jit import _Cache
+from polars_outliers.kernels.jit import _Kernel
 from polars_outliers.cli.warmup import compile_kernels
 compile_kernels()
 root = pathlib.Path(polars_outliers.__file__).parents[1]
@@ -129,8 +129,8 @@ for path in root.glob("polars_outliers/**/*.py"):
     if "@kernel" in path.read_text("utf-8"):
         module = importlib.import_module(".".join(path.relative_to(root).with_suffix("").parts))
         for name, each in vars(module).items():
-            if isinstance(getattr(each, "_cache", None), _Cache):
-                print(name, len(each.signatures))
+            if isinstance(each, _Kernel):
+                print(name, len(each.variants))
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     counts = [line.split() for line in done.stdout.splitlines()]

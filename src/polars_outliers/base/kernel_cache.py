@@ -96,7 +96,8 @@ def write(name: str, content: bytes) -> None:
 
 
 def _stem(module: str) -> str:
-    return f"{module.partition('.')[2]}-{_hash(_digest(module) + sys.implementation.cache_tag)}"
+    source = _digest(module) + _digest("polars_outliers.kernels.compiler")
+    return f"{module.partition('.')[2]}-{_hash(source + sys.implementation.cache_tag)}"
 
 
 @cache

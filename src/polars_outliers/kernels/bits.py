@@ -1,21 +1,17 @@
-"""Bit tricks: random numbers from a counter, and a few processor instructions."""
+"""Bit tricks: random numbers from a counter, and a few processor instructions.
+
+`instructions` says how each function is compiled.
+"""
 
 import ctypes
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
 from numpy.typing import NDArray
-
-from polars_outliers.kernels import instructions
-from polars_outliers.kernels.instructions import define
-from polars_outliers.kernels.jit import helper
 
 _LOW = 0xFFFFFFFF
 
 
-@helper
 def random_bits(seed: int, counter: int) -> int:
     """Return 32 random bits that depend on nothing else. No product overflows 63 bits."""
     bits = ((counter & _LOW) * 0x61C88647 + (seed & _LOW) + (counter >> 32) * 0x2C1B3C6D) & _LOW
@@ -24,13 +20,11 @@ def random_bits(seed: int, counter: int) -> int:
     return bits ^ (bits >> 16)
 
 
-@helper
 def random_below(seed: int, counter: int, bound: int) -> int:
     """Return a random integer from 0 up to `bound`."""
     return int(random_bits(seed, counter) * 2.0**-32 * bound)
 
 
-@helper
 def first_bits(count: int, most: int) -> int:
     """Return a number whose first `count` bits are set, but no more than `most`."""
     return (1 << (most if count > most else count if count > 0 else 0)) - 1
@@ -62,13 +56,3 @@ def prefetch_at(address: int) -> None:
 
 def prefetch(values: NDArray[Any], index: int | np.integer) -> None:
     """Start to bring a value into the cache. An index out of bounds costs only time."""
-
-
-define(
-    lowest_bit, lambda bits: types.int64, lambda c: c.builder.cttz(c.index(0), cgutils.false_bit)
-)
-define(without_lowest, lambda bits: types.int64, instructions.without_lowest)
-define(count_bits, lambda bits: types.int64, lambda c: c.builder.ctpop(c.index(0)))
-define(word_at, lambda address: types.int64, instructions.word_at)
-define(prefetch_at, lambda address: types.void, instructions.prefetch_at)
-define(prefetch, lambda values, index: types.void, instructions.prefetch)

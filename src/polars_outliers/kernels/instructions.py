@@ -3,6 +3,7 @@
 They work on any processor: LLVM picks what it has.
 """
 
+import operator
 from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
@@ -11,11 +12,14 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_jitable, register_model, type_callable
 
-LANES = 16
-# Memory is asked for this many rows before they are read.
-AHEAD = 1024
+from polars_outliers.kernels import bits, lanes
+from polars_outliers.kernels.lanes import AHEAD, LANES
+
+# Kernels never allocate, so they do without reference counting, which costs more than a small fit.
+OPTIONS: dict[str, object] = {"error_model": "numpy", "fastmath": False, "_nrt": False}
+OPTIONS |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 class LanesType(types.Type):  # type: ignore[misc]
@@ -436,3 +440,61 @@ def _prefetch(call: Call, element: Any) -> None:
 def prefer_wide_vectors(call: Call) -> None:
     # llvmlite's own `add` knows no attributes that have a value.
     set.add(call.builder.function.attributes, '"prefer-vector-width"="512"')
+
+
+def _type_of_read(values: Any, first: Any, filler: Any, lanes: Any = None) -> Any:
+    count = LANES if lanes is None else getattr(lanes, "literal_value", None)
+    return count and LanesType(values.dtype, count)
+
+
+_TESTS, _DOUBLES = LanesType(types.boolean), LanesType(types.float64)
+for _name in ("add", "sub", "mul", "and_"):
+    define_operator(getattr(operator, _name), _name)
+define_operator(operator.iadd, "add")
+define_operator(operator.isub, "sub")
+define_operator(operator.truediv, "div")
+define_operator(operator.lt, "<")
+define_operator(operator.le, "<=")
+define_operator(operator.gt, ">")
+define_operator(operator.ge, ">=")
+define(lanes.load, lambda array, i=None, j=None: LanesType(array.dtype), load)
+define(lanes.store, lambda value, array, i=None, j=None: types.void, store)
+define(lanes.read, lambda values, first, step, count: _DOUBLES, read)
+define(lanes.write, lambda value, values, first: types.void, store)
+define(lanes.transpose, lambda values, first, step, out, place: types.void, transpose)
+define(lanes.read_within, _type_of_read, read_within)
+define(lanes.write_within, lambda value, values, first: types.void, write_within)
+define(lanes.look_up, lambda pairs, codes, first: types.UniTuple(_DOUBLES, 2), look_up)
+define(lanes.add_at, lambda pairs, codes, first, a, b: types.void, add_at)
+define(lanes.marked, lambda mask, first: _TESTS, marked)
+define(lanes.fill, lambda number: LanesType(types.unliteral(number)), convert)
+define(lanes.single, lambda value: LanesType(types.float32), convert)
+define(lanes.double, lambda value: _DOUBLES, convert)
+define(lanes.whole, lambda value: LanesType(types.int32), convert)
+define(lanes.bits_of, lambda value: LanesType(types.int64), bits_of)
+define(lanes.where, lambda test, a, b: common(a, b), where)
+define(lanes.root, lambda value: value, unary("sqrt"))
+define(lanes.magnitude, lambda value: value, unary("fabs"))
+define(lanes.pack, lambda test: types.int64, pack)
+define(lanes.unpack, lambda bits: _TESTS, unpack)
+define(
+    lanes.lane, lambda value, position: value.dtype, lambda c: c.builder.extract_element(*c.values)
+)
+define(lanes.total, lambda value: value.dtype, total)
+define(lanes.permute, lambda value, order: value, permute)
+define(lanes.sort, lambda value: value, sort)
+define(lanes.tally, lambda counts, test: counts, tally)
+define(lanes.prefer_wide_vectors, lambda: types.void, prefer_wide_vectors, ())
+
+for _function in (bits.random_bits, bits.random_below, bits.first_bits):
+    register_jitable(**OPTIONS)(_function)
+define(
+    bits.lowest_bit,
+    lambda bits: types.int64,
+    lambda c: c.builder.cttz(c.index(0), cgutils.false_bit),
+)
+define(bits.without_lowest, lambda bits: types.int64, without_lowest)
+define(bits.count_bits, lambda bits: types.int64, lambda c: c.builder.ctpop(c.index(0)))
+define(bits.word_at, lambda address: types.int64, word_at)
+define(bits.prefetch_at, lambda address: types.void, prefetch_at)
+define(bits.prefetch, lambda values, index: types.void, prefetch)

@@ -1,20 +1,21 @@
-"""How kernels are compiled and cached."""
+"""How kernels are declared, found in the cache and called.
 
-import gc
+numba takes longer to import than most jobs take to run, so it is imported only for a kernel that
+the cache lacks. `compiler` makes machine code, and `linking` loads it.
+"""
+
 import pickle
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
+import threading
+from collections.abc import Callable
+from functools import cache, cached_property, partial, update_wrapper
 from typing import Any, TypeVar, cast
 
-import llvmlite
-import numba
 import numpy as np
-from numba.core import caching, compiler, serialize
 from numpy.typing import NDArray
 
 from polars_outliers.base import kernel_cache as disk
+from polars_outliers.kernels import linking
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
@@ -24,86 +25,95 @@ Mask = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 
 F = TypeVar("F", bound=Callable[..., Any])
+_Variant = Callable[[tuple[Any, ...]], Any]
 
-# Kernels never allocate, so they do without reference counting, which costs more than a small fit.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _NOWHERE = "To keep them, name a writable folder in NUMBA_CACHE_DIR"
+_loading = threading.RLock()
 
 
 def kernel(function: F) -> F:
-    """Compile a function that Python calls, and cache it where a folder is writable."""
-    compiled: Any = _compile(function, fastmath=False)
-    if compiled is not function:
-        compiled._cache = _Cache(function)
-        compiled.compile = _without_collecting()(compiled.compile)
-    return cast(F, compiled)
+    """Compile a function that Python calls, and cache it where a folder is writable.
+
+    It takes arrays, numbers and tuples of them, by position, and gives numbers or None.
+    """
+    return cast(F, _Kernel(function))
 
 
 def helper(function: F) -> F:
     """Compile a function that only kernels call."""
-    return _compile(function, no_cpython_wrapper=True, fastmath=False)
+    return cast(F, _Helper(function))
 
 
 def inlined(function: F) -> F:
     """Compile a helper that becomes part of its callers, so that lanes stay in their registers."""
-    return _compile(function, no_cpython_wrapper=True, fastmath=False, forceinline=True)
+    return cast(F, _Helper(function, forceinline=True))
 
 
 def summing(function: F) -> F:
     """Compile a helper whose sums may be reordered, which lets them vectorise. NaN still works."""
-    return _compile(function, no_cpython_wrapper=True, fastmath={"reassoc", "contract"})
+    return cast(F, _Helper(function, fastmath={"reassoc", "contract"}))
 
 
-def _compile(function: F, **options: object) -> F:
-    compiled = numba.njit(**_OPTIONS, **options)(function)
-    if resolve := getattr(compiled, "get_call_template", None):
-        # Left alone, numba compiles a function again for each constant that it is called with.
-        compiled.get_call_template = lambda args, named: resolve(
-            tuple(map(numba.types.unliteral, args)), named
-        )
-    return cast(F, compiled)
+class _Helper:
+    """A function that becomes one of numba's when numba first meets it."""
+
+    def __init__(self, function: Callable[..., Any], **options: object) -> None:
+        self._function, self._options = function, options
+        update_wrapper(self, function)
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        return self._function(*arguments, **named)
+
+    def __reduce__(self) -> str:
+        return self._function.__qualname__
+
+    @cached_property
+    def _dispatcher(self) -> Any:
+        from polars_outliers.kernels import compiler
+
+        return compiler.declare(self._function, **self._options)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._dispatcher._numba_type_
 
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Pause the garbage collector, whose walks take a twelfth of a compiler's time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-class _Cache(caching.NullCache):  # type: ignore[misc]
-    """Stands in for numba's own cache.
-
-    That one misses edits to helpers, raises on a damaged file, can hand one processor another's
-    code after a race on its index, and gets the whole compiler ready before it loads anything.
-    """
+class _Kernel(_Helper):
+    """A function with machine code for each set of argument types that it has been given."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        super().__init__(function)
+        self.variants: dict[object, _Variant] = {}
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        disk.loaded_modules.add(self._function.__module__)
-        if (content := disk.read(self._name(signature, context))) is None:
+    def __call__(self, *arguments: Any) -> Any:
+        # A variant checks types itself, far sooner than Python could.
+        for variant in self.variants.values():
+            if (result := variant(arguments)) is not NotImplemented:
+                return result
+        classes, kinds = tuple(linking.classes(arguments)), linking.describe(arguments)
+        with _loading:
+            if (classes, kinds) not in self.variants:
+                variant = partial(self._load(arguments), classes)
+                # A new dictionary, since other threads may be going through the old one.
+                self.variants = self.variants | {(classes, kinds): variant}
+        if (result := self.variants[classes, kinds](arguments)) is NotImplemented:
+            raise TypeError(f"{self._function.__name__} refused the types {kinds}")
+        return result
+
+    def _load(self, arguments: tuple[Any, ...]) -> Callable[..., Any]:
+        function = self._function
+        disk.loaded_modules.add(function.__module__)
+        target = linking.describe(arguments), linking.platform()
+        name = disk.file_name(function.__module__, function.__name__, target)
+        if (content := disk.read(name)) is None:
+            from polars_outliers.kernels import compiler
+
+            if compiler.is_off():
+                return lambda _, given: function(*given)
             _announce()
-            return None
-        return compiler.CompileResult._rebuild(context, *pickle.loads(content))
-
-    def save_overload(self, signature: Any, result: Any) -> None:
-        if not result.library.has_dynamic_globals:
-            content = serialize.dumps(result._replace(type_annotation="")._reduce())
-            disk.write(self._name(signature, result.target_context), content)
-
-    def _name(self, signature: Any, context: Any) -> str:
-        function, processor = self._function, context.codegen().magic_tuple()
-        versions = numba.__version__, llvmlite.__version__, np.__version__, sys.version_info[:3]
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        target = function.__qualname__, cells, tuple(signature), processor, versions
-        return disk.file_name(function.__module__, function.__name__, target)
+            content = pickle.dumps(compiler.machine_code(self._dispatcher, arguments))
+            disk.write(name, content)
+        return linking.link(pickle.loads(content))
 
 
 @cache

@@ -2,21 +2,19 @@
 
 Lanes have `+`, `-`, `*`, `/`, `<`, `<=`, `>`, `>=` and `&`, with lanes of their own type or with a
 number. The functions here say in NumPy what they mean, and run so when compiling is turned off.
+`instructions` says how each is compiled.
 The last axis of an array that lanes are loaded from or stored in has the length `LANES`.
 """
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
-from numba import types
 from numpy.typing import DTypeLike, NDArray
 
-from polars_outliers.kernels import instructions
-from polars_outliers.kernels.instructions import LanesType, common, define, define_operator
-
-LANES, AHEAD = instructions.LANES, instructions.AHEAD
+LANES = 16
+# Memory is asked for this many rows before they are read.
+AHEAD = 1024
 Lanes = Any
 
 
@@ -168,46 +166,3 @@ def tally(counts: Lanes, test: Lanes) -> Lanes:
 
 def prefer_wide_vectors() -> None:
     """Let the calling function's loops use 512-bit registers, which LLVM avoids by default."""
-
-
-def _type_of_read(values: Any, first: Any, filler: Any, lanes: Any = None) -> Any:
-    count = LANES if lanes is None else getattr(lanes, "literal_value", None)
-    return count and LanesType(values.dtype, count)
-
-
-_TESTS, _DOUBLES = LanesType(types.boolean), LanesType(types.float64)
-for _name in ("add", "sub", "mul", "and_"):
-    define_operator(getattr(operator, _name), _name)
-define_operator(operator.iadd, "add")
-define_operator(operator.isub, "sub")
-define_operator(operator.truediv, "div")
-define_operator(operator.lt, "<")
-define_operator(operator.le, "<=")
-define_operator(operator.gt, ">")
-define_operator(operator.ge, ">=")
-define(load, lambda array, i=None, j=None: LanesType(array.dtype), instructions.load)
-define(store, lambda value, array, i=None, j=None: types.void, instructions.store)
-define(read, lambda values, first, step, count: _DOUBLES, instructions.read)
-define(write, lambda value, values, first: types.void, instructions.store)
-define(transpose, lambda values, first, step, out, place: types.void, instructions.transpose)
-define(read_within, _type_of_read, instructions.read_within)
-define(write_within, lambda value, values, first: types.void, instructions.write_within)
-define(look_up, lambda pairs, codes, first: types.UniTuple(_DOUBLES, 2), instructions.look_up)
-define(add_at, lambda pairs, codes, first, a, b: types.void, instructions.add_at)
-define(marked, lambda mask, first: _TESTS, instructions.marked)
-define(fill, lambda number: LanesType(types.unliteral(number)), instructions.convert)
-define(single, lambda value: LanesType(types.float32), instructions.convert)
-define(double, lambda value: _DOUBLES, instructions.convert)
-define(whole, lambda value: LanesType(types.int32), instructions.convert)
-define(bits_of, lambda value: LanesType(types.int64), instructions.bits_of)
-define(where, lambda test, a, b: common(a, b), instructions.where)
-define(root, lambda value: value, instructions.unary("sqrt"))
-define(magnitude, lambda value: value, instructions.unary("fabs"))
-define(pack, lambda test: types.int64, instructions.pack)
-define(unpack, lambda bits: _TESTS, instructions.unpack)
-define(lane, lambda value, position: value.dtype, lambda c: c.builder.extract_element(*c.values))
-define(total, lambda value: value.dtype, instructions.total)
-define(permute, lambda value, order: value, instructions.permute)
-define(sort, lambda value: value, instructions.sort)
-define(tally, lambda counts, test: counts, instructions.tally)
-define(prefer_wide_vectors, lambda: types.void, instructions.prefer_wide_vectors, ())

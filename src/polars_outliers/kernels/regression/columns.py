@@ -127,7 +127,7 @@ def _fit_large(
             Residuals(out.residuals[span], out.flags[span]),
             Tile.new(len(request.inputs)),
         )
-        finish_block(rows, fit.lines[0], fit.margins[0], group.gate, scratch, own, kept[span])
+        finish_block(rows, fit.lines[0], fit.margins, group.gate, scratch, own, kept[span])
 
     passes.fold(finish, lambda _: None)
     return fit

@@ -140,12 +140,12 @@ def add_block(rows: Design, gate: Gate, origin: Line, accumulator: Accumulator, 
 
 @kernel
 def finish_block(
-    rows: Design, line: Line, margin: Any, gate: Gate, tile: Tile, out: Residuals, kept: Mask
+    rows: Design, line: Line, margins: Margins, gate: Gate, tile: Tile, out: Residuals, kept: Mask
 ) -> None:
     """Give each row's residual, its flag, and whether it passes the gate."""
     for start in range(0, len(rows.y), TILE):
         own = Residuals(out.residuals[start : start + TILE], out.flags[start : start + TILE])
-        flag_tile(rows, start, line, margin, tile, own)
+        flag_tile(rows, start, line, margins[0], tile, own)
         find_offsets(rows, start, len(own.flags), gate.line, tile)
         _pass_gate(tile, gate, rows.first + start, kept[start : start + TILE])
 
