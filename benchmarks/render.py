@@ -7,28 +7,17 @@ sound because every figure comes from within one row. `--all` prints the figures
 import json
 import re
 import sys
+from collections import defaultdict
 from pathlib import Path
 from string import Template
 
 from benchmarks import wording
-from benchmarks.goals import OURS
-from benchmarks.table import TABLE, WORKS
+from benchmarks.goals import FIXED, OURS
+from benchmarks.table import WORKS
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "results.json"
 DOCS = HERE.parent / "docs"
-# The rows that help someone choose, by their places in page.md.
-SHOWN = {
-    "narrow": r"command\[.*-large-(drop|null)\]|command_files.*",
-    "shapes": r"flag_keys.*|flag\[(100|no|10k|500k)_groups\]|flag\[wide\]",
-    "rules": r"flag_(rules|auto)\[(100|10k)_groups\]|hampel\[.*|fill_unsorted|trim_groups"
-    r"|trim_fit\[.*_C\]|robust_r|robust_r_groups\[small\]|robust_planes|mcd_r\[5\]|mcd_routes",
-    "large": r"bounded_.*|dask",
-    "startup": r"import|one_shot.*|first_call.*",
-}
-SHOWN_CASES = r"matrix\[(100_groups|10k_groups|native\w*|other|small)-.*"
-# Figures that the matrix has too, or that compare with a slow peer.
-UNSHOWN_FIGURES = r"native plan.*|the same, with ours.*|speed-up over (pandas|scikit-learn)"
 
 
 def rows_of(run):
@@ -51,114 +40,159 @@ def measured(row):
     return row["seconds"] | row["notes"]
 
 
-def figures(works, results):
-    """Give (work, goal, value) for all that was measured."""
-    return [
-        (work, goal, value)
-        for work in works
-        for goal in work.goals
-        if work.key in results and (value := goal.value(measured(results[work.key]))) is not None
-    ]
-
-
 def markdown(header, lines):
-    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *lines])
-
-
-def outcome(goal, value):
-    figure = wording.figure(goal, value)
-    return figure if goal.met(value) else f"**{figure}**"
-
-
-def section(works, results, unshown=""):
-    """Give a line for each piece of work, with its figures."""
-    lines = []
-    for work in works:
-        row = measured(results[work.key]) if work.key in results else {}
-        found = [
-            f"{goal.label}: {outcome(goal, value)}"
-            for _, goal, value in figures([work], results)
-            if not re.fullmatch(unshown, goal.label)
-        ]
-        time = wording.duration(row[OURS]) if OURS in row else ""
-        lines.append([work.title, time, "; ".join(found) or "not measured"])
-    header = ["Work", "Our time", "Figures"]
+    """Lay out a table, without its empty columns."""
     used = [i for i in range(len(header)) if any(line[i] for line in lines)]
-    return markdown([header[i] for i in used], [[line[i] for i in used] for line in lines])
+    rows = [header, ["---"] * len(header), *lines]
+    return "\n".join(f"| {' | '.join(row[i] for i in used)} |" for row in rows)
 
 
-def grid(works, results):
-    """Give a line for each interface and table, and a column for each verb."""
-    verbs, lines, targets = list(dict.fromkeys(work.title for work in works)), {}, {}
-    for work, goal, value in figures(works, results):
-        lines.setdefault(goal.label, {})[work.title] = outcome(goal, value)
-        targets[goal.label] = wording.figure(goal, goal.at_least) if goal.at_least else ""
-    cells = (
-        [*label.split("; "), *(own.get(v, "") for v in verbs), targets[label]]
-        for label, own in lines.items()
-    )
-    return markdown(["Interface", "Table", *verbs, "Target"], cells)
+class Tables:
+    """Tables of the rows whose keys match a pattern. It notes which figures they have shown."""
+
+    def __init__(self, results):
+        self.rows = {key: measured(row) for key, row in results.items()}
+        self.shown = set()
+
+    def works(self, keys):
+        return [WORKS[key] for key in WORKS if key in self.rows and re.fullmatch(keys, key)]
+
+    def value(self, work, goal):
+        return goal.value(self.rows[work.key])
+
+    def goals(self, work):
+        return [goal for goal in work.goals if self.value(work, goal) is not None]
+
+    def cell(self, work, goal):
+        """Give a figure. One that misses its target is bold, with the target in brackets."""
+        if (value := self.value(work, goal)) is None:
+            return ""
+        self.shown.add((work.key, goal))
+        figure = wording.figure(goal, value)
+        return figure if goal.met(value) else f"**{figure}** ({bound(goal)})"
+
+    def time(self, work, name=OURS):
+        row = self.rows[work.key]
+        return wording.duration(row[name]) if name in row else ""
+
+    def processes(self, keys):
+        """Give a line for each job that whole processes do, with each one's time and peak."""
+        lines = []
+        for work in self.works(keys):
+            row, (speed, peak, *_) = self.rows[work.key], work.goals
+            ours = f"{self.time(work)}, {self.cell(work, peak)}"
+            peers = [
+                f"{self.time(work, name)}, {wording.number(row[f'MiB, {name}'])} MiB"
+                for name in speed.over
+            ]
+            lines.append([work.title, self.cell(work, speed), ours, *peers])
+        return markdown(["Job", "Speed-up", "Ours", "A Polars script", "DuckDB"], lines)
+
+    def speed_ups(self, keys, name_peers=False):
+        """Give a line for each work, whose first figure is a speed-up."""
+        lines = []
+        for work in self.works(keys):
+            speed = work.goals[0]
+            peer = speed.label.removeprefix("speed-up over ") if name_peers else ""
+            times = self.time(work), self.time(work, FIXED)
+            lines.append([work.title, self.cell(work, speed), peer, *times])
+        return markdown(["Work", "Speed-up", "Over", "Our time", "Fixed cost"], lines)
+
+    def across(self, keys):
+        """Give a line for each work, and a column for each figure that they share."""
+        works = self.works(keys)
+        names = [goal.label.rpartition(", ")[0] for work in works[:1] for goal in work.goals]
+        lines = [[work.title, *(self.cell(work, goal) for goal in work.goals)] for work in works]
+        return markdown(["Work", *names], lines)
+
+    def grid(self, keys):
+        """Give a line for each interface and table of the matrix, and a column for each verb."""
+        works, lines = self.works(keys), defaultdict(dict)
+        for work in works:
+            for goal in self.goals(work):
+                lines[goal.label][work.title] = self.cell(work, goal)
+        verbs = list(dict.fromkeys(work.title for work in works))
+        cells = [
+            [*label.split("; "), *(own.get(verb, "") for verb in verbs)]
+            for label, own in lines.items()
+        ]
+        return markdown(["Interface", "Table", *verbs], cells)
+
+    def listing(self, keys):
+        """Give a line for each work, with all its figures."""
+        lines = []
+        for work in self.works(keys):
+            found = (f"{goal.label}: {self.cell(work, goal)}" for goal in self.goals(work))
+            lines.append([work.title, self.time(work), "; ".join(found)])
+        return markdown(["Work", "Our time", "Figures"], lines)
+
+    def misses(self):
+        """Count the targets, and list the missed ones that no table has shown yet."""
+        targets = [(w, g) for w in self.works(".*") for g in self.goals(w) if wording.target(g)]
+        missed = [(work, goal) for work, goal in targets if not goal.met(self.value(work, goal))]
+        others = [(work, goal) for work, goal in missed if (work.key, goal) not in self.shown]
+        text = f"Of {len(targets)} measured targets, {len(missed)} are missed."
+        if absent := len(WORKS.keys() - self.rows.keys()):
+            text += f" {absent} of the {len(WORKS)} rows were not measured."
+        if bold := len(missed) - len(others):
+            text += f" {bold} of the misses are in bold above."
+        lines = defaultdict(list)
+        for work, goal in others:
+            figure = f"{wording.figure(goal, self.value(work, goal))} ({bound(goal)})"
+            if work.key.startswith("matrix"):  # Its verbs share a line, as in the grid.
+                lines[goal.label, "speed-up"].append(f"{work.title} {figure}")
+            else:
+                lines[work.title, goal.label].append(figure)
+        if lines:
+            cells = [[*names, ", ".join(figures)] for names, figures in lines.items()]
+            text += "\n\n" + markdown(["Work", "Figure", "Measured (target)"], cells)
+        return text
 
 
-def processes(works, results):
-    """Give a line for each job that whole processes do, with each one's time and peak."""
-    lines = []
-    for work in (work for work in works if work.key in results):
-        row, (speed, *peaks) = measured(results[work.key]), work.goals
-        cells = {
-            name: [wording.duration(row[name]), f"{wording.number(row[f'MiB, {name}'])} MiB"]
-            for name in (OURS, *speed.over)
-        }
-        if not all(goal.met(goal.value(row)) for goal in peaks):
-            cells[OURS][1] = f"**{cells[OURS][1]}**"
-        lines.append(
-            [work.title, outcome(speed, speed.value(row)), *map(", ".join, cells.values())]
-        )
-    return markdown(["Job", "Speed-up", "Ours", "A Polars script", "DuckDB"], lines)
-
-
-def shortfalls(results):
-    """Count the targets, and list the missed ones that the matrix doesn't show beside theirs."""
-    judged = [figure for figure in figures(WORKS.values(), results) if wording.target(figure[1])]
-    missed = [figure for figure in judged if not figure[1].met(figure[2])]
-    others = [
-        [work.title, goal.label, wording.figure(goal, value), wording.target(goal)]
-        for work, goal, value in missed
-        if work not in matching(SHOWN_CASES)
-    ]
-    text = f"Of {len(judged)} measured targets, {len(judged) - len(missed)} are met."
-    if absent := len(WORKS.keys() - results.keys()):
-        text += f" {absent} of the {len(WORKS)} rows were not measured."
-    if others:
-        cells = len(missed) - len(others)
-        text += f" Of those that are missed, {cells} are cells of the matrix above. The others are:"
-        text += "\n\n" + markdown(["Work", "Figure", "Measured", "Target"], others)
-    return text
-
-
-def matching(pattern):
-    return [work for key, work in WORKS.items() if re.fullmatch(pattern, key)]
+def bound(goal):
+    return wording.figure(goal, goal.at_most if goal.at_least is None else goal.at_least)
 
 
 def settings(results):
-    """Describe each setting, and name its rows if merged runs differ in theirs."""
-    keys = {}
+    """Describe the machine and the versions. If merged runs differ in them, name the odd rows."""
+    runs = []
     for key, row in results.items():
-        setting = row["setting"]
-        versions = ", ".join(f"{name} {number}" for name, number in setting["versions"].items())
-        machine = "{processor}, {threads} threads, {memory}, {system}".format(**setting)
-        keys.setdefault(f"- {machine}. {versions}.", []).append(f"`{key}`")
-    if len(keys) == 1:
-        return next(iter(keys))
-    return "\n".join(f"{text} Rows: {', '.join(rows)}." for text, rows in keys.items())
+        machine = "{processor}, {threads} threads, {memory}, {system}".format(**row["setting"])
+        versions = row["setting"]["versions"]
+        for other, known, keys in runs:
+            # A run without R's rows has no version of robustbase, and is the same setting.
+            if other == machine and all(known.get(name, v) == v for name, v in versions.items()):
+                known.update(versions)
+                keys.append(f"`{key}`")
+                break
+        else:
+            runs.append((machine, dict(versions), [f"`{key}`"]))
+    runs.sort(key=lambda run: -len(run[2]))
+    return "\n\n".join(
+        (f"For {', '.join(keys)}: " if position else "")
+        + f"{machine}. {', '.join(f'{name} {number}' for name, number in versions.items())}."
+        for position, (machine, versions, keys) in enumerate(runs)
+    )
 
 
 def page(results):
-    tables = {n: section(matching(keys), results, UNSHOWN_FIGURES) for n, keys in SHOWN.items()}
+    """Fill in page.md with the rows that help someone choose, and then with the other misses."""
+    tables = Tables(results)
     return Template((HERE / "page.md").read_text(encoding="utf-8")).substitute(
-        tables | {"matrix": grid(matching(SHOWN_CASES), results)},
-        flights=processes(TABLE["flights"], results),
-        shortfalls=shortfalls(results),
+        flights=tables.processes(r"flights\[.*"),
+        narrow=tables.speed_ups(r"command\[.*-large-(drop|null)\]"),
+        shapes=tables.speed_ups(r"flag_keys.*|flag\[((100|no|10k|500k)_groups|wide)\]"),
+        matrix=tables.grid(r"matrix\[(100_groups|native)-.*"),
+        rules=tables.speed_ups(
+            r"flag_auto\[100_groups\]|hampel\[.*|trim_groups|trim_fit\[.*_C\]"
+            r"|robust_r|robust_r_groups\[small\]|mcd_r\[5\]",
+            name_peers=True,
+        ),
+        costs=tables.across(r"flag_rules.*"),
+        large=tables.listing(r"bounded_.*|dask"),
+        scripts=tables.speed_ups(r"one_shot.*"),
+        first_calls=tables.listing(r"import|first_call.*"),
+        misses=tables.misses(),  # After the tables, since it leaves out what they show.
         settings=settings(results),
     )
 
@@ -166,7 +200,7 @@ def page(results):
 def main(runs):
     saved = json.loads(RESULTS.read_bytes()) if RESULTS.exists() else {}
     if runs == ["--all"]:
-        print(section(WORKS.values(), saved))
+        print(Tables(saved).listing(".*"))
         return
     for run in runs:
         saved |= rows_of(json.loads(Path(run).read_bytes()))
@@ -174,7 +208,7 @@ def main(runs):
     lines = (f"{json.dumps(key)}: {json.dumps(row)}" for key, row in results.items())
     RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
     (DOCS / "performance.md").write_text(page(results), encoding="utf-8")
-    print(shortfalls(results))
+    print(Tables(results).misses())
 
 
 if __name__ == "__main__":
