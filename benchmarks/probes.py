@@ -27,7 +27,7 @@ class Job(NamedTuple):
 
 
 def load_kernels():
-    """Pay for numba now, since `backend="auto"` chooses by whether it is loaded."""
+    """Load the kernels now, since `backend="auto"` chooses by whether they are."""
     po.flag(pl.DataFrame({"x": np.arange(100.0)}), backend="numba")
 
 
@@ -141,7 +141,7 @@ def first_flag(shape, backend):
     """Time the first `flag` of a process, and count its outliers."""
     shape = Shape(**shape)
     frame = shape.frame()
-    assert "numba" not in sys.modules
+    assert "llvmlite" not in sys.modules
     start = time.perf_counter()
     flagged = po.flag(frame, by=shape.by, backend=backend)
     return time.perf_counter() - start, flagged["x0_outlier"].sum()

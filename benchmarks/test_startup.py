@@ -32,7 +32,7 @@ def seconds_in_new_process(setup, code, check, **environment):
 
 
 def test_import(row):
-    once = partial(seconds_in_new_process, "", "", "'numba' not in sys.modules")
+    once = partial(seconds_in_new_process, "", "", "'llvmlite' not in sys.modules")
     row.once(lambda: {"seconds added": min(once() for _ in range(REPEATS))})
 
 
@@ -41,7 +41,7 @@ def test_small_job(row):
         seconds_in_new_process,
         "frame = pl.DataFrame({'key': [0, 1] * 500, 'x': [*range(999), 5000]})",
         "flagged = po.flag(frame, by='key')",
-        "flagged['x_outlier'].sum() == 1 and 'numba' not in sys.modules",
+        "flagged['x_outlier'].sum() == 1 and 'llvmlite' not in sys.modules",
     )
     row.once(lambda: {"seconds": min(once() for _ in range(REPEATS))})
 

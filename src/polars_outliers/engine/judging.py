@@ -24,7 +24,7 @@ BackendName = Literal["auto", "polars", "numba"]
 
 # Counted in values that are learned from in groups, the kernels save the time that they take to
 # load from the first size on, and to compile from the second. benchmarks/test_startup.py says so.
-REPAYS_LOADING, REPAYS_COMPILING = 15_000_000, 250_000_000
+REPAYS_LOADING, REPAYS_COMPILING = 8_000_000, 250_000_000
 # Polars takes this many times longer over a value whose fences vary by row.
 _VARYING = 30
 _values_seen = 0
