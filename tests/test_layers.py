@@ -24,7 +24,7 @@ LAYERS = [
     {"kernels"},
 ]
 HEAVY = {"numba", "llvmlite", "pandas", "pyarrow", "scipy", "sklearn", "altair", "vl_convert"}
-HEAVY |= {"dask", "distributed", "openpyxl", "xlsxwriter", "typer", "rich"}
+HEAVY |= {"dask", "distributed", "openpyxl", "xlsxwriter", "click", "rich"}
 
 
 def depth(name):

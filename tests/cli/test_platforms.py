@@ -9,9 +9,9 @@ import tomllib
 from pathlib import Path, PureWindowsPath
 from types import SimpleNamespace
 
+import click.core
 import polars as pl
 import pytest
-import typer.core
 
 import polars_outliers as po
 from polars_outliers.cli import main
@@ -50,7 +50,7 @@ def refuse(monkeypatch):
 def test_no_argument_is_a_glob_but_the_inputs(sales, monkeypatch, capsys):
     Path("a.csv").write_text("price\n1\n")
     Path("sales.csv").write_text("price\n10\n11\n*\n12\n")
-    monkeypatch.setattr(typer.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setattr(click.core, "os", SimpleNamespace(**vars(os) | {"name": "nt"}))
     monkeypatch.setattr(
         sys, "argv", ["", "check", "s*.csv", "--missing", "*", "--columns", "price"]
     )

@@ -6,29 +6,29 @@ from dataclasses import replace
 from functools import partial
 from typing import Annotated, get_args
 
+import click
 import polars as pl
-import typer
 
 from polars_outliers.base.errors import OutlierError, needs_extra
 from polars_outliers.base.kernel_cache import cache_folder
 from polars_outliers.base.memory import parse_size
-from polars_outliers.cli.config import with_groups
 from polars_outliers.cli.options import (
     Accept,
     Choice,
     FileOptions,
-    Files,
     Force,
     GuardOptions,
     Json,
     Keep,
     ModelPath,
+    Option,
     ReportPath,
     Resources,
     RuleOptions,
     fit_spec,
     flag,
 )
+from polars_outliers.cli.parsing import Job, examples
 from polars_outliers.cli.terminal import as_json, progress_bar, say, show
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io.buckets import place
@@ -41,65 +41,17 @@ from polars_outliers.job.run import Report
 from polars_outliers.job.spec import Cleaning, JobSpec
 from polars_outliers.model import load
 
-app = typer.Typer(
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
 
 class GuardError(Exception):
     """A guard stopped the job."""
 
 
-def _examples(*lines: str) -> str:
-    return "\n\n".join(["Examples:", *(f"polars-outliers {line}" for line in lines)])
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        say(f"polars-outliers {version('polars-outliers')}")
-        raise typer.Exit
-
-
-@app.callback(
-    epilog=_examples(
-        "check sales.csv --by shop",
-        "fit history/ --columns price --by shop -o fences.parquet",
-        "clean today.csv --model fences.parquet --action drop -o clean.csv",
-        "clean today/ --config job.toml",
-    )
-)
-def overview(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
-    """Find and clean outliers in tables.
-
-    Exits with 0 when done, 1 when a guard stops it, and 2 on bad usage or input.
-    """
-
-
-@app.command(
-    epilog=_examples(
-        "check weather.parquet --by origin",
-        "check pay.xlsx --columns salary,bonus --label name --k 3",
-        "check 'trips/*.csv' --columns fare --on distance --report trips.html",
-        "check today.csv --model fences.parquet --max-outliers 5% --json",
-        "check sales.csv --columns price --by product --rule auto --findings review.xlsx",
-    )
-)
-@with_groups
 def check(
-    paths: Files,
+    paths: Sequence[str],
     *,
-    top: Annotated[int, typer.Option(min=0, metavar="N", help="How many values to list.")] = TOP,
+    top: Annotated[int, Option("How many values to list.", "N", type=click.IntRange(0))] = TOP,
     findings: Annotated[
-        str | None,
-        typer.Option(metavar="FILE", help="Write each distinct outlying value, to be reviewed."),
+        str | None, Option("Write each distinct outlying value, to be reviewed.", "FILE")
     ] = None,
     keep: Keep = None,
     accept: Accept = None,
@@ -125,30 +77,12 @@ def check(
     _finish(outcome, json)
 
 
-@app.command(
-    epilog=_examples(
-        "clean sales.csv --columns price --by shop --action cap -o capped.csv",
-        "clean today/ --model fences.parquet --action drop -o clean/ --changes removed.csv "
-        "--max-outliers 5%",
-        "clean pay.csv --columns salary --action drop --keep \"role = 'CEO'\" -o pay.parquet",
-    )
-)
-@with_groups
 def clean(
-    paths: Files,
+    paths: Sequence[str],
     *,
-    output: Annotated[
-        str,
-        typer.Option(
-            "--output", "-o", metavar="OUT", help="A file, or a folder/ for a file per input."
-        ),
-    ],
-    action: Annotated[
-        Action, typer.Option(metavar="HOW", help=f"One of: {', '.join(get_args(Action))}.")
-    ],
-    changes: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Record each change, with the old row.")
-    ] = None,
+    output: Annotated[str, Option("A file, or a folder/ for a file per input.", "OUT", short="-o")],
+    action: Annotated[Action, Option(f"One of: {', '.join(get_args(Action))}.", "HOW")],
+    changes: Annotated[str | None, Option("Record each change, with the old row.", "FILE")] = None,
     keep: Keep = None,
     accept: Accept = None,
     json: Json = False,
@@ -177,19 +111,10 @@ def clean(
     _finish(outcome, json)
 
 
-@app.command(
-    epilog=_examples(
-        "fit history/ --columns price,weight --by shop --fallback overall -o fences.parquet",
-        "fit 'trips/*.parquet' --columns fare --on distance --memory 2GiB -o fares.parquet",
-    )
-)
-@with_groups
 def fit(
-    paths: Files,
+    paths: Sequence[str],
     *,
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="MODEL", help="Where to save the model.")
-    ],
+    output: Annotated[str, Option("Where to save the model.", "MODEL", short="-o")],
     json: Json = False,
     force: Force = False,
     choice: Choice,
@@ -204,7 +129,7 @@ def fit(
     _finish(outcome, json)
 
 
-@app.command(name="compile", epilog=_examples("compile"))
+@click.command("compile", epilog=examples("compile"))
 def compile_ahead() -> None:
     """Compile the kernels now, so that no later run waits for that."""
     if (folder := cache_folder()) is None:
@@ -213,6 +138,47 @@ def compile_ahead() -> None:
 
     compile_kernels()
     say(f"The kernels are compiled, and new ones go to {folder}")
+
+
+@click.group(
+    commands=[
+        Job(
+            check,
+            "check weather.parquet --by origin",
+            "check pay.xlsx --columns salary,bonus --label name --k 3",
+            "check 'trips/*.csv' --columns fare --on distance --report trips.html",
+            "check today.csv --model fences.parquet --max-outliers 5% --json",
+            "check sales.csv --columns price --by product --rule auto --findings review.xlsx",
+        ),
+        Job(
+            clean,
+            "clean sales.csv --columns price --by shop --action cap -o capped.csv",
+            "clean today/ --model fences.parquet --action drop -o clean/ --changes removed.csv "
+            "--max-outliers 5%",
+            "clean pay.csv --columns salary --action drop --keep \"role = 'CEO'\" -o pay.parquet",
+        ),
+        Job(
+            fit,
+            "fit history/ --columns price,weight --by shop --fallback overall -o fences.parquet",
+            "fit 'trips/*.parquet' --columns fare --on distance --memory 2GiB -o fares.parquet",
+        ),
+        compile_ahead,
+    ],
+    no_args_is_help=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=examples(
+        "check sales.csv --by shop",
+        "fit history/ --columns price --by shop -o fences.parquet",
+        "clean today.csv --model fences.parquet --action drop -o clean.csv",
+        "clean today/ --config job.toml",
+    ),
+)
+@click.version_option(package_name="polars-outliers", message="%(package)s %(version)s")
+def app() -> None:
+    """Find and clean outliers in tables.
+
+    Exits with 0 when done, 1 when a guard stops it, and 2 on bad usage or input.
+    """
 
 
 def _finish(outcome: Outcome, json: bool) -> None:

@@ -1,17 +1,14 @@
-"""Job files, and the way from them and from the typed options to a command's arguments."""
+"""Job files, and how their settings meet the options that were typed."""
 
-import dataclasses
 import difflib
-import functools
-import inspect
 import os
 import re
 import tomllib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.cli.options import Choice, RuleOptions, fit_spec, flag
@@ -130,7 +127,7 @@ def _without(rule: str, typed: Collection[str]) -> str:
     return f"{kind}:{','.join(kept)}".removesuffix(":")
 
 
-def _read_config(context: typer.Context, path: Path | None) -> Path | None:
+def _read_config(context: click.Context, _: click.Parameter, path: Path | None) -> Path | None:
     """Make a job file's settings the defaults, before any other option is looked at."""
     if path is not None:
         commands = context.find_root().command.commands.values()  # type: ignore[attr-defined]
@@ -140,49 +137,19 @@ def _read_config(context: typer.Context, path: Path | None) -> Path | None:
     return path
 
 
-_Config = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="TOML",
-        help="A file of these options, which serves every command. Typed ones win.",
-        is_eager=True,
-        callback=_read_config,
-    ),
-]
+CONFIG = click.Option(
+    ["--config"],
+    type=Path,
+    metavar="TOML",
+    help="A file of these options, which serves every command. Typed ones win.",
+    is_eager=True,
+    callback=_read_config,
+)
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the fields of each dataclass parameter as options, and gather them again."""
-    parameters = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: each.annotation
-        for name, each in parameters.items()
-        if dataclasses.is_dataclass(each.annotation)
-    }
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
-
-    @functools.wraps(command)
-    def gathered(context: typer.Context, **given: Any) -> None:
-        job_file = given.pop("config")
-        if context.default_map is not None:
-            sources = {name: context.get_parameter_source(name) for name in given}
-            typed = {name for name, each in sources.items() if each and each.name == "COMMANDLINE"}
-            _reconcile(given, context.default_map, typed)
-            _refuse_overwrite(job_file, given)
-        for name, group in groups.items():
-            given[name] = group(**{field: given.pop(field) for field in fields[name]})
-        command(**given)
-
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    flat = [
-        inspect.Parameter("context", keyword, annotation=typer.Context),
-        inspect.Parameter("config", keyword, annotation=_Config, default=None),
-        *(
-            each.replace(kind=keyword)
-            for name, parameter in parameters.items()
-            for each in (fields[name].values() if name in groups else [parameter])
-        ),
-    ]
-    gathered.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    gathered.__annotations__ = {each.name: each.annotation for each in flat}
-    return gathered
+def settle(context: click.Context, given: dict[str, Any], job_file: Path) -> None:
+    """Mend the `given` options, of which some came from a job file."""
+    sources = {name: context.get_parameter_source(name) for name in given}
+    typed = {name for name, each in sources.items() if each and each.name == "COMMANDLINE"}
+    _reconcile(given, context.default_map or {}, typed)
+    _refuse_overwrite(job_file, given)

@@ -13,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+import click
 import polars as pl
-import typer
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.wording import harmless
@@ -55,12 +55,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _unwinding_on_terminate():
-            # Typer would take every argument on Windows for a glob, even `--missing "*"`.
+            # Click would take every argument on Windows for a glob, even `--missing "*"`.
             manner = {"standalone_mode": False, "windows_expand_args": False}
             return int(app(arguments, prog_name="polars-outliers", **manner) or 0)
     except GuardError as error:
         return _fail(f"stopped: {error}", GUARD_PASSED)
-    except typer.TyperException as error:
+    except click.Abort:
+        return 128 + signal.SIGINT
+    except click.ClickException as error:
         return _fail(f"error: {' '.join(error.format_message().split())} (see --help)", BAD_INPUT)
     except (OutlierError, ModuleNotFoundError) as error:
         return _fail(f"error: {error}", BAD_INPUT)

@@ -3,13 +3,11 @@
 import dataclasses
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, Literal
-
-import typer
+from typing import Annotated, Any, Literal, NamedTuple
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.io.names import resolve, resolve_all
@@ -25,23 +23,20 @@ def flag(option: str) -> str:
     return "--" + option.replace("_", "-")
 
 
-def _option(panel: str) -> Callable[..., Any]:
-    def option(help: str, metavar: str | None = None, flag: str | None = None) -> Any:
-        flags = [flag] if flag else []
-        return typer.Option(
-            *flags, help=help, metavar=metavar, rich_help_panel=panel, show_default=False
-        )
+class Option(NamedTuple):
+    """How a parameter is shown in the help. `type` is Click's, where the annotation's won't do."""
 
-    return option
+    help: str
+    metavar: str | None = None
+    section: str = "Options"
+    short: str | None = None
+    type: Any = None
 
 
-_what, _rule, _file, _guard, _size = map(
-    _option, ("What to judge", "Rules", "Reading files", "Guards", "Large tables")
+_what, _rule, _file, _guard, _size = (
+    partial(Option, section=section)
+    for section in ("What to judge", "Rules", "Reading files", "Guards", "Large tables")
 )
-Files = Annotated[
-    list[str],
-    typer.Argument(metavar="FILE", help="Files, globs or folders, read as one table."),
-]
 ModelPath = Annotated[
     str | None, _what("Use the fences that 'fit' saved, and learn none.", "MODEL")
 ]
@@ -49,12 +44,11 @@ Keep = Annotated[str | None, _what("Leave rows alone where this is true.", "SQL"
 Accept = Annotated[
     list[str] | None, _what("Findings that were reviewed, and are no outliers. Repeatable.", "FILE")
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Json = Annotated[bool, Option("Print JSON, for scripts.")]
 ReportPath = Annotated[
-    str | None,
-    typer.Option(metavar="HTML", help="Also write a report with plots, even if a guard stops it."),
+    str | None, Option("Also write a report with plots, even if a guard stops it.", "HTML")
 ]
-Force = Annotated[bool, typer.Option("--force", help="Replace output files that exist.")]
+Force = Annotated[bool, Option("Replace output files that exist.")]
 Names = list[str] | None
 
 
@@ -85,9 +79,7 @@ class RuleOptions:
             "RULE",
         ),
     ] = None
-    log: Annotated[
-        bool | None, _rule("Learn from the logarithms of the judged columns.", flag="--log")
-    ] = None
+    log: Annotated[bool | None, _rule("Learn from the logarithms of the judged columns.")] = None
     k: Annotated[
         float | None, _rule("Spreads to a fence: 1.5 for iqr, 2.5 for auto, else 3.", "K")
     ] = None

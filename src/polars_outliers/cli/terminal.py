@@ -11,8 +11,8 @@ from dataclasses import replace
 from datetime import date, time
 from typing import Any
 
+import click
 import polars as pl
-import typer
 from rich.cells import cell_len, set_cell_size
 
 from polars_outliers.base.wording import harmless
@@ -30,9 +30,9 @@ def say(*lines: str, bold: bool = False, dim: bool = False) -> None:
     """Print lines. If their reader has gone, as `head` does, the job's outcome still stands."""
     text = "\n".join(map(harmless, lines))
     if (bold or dim) and not os.environ.get("NO_COLOR"):
-        text = typer.style(text, bold=bold or None, dim=dim or None)
+        text = click.style(text, bold=bold or None, dim=dim or None)
     try:
-        typer.echo(text, sys.stdout)
+        click.echo(text, sys.stdout)
     except OSError as error:
         if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows says the second.
             raise
