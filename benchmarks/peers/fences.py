@@ -17,7 +17,7 @@ ENGINES = ("in-memory", "streaming")
 
 def _finite(frame, name):
     column = pl.col(name)
-    return pl.when(column.is_finite()).then(column) if frame.schema[name].is_float() else column
+    return pl.when(column.is_finite()).then(column) if frame[name].dtype.is_float() else column
 
 
 def _masked(frame, columns):
@@ -35,7 +35,7 @@ def _fences(q1, q3):
 def _flag(frame, name, lower, upper):
     column = pl.col(name)
     beyond = (column < lower) | (column > upper)
-    if frame.schema[name].is_float():
+    if frame[name].dtype.is_float():
         beyond &= column.is_not_nan()
     if frame[name].has_nulls():
         beyond = beyond.fill_null(False)
@@ -134,7 +134,7 @@ def in_duckdb(frame, columns, by):
     connection.from_arrow(frame.with_row_index("position").to_arrow()).create("data")
     quartiles, flags = [], []
     for name in columns:
-        floats = frame.schema[name].is_float()
+        floats = frame[name].dtype.is_float()
         values = f"CASE WHEN isfinite({name}) THEN {name} END" if floats else name
         quartiles.append(f"quantile_cont({values}, [0.25, 0.75]) AS q_{name}")
         beyond = f"({name} < lo_{name} OR {name} > hi_{name})"

@@ -40,6 +40,7 @@ class ByHand:
 
     def __init__(self, frame, columns, by, rule):
         self.frame, self.columns, self.by, self.rule = frame, columns, by, rule
+        self.floats = {name for name, dtype in frame.schema.items() if dtype.is_float()}
 
     def learning(self, verb):
         """Give the calls that learn from the frame."""
@@ -72,7 +73,7 @@ class ByHand:
 
     def finite(self, name):
         column = pl.col(name)
-        is_float = self.frame.schema[name].is_float()
+        is_float = name in self.floats
         return pl.when(column.is_finite()).then(column.cast(pl.Float64)) if is_float else column
 
     def table(self, lists, by=None):
@@ -133,7 +134,7 @@ class ByHand:
     def is_out(self, name):
         value, (lower, upper) = pl.col(name), self.sides(name)
         out = (value < lower) | (value > upper)
-        out = out & value.is_not_nan() if self.frame.schema[name].is_float() else out
+        out = out & value.is_not_nan() if name in self.floats else out
         return out.fill_null(False) if self.frame[name].has_nulls() else out
 
     def sides(self, name):
@@ -173,9 +174,7 @@ class ByHand:
     def summary(self, rows):
         def counts(name):
             value, (lower, upper) = pl.col(name), self.sides(name)
-            present = (
-                value.is_not_nan() if self.frame.schema[name].is_float() else value.is_not_null()
-            )
+            present = value.is_not_nan() if name in self.floats else value.is_not_null()
             marks = {"present": present, "below": value < lower, "above": (value > upper) & present}
             return {f"{name} {kind}": mark for kind, mark in marks.items()}
 

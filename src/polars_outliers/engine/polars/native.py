@@ -117,7 +117,9 @@ class NativeVerdicts(Verdicts):
         }
         keys = {carried(i): col(name) for i, name in enumerate(carry) if name in by}
         found = self._attach_folded(found, results.values()).with_columns(**keys)
-        return self._unstack(found, [ROW, *keys, *labels], results).filter(_FLAG).drop(_FLAG)
+        return (
+            self._unstack(found, [ROW, *keys, *labels], results).filter(pl.col(_FLAG)).drop(_FLAG)
+        )
 
     def counts(self) -> pl.LazyFrame:
         masks = {
@@ -219,7 +221,11 @@ class NativeVerdicts(Verdicts):
             return join_small(rows.with_columns(self.task.key_columns), table, keys)
         # A cross join would write each term out for each row. No rows must stay none.
         rows = pl.concat([rows.with_columns(**{_FLAG: True}), table], how="horizontal_extend")
-        return rows.with_columns(pl.col(terms).first(ignore_nulls=True)).filter(_FLAG).drop(_FLAG)
+        return (
+            rows.with_columns(pl.col(terms).first(ignore_nulls=True))
+            .filter(pl.col(_FLAG))
+            .drop(_FLAG)
+        )
 
     def _carry(
         self, rows: pl.LazyFrame, folded: pl.LazyFrame, renamed: Mapping[str, list[str]]
@@ -337,15 +343,15 @@ class NativeVerdicts(Verdicts):
             logs, own = (merged.log for merged in wanted[first]), self._formulas[name]
             return {_struct_name(first, log): pl.col(_struct_name(own, log)) for log in logs}
 
-        if is_few := len(columns) <= _FEW_COLUMNS:
+        if is_direct := len(columns) <= _FEW_COLUMNS or not keys:
             table = aggregate_groups(self.frame, keys, columns)
         else:
             lists = [own.gathered.alias(name) for name, own in columns.items()]
-            table = self.frame.group_by(keys).agg(lists) if keys else self.frame.select(lists)
+            table = self.frame.group_by(keys).agg(lists)
         if self._depth > 1:
             table, index = table.with_row_index(_GROUP), [_GROUP, *index]
         table = self._fold(table, index, cell)
-        if not is_few:
+        if not is_direct:
             table = table.with_columns(
                 aggregate(own, pl.col(_struct_name(first, own.log)))
                 for first in self._stacks

@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import polars as pl
@@ -34,6 +35,7 @@ from polars_outliers.rules.base import BoundRule
 from polars_outliers.rules.fences import Lookup
 
 _LISTS = "lists"
+_NO_VALUES = pl.lit([], pl.List(pl.Float64))
 
 
 class MergedRequest(NamedTuple):
@@ -97,8 +99,8 @@ def _gather_column(name: str, dtype: pl.DataType, log: bool) -> pl.Expr:
 def aggregate(merged: MergedRequest, gathered: pl.Expr) -> pl.Expr:
     """Reduce what was gathered to a struct of the counts and the statistics.
 
-    In the place of `OffMode` it has the list for `find_off_mode`, or null if the group has a
-    spread.
+    In the place of `OffMode` it has the list for `find_off_mode`, which is empty if the group has
+    a spread.
     """
     found, results = _aggregating(merged)
     return gathered.struct.with_fields(found).struct.eval(**results)
@@ -113,7 +115,12 @@ def _aggregating(merged: MergedRequest) -> tuple[pl.Expr, dict[str, pl.Expr]]:
     def get(name: str) -> pl.Expr:
         return pl.field("found").struct.field(name) if name in found else pl.field(name)
 
-    return pl.field(_LISTS).list.agg(struct(found)).alias("found"), _results(merged, get)
+    results = {name: get(name) for name in (*found, *_signs(pl.element(), merged.log))}
+    for off_mode in (each for each in merged.statistics if isinstance(each, OffMode)):
+        # A list that was only masked by a null would keep its values, and be copied with them.
+        is_flat = pl.when(_is_flat(off_mode, get))
+        results[str(off_mode)] = is_flat.then(get(_LISTS)).otherwise(_NO_VALUES)
+    return pl.field(_LISTS).list.agg(struct(found)).alias("found"), results
 
 
 def aggregate_groups(
@@ -125,9 +132,11 @@ def aggregate_groups(
         return frame.group_by(keys).agg(
             aggregate(own.merged, own.gathered).alias(name) for name, own in columns.items()
         )
-    values, found, flat, lists, results = _aggregating_whole(*columns.items())
+    steps = zip(*map(_aggregating_whole, columns, columns.values()), strict=True)
+    values, found, flat, lists, results = (list(chain(*step)) for step in steps)
     frame = frame.cache()
-    table = frame.select(values).select(found).cache()
+    table = frame.select(values).select(found).select(pl.all().list.first())
+    table = table.unnest(pl.all(), separator=" ").cache()
     if flat:
         # A list is a copy of the column, so it is made only of one that has no spread.
         rows = pl.concat([frame, table.select(flat)], how="horizontal_extend")
@@ -135,32 +144,37 @@ def aggregate_groups(
     return table.select(results)
 
 
-@lru_cache(maxsize=64)
-def _aggregating_whole(*columns: tuple[str, ColumnRequest]) -> tuple[list[pl.Expr], ...]:
-    """Give the steps of `aggregate_groups` without keys."""
-    values, found, flat, lists, results = (list[pl.Expr]() for _ in range(5))
-    for name, (merged, column, dtype) in columns:
-        numbers, own = usable(col(column), dtype), pl.col(name)
-        values.append(numbers.alias(name))
-        reduced = _reductions(merged, _scaled(own, merged.log)) | _signs(own, merged.log)
-        fields = {field: pl.col(f"{name} {field}") for field in (*reduced, _LISTS)}
-        plain = [q for q in merged.statistics if isinstance(q, Quantile) and q.around is None]
-        for how in dict.fromkeys(each.interpolation for each in plain):
-            # Several quantiles cost little more than one, but Polars offers that only ungrouped.
-            alike = [each for each in plain if each.interpolation == how]
-            reduced[how] = _scaled(own, merged.log).quantile([each.share for each in alike], how)
-            for i, each in enumerate(alike):
-                del reduced[str(each)]
-                fields[str(each)] = pl.col(f"{name} {how}").list.get(i, null_on_oob=True)
-        found += (each.alias(f"{name} {field}") for field, each in reduced.items())
-        results.append(struct(_results(merged, fields.__getitem__)).alias(name))
-        if off_mode := [each for each in merged.statistics if isinstance(each, OffMode)]:
-            flat.append(
-                pl.any_horizontal(_is_flat(s, fields.__getitem__) for s in off_mode).alias(name)
-            )
-            kept = usable(col(column).filter(own.any()), dtype)
-            lists.append(_scaled(kept, merged.log).implode().alias(f"{name} {_LISTS}"))
-    return values, found, flat, lists, results
+@lru_cache(maxsize=2048)
+def _aggregating_whole(name: str, request: ColumnRequest) -> tuple[list[pl.Expr], ...]:
+    """Give a column's part in each step of `aggregate_groups` without keys."""
+    merged, column, dtype = request
+    own, flat, lists = pl.col(name), list[pl.Expr](), list[pl.Expr]()
+    reduced = _reductions(merged, _scaled(own, merged.log)) | _signs(own, merged.log)
+    fields = {field: pl.col(f"{name} {field}") for field in reduced}
+    plain = [q for q in merged.statistics if isinstance(q, Quantile) and q.around is None]
+    for how in dict.fromkeys(each.interpolation for each in plain):
+        # Several quantiles cost little more than one, but Polars offers that only ungrouped.
+        alike = [each for each in plain if each.interpolation == how]
+        reduced[how] = _scaled(own, merged.log).quantile([each.share for each in alike], how)
+        for i, each in enumerate(alike):
+            del reduced[str(each)]
+            fields[str(each)] = pl.col(f"{name} {how}").list.get(i, null_on_oob=True)
+    for off_mode in (each for each in merged.statistics if isinstance(each, OffMode)):
+        label = f"{name} {off_mode}"
+        flat.append(_is_flat(off_mode, fields.__getitem__).alias(label))
+        kept = usable(col(column).filter(pl.first(label)), dtype)
+        lists.append(_scaled(kept, merged.log).implode().alias(label))
+        fields[str(off_mode)] = pl.col(label)
+    # The streaming engine works out all that is imploded in one node. With a node for each
+    # quantile, its time would grow with the square of the columns.
+    found = struct(reduced).implode().alias(name)
+    return (
+        [usable(col(column), dtype).alias(name)],
+        [found],
+        flat,
+        lists,
+        [struct(fields).alias(name)],
+    )
 
 
 def _scaled(numbers: pl.Expr, log: bool) -> pl.Expr:
@@ -168,19 +182,8 @@ def _scaled(numbers: pl.Expr, log: bool) -> pl.Expr:
 
 
 def _signs(numbers: pl.Expr, log: bool) -> dict[str, pl.Expr]:
-    return {"zeros": (numbers == 0).sum(), "negatives": (numbers < 0).sum()} if log else {}
-
-
-def _results(merged: MergedRequest, get: Lookup) -> dict[str, pl.Expr]:
-    counts = ("n", "zeros", "negatives") if merged.log else ("n",)
-    results = {name: get(name).cast(pl.Int64) for name in counts}
-    for each in merged.statistics:
-        results[str(each)] = (
-            pl.when(_is_flat(each, get)).then(get(_LISTS))
-            if isinstance(each, OffMode)
-            else get(str(each))
-        )
-    return results
+    signs = {"zeros": numbers == 0, "negatives": numbers < 0} if log else {}
+    return {name: each.sum().cast(pl.Int64) for name, each in signs.items()}
 
 
 def _is_flat(off_mode: OffMode, get: Lookup) -> pl.Expr:
@@ -191,7 +194,9 @@ def _is_flat(off_mode: OffMode, get: Lookup) -> pl.Expr:
 
 def _reductions(merged: MergedRequest, values: pl.Expr) -> dict[str, pl.Expr]:
     simple = (each for each in merged.statistics if not isinstance(each, OffMode))
-    return {"n": values.count()} | {str(each): _reduce(each, values) for each in simple}
+    return {"n": values.count().cast(pl.Int64)} | {
+        str(each): _reduce(each, values) for each in simple
+    }
 
 
 def _reduce(statistic: Statistic, values: pl.Expr) -> pl.Expr:
@@ -212,7 +217,7 @@ def _reduce(statistic: Statistic, values: pl.Expr) -> pl.Expr:
 def find_off_mode(off_mode: OffMode, lists: pl.Expr) -> pl.Expr:
     """Give the answer to `OffMode` for each list of a group without spread."""
     order, seek = _finding_off_mode(off_mode)
-    return lists.list.eval(order).list.agg(seek)
+    return pl.when(lists.list.len() > 0).then(lists).list.eval(order).list.agg(seek)
 
 
 @lru_cache(maxsize=256)
