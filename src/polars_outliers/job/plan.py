@@ -1,8 +1,7 @@
 """The first step of a job: its files as a table, and the columns that it will look at."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,8 +13,6 @@ import polars as pl
 from polars_outliers.base import memory
 from polars_outliers.base.columns import family, is_measurable
 from polars_outliers.base.errors import OutlierError
-from polars_outliers.base.kernel_cache import are_loaded, are_on_disk
-from polars_outliers.engine.judging import REPAYS_LOADING, judge
 from polars_outliers.engine.parameters import Parameters
 from polars_outliers.engine.task import Task, resolve_task
 from polars_outliers.engine.views.cleaning import NEEDS_NEIGHBOURS
@@ -29,7 +26,6 @@ from polars_outliers.io.raw import Needs, Progress, RawTable, doubting_encoding
 from polars_outliers.io.table import Table
 from polars_outliers.io.text.patch import can_copy
 from polars_outliers.job.spec import Cleaning, FitSpec, JobSpec
-from polars_outliers.rules import IQR
 
 
 @dataclass(frozen=True)
@@ -151,10 +147,7 @@ def _plan(
     )
 
     def typed(needs: Needs) -> Table:
-        # Delimited text is parsed in this step.
-        rows = sum(raw.height or 0 for raw in raw_tables if raw.dialect)
-        with loading_kernels(lambda: rows * max(len(needs.values), 1) >= REPAYS_LOADING):
-            table = assemble(raw_tables, spec.sources, options, needs)
+        table = assemble(raw_tables, spec.sources, options, needs)  # This parses delimited text.
         if needs.merges and needs.only_named and not can_copy(table.parts, raw_tables[0].format):
             return assemble(raw_tables, spec.sources, options, replace(needs, only_named=False))
         return table
@@ -182,20 +175,6 @@ def _plan(
     inputs |= {name: name for name in labels if name not in own_names}
     labels = [own_names.get(name, name) for name in labels]
     return Plan(spec, cleaning, table, task, saved, inputs, labels, kept_by, left_out)
-
-
-@contextmanager
-def loading_kernels(is_repaid: Callable[[], bool]) -> Iterator[None]:
-    """Load the kernels beside the block's work, if they are compiled and that is repaid."""
-    with ThreadPoolExecutor(1) as thread:
-        if not are_loaded() and is_repaid() and are_on_disk():
-            thread.submit(_judge_a_little)
-        yield
-
-
-def _judge_a_little() -> None:
-    frame = pl.DataFrame({"x": [0.0, 1.0, 2.0]})
-    judge(frame, resolve_task(frame.schema, None, None, IQR()), "numba").flag("x")
 
 
 def _model_needs(task: Task, inputs: dict[str, str], needs: Needs) -> Needs:

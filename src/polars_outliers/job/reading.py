@@ -1,7 +1,6 @@
 """Reading the columns that are judged, and no others: held if that pays, or else in batches."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from functools import partial
 
 import polars as pl
@@ -12,14 +11,11 @@ from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.spill import Spill
 from polars_outliers.base.unstable import is_row_separable
-from polars_outliers.engine.judging import Work, uses_kernels
 from polars_outliers.io.table import naming
-from polars_outliers.job.plan import Plan, loading_kernels
+from polars_outliers.job.plan import Plan
 
 # True for the rows that are to be left alone.
 KEPT = f"{PREFIX}kept"
-# Beside a read, loading the kernels costs so little that a table this many times smaller repays it.
-_WARMING_GAIN = 3
 
 # Gives a query over the files at some positions, or over all.
 Scan = Callable[[Sequence[int] | None], pl.LazyFrame]
@@ -34,12 +30,10 @@ def judged_columns(plan: Plan) -> Batches:
     rows = scan(None)
     max_bytes = spec.max_bytes or _budget(plan, rows)
     if max_bytes is None:
-        with _loading_kernels(plan):
-            held = _already_held(plan)
-            return Batches.of(pl.concat(_read(plan, rows, None)) if held is None else held)
+        held = _already_held(plan)
+        return Batches.of(pl.concat(_read(plan, rows, None)) if held is None else held)
     if plan.saved and not plan.needs_whole_groups:
-        with _loading_kernels(plan):
-            return Batches(_to_read_once(plan, scan, max_bytes), max_bytes)
+        return Batches(_to_read_once(plan, scan, max_bytes), max_bytes)
     if not any(part.raw.text for part in plan.table.parts):
         return Batches.of(rows, max_bytes)
     # Parsing text anew for every pass would take several times as long as reading it from here.
@@ -147,9 +141,3 @@ def _with_kept(plan: Plan) -> Scan:
         return pl.concat([scan(files), own.lazy()], how="horizontal")
 
     return beside
-
-
-def _loading_kernels(plan: Plan) -> AbstractContextManager[None]:
-    """Load the kernels while Polars reads, if the rows repay that."""
-    work, rows = Work(learning=plan.saved is None, judging=True), _WARMING_GAIN * plan.rows
-    return loading_kernels(lambda: uses_kernels(plan.task, rows, "auto", work))
