@@ -151,35 +151,36 @@ def _unjudged(verdicts: EagerVerdicts) -> pl.DataFrame:
     found = [pl.DataFrame(schema=types)]
     for (position,), groups in verdicts.counted.group_by(POSITION):
         values = verdicts.column(verdicts.task.columns[position])
-        has_no_fences = groups["status"] > status.FALLBACK
-        if values.dtype.is_numeric() and has_no_fences.any():
-            codes = verdicts.backend.codes
-            rows = codes.is_in(has_no_fences.arg_true().cast(codes.dtype).implode()).arg_true()
-            own = groups[POSITION, "status"][codes[rows]]
-            own = own.with_columns(value=usable(pl.lit(values[rows]), values.dtype))
-            ends = own.group_by(POSITION, "status").agg(
-                least=pl.min("value"), greatest=pl.max("value")
-            )
-            found.append(ends)
+        if values.dtype.is_numeric() and (groups["status"] > status.FALLBACK).any():
+            rows = pl.LazyFrame({"code": verdicts.backend.codes, "value": values})
+            rows = rows.with_columns(status=pl.lit(groups["status"]).gather(pl.col("code")))
+            value = usable(pl.col("value"), values.dtype)
+            ends = rows.filter(pl.col("status") > status.FALLBACK).group_by("status")
+            ends = ends.agg(least=value.min(), greatest=value.max()).collect(engine="streaming")
+            found.append(ends.select(pl.lit(position, pl.UInt32).alias(POSITION), pl.all()))
     return pl.concat(found, how="vertical_relaxed")
 
 
 def _codes(verdicts: EagerVerdicts, name: str) -> pl.DataFrame:
-    value, dtype = pl.col("value"), verdicts.schema[name]
-    inside = pl.LazyFrame({"value": verdicts.frame[name], "flag": verdicts.flag(name)})
-    inside = inside.filter(~pl.col("flag")).select(
-        value if dtype.is_numeric() else value.to_physical()
-    )
-    ends = inside.select(least=value.min(), greatest=value.max()).cast(pl.Float64).collect().row(0)
-    table = pl.DataFrame({"value": ends, "values": [0, 0]}, {"value": float, "values": int})
-    # This test is cheap, and leaves few values for the next, or none.
-    is_large = (value.cast(float) >= 999) | (value.cast(float) <= -99)
-    if dtype.is_numeric() and table.select(is_large.any()).item():
-        found = inside.filter(is_large).filter(hints.is_placeholder(value, dtype))
-        table = pl.concat(
-            [found.group_by("value").len("values").collect().cast(table.schema), table]
+    values, value = verdicts.column(name), pl.col("value")
+    # Hiding the outliers copies no value, as a filter would.
+    inside = pl.select(value=pl.when(~verdicts.flag(name)).then(values))
+    numbers = inside.lazy().select(value if values.dtype.is_numeric() else value.to_physical())
+    ends = numbers.select(least=value.min(), greatest=value.max()).cast(pl.Float64).collect().row(0)
+    codes, counts = [], ()
+    if values.dtype.is_numeric() and None not in ends:
+        codes = [each for each in hints.placeholders(values.dtype) if ends[0] <= each <= ends[1]]
+        codes = (
+            [int(each) for each in codes if each % 1 == 0] if values.dtype.is_integer() else codes
         )
-    return table.select(pl.lit(name).alias("column"), "value", "values")
+    if codes:
+        numbers = numbers if values.dtype.is_integer() else numbers.cast(pl.Float64)
+        counts = numbers.select((value == n).sum().alias(str(n)) for n in codes).collect().row(0)
+    rows = [
+        *((name, *pair) for pair in zip(codes, counts, strict=True) if pair[1]),
+        *((name, end, 0) for end in ends),
+    ]
+    return pl.DataFrame(rows, {"column": str, "value": float, "values": int}, orient="row")
 
 
 @dataclass(frozen=True)
