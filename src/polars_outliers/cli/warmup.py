@@ -57,7 +57,7 @@ def _levels(frame: pl.DataFrame) -> None:
         model = po.fit(frame.head(_PASSED_ROWS), "noisy", by=by, rule=rules[:4], memory="1MiB")
         model.summary(frame, backend="numba")
     for dtype in (pl.Float32(), pl.Int64(), pl.Int32(), pl.Decimal(18, 2)):
-        for by in (None, "few"):
+        for by in (None, "few", "many"):
             po.outliers(frame.cast({"x": dtype}), "x", by=by, backend="numba")
 
 

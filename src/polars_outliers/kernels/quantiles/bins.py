@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_outliers.kernels.bits import lowest_bit, prefetch
-from polars_outliers.kernels.jit import Bytes, Floats, Indices, Ints, Mask, helper, kernel
+from polars_outliers.kernels.bits import prefetch
+from polars_outliers.kernels.jit import Bytes, Floats, Indices, Ints, Mask, kernel
 from polars_outliers.kernels.lanes import (
     LANES,
+    aligned,
     bits_of,
     double,
     look_up,
@@ -30,15 +31,15 @@ from polars_outliers.kernels.lanes import (
     write_within,
 )
 from polars_outliers.kernels.quantiles import select
-from polars_outliers.kernels.sources.blocks import NO_CODES
+from polars_outliers.kernels.quantiles.masks import SPARE, list_bits
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.values import Stored, read_floats
 
 # The bins of values that aren't ranked. Negatives and zeros come here only on a log scale. Ranked
 # values have the bins from FIRST on, and infinity has the last.
 MISSING, MINUS_INFINITY, NEGATIVE, ZERO, FIRST = range(5)
-# So many values get their bins, and are then counted while the next ones load.
-TILE = 64
+# A value is counted so many rows after it got its bin, which lets the two kinds of work overlap.
+_LAG = 64
 # A count waits for the last one in its bin, so rows take turns at copies of a small table.
 COPIES, COPY_BINS = 4, 4096 + 64
 _COPY = np.arange(LANES, dtype=np.uint32) % COPIES * COPY_BINS
@@ -55,15 +56,16 @@ Table = NDArray[Any]
 _ROWS_PER_BIN = 6
 _FEWEST_BITS, _MOST_BITS = 5, 8
 # A sample's quartiles, each with the values an eighth of the sample below and above it.
-_EIGHTHS = np.arange(1, 8)
+_EIGHTHS = np.arange(1, 8) / 8
+_NEAREST = np.full(len(_EIGHTHS), select.METHODS.index("nearest"))
 # Near the middle, a bin is about this many IQRs wide, over the number of bins.
 _MIDDLE_WIDTH = 2.6
 # A zoom reaches this far to each side, in distances to a quartile's nearer neighbour.
 _ZOOM_REACH = 4
 _SMALLEST, _LARGEST = np.finfo(np.float64).smallest_subnormal, np.finfo(np.float64).max
 
-# Rows are picked in runs whose codes are still in cache when their bins are listed.
-_RUN = 2048
+# Rows are picked in runs whose bin IDs stay in the nearest cache.
+_RUN = 1024
 
 
 class Layout(NamedTuple):
@@ -84,78 +86,51 @@ class Layout(NamedTuple):
     zoom_bins: int
 
 
-class ByteCounts(NamedTuple):
-    """Each bin's count in one byte, which keeps the table in cache. It may be `copied`.
-
-    `wrapped` lists a bin each time that it passes 255. Without `counts`, nothing is counted.
-    """
-
-    counts: Bytes
-    copied: bool
-    wrapped: Indices
-    tile: Indices  # Room for a tile's bin IDs.
-
-
-@helper
-def _count(bin_id: np.uint32, counts: Bytes, wrapped: Indices, wraps: int) -> int:
-    counts[bin_id] += 1
-    if counts[bin_id] == 0:
-        wrapped[np.uintp(wraps)] = bin_id
-        return wraps + 1
-    return wraps
-
-
 @kernel
 def _encode(
-    column: Stored, codes: Indices, layout: Layout, bins: Bytes, counter: ByteCounts
-) -> int:
-    """Give each value its bin, count it, and return how many counts wrapped.
+    column: Stored, codes: Indices, layout: Layout, bins: Bytes, counts: Table, bin_ids: Indices
+) -> None:
+    """Give each value its bin, and add it to any `counts`. `bin_ids` is room for `_LAG` values.
 
     No product here meets a sum, so processors that fuse the two give the same bins as others.
     """
     shift, log, lines, zooms, zoom_bins = layout
-    counts, copied, wrapped, bin_ids = counter
-    last, floor, wraps = (1 << shift) - 1, 0.0 if log else -np.inf, 0
+    last, floor = (1 << shift) - 1, 0.0 if log else -np.inf
     top = last - 1 - zoom_bins * len(zooms)
     half, middle = (top - FIRST + 0.5) / 2, (top + FIRST + 1) / 2
     inner, outer = half * _INNER_SHARE, half * (1 - _INNER_SHARE)
-    copies = read_within(_COPY, 0, 0) * int(copied)
-    for start in range(0, len(bins), TILE):
-        size = TILE if start + TILE < len(bins) else len(bins) - start
-        for row in range(start, start + size, LANES):
-            values = read_floats(column, row)
-            origin, scale = look_up(lines, codes, row)
-            # Rounding keeps the order, which is all that bins need, and halves the work.
-            offsets = single(((double(bits_of(values)) if log else values) - origin) * scale)
-            near, far = offsets * (inner / _INNER), offsets * (outer / _OUTER)
-            near, far = where(near > -inner, near, -inner), where(far > -outer, far, -outer)
-            near, far = where(near < inner, near, inner), where(far < outer, far, outer)
-            own = whole(near + far + middle)
-            for z in range(len(zooms)):
-                # A zoom makes room for its bins by moving up all that lies from its pin on.
-                pin, scale = look_up(zooms[z], codes, row)
-                place = single((values - pin) * scale)
-                place = where(place > 0, place, 0)
-                place = where(place < zoom_bins - 2, place, zoom_bins - 2)
-                own = tally(tally(own + whole(place), values >= pin), values > pin)
-            if log or pack(magnitude(offsets) >= np.inf):
-                own = where(values > floor, own, ZERO)
-                own = where(values >= floor, own, NEGATIVE)
-                own = where(values > -np.inf, own, MINUS_INFINITY)
-                own = where(values < np.inf, own, last)
-            own = where(values <= values, own, MISSING)
-            write_within(own, bins, row)
-            write_within(
-                read_within(codes, row, 0) * (last + 1) + own + copies, bin_ids, row - start
-            )
+    copies = read_within(_COPY, 0, 0) * int(len(lines) << shift <= COPY_BINS)
+    for row in range(0, len(bins), LANES):
+        values = read_floats(column, row)
+        origin, scale = look_up(lines, codes, row)
+        # Rounding keeps the order, which is all that bins need, and halves the work.
+        offsets = single(((double(bits_of(values)) if log else values) - origin) * scale)
+        near, far = offsets * (inner / _INNER), offsets * (outer / _OUTER)
+        near, far = where(near > -inner, near, -inner), where(far > -outer, far, -outer)
+        near, far = where(near < inner, near, inner), where(far < outer, far, outer)
+        own = whole(near + far + middle)
+        for z in range(len(zooms)):
+            # A zoom makes room for its bins by moving up all that lies from its pin on.
+            pin, scale = look_up(zooms[z], codes, row)
+            place = single((values - pin) * scale)
+            place = where(place > 0, place, 0)
+            place = where(place < zoom_bins - 2, place, zoom_bins - 2)
+            own = tally(tally(own + whole(place), values >= pin), values > pin)
+        if log or pack(magnitude(offsets) >= np.inf):
+            own = where(values > floor, own, ZERO)
+            own = where(values >= floor, own, NEGATIVE)
+            own = where(values > -np.inf, own, MINUS_INFINITY)
+            own = where(values < np.inf, own, last)
+        own = where(values <= values, own, MISSING)
+        write_within(own, bins, row)
+        turn = row & _LAG - 1
+        if len(counts) and row >= _LAG:
+            for i in range(LANES):
+                counts[bin_ids[np.uintp(turn + i)]] += 1
+        write_within(read_within(codes, row, 0) * (last + 1) + own + copies, bin_ids, turn)
+    for row in range(max((len(bins) + LANES - 1 & -LANES) - _LAG, 0), len(bins)):
         if len(counts):
-            # In steps that LLVM unrolls.
-            for first in range(0, size - 7, 8):
-                for i in range(8):
-                    wraps = _count(bin_ids[np.uintp(first + i)], counts, wrapped, wraps)
-            for i in range(size & ~7, size):
-                wraps = _count(bin_ids[np.uintp(i)], counts, wrapped, wraps)
-    return wraps
+            counts[bin_ids[row % _LAG]] += 1
 
 
 class Sample(NamedTuple):
@@ -172,19 +147,12 @@ class Zooming(NamedTuple):
     rows: float
 
 
-@dataclass
-class Counts:
-    """Each bin's count, to which every mention in `wrapped` adds 256."""
-
-    table: Table
-    wrapped: Indices
-
-
 @dataclass(frozen=True)
 class Histogram:
-    """The bins of every group, as `bins.Layout` describes them."""
+    """The bins of every group, as `bins.Layout` describes them. No group has over `max_rows`."""
 
     layout: Layout
+    max_rows: int
 
     @classmethod
     def of(
@@ -193,13 +161,14 @@ class Histogram:
         """Lay out about `max_bins` bins at most. Without `zooming`, every quartile is pinned."""
         affordable = min(int(sizes.sum()) // _ROWS_PER_BIN, max_bins) // len(sizes)
         shift = min(max(affordable.bit_length() - 1, _FEWEST_BITS), _MOST_BITS)
-        eighths = _survey(sample, log)
+        eighths, max_rows = _survey(sample, log), int(sizes.max())
         keys = eighths.view(np.int64).astype(np.float64) if log else eighths
         quartiles, (low, _, high) = eighths[1::2], keys[1::2]
         with np.errstate(all="ignore"):
             lines = _lines(low / 2 + high / 2, 1 / (high - low), 2.0**-52 if log else 1)
             if zooming is None:
-                return cls(Layout(shift, log, lines, _lines(quartiles, quartiles * 0, 1), 2))
+                pins = _lines(quartiles, quartiles * 0, 1)
+                return cls(Layout(shift, log, lines, pins, 2), max_rows)
             shares, rows = zooming
             crowded = _nearer(keys) <= (high - low) * (_MIDDLE_WIDTH / 2 / (1 << shift))
             crowded[abs(shares[:, None] - [0.25, 0.5, 0.75]).min(0, initial=1) > 1 / 8] = False
@@ -211,7 +180,7 @@ class Histogram:
             pins = np.maximum(quartiles - reach, _SMALLEST if log else -_LARGEST)
             zoom_bins = (1 << shift) // 5 if reach[crowded[chosen]].any() else 2
             zooms = _lines(pins, zoom_bins / (quartiles + reach - pins), 1)
-        return cls(Layout(shift, log, lines, zooms, zoom_bins))
+        return cls(Layout(shift, log, lines, zooms, zoom_bins), max_rows)
 
     @property
     def shift(self) -> int:
@@ -231,27 +200,24 @@ class Histogram:
 
     def encode(self, pieces: Iterable[Stored], codes: Indices, out: Bytes) -> None:
         """Give the bins of values that come in pieces."""
-        self._encode(pieces, codes, out, np.empty(0, np.uint8), NO_CODES)
+        self._encode(pieces, codes, out, self._new_table(0))
 
-    def count(self, pieces: Iterable[Stored], codes: Indices, out: Bytes) -> Counts:
+    def count(self, pieces: Iterable[Stored], codes: Indices, out: Bytes) -> Table:
         """Do as `encode`, and count each bin."""
-        table = np.zeros(COPIES * COPY_BINS if self._copied else self.size, np.uint8)
-        wrapped = np.empty(len(out) // 256, np.uint32)
-        wrapped = wrapped[: self._encode(pieces, codes, out, table, wrapped)]
-        if self._copied:
-            copies = table.reshape(COPIES, -1)[:, : self.size]
-            return Counts(copies.sum(0, np.uint32), wrapped % COPY_BINS)
-        return Counts(table, wrapped)
+        is_copied = self.size <= COPY_BINS
+        table = self._new_table(COPIES * COPY_BINS if is_copied else self.size)
+        self._encode(pieces, codes, out, table)
+        return table.reshape(COPIES, -1)[:, : self.size].sum(0, table.dtype) if is_copied else table
 
-    def _encode(
-        self, pieces: Iterable[Stored], codes: Indices, out: Bytes, table: Bytes, wrapped: Indices
-    ) -> int:
-        tile, copied, done, wraps = np.empty(TILE, np.uint32), self._copied, 0, 0
+    def _new_table(self, size: int) -> Table:
+        # Narrow counts keep the many bins of small groups in cache. No block overflows wide ones.
+        return np.zeros(size, np.uint16 if self.max_rows < 2**16 else np.uint32)
+
+    def _encode(self, pieces: Iterable[Stored], codes: Indices, out: Bytes, table: Table) -> None:
+        bin_ids, done = aligned(_LAG, dtype=np.uint32), 0
         for piece in pieces:
             own = slice(done, done := done + len(piece.values))
-            counter = ByteCounts(table, copied, wrapped[wraps:], tile)
-            wraps += _encode(piece, codes[own], self.layout, out[own], counter)
-        return wraps
+            _encode(piece, codes[own], self.layout, out[own], table, bin_ids)
 
     def bins_of(self, values: Floats) -> Bytes:
         """Give the bin of one value for each group."""
@@ -265,17 +231,14 @@ class Histogram:
 
     def pick(self, own: Bytes, codes: Indices, wanted: Mask, most: int) -> tuple[Indices, Indices]:
         """Give the rows, `most` at most, that lie in wanted bins, and the IDs of those."""
-        rows, bin_ids = np.empty(most + 1, np.uint32), np.empty(most + 1, np.uint32)
+        rows, bin_ids = np.empty(most + SPARE, np.uint32), np.empty(most, np.uint32)
         if len(codes):
-            size = _pick(own, codes, self.shift, wanted.view(np.uint8), rows, bin_ids)
+            run = aligned(_RUN, dtype=np.uint32)
+            size = _pick(own, codes, self.shift, wanted.view(np.uint8), run, rows, bin_ids)
         else:
             runs = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)
             size = _pick_alone(own, runs, rows, bin_ids)
         return rows[:size], bin_ids[:size]
-
-    @property
-    def _copied(self) -> bool:
-        return self.size <= COPY_BINS
 
     @cached_property
     def _codes(self) -> Indices:
@@ -305,20 +268,10 @@ def _survey(sample: Sample, log: bool) -> Floats:
         values[values <= 0] = np.nan
     counts = np.empty(len(groups.sizes), np.int64)
     select.compact(values, groups.starts, counts)
-    used = np.flatnonzero(counts).astype(np.uint32)
-    wanted = counts[used, None] * _EIGHTHS // 8
-    selected, owners = np.empty(wanted.shape), np.repeat(used, len(_EIGHTHS))
-    select.select_ranks(
-        values,
-        groups.starts,
-        counts,
-        owners,
-        wanted.ravel(),
-        np.empty(select.SORTED),
-        selected.ravel(),
-    )
-    eighths = np.repeat(_EIGHTHS[:, None].astype(np.float64), len(counts), axis=1)
-    eighths[:, used] = selected.T
+    eighths, room = np.empty((len(_EIGHTHS), len(counts))), np.empty(select.SORTED)
+    select.quantiles(values, groups.starts, counts, _EIGHTHS, _NEAREST, eighths, False, room)
+    if not counts.all():
+        eighths[:, counts == 0] = _EIGHTHS[:, None]
     return eighths
 
 
@@ -340,35 +293,57 @@ def locate(counts: Table, shift: int, groups: Indices, ranks: Ints, bin_ids: Ind
         ranks[q] -= before
 
 
-@helper
-def _bin_id(bins: Bytes, codes: Indices, shift: int, row: int) -> np.uintp:
-    return np.uintp((np.int64(codes[np.uintp(row)]) << shift) + np.int64(bins[np.uintp(row)]))
+@kernel
+def number_bins(bin_ids: Indices, counts: Table, chosen: Mask, codes: Indices, sizes: Ints) -> int:
+    """Mark some bins as `chosen`, give each a code and its size, and count them.
+
+    The IDs become those codes.
+    """
+    size = 0
+    for q in range(len(bin_ids)):
+        bin_id = bin_ids[q]
+        is_new = not chosen[bin_id]
+        bin_ids[q] = codes[bin_id] = size if is_new else codes[bin_id]
+        chosen[bin_id], sizes[np.uintp(size)] = True, counts[bin_id]
+        size += is_new
+    return size
 
 
 @kernel
 def _pick(
-    bins: Bytes, codes: Indices, shift: int, wanted: Bytes, rows: Indices, bin_ids: Indices
+    bins: Bytes,
+    codes: Indices,
+    shift: int,
+    wanted: Bytes,
+    run: Indices,
+    rows: Indices,
+    bin_ids: Indices,
 ) -> int:
     """List the rows whose bins are wanted, with their IDs, and count them.
 
-    `rows` needs room for one more.
+    `run` is room for `_RUN` IDs, and `rows` needs room for `SPARE` more.
     """
-    size = np.uintp(0)
+    size = 0
     for start in range(0, len(bins), _RUN):
-        stop, done = min(start + _RUN, len(bins)), size
-        for first in range(start, stop, 16):
-            prefetch(codes, first + _RUN)
-            prefetch(bins, first + _RUN)
-            if first + 16 <= stop:
-                for i in range(16):
-                    rows[size] = first + i
-                    size += wanted[_bin_id(bins, codes, shift, first + i)]
-        for i in range(stop & ~15, stop):
-            rows[size] = i
-            size += wanted[_bin_id(bins, codes, shift, i)]
+        length, done = min(_RUN, len(bins) - start), size
+        for i in range(0, length, LANES):
+            own = whole(read_within(bins, start + i, 0))
+            write_within(read_within(codes, start + i, 0) * (1 << shift) + own, run, i)
+        for first in range(0, length, 64):
+            prefetch(bins, start + first + 2 * _RUN)
+            bits = 0
+            for part in range(0, 64, LANES):
+                prefetch(codes, start + first + part + 2 * _RUN)
+                some = 0
+                for i in range(LANES):
+                    some = 2 * some + int(wanted[run[np.uintp(first + part + LANES - 1 - i)]])
+                bits |= some << part
+            if length - first < 64:
+                bits &= (1 << length - first) - 1
+            size = list_bits(bits, start + first, rows, size)
         for j in range(done, size):
-            bin_ids[j] = _bin_id(bins, codes, shift, int(rows[j]))
-    return int(size)
+            bin_ids[np.uintp(j)] = run[np.uintp(rows[np.uintp(j)] - start)]
+    return size
 
 
 @kernel
@@ -382,11 +357,9 @@ def _pick_alone(bins: Bytes, runs: Ints, rows: Indices, bin_ids: Indices) -> int
             bits |= pack((runs[k, 0] <= own) & (own <= runs[k, 1] - 1))
         if start + 64 > len(bins):
             bits &= (1 << len(bins) - start) - 1
-        while bits:
-            row = np.uintp(start + lowest_bit(bits))
-            rows[np.uintp(size)], bin_ids[np.uintp(size)] = row, bins[row]
-            size += 1
-            bits &= bits - 1
+        size = list_bits(bits, start, rows, size)
+    for j in range(size):
+        bin_ids[j] = bins[rows[j]]
     return size
 
 

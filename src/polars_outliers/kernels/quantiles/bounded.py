@@ -27,6 +27,7 @@ from polars_outliers.kernels.quantiles.wanted import (
     answers_of,
     wanted_of,
 )
+from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import (
     Block,
     BlockSource,
@@ -81,7 +82,8 @@ def _measure_batch(
         guessed = share // 2 if parts == 1 else min(share // 2, int(sizes.sum()) // 12)
         limits = SearchLimits(
             max_gathered=max_values // 3,
-            max_bins=share // (2 + parts),
+            # Each part, or each thread, counts into a table of half a value for each bin.
+            max_bins=share // (2 + max(parts, pool.size() // 2)),
             max_guessed=guessed,
             shuffled=from_heads and parts == 1,
             parts=parts,

@@ -11,9 +11,9 @@ import numpy as np
 
 from polars_outliers.kernels.jit import Bytes, Floats, Indices, Ints, Mask
 from polars_outliers.kernels.quantiles import bins
-from polars_outliers.kernels.quantiles.bins import Counts, Histogram, Sample, keep, locate
+from polars_outliers.kernels.quantiles.bins import Histogram, Sample, keep, locate
 from polars_outliers.kernels.quantiles.passes import STANDARD_ERRORS, rank_margin
-from polars_outliers.kernels.sources.blocks import NO_CODES, Block, chained, pieces, stored
+from polars_outliers.kernels.sources.blocks import Block, chained, pieces, stored
 from polars_outliers.kernels.sources.grouping import renumber
 from polars_outliers.kernels.sources.values import Stored, distances_from, logarithms, read_only
 
@@ -84,7 +84,7 @@ class Binned:
     histogram: Histogram
     kept: Bytes | None = None
 
-    def count(self, rows: Block) -> tuple[Bytes, Counts]:
+    def count(self, rows: Block) -> tuple[Bytes, bins.Table]:
         """Give the bins of some rows of the population, and each bin's count."""
         own = np.empty(rows.size, np.uint8) if self.kept is None else self.kept[rows.span]
         return own, self.histogram.count(self.population.stored(rows), rows.codes, own)
@@ -154,7 +154,7 @@ class Targets(NamedTuple):
 class BinCounts:
     """The counts of some rows, and values that were kept, with their bin IDs."""
 
-    counts: Counts
+    counts: bins.Table
     rows: int
     pieces: Pieces = field(default_factory=list)
 
@@ -222,14 +222,13 @@ class BinCounter:
         # Too little room to spare would mean narrowing again at every block.
         if _size(pieces) > most * (0.85 if full else 1):
             self.likely, pieces = None, []
-        return BinCounts(Counts(counts, NO_CODES), rows, pieces)
+        return BinCounts(counts, rows, pieces)
 
-    def _added(self, parts: list[Counts]) -> bins.Table:
-        kind = np.uint32 if self.sizes.max() < 2**32 else np.int64
-        table: bins.Table = parts[0].table.astype(kind, copy=False)
+    def _added(self, parts: list[bins.Table]) -> bins.Table:
+        kind = parts[0].dtype if self.binned.histogram.max_rows < 2**32 else np.int64
+        table: bins.Table = parts[0].astype(kind, copy=False)
         for part in parts[1:]:
-            table += part.table
-        np.add.at(table, np.concatenate([part.wrapped for part in parts]), kind(256))
+            table += part
         return table
 
     def _likely(self, counts: bins.Table) -> Mask:

@@ -17,7 +17,7 @@ from polars_outliers.kernels.bits import (
     prefetch,
     without_lowest,
 )
-from polars_outliers.kernels.jit import Floats, Indices, Ints, kernel
+from polars_outliers.kernels.jit import Floats, Indices, Ints, inlined, kernel
 from polars_outliers.kernels.lanes import (
     AHEAD,
     LANES,
@@ -35,7 +35,8 @@ from polars_outliers.kernels.sources.values import Stored, read_floats
 Words = NDArray[np.uint16]
 _WORD = (1 << LANES) - 1
 _EACH_LANE = np.arange(LANES, dtype=np.uint32)
-_SPARE = 4
+# Bits are listed so many at a time, whether they are there or not, which spares a branch.
+SPARE = 8
 
 
 class Counts(NamedTuple):
@@ -85,11 +86,9 @@ class OutlierBits:
 
         def listed(i: int) -> Indices:
             low, high = self._low[i], self._high[i]
-            rows = np.empty(
-                np.bitwise_count((low ^ high).view(np.uint64)).sum() + _SPARE, np.uint32
-            )
+            rows = np.empty(np.bitwise_count((low ^ high).view(np.uint64)).sum() + SPARE, np.uint32)
             _list_rows(low, high, rows)
-            return rows[:-_SPARE]
+            return rows[:-SPARE]
 
         return pool.run_columns(listed, range(len(self._low)), self.height // 8)
 
@@ -161,22 +160,25 @@ def _count_bits_by_group(low: Ints, high: Ints, codes: Indices, counts: Ints) ->
             bits = without_lowest(bits)
 
 
+@inlined
+def list_bits(bits: int, first: int, rows: Indices, size: int) -> int:
+    """Append the rows of a word's set bits to `size` others, and count all. `SPARE` more follow."""
+    stop = size + count_bits(bits)
+    while True:
+        for i in range(SPARE):
+            rows[np.uintp(size + i)] = first + lowest_bit(bits)
+            bits = without_lowest(bits)
+        size += SPARE
+        if size >= stop:
+            return stop
+
+
 @kernel
 def _list_rows(low: Ints, high: Ints, rows: Indices) -> None:
-    """List the rows that are below or above. `rows` needs room for `_SPARE` more."""
+    """List the rows that are below or above."""
     size = 0
     for word in range(len(low)):
-        bits = low[word] ^ high[word]
-        count, done = count_bits(bits), 0
-        while True:
-            # Writing a few without asking spares most words a mispredicted branch.
-            for i in range(_SPARE):
-                rows[np.uintp(size + done + i)] = 64 * word + lowest_bit(bits)
-                bits = without_lowest(bits)
-            done += _SPARE
-            if done >= count:
-                break
-        size += count
+        size = list_bits(low[word] ^ high[word], 64 * word, rows, size)
 
 
 @kernel

@@ -90,7 +90,7 @@ def _measure_large(
             search = Search(Population(name), sizes, limits, log)
             plan = plan_quantiles(search, wanted[variable], sample)
             # Each thread counts into a table of its own, which must repay its merge.
-            threads = len(thread_spans(rows, max(pool.MIN_VALUES, 64 * len(sizes))))
+            threads = len(thread_spans(rows, max(pool.MIN_VALUES, 128 * len(sizes))))
             found |= run_plans(blocks(-(-rows // threads)), [plan], np.inf)[0]
         return found
 

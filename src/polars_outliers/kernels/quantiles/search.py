@@ -116,8 +116,8 @@ class Search:
             counter.guess(sample)
         holds = histogram.size + _GATHERED / 2 * limits.max_guessed
         totals = yield Pass(self.population.column, counter.step, counter.merge, holds)
-        n = ranked_counts(totals.counts.table, histogram)
-        counted = Counted(binned, totals.counts.table.reshape(histogram.groups, -1))
+        n = ranked_counts(totals.counts, histogram)
+        counted = Counted(binned, totals.counts.reshape(histogram.groups, -1))
         return Ranked(n, (yield from self._finish(counted, *ask(n), totals.pieces)), counted)
 
     def _finish(
@@ -133,12 +133,10 @@ class Search:
             )
         if not (unknown := np.isnan(values)).any():
             return values
-        bin_ids, wanted = bin_ids[unknown], wanted[unknown]
+        groups, wanted = bin_ids[unknown], wanted[unknown]
         chosen, codes = np.zeros(histogram.size, np.bool_), np.empty(histogram.size, np.uint32)
-        ordered = np.sort(bin_ids)
-        target_bins = ordered[np.append(True, ordered[1:] != ordered[:-1])].astype(np.intp)
-        chosen[target_bins], codes[target_bins] = True, np.arange(len(target_bins))
-        sizes, groups = counts.take(target_bins).astype(np.int64), codes.take(bin_ids)
+        sizes = np.empty(len(groups), np.int64)
+        sizes = sizes[: bins.number_bins(groups, counts, chosen, codes, sizes)]
 
         def ask(_: Ints) -> tuple[Indices, Ints]:
             return groups, wanted

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
-from polars_outliers.kernels.bits import count_bits, random_bits
+from polars_outliers.kernels.bits import count_bits, first_bits, random_bits
 from polars_outliers.kernels.jit import Floats, Indices, Ints, helper, inlined, kernel
 from polars_outliers.kernels.lanes import (
     LANES,
     SET_FIRST,
+    fill,
     lane,
+    magnitude,
     pack,
     permute,
     read,
@@ -135,30 +137,25 @@ def interpolate(low: float, high: float, weight: float, method: int, log: bool) 
     return blend(low, high, weight)
 
 
-@helper
-def _count_finite(values: Floats) -> int:
-    size = 0
-    for i in range(len(values)):
-        size += abs(values[i]) < np.inf
-    return size
-
-
 @kernel
 def compact(values: Floats, starts: Ints, counts: Ints) -> None:
     """Move each group's finite values to its front, in order, and count them. NaN follows."""
-    # One long loop over many tiny groups is far faster than a short one for each.
-    whole = 64 * len(counts) > len(values) and _count_finite(values) == len(values)
     for g in range(len(counts)):
-        group = values[starts[g] : starts[g + 1]]
-        counts[g] = size = len(group) if whole else _count_finite(group)
-        if size < len(group):
-            size = 0
-            for i in range(len(group)):
-                value = group[i]
-                group[np.uintp(size)] = value
-                size += abs(value) < np.inf
-            for i in range(size, len(group)):
-                group[np.uintp(i)] = np.nan
+        start, stop, size = starts[g], starts[g + 1], 0
+        for first in range(start, stop, LANES):
+            finite = pack(magnitude(read_within(values, first, 0)) < np.inf)
+            size += count_bits(finite & first_bits(stop - first, LANES))
+        counts[g] = size
+        if size < stop - start:
+            group, size = values[start:stop], 0
+            for first in range(0, len(group), _HALF):
+                own = read_within(group, first, np.nan, _HALF)
+                finite = pack(magnitude(own) < np.inf)
+                order = read_within(SET_FIRST, _HALF * finite, 0, _HALF)
+                write_within(permute(own, order), group, size)
+                size += count_bits(finite)
+            for first in range(size, len(group), LANES):
+                write_within(fill(np.nan), group, first)
 
 
 @kernel

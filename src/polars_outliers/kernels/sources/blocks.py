@@ -153,13 +153,20 @@ def stored(column: Column, span: slice) -> Iterator[Stored]:
     if isinstance(column, np.ndarray) or column.dtype not in _TYPES:
         yield from (Stored.of(floats(column, piece)) for piece in pieces(column, span))
         return
+    kind, size = _TYPES[column.dtype.base_type()], span.stop - span.start
+    if size and column.n_chunks() > 1 and is_chunky(column):
+        import pyarrow as pa
+
+        chunks = pa.chunked_array(column.slice(span.start, size)).chunks
+        yield from (Stored.of_arrow(chunk, kind) for chunk in chunks if len(chunk))
+        return
     for piece in pieces(column, span, whole=is_chunky(column)):
         size = piece.stop - piece.start
         part = column if size == len(column) else column.slice(piece.start, size)
-        if not part.has_nulls():
+        if part.has_nulls():
+            yield Stored.of_arrow(part.to_arrow(), kind)
+        else:
             yield Stored.of(part.to_numpy())
-            continue
-        yield Stored.of_arrow(part.to_arrow(), _TYPES[column.dtype.base_type()])
 
 
 def is_floats(column: Column) -> bool:

@@ -31,7 +31,7 @@ MOST_ROWS = 2**32 - 1
 
 @dataclass(frozen=True)
 class Groups:
-    """Each row's group, each group's size, and one row of each. Without keys there are no codes."""
+    """Each row's group, and each group's size and first row. Without keys there are no codes."""
 
     codes: Indices
     sizes: Ints
@@ -40,11 +40,10 @@ class Groups:
     @classmethod
     def of_codes(cls, codes: Indices, group_count: int) -> "Groups":
         """Count the rows of each code. Some groups may be empty."""
-        total, *others = _tallies(codes, group_count)
-        sizes, examples = total[:, 0].astype(np.int64), total[:, 1].copy()
-        for tally in others:
-            sizes += tally[:, 0]
-            np.maximum(examples, tally[:, 1], out=examples)
+        *others, last = _tallies(codes, group_count)
+        sizes, examples = last[:, 0].astype(np.int64), last[:, 1].copy()
+        for tally in reversed(others):
+            _add_earlier(tally, sizes, examples)
         return cls(codes, sizes, examples)
 
     @classmethod
@@ -123,10 +122,18 @@ def _tallies(codes: Indices, group_count: int) -> list[Indices]:
 
 @kernel
 def _count_codes(codes: Indices, first: int, tally: Indices) -> None:
-    """Give each code a row of `tally`: its count, and the last row that has it, from `first` on."""
-    for i in range(len(codes)):
-        tally[codes[i], 0] += 1
-        tally[codes[i], 1] = first + i
+    """Give each code a row of `tally`: its count, and its first row, counted from `first`."""
+    for i in range(len(codes) - 1, -1, -1):
+        code = codes[np.uintp(i)]
+        tally[code, 0] += 1
+        tally[code, 1] = first + i
+
+
+@kernel
+def _add_earlier(tally: Indices, sizes: Ints, examples: Indices) -> None:
+    for g in range(len(sizes)):
+        sizes[g] += tally[g, 0]
+        examples[g] = tally[g, 1] if tally[g, 0] else examples[g]
 
 
 @kernel

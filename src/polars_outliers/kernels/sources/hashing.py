@@ -326,14 +326,3 @@ def _number(
                     slots[np.uintp(slot)] = hashed & ~_entry_bits(slots) | entry
                 own[i] = (entry - 1) & _LOW_HALF
     return len(codes), count
-
-
-@kernel
-def add_digit(keys: Ints, lowest: int, count: int, base: int, codes: Indices) -> None:
-    """Extend each code by a digit: which of `count` values from `lowest` on its key is.
-
-    Any other key gets the last digit below `base`.
-    """
-    for i in range(len(keys)):
-        known = (keys[i] >= lowest) & (keys[i] < lowest + count)
-        codes[i] = int(codes[i]) * base + (keys[i] - lowest if known else base - 1)

@@ -17,7 +17,8 @@ import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.unstable import arrow_views
-from polars_outliers.kernels.jit import Indices
+from polars_outliers.kernels.jit import Indices, Ints, kernel
+from polars_outliers.kernels.lanes import prefer_wide_vectors
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import (
     CACHED_ROWS,
@@ -29,7 +30,7 @@ from polars_outliers.kernels.sources.blocks import (
     thread_spans,
 )
 from polars_outliers.kernels.sources.grouping import MOST_ROWS, Groups, renumber
-from polars_outliers.kernels.sources.hashing import KeyTable, add_digit
+from polars_outliers.kernels.sources.hashing import KeyTable
 from polars_outliers.kernels.sources.values import Stored, read_only
 
 # Keys index a table directly if it has no more slots than this, or than there are rows.
@@ -42,6 +43,8 @@ _SEEDS = 8
 _ROWS_PER_KEY = 4
 # With fewer bytes of long text than this for each row, there are over six rows to a view.
 _SHARED_BYTES = 2
+# So many keys show a wide range, at the cost of a call.
+_GLANCE = 1 << 14
 
 
 class _Numbered(NamedTuple):
@@ -208,14 +211,14 @@ class Digits:
         digits, columns = [], [each for key in keys if (each := _whole_numbers(key)) is not None]
         if len(columns) < len(keys):
             return None
+        most = max(len(keys[0]), _INDEX_SLOTS if others else _DIRECT_SLOTS)
         for key, numbers in zip(keys, columns, strict=True):
-            lowest, highest = _range(numbers)
+            lowest, highest = _range(numbers, most)
             if max(-lowest, highest) >= 2**62:
                 return None
             values = highest - lowest + 1
             digits.append(_Digit(lowest, values, values + (2 if others else key.has_nulls())))
         size = math.prod(digit.base for digit in digits)
-        most = max(len(keys[0]), _INDEX_SLOTS if others else _DIRECT_SLOTS)
         return cls(digits, size) if size <= most else None
 
     def encode(self, keys: list[pl.Series]) -> Indices:
@@ -225,27 +228,34 @@ class Digits:
 
         def encode(share: slice) -> None:
             for span in pieces(columns[0], share):
-                codes[span] = 0
-                for numbers, digit in zip(columns, self.digits, strict=True):
-                    _add_digit(numbers.slice(span.start, len(codes[span])), digit, codes[span])
+                own = codes[span]
+                for i, (numbers, digit) in enumerate(zip(columns, self.digits, strict=True)):
+                    _add_digit(numbers.slice(span.start, len(own)), digit, i == 0, own)
 
         pool.run(encode, thread_spans(len(codes)))
         return codes
 
 
-def _range(numbers: pl.Series) -> tuple[int, int]:
+def _range(numbers: pl.Series, most: int) -> tuple[int, int]:
+    """Give the lowest and the highest number, or any two that lie over `most` apart."""
+
     def ends(span: slice) -> list[int]:
         part = numbers.slice(span.start, span.stop - span.start)
-        return [end for end in (part.min(), part.max()) if isinstance(end, int)]
+        if part.dtype != pl.Int64 or part.has_nulls():
+            return [end for end in (part.min(), part.max()) if isinstance(end, int)]
+        return [end for piece in stored(part, slice(0, len(part))) for end in _ends(piece.values)]
 
-    found = [end for pair in pool.run(ends, spans(len(numbers), 2 * CACHED_ROWS)) for end in pair]
+    found = ends(slice(0, _GLANCE))
+    if len(numbers) > _GLANCE and max(found, default=0) - min(found, default=0) <= most:
+        found = [end for pair in pool.run(ends, thread_spans(len(numbers))) for end in pair]
     return min(found, default=0), max(found, default=0)
 
 
-def _add_digit(numbers: pl.Series, digit: _Digit, codes: Indices) -> None:
+def _add_digit(numbers: pl.Series, digit: _Digit, is_first: bool, codes: Indices) -> None:
     wide = numbers if numbers.dtype == pl.Int64 else numbers.cast(pl.Int64, strict=False)
     if not wide.has_nulls():
-        add_digit(read_only(wide.to_numpy()), digit.lowest, digit.count, digit.base, codes)
+        values = read_only(wide.to_numpy())
+        _extend(values, digit.lowest, digit.count, digit.base, is_first, codes)
         return
     # Null stands behind the known values. A key that is too large for Int64 is not among them.
     behind = digit.lowest + digit.count
@@ -253,7 +263,30 @@ def _add_digit(numbers: pl.Series, digit: _Digit, codes: Indices) -> None:
     if digit.base > digit.count + 1:
         other = (values == behind) & numbers.is_not_null().to_numpy()
         values = np.where(other, behind + 1, values)
-    add_digit(read_only(values), digit.lowest, digit.count + 1, digit.base, codes)
+    _extend(read_only(values), digit.lowest, digit.count + 1, digit.base, is_first, codes)
+
+
+@kernel
+def _ends(numbers: Ints) -> tuple[int, int]:
+    prefer_wide_vectors()
+    lowest = highest = numbers[0]
+    for i in range(len(numbers)):
+        lowest, highest = min(lowest, numbers[i]), max(highest, numbers[i])
+    return int(lowest), int(highest)
+
+
+@kernel
+def _extend(keys: Ints, lowest: int, count: int, base: int, is_first: bool, codes: Indices) -> None:
+    """Extend each code by a digit: which of `count` values from `lowest` on its key is.
+
+    Any other key gets the last digit below `base`.
+    """
+    prefer_wide_vectors()
+    for i in range(len(keys)):
+        known = (keys[i] >= lowest) & (keys[i] < lowest + count)
+        codes[i] = (0 if is_first else int(codes[i]) * base) + (
+            keys[i] - lowest if known else base - 1
+        )
 
 
 class KeyIndex:
