@@ -37,7 +37,7 @@ def test_kernels_pass_as_plain_python():
 @pytest.mark.parametrize(("name", "features"), [("generic", ""), ("haswell", "+avx2,+fma")])
 def test_narrower_processors_agree(name, features):
     files = [str(HERE / f"test_{each}.py") for each in ("statistics", "masks")]
-    chosen = "selection_in_place or bins_in_memory and holes or nulls_in_a_slice"
+    chosen = "picked_by or selection_in_place or bins_in_memory and holes or nulls_in_a_slice"
     variables = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
     assert " passed" in run(
         "-m", "pytest", "-qx", "-k", chosen, *files, cwd=HERE.parents[1], **variables

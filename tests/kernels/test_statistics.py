@@ -15,7 +15,15 @@ from polars_outliers.base.statistics import (
     OffMode,
     Quantile,
 )
-from polars_outliers.kernels.quantiles import bounded, brackets, measure, passes, search, select
+from polars_outliers.kernels.quantiles import (
+    bins,
+    bounded,
+    brackets,
+    measure,
+    passes,
+    search,
+    select,
+)
 from polars_outliers.kernels.quantiles.select import METHODS, SORTED
 from polars_outliers.kernels.sources.blocks import NO_CODES, InMemory
 from polars_outliers.kernels.sources.grouping import Groups
@@ -158,6 +166,33 @@ def test_selection_in_place(pattern, seed):
 def test_bins_in_memory(pattern, groups, seed, always_bins):
     values, codes = draw(pattern, seed, ROWS, groups)
     in_memory(job_of(ALL, log=seed % 2 == 1), values, codes, groups)
+
+
+@pytest.mark.parametrize("in_registers", [True, False])
+@pytest.mark.parametrize("rows", [0, 63, 2048, 4300])
+@pytest.mark.parametrize(("groups", "shift"), [(1, 8), (3, 5), (128, 8), (300, 6), (900, 8)])
+def test_rows_are_picked_by_their_bins(groups, shift, rows, in_registers, monkeypatch):
+    monkeypatch.setattr(bins, "_looks_up_bytes", lambda: in_registers)
+    monkeypatch.setattr(bins, "_MOST_STEPS", np.inf)
+    rng = np.random.default_rng(rows)
+    layout = bins.Layout(shift, False, np.ones((groups, 2)), np.ones((0, groups, 2)), 2)
+    codes = rng.integers(0, groups, rows, np.uint32)
+    own = rng.integers(0, 1 << shift, rows, np.uint8)
+    wanted = rng.random((groups, 1 << shift)) < rng.choice([0, 0.1, 0.9, 1], (groups, 1))
+    wanted[:, : bins.FIRST] = wanted[:, -1] = False
+    expected = np.flatnonzero(wanted[codes, own])
+    found, bin_ids = bins.Histogram(layout, rows).pick(
+        own, codes if groups > 1 else NO_CODES, wanted.ravel(), len(expected)
+    )
+    assert found.tolist() == expected.tolist()
+    assert bin_ids.tolist() == (codes << shift | own)[expected].tolist()
+
+
+@pytest.mark.skipif(not COMPILED, reason="takes many rows")
+@pytest.mark.parametrize("rows", [2**16 - 1, 2**16])
+def test_a_bin_that_holds_a_whole_group(rows, always_bins):
+    codes = np.repeat(np.arange(2, dtype=np.uint32), [rows, 500])
+    in_memory(job_of(QUARTILES), codes + 1.0, codes, 2)
 
 
 @seeds

@@ -298,6 +298,23 @@ def look_up(call: Call) -> Any:
     return call.context.make_tuple(builder, call.result, halves)
 
 
+def look_up_bytes(call: Call) -> Any:
+    builder, vector, codes = call.builder, call.vector(call.result), call.lanes(2, call.result)
+    page = call.address(0, [call.index(1)], vector)
+    if "+avx512vbmi" in call.context.codegen().magic_tuple()[2].split(","):
+        low, high = (builder.load(builder.gep(page, [cgutils.intp_t(i)]), align=1) for i in (0, 1))
+        return call.intrinsic("llvm.x86.avx512.vpermi2var.qi.512", vector, low, codes, high)
+    result, page = (
+        cgutils.alloca_once_value(builder, codes),
+        builder.bitcast(page, cgutils.voidptr_t),
+    )
+    with cgutils.for_range(builder, cgutils.intp_t(vector.count)) as loop:
+        own = builder.gep(builder.bitcast(result, page.type), [loop.index])
+        code = builder.and_(builder.load(own), vector.element(lanes.PAGE - 1))
+        builder.store(builder.load(builder.gep(page, [code])), own)
+    return builder.load(result)
+
+
 def add_at(call: Call) -> None:
     builder, first, pair = call.builder, call.index(2), ir.VectorType(ir.DoubleType(), 2)
     table, codes = call.address(0, [first.type(0)] * 2, pair), _codes(call, first)
@@ -465,6 +482,7 @@ define(lanes.transpose, lambda values, first, step, out, place: types.void, tran
 define(lanes.read_within, _type_of_read, read_within)
 define(lanes.write_within, lambda value, values, first: types.void, write_within)
 define(lanes.look_up, lambda pairs, codes, first: types.UniTuple(_DOUBLES, 2), look_up)
+define(lanes.look_up_bytes, lambda table, first, codes: LanesType(types.uint8, 64), look_up_bytes)
 define(lanes.add_at, lambda pairs, codes, first, a, b: types.void, add_at)
 define(lanes.marked, lambda mask, first: _TESTS, marked)
 define(lanes.fill, lambda number: LanesType(types.unliteral(number)), convert)

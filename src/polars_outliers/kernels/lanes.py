@@ -15,6 +15,8 @@ from numpy.typing import DTypeLike, NDArray
 LANES = 16
 # Memory is asked for this many rows before they are read.
 AHEAD = 1024
+# So many bytes of a table fit in two of the widest registers.
+PAGE = 128
 Lanes = Any
 
 
@@ -70,6 +72,14 @@ def write_within(value: Lanes, values: NDArray[Any], first: int) -> None:
 def look_up(pairs: NDArray[np.float64], codes: NDArray[np.uint32], first: int) -> Lanes:
     """Give the two numbers `pairs[code]` for codes from `first` on, which are 0 past their end."""
     return tuple(pairs[read_within(codes, first, 0)].T)
+
+
+def look_up_bytes(table: NDArray[np.uint8], first: int, codes: Lanes) -> Lanes:
+    """Give the byte of a page from `first` on that the low bits of each of 64 codes name.
+
+    It is one instruction with AVX-512 VBMI, and slow without.
+    """
+    return table[first + codes % PAGE]
 
 
 def add_at(

@@ -7,20 +7,24 @@ group: `group << shift | bin`.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from polars_outliers.kernels import linking
 from polars_outliers.kernels.bits import prefetch
 from polars_outliers.kernels.jit import Bytes, Floats, Indices, Ints, Mask, kernel
 from polars_outliers.kernels.lanes import (
+    AHEAD,
     LANES,
+    PAGE,
     aligned,
     bits_of,
     double,
     look_up,
+    look_up_bytes,
     magnitude,
     pack,
     read_within,
@@ -64,8 +68,10 @@ _MIDDLE_WIDTH = 2.6
 _ZOOM_REACH = 4
 _SMALLEST, _LARGEST = np.finfo(np.float64).smallest_subnormal, np.finfo(np.float64).max
 
-# Rows are picked in runs whose bin IDs stay in the nearest cache.
-_RUN = 1024
+# Rows are picked in stretches whose bin IDs stay in the nearest cache.
+_STRETCH = 2048
+# Testing 64 rows against so many pages of runs takes as long as looking each row up.
+_MOST_STEPS = 12
 
 
 class Layout(NamedTuple):
@@ -232,17 +238,34 @@ class Histogram:
     def pick(self, own: Bytes, codes: Indices, wanted: Mask, most: int) -> tuple[Indices, Indices]:
         """Give the rows, `most` at most, that lie in wanted bins, and the IDs of those."""
         rows, bin_ids = np.empty(most + SPARE, np.uint32), np.empty(most, np.uint32)
-        if len(codes):
-            run = aligned(_RUN, dtype=np.uint32)
-            size = _pick(own, codes, self.shift, wanted.view(np.uint8), run, rows, bin_ids)
+        if (runs := self._runs(wanted)) is None:
+            ids = aligned(_STRETCH, dtype=np.uint32)
+            size = _pick(own, codes, self.shift, wanted.view(np.uint8), ids, rows, bin_ids)
         else:
-            runs = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)
-            size = _pick_alone(own, runs, rows, bin_ids)
+            size = _pick_runs(own, codes, self.shift, runs, rows, bin_ids)
         return rows[:size], bin_ids[:size]
+
+    def _runs(self, wanted: Mask) -> Bytes | None:
+        """Give the wanted bins as `_pick_runs` takes them, if that is the faster way."""
+        pages = -(-self.groups // PAGE)
+        if self.groups > 1 and not (_looks_up_bytes() and 2 * pages <= _MOST_STEPS):
+            return None
+        # No group's first or last bin is ever wanted.
+        starts, stops = np.flatnonzero(wanted[1:] != wanted[:-1]).reshape(-1, 2).T + 1
+        groups = starts >> self.shift
+        turns = np.arange(len(groups)) - groups.searchsorted(groups)
+        runs = np.zeros((turns.max(initial=0) + 1, 2, pages * PAGE), np.uint8)
+        runs[turns, 0, groups], runs[turns, 1, groups] = starts % (1 << self.shift), stops - starts
+        return runs if self.groups == 1 or len(runs) * pages <= _MOST_STEPS else None
 
     @cached_property
     def _codes(self) -> Indices:
         return np.arange(self.groups, dtype=np.uint32)
+
+
+@cache
+def _looks_up_bytes() -> bool:
+    return "+avx512vbmi" in linking.platform()
 
 
 def _lines(origins: Floats, scales: Floats, otherwise: float) -> Floats:
@@ -315,51 +338,72 @@ def _pick(
     codes: Indices,
     shift: int,
     wanted: Bytes,
-    run: Indices,
+    ids: Indices,
     rows: Indices,
     bin_ids: Indices,
 ) -> int:
     """List the rows whose bins are wanted, with their IDs, and count them.
 
-    `run` is room for `_RUN` IDs, and `rows` needs room for `SPARE` more.
+    `ids` is room for `_STRETCH` of those, and `rows` needs room for `SPARE` more.
     """
     size = 0
-    for start in range(0, len(bins), _RUN):
-        length, done = min(_RUN, len(bins) - start), size
-        for i in range(0, length, LANES):
-            own = whole(read_within(bins, start + i, 0))
-            write_within(read_within(codes, start + i, 0) * (1 << shift) + own, run, i)
-        for first in range(0, length, 64):
-            prefetch(bins, start + first + 2 * _RUN)
-            bits = 0
-            for part in range(0, 64, LANES):
-                prefetch(codes, start + first + part + 2 * _RUN)
-                some = 0
-                for i in range(LANES):
-                    some = 2 * some + int(wanted[run[np.uintp(first + part + LANES - 1 - i)]])
-                bits |= some << part
-            if length - first < 64:
-                bits &= (1 << length - first) - 1
-            size = list_bits(bits, start + first, rows, size)
+    for start in range(0, len(bins), _STRETCH):
+        length, done = min(_STRETCH, len(bins) - start), size
+        # IDs are worked out two steps before they are read, by when they have been stored.
+        for first in range(-128, length, 64):
+            ahead = first + 128
+            if ahead < length:
+                prefetch(bins, start + ahead + AHEAD)
+                groups = read_within(codes, start + ahead, 0, 64)
+                own = read_within(bins, start + ahead, MISSING, 64)
+                write_within(groups * (1 << shift) + own, ids, ahead)
+            if first >= 0:
+                bits = 0
+                for part in range(0, 64, LANES):
+                    prefetch(codes, start + first + part + AHEAD)
+                    some = 0
+                    for i in range(LANES):
+                        some = 2 * some + int(wanted[ids[np.uintp(first + part + LANES - 1 - i)]])
+                    bits |= some << part
+                size = list_bits(bits, start + first, rows, size)
         for j in range(done, size):
-            bin_ids[np.uintp(j)] = run[np.uintp(rows[np.uintp(j)] - start)]
+            bin_ids[np.uintp(j)] = ids[np.uintp(rows[np.uintp(j)] - start)]
     return size
 
 
 @kernel
-def _pick_alone(bins: Bytes, runs: Ints, rows: Indices, bin_ids: Indices) -> int:
-    """Do as `_pick` for one group. A row of `runs` has the start and stop of some wanted bins."""
-    size = 0
+def _pick_runs(
+    bins: Bytes, codes: Indices, shift: int, runs: Bytes, rows: Indices, bin_ids: Indices
+) -> int:
+    """Do as `_pick` for few groups, whose wanted bins fit in registers.
+
+    Each of `runs` has a row with a first bin for each group, and a row with a count of bins.
+    """
+    size, done, width = 0, 0, runs.shape[2]
     for start in range(0, len(bins), 64):
-        prefetch(bins, start + _RUN)
-        own, bits = read_within(bins, start, 0, 64), 0
-        for k in range(len(runs)):
-            bits |= pack((runs[k, 0] <= own) & (own <= runs[k, 1] - 1))
-        if start + 64 > len(bins):
-            bits &= (1 << len(bins) - start) - 1
+        prefetch(bins, start + AHEAD)
+        own, bits = read_within(bins, start, MISSING, 64), 0
+        if len(codes):
+            for part in range(0, 64, LANES):
+                prefetch(codes, start + part + AHEAD)
+            groups = read_within(codes, start, 0, 64)
+            for page in range(0, width, PAGE):
+                some = 0
+                for k in range(len(runs)):
+                    first = look_up_bytes(runs[k, 0], page, groups)
+                    some |= pack(own - first < look_up_bytes(runs[k, 1], page, groups))
+                bits |= some & pack(groups - np.uint32(page) < PAGE) if width > PAGE else some
+        else:
+            for k in range(len(runs)):
+                bits |= pack(own - runs[k, 0, 0] < runs[k, 1, 0])
         size = list_bits(bits, start, rows, size)
-    for j in range(size):
-        bin_ids[j] = bins[rows[j]]
+        if (start + 64) % _STRETCH == 0 or start + 64 >= len(bins):
+            for j in range(done, size):
+                row = rows[np.uintp(j)]
+                bin_ids[np.uintp(j)] = (int(codes[row]) << shift if len(codes) else 0) + int(
+                    bins[row]
+                )
+            done = size
     return size
 
 
