@@ -71,7 +71,7 @@ def contenders(case, verb, frame):
     }
     peers = hand.learning(verb) | hand.applying(verb)
     hand.frame = batch
-    if verb not in ("outliers", "summary"):
+    if verb in ("flag", "drop", "cap", "null"):
         expression = po.cap if verb == "cap" else po.is_outlier
         ours["expressions"] = partial(by_expressions, verb, frame, shape, expression)
         peers[WINDOW] = partial(by_expressions, verb, frame, shape, partial(hand.window, verb=verb))

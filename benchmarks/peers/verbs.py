@@ -157,6 +157,21 @@ class ByHand:
         blanked = (pl.when(~self.is_out(name)).then(name) for name in self.columns)
         return rows.with_columns(blanked).select(self.frame.columns)
 
+    def previous(self, rows):
+        return self._filled(rows, pl.Expr.forward_fill)
+
+    def interpolate(self, rows):
+        return self._filled(rows, pl.Expr.interpolate)
+
+    def _filled(self, rows, fill):
+        def new(name):
+            is_out = pl.col(f"{name} out")
+            filled = fill(pl.when(~is_out).then(name))
+            return pl.when(is_out).then(filled.over(self.by) if self.by else filled).otherwise(name)
+
+        flagged = rows.with_columns(self.is_out(name).alias(f"{name} out") for name in self.columns)
+        return flagged.with_columns(map(new, self.columns)).select(self.frame.columns)
+
     def outliers(self, rows):
         rows = rows.with_row_index("row").cache()
 

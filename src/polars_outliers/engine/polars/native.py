@@ -78,12 +78,21 @@ class NativeVerdicts(Verdicts):
         stacks.sort(key=lambda names: task.positions[names[0]])
         self._stacks = {self._formulas[names[0]]: names for names in stacks}
         self._steps: list[dict[str, pl.Expr]] = []
+        self._flags: dict[str, pl.Expr] = {}
 
     def column(self, name: str) -> pl.Expr:
         return col(name)
 
     def flag(self, column: str) -> pl.Expr:
+        if column in self._flags:
+            return self._flags[column]
         return self._formulas[column].stages(_flag).results["flag"]
+
+    def flag_once(self) -> list[pl.Expr]:
+        """Work out all flags `once`, so that no later step has to hold the fences of each row."""
+        flags = self.once(map(self.flag, self.task.columns))
+        self._flags = dict(zip(self.task.columns, flags, strict=True))
+        return flags
 
     def new_values(self, view: View) -> dict[str, Column]:
         return {name: fields["new"] for name, fields in self.every_row(view).items()}

@@ -3,11 +3,12 @@
 A good value is a finite one that is no outlier, in a row that has a place in the order.
 """
 
+from functools import partial
 from typing import Literal, NamedTuple
 
 import polars as pl
 
-from polars_outliers.base.columns import as_float, col, is_present, struct
+from polars_outliers.base.columns import as_float, col, is_present
 from polars_outliers.engine.eager import EagerVerdicts
 from polars_outliers.engine.polars.native import NativeVerdicts
 from polars_outliers.engine.rounding import Rounding
@@ -15,8 +16,8 @@ from polars_outliers.engine.verdicts import Column, Verdicts
 
 Fill = Literal["previous", "interpolate"]
 # The streaming engine's time for fills outside a window grows with the square of their number. It
-# is 10 ms for this many.
-_MOST_STREAMED = 100
+# is about 10 ms for this many columns.
+_MOST_STREAMED: dict[Fill, int] = {"previous": 100, "interpolate": 16}
 
 
 class _Point(NamedTuple):
@@ -41,41 +42,36 @@ def _in_plan(verdicts: NativeVerdicts, fill: Fill) -> dict[str, Column]:
     order = None if task.order_by is None else col(task.order_by)
 
     def in_order(each: pl.Expr) -> pl.Expr:
-        if not task.by and order is None and len(task.columns) <= _MOST_STREAMED:
+        if not task.by and order is None and len(task.columns) <= _MOST_STREAMED[fill]:
             return each
         return each.over(list(map(col, task.by)) or pl.lit(0), order_by=order)
 
-    placed, times = pl.lit(True), in_order(pl.int_range(pl.len()))
+    placed, clock = pl.lit(True), pl.int_range(pl.len(), dtype=pl.UInt32)
     if task.order_by is not None:
         column, dtype = col(task.order_by), schema[task.order_by]
-        placed, times = (
-            is_present(column, dtype),
-            _clock(column, dtype) if _measures(dtype) else times,
-        )
-    is_good = [_usable(col(n), schema[n]) & ~verdicts.flag(n) & placed for n in task.columns]
+        placed = is_present(column, dtype)
+        [clock] = verdicts.once([_clock(column, dtype)]) if _measures(dtype) else [clock]
+    flags = verdicts.flag_once()
     good = verdicts.once(
-        pl.when(each).then(col(n)) for n, each in zip(task.columns, is_good, strict=True)
+        pl.when(_usable(col(name), schema[name]) & ~flag & placed).then(col(name))
+        for name, flag in zip(task.columns, flags, strict=True)
     )
     if fill == "previous":
         new = verdicts.once(in_order(each.forward_fill()) for each in good)
     else:
-        [clock] = verdicts.once([times])
-        clocks = verdicts.once(pl.when(each.is_not_null()).then(clock) for each in good)
-        around = verdicts.once(in_order(_around(*own)) for own in zip(good, clocks, strict=True))
-        new = []
-        for name, get in zip(task.columns, (each.struct.field for each in around), strict=True):
-            before, after = (
-                _Point(get(side), get(f"{side} clock")) for side in ("before", "after")
-            )
-            new.append(_between(before, clock, after, Rounding(schema[name])))
+        # One number leaves each window, since scattering its results takes longer than a fill.
+        dtypes = [schema[name] for name in task.columns]
+        lines = verdicts.once(map(in_order, map(partial(_interpolated, clock), good, dtypes)))
+        new = list(map(_rounded, lines, map(Rounding, dtypes)))
     if order is not None:
         new = [pl.when(placed).then(each) for each in new]
     return dict(zip(task.columns, new, strict=True))
 
 
-def _around(values: pl.Expr, clocks: pl.Expr) -> pl.Expr:
-    before = {"before": values.forward_fill(), "before clock": clocks.forward_fill()}
-    return struct(before | {"after": values.backward_fill(), "after clock": clocks.backward_fill()})
+def _interpolated(clock: pl.Expr, good: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    clocks = pl.when(good.is_not_null()).then(clock)
+    before = _Point(good.forward_fill(), clocks.forward_fill())
+    return _between(before, clock, _Point(good.backward_fill(), clocks.backward_fill()), dtype)
 
 
 def _at_outliers(verdicts: EagerVerdicts, name: str, fill: Fill, rows: pl.Series) -> pl.Series:
@@ -115,17 +111,20 @@ def _at_outliers(verdicts: EagerVerdicts, name: str, fill: Fill, rows: pl.Series
         for side in ("before", "place", "after")
     )
     rounding = verdicts.formulas(name).rounding._replace(step=1.0)
-    return pl.DataFrame(table).select(_between(before, here.clock, after, rounding)).to_series()
+    new = _rounded(_between(before, here.clock, after, own.dtype), rounding)
+    return pl.DataFrame(table).select(new).to_series()
 
 
-def _between(before: _Point, clock: pl.Expr, after: _Point, rounding: Rounding) -> pl.Expr:
-    if rounding.dtype == pl.Null:
-        return before.value
+def _between(before: _Point, clock: pl.Expr, after: _Point, dtype: pl.DataType) -> pl.Expr:
     gone, whole = ((end - before.clock).cast(pl.Float64) for end in (clock, after.clock))
-    # Neighbours that share one time count equally.
-    share = (gone / whole).fill_nan(0.5)
-    low, high = (as_float(point.value, rounding.dtype) for point in (before, after))
-    return rounding.nearest(low + share * (high - low))
+    # Neighbours that share one time count equally. `fill_nan` would work out its input thrice.
+    share = (gone / whole).replace(float("nan"), 0.5)
+    low, high = (as_float(point.value, dtype) for point in (before, after))
+    return low + share * (high - low)
+
+
+def _rounded(number: pl.Expr, rounding: Rounding) -> pl.Expr:
+    return number.cast(pl.Null) if rounding.dtype == pl.Null else rounding.nearest(number)
 
 
 def _in_order(verdicts: EagerVerdicts) -> pl.Series:
