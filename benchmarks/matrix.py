@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from benchmarks.data import Shape
-from benchmarks.goals import OURS, Goal, ratio, work
+from benchmarks.goals import OURS, Goal, faster, ratio, work
 from benchmarks.peers.fences import ENGINES
 
 VERBS = ("flag", "drop", "cap", "null", "outliers", "summary")
@@ -11,6 +11,7 @@ _LEARNING = tuple(
     f"by hand, {way} ({e})" for way in ("list join", "join", "window") for e in ENGINES
 )
 _KNOWN = tuple(f"known fences, join ({engine})" for engine in ENGINES)
+PLAN = 'LazyFrame, `backend="polars"`'
 WINDOW = "the window by hand"
 
 # What each interface races against.
@@ -19,7 +20,7 @@ RIVALS = {
     "LazyFrame": _LEARNING,
     "pandas": _LEARNING,
     'DataFrame, `backend="polars"`': _LEARNING,
-    'LazyFrame, `backend="polars"`': _LEARNING,
+    PLAN: _LEARNING,
     "expressions": (WINDOW,),
     "Model": _KNOWN,
     "Model, lazy": _KNOWN,
@@ -45,10 +46,12 @@ def _both(target, **more):
 
 _HEAVY = {"noise": "heavy"}
 _MODEL = {"Model": 2, "Model, lazy": 2}
-_PLANS = dict.fromkeys(['LazyFrame, `backend="polars"`', 'Model, lazy, `backend="polars"`'], 0.85)
+_PLANS = dict.fromkeys([PLAN, 'Model, lazy, `backend="polars"`'], 0.85)
 # A plan's own cost, on so few rows that it has no other, at a width and at four times that.
 WIDTHS = (75, 300)
-PLANNED = (*VERBS, "fences", "previous", "interpolate")
+FILLED = ("native", "native_ungrouped")
+FILLS = ("previous", "interpolate")
+PLANNED = (*VERBS, "fences", *FILLS)
 CASES = {
     "100_groups": Case("100 groups", Shape(**_HEAVY), _both(5, pandas=2, **_MODEL)),
     "native": Case(
@@ -102,6 +105,18 @@ def works():
         )
         for key, case in CASES.items()
         for verb in VERBS
+    ]
+
+
+def fills():
+    return [
+        work(
+            f"plan_fill[{key}-{fill}]",
+            f"A native plan's `{fill}`, {CASES[key].title}",
+            faster("the best hand-written plan", _PLANS[PLAN], RIVALS[PLAN]),
+        )
+        for key in FILLED
+        for fill in FILLS
     ]
 
 

@@ -184,7 +184,7 @@ def _plot(key, title):
 
 TABLE = {
     "flights": [_flights(key, *each) for key, each in FLIGHTS.items()],
-    "matrix": [*matrix.works(), *matrix.widths()],
+    "matrix": [*matrix.works(), *matrix.fills(), *matrix.widths()],
     "fences": [
         *(_keyed(key, case) for key, case in KEYED.items()),
         _flag("100_groups", "`flag`, 100 groups", 7.5, pandas=5),

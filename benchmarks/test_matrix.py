@@ -10,7 +10,7 @@ import pytest
 import polars_outliers as po
 from benchmarks.data import Shape
 from benchmarks.goals import OURS
-from benchmarks.matrix import CASES, PLANNED, RIVALS, VERBS, WIDTHS, WINDOW
+from benchmarks.matrix import CASES, FILLED, FILLS, PLAN, PLANNED, RIVALS, VERBS, WIDTHS, WINDOW
 from benchmarks.peers.verbs import ByHand, assert_same
 from polars_outliers.base import kernel_cache
 from polars_outliers.engine import judging
@@ -60,9 +60,7 @@ def contenders(case, verb, frame):
         "LazyFrame": lambda: learn(frame.lazy(), shape.columns),
         "pandas": lambda: learn(table, shape.columns),
         'DataFrame, `backend="polars"`': lambda: learn(frame, shape.columns, backend="polars"),
-        'LazyFrame, `backend="polars"`': lambda: learn(
-            frame.lazy(), shape.columns, backend="polars"
-        ),
+        PLAN: lambda: learn(frame.lazy(), shape.columns, backend="polars"),
         "Model": lambda: call(model(), verb, batch),
         "Model, lazy": lambda: call(model(), verb, batch.lazy()),
         'Model, lazy, `backend="polars"`': lambda: call(
@@ -98,6 +96,16 @@ def test_matrix(row, case, verb, monkeypatch):
     with warnings.catch_warnings(action="ignore", category=po.UnjudgedWarning):
         row.race(ours.pop(first), peers, same=same, variants=ours, fewest=fewest)
     row.seconds[first] = row.seconds[OURS]
+
+
+@pytest.mark.parametrize("fill", FILLS)
+@pytest.mark.parametrize("key", FILLED)
+def test_plan_fill(row, key, fill):
+    shape = CASES[key].shape
+    ours, peers = contenders(CASES[key], fill, shape.frame())
+    peers = {name: peers[name] for name in RIVALS[PLAN] if name in peers}
+    row.settle_seconds = 0
+    row.race(ours[PLAN], peers, same=partial(assert_same, fill, shape.by), fewest=2)
 
 
 @pytest.mark.parametrize("groups", [4, 0], ids=["grouped", "ungrouped"])
