@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import polars as pl
 
@@ -31,8 +32,8 @@ _PLACEHOLDER_SHARE = 0.01
 
 # The repeats of so many of a column's worst values are counted. Those of all could fill the memory.
 _COUNTED_VALUES = 2000
-# Findings are ranked so many at a time, in memory that the next ones can use again.
-_BLOCK_FINDINGS = 2**17
+# Findings are scored so many at a time, in memory that the next ones can use again.
+_BLOCK_FINDINGS = 2**16
 
 
 @dataclass(frozen=True)
@@ -72,16 +73,7 @@ class Details:
         cells, repeats, group_scores, names = {}, [], [], verdicts.task.columns
         for name in names:
             position = pl.lit(verdicts.task.positions[name], pl.UInt32).alias(POSITION)
-            rows = verdicts.outlier_rows(name)
-            starts = range(0, len(rows) or 1, _BLOCK_FINDINGS)
-            blocks = (rows.slice(start, _BLOCK_FINDINGS) for start in starts)
-            parts = pool.run(partial(_in_brief, verdicts, name, top), blocks)
-            found, values, groups = map(pl.concat, zip(*parts, strict=True))
-            if len(parts) > 1:
-                values = values.group_by("number").agg(*WORST_ROW, pl.sum("times"))
-                groups = groups.group_by("group").max()
-            values = _first(values, _COUNTED_VALUES)
-            cells[name] = pl.concat(_first(each, top)[ROW] for each in (found, values)).unique()
+            cells[name], values, groups = _in_brief(verdicts, name, top)
             repeats.append(values.select(position, "number", "worst", pl.col("times").cast(int)))
             keys = (key[groups["group"]] for key in verdicts.backend.keys)
             group_scores.append(pl.DataFrame([*keys, groups["worst"]]).with_columns(position))
@@ -109,14 +101,12 @@ class Details:
 
         is_top = pl.int_range(pl.len()) < self.top
         repeats = both("repeats").group_by(POSITION, "number").agg(pl.max("worst"), pl.sum("times"))
-        is_counted = (
-            pl.col("worst").rank("ordinal", descending=True).over(POSITION) <= _COUNTED_VALUES
-        )
+        place = pl.col("worst").rank("ordinal", descending=True).over(POSITION)
         merged = pl.collect_all(
             [
                 worst_first(both("worst")).filter(is_top | (self.top >= _DISTINCT_RANK)),
                 listing.merge_totals(both("totals"), task),
-                repeats.filter(is_counted),
+                repeats.filter(place <= max(self.top, _COUNTED_VALUES)),
                 both("group_scores")
                 .group_by(*task.keys, POSITION)
                 .max()
@@ -131,19 +121,25 @@ class Details:
 
 
 def _in_brief(
-    verdicts: EagerVerdicts, name: str, top: int, rows: pl.Series
-) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
-    """Give of some findings the `top` ones, the worst of each value, and that of each group."""
-    found = listing.ranked(verdicts, name, rows)
-    values = found.group_by("number").agg(*WORST_ROW, times=pl.len())
-    return _first(found, top), values, found.group_by("group").agg(pl.max("worst"))
+    verdicts: EagerVerdicts, name: str, top: int
+) -> tuple[pl.Series, pl.DataFrame, pl.DataFrame]:
+    """Give a column's rows to list, its worst values with their counts, and each group's worst."""
+    rows, worst = verdicts.outlier_rows(name), pl.col("worst")
+    starts = range(0, len(rows) or 1, _BLOCK_FINDINGS)
+    blocks = (rows.slice(start, _BLOCK_FINDINGS) for start in starts)
+    found = pl.concat(pool.run(partial(listing.ranked, verdicts, name), blocks)).lazy()
+    values = found.group_by("number").agg(worst.max(), times=pl.len())
+    values, groups = pl.collect_all([values, found.group_by("group").agg(worst.max())])
 
+    def among_worst(count: int) -> pl.Expr:
+        return (worst >= pl.lit(values["worst"].top_k(count).min(), pl.Float64)).fill_null(True)
 
-def _first(found: pl.DataFrame, count: int) -> pl.DataFrame:
-    if found.height > _COUNTED_VALUES:  # Ranking by one column is several times as fast as by two.
-        worst = pl.col("worst")
-        found = found.filter((worst >= worst.top_k(count).min()).fill_null(True))
-    return found.top_k(count, by=["worst", ROW], reverse=[False, True])
+    # No finding that is listed is milder than the last of the distinct values that are.
+    near = found.filter(among_worst(top)).collect()
+    order: dict[str, Any] = {"by": ["worst", ROW], "reverse": [False, True]}
+    distinct = near.group_by("number").agg(*WORST_ROW).top_k(top, **order)
+    listed = pl.concat([near.top_k(top, **order)[ROW], distinct[ROW]]).unique()
+    return listed, values.filter(among_worst(max(top, _COUNTED_VALUES))), groups
 
 
 def _unjudged(verdicts: EagerVerdicts) -> pl.DataFrame:
