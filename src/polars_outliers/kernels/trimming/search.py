@@ -18,23 +18,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polars_outliers.kernels.bits import random_below
-from polars_outliers.kernels.jit import Floats, Ints, Mask, helper, kernel
+from polars_outliers.kernels.jit import Floats, Ints, Mask, helper, inlined, kernel
 from polars_outliers.kernels.lanes import (
     LANES,
+    Lanes,
     aligned,
     double,
     fill,
     load,
+    magnitude,
+    pack,
+    read,
     root,
     single,
     store,
     tally,
     where,
+    write,
 )
 from polars_outliers.kernels.quantiles.select import select_pair
 from polars_outliers.kernels.trimming.steps import PackedGroups
 
-# Rows and variables are taken four at a time, which gives the processor eight sums to overlap.
+# Rows and pairs of variables are taken four at a time, which gives the processor eight sums to overlap.
 _UNROLLED = 4
 # The products of this many rows are taken while those stay in the first cache.
 _CHUNK = 64
@@ -67,7 +72,7 @@ _FAR = 1e60
 
 
 class _LaneFits(NamedTuple):
-    """Sixteen fits, and what a step computes on the way. The last axis is always the lane."""
+    """Sixteen fits, and what a step computes on the way. The last axis is the lane."""
 
     weights: Floats  # By response and variable.
     scores: Floats  # The determinant, or for an exact fit minus the rows on it. Lower is better.
@@ -75,8 +80,9 @@ class _LaneFits(NamedTuple):
     cuts: Floats  # The distance within which rows were kept.
     distances: NDArray[np.float32]  # By row.
     shares: Floats  # By row of a chunk: how much of it is kept.
-    terms: Floats  # By row of a chunk, or by variable: one factor of the products.
-    sums: Floats  # By two variables: the lower triangle of their cross-products.
+    products: Floats  # By a few pairs of variables, and last by row of a chunk.
+    drawn: Floats  # By variable: a random row.
+    sums: Floats  # By `_pair` of variables: their cross-products.
     factor: Floats  # Those as L D L', with D on the diagonal and D L' above it.
 
 
@@ -90,23 +96,30 @@ def _new_lane_fits(rows: int, variables: int, responses: int) -> _LaneFits:
         cuts=cuts,
         distances=aligned(rows + _UNROLLED, LANES, dtype=np.float32),
         shares=aligned(_CHUNK, LANES),
-        terms=aligned(max(_CHUNK, variables), LANES),
-        sums=aligned(variables, variables + _UNROLLED, LANES),
+        products=aligned(_UNROLLED, _CHUNK),
+        drawn=aligned(variables, LANES),
+        sums=aligned(-(-_pair(variables, 0) // _UNROLLED) * _UNROLLED, LANES),
         factor=aligned(variables, variables, LANES),
     )
+
+
+@inlined
+def _pair(j: int, k: int) -> int:
+    """Number the places of a lower triangle, row after row."""
+    return j * (j + 1) // 2 + k
 
 
 @helper
 def _solve(fits: _LaneFits) -> None:
     """Turn the sums into weights and scores."""
     sums, factor, weights = fits.sums, fits.factor, fits.weights
-    responses, variables = len(weights), len(sums)
+    responses, variables = len(weights), len(factor)
     singular, score = fill(0.0), fill(1.0)
     for j in range(variables):
-        pivot = load(sums, j, j)
+        pivot = load(sums, _pair(j, j))
         least = pivot * _DEPENDENT + 1e-100
         for k in range(j):
-            rest = load(sums, j, k)
+            rest = load(sums, _pair(j, k))
             for i in range(k):
                 rest -= load(factor, i, j) * load(factor, k, i)
             ratio = rest / load(factor, k, k)
@@ -132,23 +145,25 @@ def _solve(fits: _LaneFits) -> None:
 
 
 @helper
-def _start_lanes(rows: Floats, n: int, seed: int, counter: int, fits: _LaneFits) -> bool:
+def _start_lanes(
+    values: Floats, first: int, n: int, seed: int, counter: int, fits: _LaneFits
+) -> bool:
     """Fit random ones of n rows: as few as give full rank. Tells whether any lane got there."""
-    sums, terms, singular = fits.sums, fits.terms, fits.singular
-    variables = len(sums)
+    sums, terms, singular = fits.sums, fits.drawn, fits.singular
+    variables = len(values)
     store(fill(1.0), singular)
     drawn, wanted, lacking = 0, variables - (len(fits.weights) == 1), LANES
     # Drawing with replacement, this many draws find a row that is the only one of its kind.
     while lacking and drawn < 4 * n:
         while drawn < wanted:
             for lane in range(LANES):
-                row = random_below(seed, (counter << 32) + drawn * LANES + lane, n)
+                row = first + random_below(seed, (counter << 32) + drawn * LANES + lane, n)
                 for j in range(variables):
-                    terms[j, lane] = rows[row, j] * singular[lane]
+                    terms[j, lane] = values[j, np.uintp(row)] * singular[lane]
             for j in range(variables):
                 for k in range(j + 1):
-                    before = load(sums, j, k) if drawn else fill(0.0)
-                    store(before + load(terms, j) * load(terms, k), sums, j, k)
+                    before = load(sums, _pair(j, k)) if drawn else fill(0.0)
+                    store(before + load(terms, j) * load(terms, k), sums, _pair(j, k))
             drawn += 1
         _solve(fits)
         wanted += 1 + drawn // 4
@@ -159,39 +174,78 @@ def _start_lanes(rows: Floats, n: int, seed: int, counter: int, fits: _LaneFits)
 
 
 @helper
-def _step_lanes(rows: Floats, n: int, h: int, halvings: int, fits: _LaneFits) -> None:
-    """Refit each lane to the h nearest of n rows.
-
-    The cut is not selected but bracketed, by halving its logarithm's range. The rows within the
-    last bracket each count in part, so that the shares add up to h.
-    """
-    weights, distances, shares, terms = fits.weights, fits.distances, fits.shares, fits.terms
-    sums, responses, variables = fits.sums, len(weights), len(fits.sums)
+def _measure(values: Floats, first: int, n: int, fits: _LaneFits) -> None:
+    """Give the distances of n rows from each lane's fit, and a few infinite ones after them."""
+    weights, distances = fits.weights, fits.distances
+    responses, variables = len(weights), len(values)
     for i in range(0, n, _UNROLLED):
         d0 = d1 = d2 = d3 = fill(0.0)
         for response in range(responses):
             r0 = r1 = r2 = r3 = fill(0.0)
             for j in range(variables - responses + response + 1):
-                weight = load(weights, response, j)
-                r0 = r0 + weight * rows[i, j]
-                r1 = r1 + weight * rows[i + 1, j]
-                r2 = r2 + weight * rows[i + 2, j]
-                r3 = r3 + weight * rows[i + 3, j]
+                weight, own, row = load(weights, response, j), values[np.uintp(j)], first + i
+                r0 = r0 + weight * own[np.uintp(row)]
+                r1 = r1 + weight * own[np.uintp(row + 1)]
+                r2 = r2 + weight * own[np.uintp(row + 2)]
+                r3 = r3 + weight * own[np.uintp(row + 3)]
             d0, d1, d2, d3 = d0 + r0 * r0, d1 + r1 * r1, d2 + r2 * r2, d3 + r3 * r3
         store(single(where(d0 < _FARTHEST, d0, _FARTHEST)), distances, i)
         store(single(where(d1 < _FARTHEST, d1, _FARTHEST)), distances, i + 1)
         store(single(where(d2 < _FARTHEST, d2, _FARTHEST)), distances, i + 2)
         store(single(where(d3 < _FARTHEST, d3, _FARTHEST)), distances, i + 3)
+    for i in range(n, n + _UNROLLED):
+        store(single(fill(np.inf)), distances, i)
 
+
+@inlined
+def _count_within(distances: NDArray[np.float32], n: int, limit: Lanes) -> Lanes:
+    c0 = c1 = c2 = c3 = fill(np.int32(0))
+    for i in range(0, n, _UNROLLED):
+        c0 = tally(c0, load(distances, i) <= limit)
+        c1 = tally(c1, load(distances, i + 1) <= limit)
+        c2 = tally(c2, load(distances, i + 2) <= limit)
+        c3 = tally(c3, load(distances, i + 3) <= limit)
+    return double(c0) + double(c1) + double(c2) + double(c3)
+
+
+@inlined
+def _add_chunk(values: Floats, first: int, count: int, fits: _LaneFits) -> None:
+    """Add the products of a chunk's rows, each times its shares, to the sums."""
+    shares, products, sums = fits.shares, fits.products, fits.sums
+    j = k = 0
+    for pair in range(0, len(sums), _UNROLLED):
+        for place in range(_UNROLLED):
+            for i in range(0, count, LANES):
+                a, b = read(values[j], first + i, 1, LANES), read(values[k], first + i, 1, LANES)
+                write(a * b, products[place], i)
+            j, k = (j, k + 1) if k < j else (min(j + 1, len(values) - 1), 0)
+        s0, s1 = load(sums, pair), load(sums, pair + 1)
+        s2, s3 = load(sums, pair + 2), load(sums, pair + 3)
+        for i in range(count):
+            share = load(shares, i)
+            s0, s1 = s0 + share * products[0, i], s1 + share * products[1, i]
+            s2, s3 = s2 + share * products[2, i], s3 + share * products[3, i]
+        store(s0, sums, pair)
+        store(s1, sums, pair + 1)
+        store(s2, sums, pair + 2)
+        store(s3, sums, pair + 3)
+
+
+@helper
+def _step_lanes(values: Floats, first: int, n: int, h: int, halvings: int, fits: _LaneFits) -> None:
+    """Refit each lane to the h nearest of n rows.
+
+    The cut is not selected but bracketed, by halving its logarithm's range. The rows within the
+    last bracket each count in part, so that the shares add up to h.
+    """
+    distances, shares = fits.distances, fits.shares
+    _measure(values, first, n, fits)
     # Invariant: `within_low` < h rows lie within `low`, and `within_high` >= h within `high`.
     low, high = fill(_NEAREST), fill(_FARTHEST)
     within_low, within_high = fill(0.0), fill(float(n))
     for _ in range(halvings):
         middle = root(low * high)
-        limit, counts = single(middle), fill(np.int32(0))
-        for i in range(n):
-            counts = tally(counts, load(distances, i) <= limit)
-        within = double(counts)
+        within = _count_within(distances, n, single(middle))
         few = within < h
         low, within_low = where(few, middle, low), where(few, within, within_low)
         high, within_high = where(few, high, middle), where(few, within_high, within)
@@ -199,32 +253,17 @@ def _step_lanes(rows: Floats, n: int, h: int, halvings: int, fits: _LaneFits) ->
     inner, outer = single(where(exact, -1.0, low)), single(high)
     # Shares that add up to 1 keep the determinant of many responses in range.
     whole, part = fill(1 / h), (h - within_low) / ((within_high - within_low) * h)
-    for first in range(0, n, _CHUNK):
-        some = rows[first : min(first + _CHUNK, n)]
-        for i in range(len(some)):
-            distance = load(distances, first + i)
+    for pair in range(len(fits.sums)):
+        store(fill(0.0), fits.sums, pair)
+    for done in range(0, n, _CHUNK):
+        count = min(n - done, _CHUNK)
+        for i in range(count):
+            distance = load(distances, done + i)
             store(where(distance <= inner, whole, where(distance <= outer, part, 0.0)), shares, i)
-        for j in range(variables):
-            for i in range(len(some)):
-                store(load(shares, i) * some[i, j], terms, i)
-            for k in range(0, j + 1, _UNROLLED):
-                s0 = s1 = s2 = s3 = fill(0.0)
-                if first:
-                    s0, s1 = load(sums, j, k), load(sums, j, k + 1)
-                    s2, s3 = load(sums, j, k + 2), load(sums, j, k + 3)
-                for i in range(len(some)):
-                    term = load(terms, i)
-                    s0 = s0 + term * some[i, k]
-                    s1 = s1 + term * some[i, k + 1]
-                    s2 = s2 + term * some[i, k + 2]
-                    s3 = s3 + term * some[i, k + 3]
-                store(s0, sums, j, k)
-                store(s1, sums, j, k + 1)
-                store(s2, sums, j, k + 2)
-                store(s3, sums, j, k + 3)
+        _add_chunk(values, first + done, count, fits)
     _solve(fits)
     score = where(exact, 0.0 - within_high, load(fits.scores))
-    if responses == 1:
+    if len(fits.weights) == 1:
         score = where(load(fits.singular) < 1.0, score, np.inf)
     store(score, fits.scores)
     store(double(outer), fits.cuts)
@@ -251,10 +290,10 @@ class _Plan(NamedTuple):
 
 
 class _Sample(NamedTuple):
-    """A group's rows in random order: their positions, their values by row, and a spare column."""
+    """A group's rows in random order: their positions, their values by variable, and a spare column."""
 
     positions: Ints
-    rows: Floats
+    values: Floats
     column: Floats
 
 
@@ -283,8 +322,8 @@ def best_subsets(packed: PackedGroups, h: Ints, groups: Ints, goal: Goal) -> lis
         used = np.minimum(parts, -(-starts // _PART_STARTS))
         plan = _Plan(h, starts, used, part_rows, final_rows)
         most, found = int(final_rows[groups].max()), np.zeros(len(n), np.bool_)
-        rows = np.zeros((most + _UNROLLED, variables + _UNROLLED))
-        sample = _Sample(np.empty(n[groups].max(), np.int64), rows, np.empty(most))
+        values = np.zeros((variables, most + LANES))
+        sample = _Sample(np.empty(n[groups].max(), np.int64), values, np.empty(most))
         fits = _new_lane_fits(most, variables, goal.responses)
         pools = _Pools(np.zeros((_PARTS + 1, *fits.weights.shape)), np.empty((_PARTS + 1, LANES)))
         _search(packed, groups, goal, plan, sample, fits, pools, marks, found)
@@ -306,13 +345,13 @@ def _count_starts(n: Ints, h: Ints, drawn: int, responses: int) -> Floats:
 @helper
 def _draw(data: Floats, first: int, n: int, size: int, goal: Goal, sample: _Sample) -> None:
     """Take `size` random ones of n rows, less their median and over their median deviation."""
-    positions, rows, column = sample
+    positions, values, column = sample
     for i in range(n):
         positions[i] = first + i
     for i in range(size):
         other = i + random_below(goal.seed, i, n - i)
         positions[i], positions[other] = positions[other], positions[i]
-        rows[i, 0] = 1.0
+        values[0, i] = 1.0
     some = min(size, _PARTS * _PART_ROWS)
     for j in range(len(data)):
         for i in range(some):
@@ -327,7 +366,7 @@ def _draw(data: Floats, first: int, n: int, size: int, goal: Goal, sample: _Samp
         unit = 1 / spread if 1e-300 < spread < np.inf else 1.0
         for i in range(size):
             value = (data[j, positions[i]] - centre) * unit
-            rows[i, j + goal.intercept] = min(max(value, -_FAR), _FAR)
+            values[j + goal.intercept, i] = min(max(value, -_FAR), _FAR)
 
 
 @helper
@@ -340,18 +379,18 @@ def _copy_lane(source: Floats, lane: int, target: Floats, place: int) -> None:
 @helper
 def _offer(fits: _LaneFits, pools: _Pools, pool: int) -> float:
     """Let each fit replace a pool's worst, unless it is there already. Gives the best score."""
-    scores, best, bar = pools.scores[pool], np.inf, np.inf
+    scores, best = pools.scores[pool], np.inf
     for lane in range(LANES):
-        score = fits.scores[lane]
-        if score < bar:
-            worst, new = 0, True
-            for place in range(LANES):
-                new &= abs(scores[place] - score) > 1e-9 * abs(score)
-                worst = place if scores[place] > scores[worst] else worst
-            bar = scores[worst]
-            if new and score < bar:
-                scores[worst], best = score, min(best, score)
-                _copy_lane(fits.weights, lane, pools.weights[pool], worst)
+        score, held = fits.scores[lane], load(scores)
+        if pack(held > score) and not pack(magnitude(held - score) <= 1e-9 * abs(score)):
+            worst, highest = 0, scores[0]
+            for place in range(1, LANES):
+                worst, highest = (
+                    place if scores[place] > highest else worst,
+                    max(highest, scores[place]),
+                )
+            scores[worst], best = score, min(best, score)
+            _copy_lane(fits.weights, lane, pools.weights[pool], worst)
     return best
 
 
@@ -402,7 +441,7 @@ def _search(
     marks: NDArray[np.uint16],
     found: Mask,
 ) -> None:
-    thorough = goal.effort >= 1
+    thorough, values = goal.effort >= 1, sample.values
     for g in groups:
         n, h, parts, size = packed.counts[g], plan.h[g], plan.parts[g], plan.part_rows[g]
         _draw(packed.data, packed.starts[g], n, plan.final_rows[g], goal, sample)
@@ -410,19 +449,18 @@ def _search(
             for lane in range(LANES):
                 pools.scores[pool, lane] = np.inf
         for part in range(parts):
-            rows = sample.rows[part * size :]
             for first in range(part * LANES, plan.starts[g], parts * LANES):
-                if not _start_lanes(rows, size, goal.seed, first + 1, fits):
+                if not _start_lanes(values, part * size, size, goal.seed, first + 1, fits):
                     break
                 for _ in range(2):
-                    _step_lanes(rows, size, -(-size * h // n), _ROUGH, fits)
+                    _step_lanes(values, part * size, size, -(-size * h // n), _ROUGH, fits)
                 if _offer(fits, pools, part if parts > 1 else _PARTS) == -size:
                     break
         size *= parts
         for part in range(parts):
             if _resume(pools, part, fits):
                 for _ in range(2):
-                    _step_lanes(sample.rows, size, -(-size * h // n), _ROUGH, fits)
+                    _step_lanes(values, 0, size, -(-size * h // n), _ROUGH, fits)
                 _offer(fits, pools, _PARTS)
         if not _resume(pools, _PARTS, fits):
             continue
@@ -430,7 +468,7 @@ def _search(
         sampled = size < n or goal.sampled
         small = (_SMALL_GAIN_OF_SAMPLE if sampled else _SMALL_GAIN) / size
         for done in range(_FINAL_STEPS if thorough else 2):
-            _step_lanes(sample.rows, size, -(-size * h // n), _FINE if thorough else _ROUGH, fits)
+            _step_lanes(values, 0, size, -(-size * h // n), _FINE if thorough else _ROUGH, fits)
             gaining, best = done == 0, np.inf
             for lane in range(LANES):
                 best = min(best, fits.scores[lane])
