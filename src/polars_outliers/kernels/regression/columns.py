@@ -9,7 +9,17 @@ from numpy.typing import NDArray
 
 from polars_outliers.base import status
 from polars_outliers.base.statistics import LineRequest
+from polars_outliers.kernels.bits import first_bits, lowest_bit, without_lowest
 from polars_outliers.kernels.jit import Bytes, Floats, Indices, Ints, Mask, kernel
+from polars_outliers.kernels.lanes import (
+    LANES,
+    fill,
+    look_up,
+    magnitude,
+    pack,
+    read_within,
+    write_within,
+)
 from polars_outliers.kernels.regression.fit import LineFits, LineGroups, fit_lines
 from polars_outliers.kernels.regression.large_group import LargeGroup
 from polars_outliers.kernels.regression.passes import Passes, finish_block
@@ -160,20 +170,27 @@ class Listed(NamedTuple):
 
 
 @kernel
-def _mark_far_rows(
-    block: Floats, codes: Indices, numbers: Floats, residuals: Floats, far: Mask
-) -> None:
-    """Give the residuals, and mark the rows that aren't well within their group's least margin.
+def _list_far_rows(
+    block: Floats, codes: Indices, numbers: Floats, residuals: Floats, far: Indices
+) -> int:
+    """Give the residuals, and list and count the rows not well within their group's least margin.
 
     This reads every row, so it takes only the `numbers` that it needs, which stay in the cache.
     """
-    p = len(block) - 1
-    for i in range(len(residuals)):
-        own, height = numbers[codes[i] if len(codes) else np.uint32(0)], 0.0
+    p, size, count = len(block) - 1, len(residuals), 0
+    for i in range(0, size, LANES):
+        height = fill(0.0)
         for j in range(p):
-            height += own[2 * j + 1] * (block[j, i] - own[2 * j])
-        residuals[i] = residual = block[p, i] - (own[2 * p] + height)
-        far[i] = not abs(residual) <= own[2 * p + 1]
+            centre, coef = look_up(numbers[j], codes, i)
+            height += coef * (read_within(block[j], i, 0) - centre)
+        level, margin = look_up(numbers[p], codes, i)
+        residual = read_within(block[p], i, 0) - (level + height)
+        write_within(residual, residuals, i)
+        bits = ~pack(magnitude(residual) <= margin) & first_bits(size - i, LANES)
+        while bits:
+            far[np.uintp(count)] = i + lowest_bit(bits)
+            bits, count = without_lowest(bits), count + 1
+    return count
 
 
 @kernel
@@ -212,9 +229,8 @@ def find_candidates(
     numbers = _numbers(fields, len(columns) - 1)
 
     def step(block: Floats, span: slice) -> list[Indices]:
-        own, is_far = read_only(codes[span]), np.empty(block.shape[1], np.bool_)
-        _mark_far_rows(block, own, numbers, np.empty(len(is_far)), is_far)
-        far = np.flatnonzero(is_far).astype(np.uint32)
+        own, far = read_only(codes[span]), np.empty(block.shape[1], np.uint32)
+        far = far[: _list_far_rows(block, own, numbers, np.empty(len(far)), far)]
         _sort_rows(block, own, lines, margins, far, kinds := np.empty(len(far), np.uint8))
         return [far[kinds == kind] + span.start for kind in (_SUSPECT, _OUTLIER, _UNJUDGED)]
 
@@ -228,17 +244,18 @@ def find_residuals(
     numbers, found = _numbers(fields, len(columns) - 1), np.empty(len(columns[0]))
 
     def step(block: Floats, span: slice) -> None:
-        far = np.empty(block.shape[1], np.bool_)
-        _mark_far_rows(block, read_only(codes[span]), numbers, found[span], far)
+        far = np.empty(block.shape[1], np.uint32)
+        _list_far_rows(block, read_only(codes[span]), numbers, found[span], far)
 
     Columns.of(columns).each(step)
     return found
 
 
 def _numbers(fields: Mapping[str, NDArray[Any]], predictors: int) -> Floats:
-    """Give by group each predictor's centre and slope, the level, and a little under the margin."""
-    terms = [fields[f"{name}{j}"] for j in range(predictors) for name in ("centre", "coef")]
-    return np.column_stack([*terms, fields["level"], (1 - _MARGIN_DOUBT) * fields["margin"]])
+    """Give pairs by group: each predictor's centre and slope, the level and a lesser margin."""
+    pairs = [(fields[f"centre{j}"], fields[f"coef{j}"]) for j in range(predictors)]
+    pairs.append((fields["level"], (1 - _MARGIN_DOUBT) * fields["margin"]))
+    return np.array(list(map(np.column_stack, pairs)), np.float64)
 
 
 def _margins(fields: Mapping[str, NDArray[Any]]) -> Margins:

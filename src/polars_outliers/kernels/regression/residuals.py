@@ -10,16 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polars_outliers.kernels.bits import prefetch
+from polars_outliers.kernels.bits import count_bits, prefetch
 from polars_outliers.kernels.jit import Floats, Indices, Ints, Mask, helper, inlined, kernel
 from polars_outliers.kernels.lanes import (
     LANES,
+    Lanes,
     fill,
     magnitude,
     pack,
     read,
     transpose,
     unpack,
+    where,
     write,
     write_within,
 )
@@ -235,11 +237,14 @@ def find_ball_offsets(rows: Design, start: int, count: int, line: Line, tile: Ti
     _offsets(rows, start, count, line, True, tile)
 
 
-@helper
+@inlined
 def flag_tile(
     rows: Design, start: int, line: Line, margin: Any, tile: Tile, out: Residuals
-) -> None:
-    """Load a tile, and flag the rows beyond a margin and its rounding error, or infinite in y."""
+) -> tuple[int, Lanes, Lanes]:
+    """Load a tile, and flag the rows beyond a margin and its rounding error, or infinite in y.
+
+    Of the usable rows, gives how many are flagged, and each lane's range of the others' responses.
+    """
     (data, residuals, reaches), p = tile, len(line) - 1
     count, y, response = len(out.flags), data[p], line[p]
     load_tile(rows, start, count, p, data)
@@ -249,11 +254,18 @@ def flag_tile(
         limit = response["error"]
         for i in range(count):
             reaches[i] += margin_at(margin, y[i] - residuals[i] - response["centre"], residuals[i])
+    flagged, lowest, highest = 0, fill(np.inf), fill(-np.inf)
     for i in range(0, count, LANES):
-        residual = read(residuals, i, 1, LANES)
-        beyond = pack(magnitude(residual) > read(reaches, i, 1, LANES) + limit)
-        write_within(unpack(beyond | pack(magnitude(read(y, i, 1, LANES)) >= np.inf)), out.flags, i)
+        residual, value = read(residuals, i, 1, LANES), read(y, i, 1, LANES)
+        flags = pack(magnitude(residual) > read(reaches, i, 1, LANES) + limit)
+        flags |= pack(magnitude(value) >= np.inf)
+        write_within(unpack(flags), out.flags, i)
         write_within(residual, out.residuals, i)
+        usable = pack(magnitude(residual) < np.inf)
+        flagged, others = flagged + count_bits(usable & flags), unpack(usable & ~flags)
+        lowest = where(others & (value < lowest), value, lowest)
+        highest = where(others & (value > highest), value, highest)
+    return flagged, lowest, highest
 
 
 @kernel

@@ -3,13 +3,14 @@
 A mask has a mark for each row, and `LANES` to spare. Other arrays have an entry for each group.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from polars_outliers.base.statistics import LineRequest
 from polars_outliers.kernels.jit import Floats, Ints, Mask, kernel, summing
-from polars_outliers.kernels.lanes import LANES
+from polars_outliers.kernels.lanes import LANES, lane
 from polars_outliers.kernels.regression.least_squares import (
     AGAIN,
     PASSES,
@@ -154,18 +155,12 @@ def _judge_groups(
         stop = groups.starts[g] + groups.counts[g]
         for start in range(groups.starts[g], stop, TILE):
             end = min(start + TILE, stop)
-            y, residuals, flags = (
-                groups.rows.y[start:],
-                out.residuals[start:end],
-                out.flags[start:end],
-            )
-            flag_tile(groups.rows, start, lines[g], margins[g], tile, Residuals(residuals, flags))
-            for i in range(len(flags)):
-                usable = abs(residuals[i]) < np.inf
-                flagged += flags[i] & usable
-                value = y[i] if usable & ~flags[i] else np.nan
-                lowest = value if value < lowest else lowest
-                highest = value if value > highest else highest
+            own = Residuals(out.residuals[start:end], out.flags[start:end])
+            count, lows, highs = flag_tile(groups.rows, start, lines[g], margins[g], tile, own)
+            flagged += count
+            for k in range(LANES):
+                lowest = lane(lows, k) if lane(lows, k) < lowest else lowest
+                highest = lane(highs, k) if lane(highs, k) > highest else highest
         counts.flagged[g], counts.lowest[g], counts.highest[g] = flagged, lowest, highest
 
 
@@ -289,10 +284,15 @@ class SmallGroups:
         return solved
 
     def count_flags(self, lines: Lines, margins: Margins, groups: Ints) -> FlagCounts:
-        return judge(self.view(groups), lines, margins)[1]
+        return judge(self.view(groups), lines, margins, self._unread)[1]
 
     def lone_rows(self, refit: Refit, margins: Margins, groups: Ints) -> Mask:
         return find_lone_rows(self.view(groups), refit, margins, self.request.recipe.intercept)
+
+    @cached_property
+    def _unread(self) -> Residuals:
+        """Space for residuals that only get counted. Fresh memory would take as long again."""
+        return Residuals(np.empty(len(self._rows.y)), np.empty(len(self._rows.y), np.bool_))
 
     def _fit(self, keep: Mask, groups: Ints, remember: bool = True) -> Refit:
         if remember:

@@ -6,9 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
-from polars_outliers.kernels.jit import Floats, Indices
+from polars_outliers.kernels.jit import Floats, Indices, kernel
+from polars_outliers.kernels.lanes import LANES, write_within
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import Column, floats, is_floats, spans, take
+from polars_outliers.kernels.sources.blocks import Column, floats, is_floats, spans, stored, take
+from polars_outliers.kernels.sources.values import Stored, read_floats
 
 T = TypeVar("T")
 
@@ -16,6 +18,12 @@ T = TypeVar("T")
 _BLOCK_VALUES = 1 << 18
 # Each thread may hold a copy of 32 MiB.
 _MAX_GATHERED_VALUES = 1 << 22
+
+
+@kernel
+def _copy(column: Stored, out: Floats) -> None:
+    for i in range(0, len(out), LANES):
+        write_within(read_floats(column, i), out, i)
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,12 @@ class Columns:
         span = span or slice(0, self.size)
         block = np.empty((len(self.columns), span.stop - span.start))
         for column, logged, out in zip(self.columns, self.logged, block, strict=True):
-            out[:] = floats(column, span) if self.rows is None else take(column, self.rows[span])
+            if self.rows is None:
+                row = 0
+                for piece in stored(column, span):
+                    _copy(piece, out[row : (row := row + len(piece.values))])
+            else:
+                out[:] = take(column, self.rows[span])
             if logged:
                 with np.errstate(divide="ignore", invalid="ignore"):
                     np.log(out, out=out)

@@ -39,7 +39,7 @@ from polars_outliers.kernels.lanes import (
 from polars_outliers.kernels.quantiles.select import select_pair
 from polars_outliers.kernels.trimming.steps import PackedGroups
 
-# Rows and pairs of variables are taken four at a time, which gives the processor eight sums to overlap.
+# Rows and pairs of variables go four at a time, which gives the processor eight sums to overlap.
 _UNROLLED = 4
 # The products of this many rows are taken while those stay in the first cache.
 _CHUNK = 64
@@ -290,7 +290,7 @@ class _Plan(NamedTuple):
 
 
 class _Sample(NamedTuple):
-    """A group's rows in random order: their positions, their values by variable, and a spare column."""
+    """A group's rows in random order: positions, values by variable, and a spare column."""
 
     positions: Ints
     values: Floats

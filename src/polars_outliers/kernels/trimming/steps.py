@@ -58,12 +58,12 @@ class PackedGroups(NamedTuple):
 def _compact(packed: PackedGroups, keep: Mask) -> None:
     data, starts, counts = packed
     for g in range(len(counts)):
-        size = 0
+        size, marks = 0, keep[starts[g] - starts[0] :]
         for j in range(len(data)):
-            size = 0
-            for i in range(starts[g], starts[g] + counts[g]):
-                data[j, starts[g] + size] = data[j, i]
-                size += keep[i - starts[0]]
+            size, values = 0, data[j, starts[g] : starts[g] + counts[g]]
+            for i in range(len(values)):
+                values[np.uintp(size)] = values[i]
+                size += marks[i]
         counts[g] = size
 
 
