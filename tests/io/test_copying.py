@@ -94,11 +94,12 @@ def test_a_column_is_widened_alone(run):
     assert chunks_of("out/a.pq")[0]["id"] == chunks_of("a.pq")[0]["id"]
 
 
-def test_many_small_files_that_lose_rows_are_regrouped(run):
+def test_many_small_files_are_regrouped_unless_most_is_copied(run):
     for number in range(100):
-        pl.DataFrame({"x": VALUES}).write_parquet(f"{number}.pq")
-    for action, groups, rows in ("drop", 1, 700), ("null", 100, 800):
-        run(f"clean *.pq --columns x --action {action} --rule iqr -o {action}.parquet")
+        pl.DataFrame({"x": VALUES, "y": VALUES}).write_parquet(f"{number}.pq")
+    cases = ("drop", "x", 1, 700), ("null", "x", 100, 800), ("cap", "x,y", 1, 800)
+    for action, columns, groups, rows in cases:
+        run(f"clean *.pq --columns {columns} --action {action} --rule iqr -o {action}.parquet")
         metadata = pq.read_metadata(f"{action}.parquet")
         assert (metadata.num_row_groups, metadata.num_rows) == (groups, rows)
 

@@ -105,9 +105,10 @@ def test_common_files_take_the_faster_writer(tmp_path, copy):
 @pytest.mark.parametrize("dtype", [pl.Int128, pl.Enum(["2", "1", "3"]), pl.Categorical, pl.Float16])
 def test_polars_own_types(tmp_path, copy, dtype):
     frame = pl.DataFrame({"a": ["1", "2"]}).cast(dtype)
-    frame.write_parquet(tmp_path / "a.parquet")
-    read = pl.read_parquet(copy())
+    frame.write_parquet(tmp_path / "a.parquet", metadata={"source": "till 7"})
+    read = pl.read_parquet(written := copy())
     assert (read.schema, read.rows()) == (frame.schema, frame.rows())
+    assert pl.read_parquet_metadata(written)["source"] == "till 7"
 
 
 def test_a_field_gives_way_only_to_values_that_it_cannot_hold(tmp_path, copy):

@@ -139,7 +139,7 @@ def sink_text(sink: Callable[..., object], draft: Path, is_gzipped: bool, **opti
 def sink_parquet_as(
     rows: pl.LazyFrame,
     target: Any,
-    metadata: dict[str, str],
+    metadata: dict[str, str] | None,
     arrow_schema: Any = None,
     codec: Any = "zstd",
 ) -> None:

@@ -68,6 +68,8 @@ class RawTable:
     faults: Mapping[str, str] = field(default_factory=dict)  # Errors for whoever needs a column.
     height: int | None = None  # The number of rows, where it is known without counting them.
     row_groups: Sequence[int] = ()  # The rows in each, where a slice of `cells` reads only those.
+    # The keys in the footer of a Parquet file whose schema only Polars reads.
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Writing a typed table in any of the formats."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -60,7 +61,10 @@ def write_table(
         is_stream = format == "ipc" and known[0].is_stream and named.name == known[0].path.name
         write_like(rows, draft, "stream" if is_stream else format, known)
     elif format == "parquet":
-        rows.sink_parquet(draft)
+        pairs = {pair for raw in typed for pair in raw.metadata.items()}
+        values = Counter(key for key, _ in pairs)
+        agreed = {key: text for key, text in sorted(pairs) if values[key] == 1}
+        unstable.sink_parquet_as(rows, draft, agreed or None)
     else:
         rows.sink_ipc(draft)
 

@@ -57,7 +57,11 @@ def read_parquet(path: Place, known: dict[object, Any]) -> RawTable:
             # Polars has types that pyarrow lacks, and will say so if the file is damaged.
             if footer.is_mended or any(map(foreign_type, footer.meta.schema)):
                 raise OutlierError(f"{path} can't be read: {error}") from None
-            return RawTable(path, "parquet", _scan(path), height=rows)
+            own = (pair for pair in footer.keys.items() if pair[0] != ARROW_SCHEMA)
+            keys = {
+                key.decode(errors="replace"): text.decode(errors="replace") for key, text in own
+            }
+            return RawTable(path, "parquet", _scan(path), height=rows, metadata=keys)
     by_polars = bool(kind.schema) and not footer.is_mended and not _is_split(footer)
 
     def scan(arrow: Any, unit: str) -> pl.LazyFrame:
