@@ -49,3 +49,10 @@ def test_many_findings_with_labels_and_mixed_types(rule, groups):
     assert twin.height > 20_000
     batches = (judge(rows, model.parameters) for rows in frame.iter_slices(70_000))
     assert_frame_equal(listing.outliers(batches, ("t",)), twin)
+
+
+def test_many_findings_without_a_hint():
+    frame = pl.DataFrame({"x": np.random.default_rng(0).standard_t(2, 300_000)})
+    twin = po.outliers(frame.lazy(), backend="polars").collect()
+    assert twin["hint"].null_count() == twin.height > 20_000
+    assert_frame_equal(po.outliers(frame, backend="numba"), twin, check_exact=True)

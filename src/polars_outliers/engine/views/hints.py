@@ -16,6 +16,8 @@ _PLACEHOLDERS = [-99.0, *_NINES, *(-nines for nines in _NINES)]
 _SUM_ERROR = 1e-12
 # Values that agree to Float32's precision share a bucket, or lie in neighbouring ones.
 _IGNORED_BITS, _BUCKETS = 34, 1 << 17
+# NumPy works on so many findings at a time, so that its temporary arrays stay in cache.
+SLICE_ROWS = 1 << 15
 
 
 # The kinds of column that differ in their evidence. Times have no placeholders.
@@ -69,17 +71,23 @@ def hint() -> pl.Expr:
     )
 
 
-def may_have_hint(numbers: pl.Series, sums: pl.Series) -> pl.Series:
-    """Mark the numbers that are near half of their group's sum, or any other that gets a hint."""
+def suspects(numbers: pl.Series, places: pl.Series, sums: pl.Series) -> pl.Series:
+    """List the numbers that are near half of the sum at their place, or may get another hint."""
     import numpy as np
 
-    def bucket(values: pl.Series) -> "np.ndarray[Any, Any]":
-        return values.to_numpy().view(np.int64) >> _IGNORED_BITS
+    def buckets(values: pl.Series) -> "np.ndarray[Any, Any]":
+        return values.to_numpy().view(np.int64) >> _IGNORED_BITS & _BUCKETS - 1
 
-    table = np.zeros(_BUCKETS, np.bool_)
-    for neighbour in (-1, 0, 1):
-        table[(bucket(pl.Series([*_PLACEHOLDERS, math.inf, -math.inf])) + neighbour) % _BUCKETS] = (
-            True
-        )
-    is_half = (sums / numbers - 2).abs() <= 4 * FENCE_EPSILONS * epsilon(pl.Float16())
-    return is_half | ~sums.is_finite() | pl.Series(table.take(bucket(numbers) & (_BUCKETS - 1)))
+    table, totals, found = np.zeros(_BUCKETS, np.bool_), sums.to_numpy(), []
+    codes = buckets(pl.Series([*_PLACEHOLDERS, math.inf, -math.inf]))
+    table[(codes[:, None] + [-1, 0, 1]) % _BUCKETS] = True
+    for start in range(0, len(numbers), SLICE_ROWS):
+        own = numbers.slice(start, SLICE_ROWS)
+        errors = totals.take(places.slice(start, SLICE_ROWS).to_numpy())
+        is_unknown = ~np.isfinite(errors)
+        with np.errstate(all="ignore"):
+            errors /= own.to_numpy()
+        errors -= 2
+        is_half = np.abs(errors, out=errors) <= 4 * FENCE_EPSILONS * epsilon(pl.Float16())
+        found.append(start + np.flatnonzero(is_half | is_unknown | table.take(buckets(own))))
+    return pl.Series(np.concatenate(found), dtype=pl.UInt32)

@@ -1,6 +1,8 @@
 """The table with a row for each outlying value."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import polars as pl
 
@@ -19,7 +21,7 @@ WORST_ROW = pl.max("worst"), pl.col(ROW).get(pl.col("worst").arg_max())
 # From this many findings, sorting them and seeking their hints repays loading NumPy.
 _MANY = 20_000
 _MOST_COLUMNS = 2**20
-_UNLISTED = ("number", "kind", "sum", "parts", POSITION)
+_UNLISTED = ("kind", "sum", "parts", POSITION)
 
 
 def theirs(task: Task, labels: Sequence[str]) -> list[str]:
@@ -104,25 +106,42 @@ def _finish_many(
     """
     named = findings.shared.lazy().with_columns(column=naming.column_name(task))
     shared, own = _now(_with_totals(named, totals, task)).rechunk(), findings.own
-    own = frame_of(pool.run(lambda name: own.drop_in_place(name).rechunk(), own.columns))
-    steps: list[Callable[[], pl.Series]] = [
-        lambda: order_of(Compact(own, shared)),
-        lambda: hints.may_have_hint(own["number"], shared["sum"][own[PLACE]]),
+    steps: list[Callable[[], Any]] = [
+        partial(order_of, Compact(own["score", ROW, PLACE], shared)),
+        partial(_hints, Compact(frame_of([own.drop_in_place("number"), own[PLACE]]), shared)),
+        *(own.drop_in_place(name).rechunk for name in own.columns),
     ]
-    order, may_have_hint = pool.run(lambda step: step(), steps)
-    telling = may_have_hint[order].arg_true()
-    hint = pl.Series("hint", [None], pl.String).new_from_index(0, len(order))
-    hint.scatter(
-        telling, Compact(own[order[telling]], shared).flat().select(hints.hint()).to_series()
-    )
-    table = frame_of(_fetched(own, order))
-    return _now(_public(table.hstack([hint, *_fetched(shared, table[PLACE])]).lazy(), task, labels))
+    order, hinted, *columns = _run(steps)
+    own = frame_of(columns + ([] if hinted is None else [hinted]))
+    del columns, hinted
+    places = own.drop_in_place(PLACE)[order]
+    steps = [partial(_fetched, own.drop_in_place(name), order) for name in own.columns]
+    steps += (partial(_fetched, each, places) for each in shared if each.name not in _UNLISTED)
+    table = frame_of(_run(steps))
+    if "hint" not in table.columns:
+        table = table.with_columns(hint=pl.lit(None, pl.String))
+    return _now(_public(table.lazy(), task, labels))
 
 
-def _fetched(table: pl.DataFrame, rows: pl.Series) -> list[pl.Series]:
-    columns = [table.drop_in_place(name) for name in table.columns]
-    columns = [column for column in columns if column.name not in _UNLISTED]
-    return pool.run(lambda _: columns.pop()[rows], range(len(columns)))
+def _run(steps: list[Callable[[], Any]]) -> list[Any]:
+    """Run steps on all threads. It empties the list, so that each frees what it has read."""
+    waiting = dict(enumerate(steps))
+    steps.clear()
+    return pool.run(lambda i: waiting.pop(i)(), range(len(waiting)))
+
+
+def _hints(findings: Compact) -> pl.Series | None:
+    """Give each finding's hint, or None if none has one."""
+    own, shared = findings
+    rows = hints.suspects(own["number"], own[PLACE], shared["sum"])
+    found = Compact(own[rows], shared).flat().select(hint=hints.hint()).to_series()
+    if found.null_count() == len(found):
+        return None
+    return found.clear(own.height).scatter(rows, found)
+
+
+def _fetched(column: pl.Series, rows: pl.Series) -> pl.Series:
+    return column[rows].cast(pl.Int64) if column.name == ROW else column[rows]
 
 
 def _now(plan: pl.LazyFrame) -> pl.DataFrame:
@@ -201,15 +220,19 @@ def order_of(findings: Compact) -> pl.Series:
     # Each holds a score's leading bits without its sign, inverted, and then its number.
     own, shared = findings
     numbers = np.uint64((1 << own.height.bit_length()) - 1)
-    packed = own["score"].to_numpy().view(np.uint64) | (numbers | np.uint64(1 << 63))
-    packed ^= np.arange(own.height, dtype=np.uint32)
-    np.invert(packed, out=packed)
+    packed, order = np.empty(own.height, np.uint64), np.empty(own.height, np.uint32)
+    for start in range(0, own.height, hints.SLICE_ROWS):
+        part = packed[start : start + hints.SLICE_ROWS]
+        scores = own["score"].slice(start, len(part)).to_numpy().view(np.uint64)
+        np.bitwise_or(scores, numbers | np.uint64(1 << 63), out=part)
+        part ^= np.arange(start, start + len(part), dtype=np.uint64)
+        np.invert(part, out=part)
     packed.sort()
-    order = packed.astype(np.uint32) & np.uint32(numbers)
+    np.bitwise_and(packed, numbers, out=order, casting="unsafe")
     packed |= numbers
     is_tied = np.append(packed[1:] == packed[:-1], False)
     is_tied[1:] |= is_tied[:-1].copy()
-    tied = Compact(own["score", ROW, PLACE][order[is_tied]], shared[[POSITION]]).flat()
-    tied = tied.with_columns(number=order[is_tied])
-    order[is_tied] = worst_first(tied.lazy()).collect(engine="in-memory")["number"]
+    if len(ties := np.flatnonzero(is_tied)):
+        tied = Compact(own["score", ROW, PLACE][order[ties]], shared[[POSITION]]).flat()
+        order[ties] = _now(worst_first(tied.with_columns(number=order[ties]).lazy()))["number"]
     return pl.Series(order)

@@ -1,7 +1,7 @@
 """Finding the values that lie beyond their groups' limits, and adding them up.
 
-A row's verdict is two bits, in the words of two arrays. Only the low one is set for a value below
-its limits, only the high one for a value above, and both are for NaN.
+A row's verdict is two bits, in the words of two arrays. Its *flag* is set for an outlier. Its
+*high* bit is set for an outlier above its limits, and without the flag for NaN.
 """
 
 from collections.abc import Sequence
@@ -59,45 +59,46 @@ class OutlierBits:
     ) -> None:
         self.height, self._groups = rows, groups = len(columns[0]), lower.shape[1]
         self._codes = codes = codes if groups > 1 else codes[:0]
-        self._low, self._high = np.zeros((2, len(columns), -(-rows // 64)), np.int64)
+        shape = len(columns), -(-rows // 64)
+        self._flags, self._high = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
 
         def mark_column(i: int) -> None:
             limits = np.empty((groups, 2))
             limits[:, 0], limits[:, 1] = lower[i], upper[i]
-            low, high = self._low[i].view(np.uint16), self._high[i].view(np.uint16)
+            flags, high = self._flags[i].view(np.uint16), self._high[i].view(np.uint16)
 
             # No two threads share a word.
             def mark_words(words: slice) -> None:
                 row = LANES * words.start
                 for piece in stored(columns[i], slice(row, min(LANES * words.stop, rows))):
-                    _compare(piece, codes[row : row + len(piece.values)], limits, row, low, high)
+                    _compare(piece, codes[row : row + len(piece.values)], limits, row, flags, high)
                     row += len(piece.values)
 
-            pool.run(mark_words, thread_spans(len(low), pool.MIN_VALUES // LANES))
+            pool.run(mark_words, thread_spans(len(flags), pool.MIN_VALUES // LANES))
 
         pool.run_columns(mark_column, range(len(columns)), rows)
 
     def bits(self) -> Ints:
         """Give a row of words for each column, with a bit for each outlier, as Arrow lays them."""
-        return self._low ^ self._high
+        return self._flags
 
     def rows(self) -> list[Indices]:
         """Give each column's outlying rows, in rising order."""
 
         def listed(i: int) -> Indices:
-            low, high = self._low[i], self._high[i]
-            rows = np.empty(np.bitwise_count((low ^ high).view(np.uint64)).sum() + SPARE, np.uint32)
-            _list_rows(low, high, rows)
+            flags = self._flags[i]
+            rows = np.empty(np.bitwise_count(flags.view(np.uint64)).sum() + SPARE, np.uint32)
+            _list_rows(flags, rows)
             return rows[:-SPARE]
 
-        return pool.run_columns(listed, range(len(self._low)), self.height // 8)
+        return pool.run_columns(listed, range(len(self._flags)), self.height // 8)
 
     def counts(self) -> Counts:
         """Count each group's outliers on each side, and its missing values."""
-        table = np.zeros((len(self._low), len(Counts._fields), self._groups), np.int64)
+        table = np.zeros((len(self._flags), len(Counts._fields), self._groups), np.int64)
 
         def count(i: int) -> None:
-            _count_bits_by_group(self._low[i], self._high[i], self._codes, table[i])
+            _count_bits_by_group(self._flags[i], self._high[i], self._codes, table[i])
 
         pool.run_columns(count, range(len(table)), self.height // 8)
         return Counts(*table.swapaxes(0, 1))
@@ -123,33 +124,33 @@ def totals(column: Column, codes: Indices, groups: int) -> tuple[Floats, Ints]:
 
 @kernel
 def _compare(
-    column: Stored, codes: Indices, limits: Floats, first: int, low: Words, high: Words
+    column: Stored, codes: Indices, limits: Floats, first: int, flags: Words, high: Words
 ) -> None:
     """Set the bits of some values, from bit `first` on. The bits behind that must be clear.
 
     A row of `limits` has a group's lower and upper limit, where one cache miss fetches both.
     """
     word, shift = np.uintp(first // LANES), first % LANES
-    lows, highs = np.int64(low[word]), np.int64(high[word])
+    flagged, highs = np.int64(flags[word]), np.int64(high[word])
     for row in range(0, len(column.values), LANES):
         values, (lower, upper) = read_floats(column, row), look_up(limits, codes, row)
-        below, missing = pack(values < lower), ~pack(values <= values)
+        below, above = pack(values < lower), pack(values > upper)
         present = first_bits(len(column.values) - row, LANES)
-        lows |= ((below | missing) & present) << shift
-        highs |= ((pack(values > upper) & ~below | missing) & present) << shift
-        low[word], high[word] = lows & _WORD, highs & _WORD
-        word, lows, highs = word + np.uintp(1), lows >> LANES, highs >> LANES
-    if lows | highs:
-        low[word], high[word] = lows, highs
+        flagged |= ((below | above) & present) << shift
+        highs |= ((above & ~below | ~pack(values <= values)) & present) << shift
+        flags[word], high[word] = flagged & _WORD, highs & _WORD
+        word, flagged, highs = word + np.uintp(1), flagged >> LANES, highs >> LANES
+    if flagged | highs:
+        flags[word], high[word] = flagged, highs
 
 
 @kernel
-def _count_bits_by_group(low: Ints, high: Ints, codes: Indices, counts: Ints) -> None:
+def _count_bits_by_group(flags: Ints, high: Ints, codes: Indices, counts: Ints) -> None:
     """Count each group's values that are below, above and NaN, in a row each, from words of 64."""
-    for word in range(len(low)):
+    for word in range(len(flags)):
         for line in range(0, 64 if len(codes) else 0, LANES):
             prefetch(codes, 64 * word + line + AHEAD)
-        lows, highs = int(low[word]), int(high[word])
+        lows, highs = int(flags[word] ^ high[word]), int(high[word])
         bits = lows | highs
         while bits:
             bit = lowest_bit(bits)
@@ -174,11 +175,11 @@ def list_bits(bits: int, first: int, rows: Indices, size: int) -> int:
 
 
 @kernel
-def _list_rows(low: Ints, high: Ints, rows: Indices) -> None:
+def _list_rows(flags: Ints, rows: Indices) -> None:
     """List the rows that are below or above."""
     size = 0
-    for word in range(len(low)):
-        size = list_bits(low[word] ^ high[word], 64 * word, rows, size)
+    for word in range(len(flags)):
+        size = list_bits(flags[word], 64 * word, rows, size)
 
 
 @kernel

@@ -38,8 +38,8 @@ from polars_outliers.kernels.sources.values import Stored, are_valid, is_null
 _SHORT_BYTES = 12
 _LOW_HALF = 2**32 - 1
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-# With so many keys for each bucket, one key in fifty finds its own full.
-_KEYS_PER_BUCKET = 12
+# With so many keys for each bucket, one in twenty finds its own full: cheaper than growing sooner.
+_KEYS_PER_BUCKET = 14
 # Below this many buckets a table stays in cache, and is kept nearly empty: a key to two buckets.
 _CACHED_BUCKETS = 1 << 14
 # Up to this many buckets a table grows fourfold, which spares work, and then twofold, for memory.
@@ -226,7 +226,7 @@ def _guess(keys: Stored, ahead: int, size: int, table: _Table, count: int, tile:
         else:
             for i in range(8):
                 hashed = hashes[np.uintp(start + i)]
-                bucket = np.int64(hashed & bits) & -LANES
+                bucket = int(np.int64(hashed & bits)) & -LANES
                 slot = bucket + lowest_bit(_tagged(slots, bucket, hashed) | 1 << LANES - 1)
                 entries[np.uintp(start + i)] = slots[np.uintp(slot)] & bits
     if width == 1:
@@ -234,7 +234,7 @@ def _guess(keys: Stored, ahead: int, size: int, table: _Table, count: int, tile:
             known[i] = words[entries[i], 0]
         return
     for row in range(0, size, LANES):
-        lows, highs = look_up(words, entries, row)
+        lows, highs = look_up(words, entries, row)  # type: ignore[arg-type]
         write_within(bits_of(lows), known, row)
         write_within(bits_of(highs), known, _TILE + row)
 
@@ -258,7 +258,8 @@ def _search(
 ) -> tuple[int, int]:
     """Give a key's entry, or else 0 and the free slot that it would take."""
     slots, words, _ = table
-    bits, bucket, preferred = _entry_bits(slots), np.int64(hashed) & -LANES, hashed % LANES
+    bits, bucket = _entry_bits(slots), int(np.int64(hashed))
+    bucket, preferred = bucket & -LANES, bucket % LANES
     while True:
         bucket &= len(slots) - 1
         free = pack(read_within(slots, bucket, 0) <= 0)
@@ -306,7 +307,7 @@ def _number(
         for row in range(0, len(own), LANES):
             entries = read_within(tile.entries, row, 0)
             missed = pack(entries <= 0)
-            for word in (row, np.int64(second) + row):
+            for word in (row, int(np.int64(second)) + row):
                 ours, theirs = read_within(tile.words, word, 0), read_within(tile.known, word, 0)
                 missed |= pack(ours < theirs) | pack(ours > theirs)
             if len(keys.valid):
