@@ -9,6 +9,8 @@ from polars.testing import assert_frame_equal
 
 import polars_outliers as po
 from polars_outliers.engine.polars import native
+from polars_outliers.engine.polars.statistics import ColumnRequest, aggregate_groups, merge_requests
+from polars_outliers.engine.task import resolve_task
 from tests.core.support import INF, NAN, each, messy
 from tests.core.test_lazy import assert_native, watched
 
@@ -122,3 +124,12 @@ def test_stacked_plans_serialise_and_read_their_source_once(verb, by, monkeypatc
     scan, reads = watched(varied(0))
     run(scan).collect()
     assert len(reads) == 1
+
+
+def test_only_the_values_of_groups_without_spread_are_kept():
+    rows = pl.LazyFrame({"x": [0.0] * 50 + list(range(5000)), "g": [0] * 50 + [1] * 5000})
+    task = resolve_task(rows.collect_schema(), "x", "g", po.IQR())
+    [merged] = merge_requests(task.requests).values()
+    found = aggregate_groups(rows, [pl.col("g")], {"x": ColumnRequest(merged, "x", pl.Float64())})
+    # Arrow counts the buffers, with whatever lies under a null.
+    assert 50 * 8 <= found.collect().to_arrow().get_total_buffer_size() < 5000

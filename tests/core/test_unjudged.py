@@ -121,3 +121,12 @@ def test_a_fallback_that_is_itself_unjudged_changes_nothing(run):
 def test_one_row_has_no_deviation(backend):
     found = po.fences(pl.DataFrame({"x": [1.0]}), rule=po.ZScore(min_rows=1), backend=backend)
     assert found["status"].item() == "too_small"
+
+
+def test_the_warning_names_six_kinds_in_order_and_adds_up_the_rest():
+    keys = ["flat"] * 5 + ["one", "two", "two"]
+    frame = pl.DataFrame({"g": keys, **dict.fromkeys("abcd", [1.0] * 8)})
+    with pytest.warns(po.UnjudgedWarning) as caught:
+        po.flag(frame, by="g")
+    kinds = "{0!r}: 3 values in 2 groups (too_small); {0!r}: 5 values in 1 group (zero_spread); "
+    assert f"{''.join(map(kinds.format, 'abc'))}and 8 more values." in str(caught[0].message)

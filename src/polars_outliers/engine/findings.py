@@ -19,6 +19,7 @@ from polars_outliers.rules.fences import SIDES
 THREADED_ROWS = 50_000
 # What `order_by` is called beside the values, since it may be checked as well.
 ORDER = f"{PREFIX}order"
+_MARKED = ("missing", "below", "above")
 
 # Some rows of each of some columns, which go by their position in the stack.
 Cells = Mapping[int, pl.Series]
@@ -69,8 +70,8 @@ class Findings:
     @cached_property
     def counts(self) -> pl.DataFrame:
         """The counts of each group of each column. `learned` are the outliers by learned fences."""
-        missing, below, above = self._masks.counts["missing", "below", "above"]
-        lacking: pl.Series | int = 0
+        missing, below, above = map(self._masks.counts.get_column, _MARKED)
+        lacking, is_judged = None, self.statuses <= status.FALLBACK
         if not self.formulas.is_constant:
             cells, verdicts = self._candidates, self._verdicts
             if any(map(len, self._certain.values())):
@@ -80,11 +81,13 @@ class Findings:
         learned = below + above
         if not all(bound.rule.learns for bound in self.formulas.bound_rules):
             learned = self._count(self.outliers, self.at(self.outliers, _learned).to_series())
-        rows = pl.concat([self._backend.sizes] * len(self.columns))
-        rest = (rows - missing - below - above) * (self.statuses > status.FALLBACK)
-        unjudged = rest + lacking * (self.statuses <= status.FALLBACK).cast(pl.Int64)
+        rows = joined([self._backend.sizes] * len(self.columns))
+        unjudged = (rows - missing - below - above) * ~is_judged
+        if lacking is not None:
+            unjudged += lacking * is_judged
         counts = {"rows": rows, "missing": missing, "unjudged": unjudged, "below": below}
-        return pl.DataFrame({"status": self.statuses, **counts, "above": above, "learned": learned})
+        counts = {"status": self.statuses, **counts, "above": above, "learned": learned}
+        return frame_of(each.alias(name) for name, each in counts.items())
 
     def accept(self, cells: Cells) -> None:
         """Take some outliers out of the `flags`, the `outliers` and the `counts`."""

@@ -9,7 +9,7 @@ import polars as pl
 
 from polars_outliers.base import status
 from polars_outliers.base.arguments import Schema
-from polars_outliers.base.columns import PREFIX, family, joined
+from polars_outliers.base.columns import PREFIX, family, frame_of, joined
 from polars_outliers.base.statistics import Request
 from polars_outliers.engine import derive
 from polars_outliers.engine.formulas import (
@@ -136,6 +136,8 @@ class Parameters:
     keys: pl.DataFrame
     tables: Mapping[str, pl.DataFrame]
     has_unseen: bool
+    # The tables of some columns in one piece, where they were learned so.
+    stacked: dict[tuple[str, ...], pl.DataFrame] = field(init=False, default_factory=dict)
     # What a model works out once, and keeps for its later calls.
     _subsets: dict[tuple[str, ...], "Parameters"] = field(init=False, default_factory=dict)
     _stacks: dict[object, list[Stack]] = field(init=False, default_factory=dict)
@@ -204,7 +206,9 @@ class Parameters:
                         tick_multiples.get(names[0], 1),
                         order,
                     ),
-                    pl.concat([self.tables[name] for name in names], rechunk=is_small),
+                    self.stacked[tuple(names)]
+                    if tuple(names) in self.stacked
+                    else pl.concat([self.tables[name] for name in names], rechunk=is_small),
                 )
                 for names in split
             ]
@@ -229,7 +233,7 @@ def learn(task: Task, measure: Measure, for_others: bool) -> Parameters:
         keys = keys.with_row_index(POSITION).sort(list(task.keys), nulls_last=True)
         order = keys.drop_in_place(POSITION).extend_constant(None, 1)
     height = groups + (order is not None)
-    tables: dict[str, pl.DataFrame] = {}
+    tables, stacked = dict[str, pl.DataFrame](), dict[tuple[str, ...], pl.DataFrame]()
     for names in task.stacks(task.rules, task.dtypes):
         bound_rules = task.bound_rules[names[0]]
         table = derive.run(_statistics(task, names, answers, order), derive.deriving(bound_rules))
@@ -251,8 +255,11 @@ def learn(task: Task, measure: Measure, for_others: bool) -> Parameters:
                 .otherwise(code(status.UNSEEN))
                 for each in map(pl.col, statuses)
             )
+        stacked[tuple(names)] = table
         tables |= {name: table.slice(i * height, height) for i, name in enumerate(names)}
-    return Parameters(task, keys, tables, order is not None)
+    parameters = Parameters(task, keys, tables, order is not None)
+    parameters.stacked.update(stacked)
+    return parameters
 
 
 def _statistics(
@@ -275,7 +282,7 @@ def _statistics(
         series = _joined(pieces).alias(parameter("", position, statistic))
         is_known = statistic not in _OF_NO_ROWS or not series.has_nulls()
         columns.append(series if is_known else series.fill_null(_OF_NO_ROWS[statistic]))
-    return pl.DataFrame(columns)
+    return frame_of(columns)
 
 
 def _joined(pieces: list[Any]) -> pl.Series:

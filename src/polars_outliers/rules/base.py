@@ -83,7 +83,8 @@ class BoundRule:
 
     def in_frame(self, schema: Mapping[str, pl.DataType]) -> "BoundRule":
         """Give the rule as it stands in a frame that is to be judged."""
-        return replace(self, own_types=tuple((name, schema[name]) for name, _ in self.own_types))
+        own_types = tuple((name, schema[name]) for name, _ in self.own_types)
+        return self if own_types == self.own_types else replace(self, own_types=own_types)
 
     def step(self, name: str) -> float:
         """Tell how many steps of the learned type make one of the column's own."""

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from polars_outliers.base.columns import frame_of
 from polars_outliers.base.statistics import GroupRequest, LevelRequest, Request
 from polars_outliers.engine.backend import Backend, Masks
 from polars_outliers.engine.formulas import parameter
@@ -41,7 +42,8 @@ class KernelBackend(Backend):
 
     @cached_property
     def keys(self) -> pl.DataFrame:
-        return pl.DataFrame([key[self.groups.examples] for key in self._own_keys])
+        examples = pl.Series(self.groups.examples)
+        return frame_of(key[examples] for key in self._own_keys)
 
     @cached_property
     def codes(self) -> pl.Series:
@@ -121,7 +123,8 @@ class _KernelMasks(Masks):
 
     @cached_property
     def counts(self) -> pl.DataFrame:
-        return pl.DataFrame({n: each.ravel() for n, each in self._found.counts()._asdict().items()})
+        counts = self._found.counts()._asdict()
+        return frame_of(pl.Series(name, each.ravel()) for name, each in counts.items())
 
 
 Answers = dict[Request, Mapping[str, Any]]

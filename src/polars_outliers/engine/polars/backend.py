@@ -83,7 +83,7 @@ def _finished(merged: MergedRequest, structs: pl.Series, is_gathered: bool) -> d
     for each in merged.statistics:
         if isinstance(each, OffMode):
             lists = fields[str(each)]
-            if not lists.list.len().max():
+            if lists.null_count() == len(lists):
                 fields[str(each)] = pl.Series(dtype=pl.Float64).extend_constant(None, len(lists))
             else:
                 fields[str(each)] = lists.to_frame().select(find_off_mode(each, pl.first()))[:, 0]

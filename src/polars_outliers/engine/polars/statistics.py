@@ -35,7 +35,6 @@ from polars_outliers.rules.base import BoundRule
 from polars_outliers.rules.fences import Lookup
 
 _LISTS = "lists"
-_NO_VALUES = pl.lit([], pl.List(pl.Float64))
 
 
 class MergedRequest(NamedTuple):
@@ -99,8 +98,8 @@ def _gather_column(name: str, dtype: pl.DataType, log: bool) -> pl.Expr:
 def aggregate(merged: MergedRequest, gathered: pl.Expr) -> pl.Expr:
     """Reduce what was gathered to a struct of the counts and the statistics.
 
-    In the place of `OffMode` it has the list for `find_off_mode`, which is empty if the group has
-    a spread.
+    In the place of `OffMode` it has the list for `find_off_mode`, or null if the group has a
+    spread.
     """
     found, results = _aggregating(merged)
     return gathered.struct.with_fields(found).struct.eval(**results)
@@ -117,9 +116,9 @@ def _aggregating(merged: MergedRequest) -> tuple[pl.Expr, dict[str, pl.Expr]]:
 
     results = {name: get(name) for name in (*found, *_signs(pl.element(), merged.log))}
     for off_mode in (each for each in merged.statistics if isinstance(each, OffMode)):
-        # A list that was only masked by a null would keep its values, and be copied with them.
-        is_flat = pl.when(_is_flat(off_mode, get))
-        results[str(off_mode)] = is_flat.then(get(_LISTS)).otherwise(_NO_VALUES)
+        # A list that is only masked by a null keeps its values. Reversing leaves those behind.
+        kept = pl.when(_is_flat(off_mode, get)).then(get(_LISTS))
+        results[str(off_mode)] = kept.list.reverse()
     return pl.field(_LISTS).list.agg(struct(found)).alias("found"), results
 
 
@@ -215,13 +214,13 @@ def _reduce(statistic: Statistic, values: pl.Expr) -> pl.Expr:
 
 
 def find_off_mode(off_mode: OffMode, lists: pl.Expr) -> pl.Expr:
-    """Give the answer to `OffMode` for each list of a group without spread."""
-    order, seek = _finding_off_mode(off_mode)
-    return pl.when(lists.list.len() > 0).then(lists).list.eval(order).list.agg(seek)
+    """Give the answer to `OffMode` for each list of a group without spread. Others may be empty."""
+    order, rank, seek = _finding_off_mode(off_mode)
+    return lists.list.eval(order).list.eval(rank).list.agg(seek)
 
 
 @lru_cache(maxsize=256)
-def _finding_off_mode(off_mode: OffMode) -> tuple[pl.Expr, pl.Expr]:
+def _finding_off_mode(off_mode: OffMode) -> tuple[pl.Expr, pl.Expr, pl.Expr]:
     # Each operation costs time to plan, also where no group is flat, so these are kept few.
     common, own = _reduce(off_mode.common, pl.element()), pl.element()
     distances = (own - common).abs()
@@ -236,14 +235,19 @@ def _finding_off_mode(off_mode: OffMode) -> tuple[pl.Expr, pl.Expr]:
     places = (own.len() * steps + (OFF_MODE_RANKS - 2 * steps)) // OFF_MODE_RANKS
     halfway = (own.len() * halves + (firsts - 2 * halves)) // OFF_MODE_RANKS
     witnessed = halfway.replace(list(range(1, FEWEST_WITNESSES)), None)
-    ranked, nearer = (own.gather(each, null_on_oob=True) for each in (places, witnessed))
-    median = own.slice(1).quantile(0.5, "linear")
+    rank = pl.struct(
+        ranked=own.gather(places, null_on_oob=True),
+        nearer=own.gather(witnessed, null_on_oob=True),
+        median=pl.when(own.len() > MIN_OFF_MODE).then(own.slice(1).quantile(0.5, "linear")),
+    )
+
+    # Without a median there is no code either.
+    ranked, nearer, median = map(own.struct.field, ("ranked", "nearer", "median"))
     nearest, farthest = (coarse_reach(each, off_mode.logged) for each in (nearer, median))
     is_far = ranked.rank("dense", descending=True) <= MOST_CODES
     code = nearer.filter(is_far & ranked.is_between(nearest, farthest, "right")).first()
-    comparable = (ranked.n_unique() > 1) | (own.last() == 1)
-    typical = code.fill_null(pl.when(comparable).then(median))
-    return order, pl.when(own.len() > MIN_OFF_MODE).then(typical)
+    comparable = (ranked.n_unique() > 1) | (ranked.last() == 1)
+    return order, rank, code.fill_null(pl.when(comparable).then(median.first()))
 
 
 def statistics_of(

@@ -4,11 +4,11 @@ import inspect
 import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import cast
 
 import polars as pl
 
 from polars_outliers.base import status
-from polars_outliers.base.columns import frame_of
 from polars_outliers.base.errors import MovedWarning, UnjudgedWarning
 from polars_outliers.base.wording import count
 from polars_outliers.engine.eager import EagerVerdicts
@@ -20,7 +20,6 @@ from polars_outliers.rules.base import Scope
 
 _PACKAGE = str(Path(__file__).parents[2])
 _SHOWN = 6
-_GROUPS_AND_VALUES = pl.len(), pl.col("unjudged").sum()
 # The counts of a stream's batches pile up to this many rows, since each merge is a query.
 _UNMERGED_COUNTS = 100_000
 # A batch or a group has moved if learned fences flag more than this share of at least so many.
@@ -31,8 +30,10 @@ def moved(counts: pl.DataFrame, share: float = MOVED_SHARE) -> pl.DataFrame:
     """Keep the counts of the groups that have moved, the largest first, and add their `values`."""
     values = counts["rows"] - counts["missing"]
     has_moved = (values >= MOVED_VALUES) & (counts["learned"] / values > share)
-    found = counts.hstack([values.alias("values")]).filter(has_moved)
-    return found.sort("learned", descending=True, maintain_order=True) if found.height else found
+    found = counts.hstack([values.alias("values")])
+    if not has_moved.any():
+        return found.clear()
+    return found.filter(has_moved).sort("learned", descending=True, maintain_order=True)
 
 
 def batch_moved(counts: pl.DataFrame, outlier_rows: int, rows: int) -> bool:
@@ -79,17 +80,23 @@ def unjudged_warning(counts: pl.DataFrame, task: Task) -> UnjudgedWarning | None
         warned |= counts[POSITION].is_in(logged)
     if not (warned := warned & (unjudged > 0)).any():
         return None
-    chosen = frame_of(counts[name].filter(warned) for name in (POSITION, "status", "unjudged"))
-    kinds = sorted(chosen.group_by(POSITION, "status").agg(_GROUPS_AND_VALUES).iter_rows())
-    parts = [
-        f"{task.columns[position]!r}: {count(values, 'value')} in "
-        f"{count(groups, 'group')} ({_reason(code, task, position)})"
-        for position, code, groups, values in kinds[:_SHOWN]
-    ]
-    if len(kinds) > _SHOWN:
-        parts.append(f"and {count(sum(values for *_, values in kinds[_SHOWN:]), 'more value')}")
+    # A query would take longer than a pass for each of the few kinds that are shown.
+    kinds = (counts[POSITION] * len(status.NAMES) + counts["status"]).filter(warned)
+    unjudged, statuses = unjudged.filter(warned), counts["status"].filter(warned)
+    parts: list[str] = []
+    while len(kinds) and len(parts) < _SHOWN:
+        first = cast(int, kinds.min())
+        (position, code), is_own = divmod(first, len(status.NAMES)), kinds == first
+        values = unjudged.filter(is_own)
+        parts.append(
+            f"{task.columns[position]!r}: {count(int(values.sum()), 'value')} in "
+            f"{count(len(values), 'group')} ({_reason(code, task, position)})"
+        )
+        kinds, unjudged = kinds.filter(~is_own), unjudged.filter(~is_own)
+    if len(kinds):
+        parts.append(f"and {count(int(unjudged.sum()), 'more value')}")
     message = f"Left unjudged, and kept: {'; '.join(parts)}. summary() lists every group."
-    if (chosen["status"] == status.POOR_FIT).any():
+    if (statuses == status.POOR_FIT).any():
         message += " Positive, skewed values may suit the rule with log=True."
     return UnjudgedWarning(message)
 
