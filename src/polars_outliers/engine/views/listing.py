@@ -21,7 +21,7 @@ WORST_ROW = pl.max("worst"), pl.col(ROW).get(pl.col("worst").arg_max())
 # From this many findings, sorting them and seeking their hints repays loading NumPy.
 _MANY = 20_000
 _MOST_COLUMNS = 2**20
-_UNLISTED = ("kind", "sum", "parts", POSITION)
+_UNLISTED = ("number", "kind", "sum", "parts", POSITION)
 
 
 def theirs(task: Task, labels: Sequence[str]) -> list[str]:
@@ -106,11 +106,14 @@ def _finish_many(
     """
     named = findings.shared.lazy().with_columns(column=naming.column_name(task))
     shared, own = _now(_with_totals(named, totals, task)).rechunk(), findings.own
+    # Where fences vary by row, the findings have their own `kind`.
+    evidence = [own[PLACE], *(own.drop_in_place(name) for name in own.columns if name in _UNLISTED)]
     steps: list[Callable[[], Any]] = [
         partial(order_of, Compact(own["score", ROW, PLACE], shared)),
-        partial(_hints, Compact(frame_of([own.drop_in_place("number"), own[PLACE]]), shared)),
+        partial(_hints, Compact(frame_of(evidence), shared)),
         *(own.drop_in_place(name).rechunk for name in own.columns),
     ]
+    del evidence
     order, hinted, *columns = _run(steps)
     own = frame_of(columns + ([] if hinted is None else [hinted]))
     del columns, hinted
