@@ -16,6 +16,8 @@ from polars_outliers.job.plan import Plan
 
 # True for the rows that are to be left alone.
 KEPT = f"{PREFIX}kept"
+# Parsed text lies on disk in frames of this height, since a query holds a dozen of them ahead.
+_SPILLED_ROWS = 2**16
 
 # Gives a query over the files at some positions, or over all.
 Scan = Callable[[Sequence[int] | None], pl.LazyFrame]
@@ -38,7 +40,7 @@ def judged_columns(plan: Plan) -> Batches:
         return Batches.of(rows, max_bytes)
     # Parsing text anew for every pass would take several times as long as reading it from here.
     parsed = Spill[pl.DataFrame]()
-    for batch in _read(plan, rows, min(memory.rows_within(max_bytes, rows), MAX_BATCH_ROWS)):
+    for batch in _read(plan, rows, min(memory.rows_within(max_bytes, rows), _SPILLED_ROWS)):
         parsed.append(batch)
     return Batches.of(parsed.scan(), max_bytes)
 
