@@ -58,9 +58,9 @@ class VerbCall:
     def outliers(self, label: Names | None) -> Any:
         task, labels = self._task, select(label, self._adapter.schema, "label")
         if (frame := self._adapter.lazy) is None:
-            verdicts = self._judge(also=labels)
-            notices.warn_about(verdicts, [UnjudgedWarning])
-            table, theirs = listing.outliers([verdicts], labels), listing.theirs(task, labels)
+            # As a stream of one batch, so that the verdicts are freed before the sorting.
+            batches = notices.warned(map(self._judge, [labels]), [UnjudgedWarning])
+            table, theirs = listing.outliers(batches, labels), listing.theirs(task, labels)
             return self._adapter.listing(table, naming.free_names(["row"], theirs)["row"], theirs)
         if self._is_native:
             native = NativeVerdicts(frame, task, self._model)

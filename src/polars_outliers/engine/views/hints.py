@@ -17,7 +17,7 @@ _SUM_ERROR = 1e-12
 # Values that agree to Float32's precision share a bucket, or lie in neighbouring ones.
 _IGNORED_BITS, _BUCKETS = 34, 1 << 17
 # NumPy works on so many findings at a time, so that its temporary arrays stay in cache.
-SLICE_ROWS = 1 << 15
+SLICE_ROWS = 1 << 17
 
 
 # The kinds of column that differ in their evidence. Times have no placeholders.

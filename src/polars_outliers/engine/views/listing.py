@@ -38,7 +38,8 @@ def outliers(batches: Iterable[EagerVerdicts], labels: Sequence[str]) -> pl.Data
         totals.append(verdicts.totals())
         if len(totals) > 1:
             totals = [_now(merge_totals(pl.concat(totals), task)).lazy()]
-    findings, parts = Compact.of(parts), []
+    findings = Compact.of(parts)
+    del parts, verdicts
     if findings.own.height < _MANY:
         return _now(finish(findings.flat().lazy(), totals[0], task, labels))
     return _finish_many(findings, totals[0], task, labels)
@@ -137,7 +138,12 @@ def _hints(findings: Compact) -> pl.Series | None:
     """Give each finding's hint, or None if none has one."""
     own, shared = findings
     rows = hints.suspects(own["number"], own[PLACE], shared["sum"])
-    found = Compact(own[rows], shared).flat().select(hint=hints.hint()).to_series()
+    found = (
+        Compact(frame_of([each[rows] for each in own]), shared)
+        .flat()
+        .select(hint=hints.hint())
+        .to_series()
+    )
     if found.null_count() == len(found):
         return None
     return found.clear(own.height).scatter(rows, found)

@@ -40,9 +40,8 @@ class Groups:
     @classmethod
     def of_codes(cls, codes: Indices, group_count: int) -> "Groups":
         """Count the rows of each code. Some groups may be empty."""
-        *others, last = _tallies(codes, group_count)
-        sizes, examples = last[:, 0].astype(np.int64), last[:, 1].copy()
-        for tally in reversed(others):
+        sizes, examples = np.zeros(group_count, np.int64), np.zeros(group_count, np.uint32)
+        for tally in reversed(_tallies(codes, group_count)):
             _add_earlier(tally, sizes, examples)
         return cls(codes, sizes, examples)
 

@@ -327,3 +327,29 @@ def _number(
                     slots[np.uintp(slot)] = hashed & ~_entry_bits(slots) | entry
                 own[i] = (entry - 1) & _LOW_HALF
     return len(codes), count
+
+
+@kernel
+def extremes(numbers: Ints) -> tuple[int, int]:
+    """Give the lowest and the highest of one or more keys, in one reading."""
+    prefer_wide_vectors()
+    lowest = highest = numbers[0]
+    for i in range(len(numbers)):
+        lowest, highest = min(lowest, numbers[i]), max(highest, numbers[i])
+    return int(lowest), int(highest)
+
+
+@kernel
+def add_digit(
+    keys: Ints, lowest: int, count: int, base: int, is_first: bool, codes: Indices
+) -> None:
+    """Extend each code by a digit: which of `count` values from `lowest` on its key is.
+
+    Any other key gets the last digit below `base`.
+    """
+    prefer_wide_vectors()
+    for i in range(len(keys)):
+        known = (keys[i] >= lowest) & (keys[i] < lowest + count)
+        codes[i] = (0 if is_first else int(codes[i]) * base) + (
+            keys[i] - lowest if known else base - 1
+        )

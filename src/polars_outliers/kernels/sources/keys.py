@@ -17,8 +17,7 @@ import polars as pl
 
 from polars_outliers.base.errors import OutlierError
 from polars_outliers.base.unstable import arrow_views
-from polars_outliers.kernels.jit import Indices, Ints, kernel
-from polars_outliers.kernels.lanes import prefer_wide_vectors
+from polars_outliers.kernels.jit import Indices
 from polars_outliers.kernels.sources import pool
 from polars_outliers.kernels.sources.blocks import (
     CACHED_ROWS,
@@ -30,7 +29,7 @@ from polars_outliers.kernels.sources.blocks import (
     thread_spans,
 )
 from polars_outliers.kernels.sources.grouping import MOST_ROWS, Groups, renumber
-from polars_outliers.kernels.sources.hashing import KeyTable
+from polars_outliers.kernels.sources.hashing import KeyTable, add_digit, extremes
 from polars_outliers.kernels.sources.values import Stored, read_only
 
 # Keys index a table directly if it has no more slots than this, or than there are rows.
@@ -243,7 +242,9 @@ def _range(numbers: pl.Series, most: int) -> tuple[int, int]:
         part = numbers.slice(span.start, span.stop - span.start)
         if part.dtype != pl.Int64 or part.has_nulls():
             return [end for end in (part.min(), part.max()) if isinstance(end, int)]
-        return [end for piece in stored(part, slice(0, len(part))) for end in _ends(piece.values)]
+        return [
+            end for piece in stored(part, slice(0, len(part))) for end in extremes(piece.values)
+        ]
 
     found = ends(slice(0, _GLANCE))
     if len(numbers) > _GLANCE and max(found, default=0) - min(found, default=0) <= most:
@@ -255,7 +256,7 @@ def _add_digit(numbers: pl.Series, digit: _Digit, is_first: bool, codes: Indices
     wide = numbers if numbers.dtype == pl.Int64 else numbers.cast(pl.Int64, strict=False)
     if not wide.has_nulls():
         values = read_only(wide.to_numpy())
-        _extend(values, digit.lowest, digit.count, digit.base, is_first, codes)
+        add_digit(values, digit.lowest, digit.count, digit.base, is_first, codes)
         return
     # Null stands behind the known values. A key that is too large for Int64 is not among them.
     behind = digit.lowest + digit.count
@@ -263,30 +264,7 @@ def _add_digit(numbers: pl.Series, digit: _Digit, is_first: bool, codes: Indices
     if digit.base > digit.count + 1:
         other = (values == behind) & numbers.is_not_null().to_numpy()
         values = np.where(other, behind + 1, values)
-    _extend(read_only(values), digit.lowest, digit.count + 1, digit.base, is_first, codes)
-
-
-@kernel
-def _ends(numbers: Ints) -> tuple[int, int]:
-    prefer_wide_vectors()
-    lowest = highest = numbers[0]
-    for i in range(len(numbers)):
-        lowest, highest = min(lowest, numbers[i]), max(highest, numbers[i])
-    return int(lowest), int(highest)
-
-
-@kernel
-def _extend(keys: Ints, lowest: int, count: int, base: int, is_first: bool, codes: Indices) -> None:
-    """Extend each code by a digit: which of `count` values from `lowest` on its key is.
-
-    Any other key gets the last digit below `base`.
-    """
-    prefer_wide_vectors()
-    for i in range(len(keys)):
-        known = (keys[i] >= lowest) & (keys[i] < lowest + count)
-        codes[i] = (0 if is_first else int(codes[i]) * base) + (
-            keys[i] - lowest if known else base - 1
-        )
+    add_digit(read_only(values), digit.lowest, digit.count + 1, digit.base, is_first, codes)
 
 
 class KeyIndex:
