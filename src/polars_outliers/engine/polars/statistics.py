@@ -135,7 +135,7 @@ def aggregate_groups(
     values, found, flat, lists, results = (list(chain(*step)) for step in steps)
     frame = frame.cache()
     table = frame.select(values).select(found).select(pl.all().list.first())
-    table = table.unnest(pl.all(), separator=" ").cache()
+    table = table.unnest(list(columns), separator=" ").cache()
     if flat:
         # A list is a copy of the column, so it is made only of one that has no spread.
         rows = pl.concat([frame, table.select(flat)], how="horizontal_extend")
@@ -214,7 +214,7 @@ def _reduce(statistic: Statistic, values: pl.Expr) -> pl.Expr:
 
 
 def find_off_mode(off_mode: OffMode, lists: pl.Expr) -> pl.Expr:
-    """Give the answer to `OffMode` for each list of a group without spread. Others may be empty."""
+    """Give the answer to `OffMode` for each list of a group without spread."""
     order, rank, seek = _finding_off_mode(off_mode)
     return lists.list.eval(order).list.eval(rank).list.agg(seek)
 
