@@ -1,5 +1,7 @@
 import subprocess
 import sys
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
 import polars as pl
@@ -39,6 +41,24 @@ def test_json(run, sales):
     assert (
         found["worst"] == po.outliers(pl.read_csv(sales), "price", by="shop", label="id").to_dicts()
     )
+
+
+@pytest.mark.parametrize(
+    ("keys", "spelled"),
+    [
+        (['a"\n', "é", None], ['a"\n', "é", None]),
+        ([1.5, float("inf"), None], [1.5, "inf", None]),
+        ([False, True, None], [False, True, None]),
+        ([date(2024, 2, 29), None], ["2024-02-29", None]),
+        ([Decimal("1.50"), None], ["1.50", None]),
+        ([[1, 2], [3], None], [[1, 2], [3], None]),
+    ],
+)
+def test_json_spells_keys_of_any_type(run, keys, spelled, monkeypatch):
+    monkeypatch.setattr("polars_outliers.cli.terminal._JSON_ROWS", 2)
+    pl.DataFrame({"^k$": keys * 5, "x": range(5 * len(keys))}).write_parquet("in.parquet")
+    summary = run("check in.parquet --columns x --by ^k$ --json").json["summary"]
+    assert [each["^k$"] for each in summary] == spelled
 
 
 def test_infinity_is_strict_json(run, sales):

@@ -29,7 +29,7 @@ from polars_outliers.cli.options import (
     flag,
 )
 from polars_outliers.cli.parsing import Job, examples
-from polars_outliers.cli.terminal import as_json, progress_bar, say, show
+from polars_outliers.cli.terminal import progress_bar, say, show, show_json
 from polars_outliers.engine.views.cleaning import Action
 from polars_outliers.io.buckets import place
 from polars_outliers.io.outputs import names_folder
@@ -183,7 +183,7 @@ def app() -> None:
 
 def _finish(outcome: Outcome, json: bool) -> None:
     if json:
-        say(*as_json(outcome).splitlines())
+        show_json(outcome)
     else:
         show(outcome)
     if outcome.stopped:

@@ -24,6 +24,7 @@ from polars_outliers.rules.codec import describe
 # The rows that the terminal shows of a list of groups.
 _MAX_GROUPS = 5
 _MAX_CELL_WIDTH = 40
+_JSON_ROWS = 2**12  # Printed at once.
 
 
 def say(*lines: str, bold: bool = False, dim: bool = False) -> None:
@@ -110,8 +111,8 @@ def _show_table(table: NamedTable, max_rows: int | None) -> None:
         say("  " + "  ".join(line).rstrip(), dim=not position)
 
 
-def as_json(outcome: Outcome) -> str:
-    """Write an outcome as strict JSON, with infinities and times as text."""
+def show_json(outcome: Outcome) -> None:
+    """Print an outcome as strict JSON, with infinities and times as text."""
     plan, tally, top = outcome.plan, outcome.tally, outcome.plan.spec.top
     document: dict[str, Any] = {
         "files": [source.path for source in plan.spec.sources],
@@ -119,8 +120,9 @@ def as_json(outcome: Outcome) -> str:
         "left_out": plan.left_out,
         "rows": plan.rows,
         "by": plan.task.by,
-        **{table.name: table.rows.to_dicts() for table in outcome.tables},
+        **{table.name: table.rows for table in outcome.tables},
     }
+    document["columns"] = document["columns"].to_dicts()
     for column in document["columns"]:
         name = column["column"]
         if tally is None:
@@ -156,7 +158,32 @@ def as_json(outcome: Outcome) -> str:
         document["drift"] = outcome.drift.table
     if plan.cleaning is not None:
         document["action"] = plan.cleaning.action
-    return json.dumps(_strict(document | {"written": outcome.written}), indent=2, allow_nan=False)
+    document["written"] = outcome.written
+    say("{")
+    for place, (name, value) in enumerate(document.items(), 1):
+        start, end = f"  {json.dumps(name)}: ", "," * (place < len(document))
+        if isinstance(value, pl.DataFrame) and value.height:
+            say(start + "[")
+            _show_json_rows(value)
+            say("  ]" + end)
+        else:
+            first, *rest = (json.dumps(_strict(value), indent=2) + end).splitlines()
+            say(start + first, *(f"  {line}" for line in rest))
+    say("}")
+
+
+def _show_json_rows(table: pl.DataFrame) -> None:
+    """Print a line for each row. There may be millions, and Python is slow to indent JSON."""
+    for start in range(0, table.height, _JSON_ROWS):
+        part, names = table.slice(start, _JSON_ROWS), table.columns
+        columns = (
+            each.to_list() if each.dtype.is_integer() else _strict(each.to_list()) for each in part
+        )
+        rows = (
+            f"    {json.dumps(dict(zip(names, row, strict=True)))}"
+            for row in zip(*columns, strict=True)
+        )
+        say(*(",\n".join(rows) + "," * (start + _JSON_ROWS < table.height)).splitlines())
 
 
 def _strict(value: Any) -> Any:
