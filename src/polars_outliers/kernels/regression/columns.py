@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from polars_outliers.base import status
 from polars_outliers.base.statistics import LineRequest
-from polars_outliers.kernels.bits import first_bits, lowest_bit, without_lowest
+from polars_outliers.kernels.bits import count_bits, first_bits
 from polars_outliers.kernels.jit import Bytes, Floats, Indices, Ints, Mask, kernel
 from polars_outliers.kernels.lanes import (
     LANES,
+    SET_FIRST,
     fill,
     look_up,
     magnitude,
@@ -46,7 +47,7 @@ from polars_outliers.kernels.trimming.steps import PackedGroups
 # the rows near the cut repay the Python that drives them.
 MAX_SMALL_ROWS = 1 << 16
 # The rows in a batch of small groups: enough to hide its Python, and few enough to copy.
-# Between those bounds each thread gets four batches. A robust fit is far more work a row.
+# The threads get equally many batches, and four or more. A robust fit is far more work a row.
 _TRIMMED_BATCH, _ROBUST_BATCH, _LARGEST_BATCH = 1 << 15, 1 << 11, 1 << 18
 # A search runs its starts on this many rows at most, and a row beyond is this many times cheaper.
 _SEARCHED_ROWS, _CHEAPER = 300, 3
@@ -61,6 +62,7 @@ _SUSPECT, _OUTLIER, _UNJUDGED = 1, 2, 3
 # The rule's own formulas sum in another order, and so decide within this share of the margin, and
 # for values so large that a fence may overflow.
 _MARGIN_DOUBT, _HUGE = 1e-9, 1e300
+_SET_FIRST = SET_FIRST.astype(np.uint32)
 
 
 def fit_groups(columns: Sequence[Column], groups: Groups, request: LineRequest) -> Fields:
@@ -94,7 +96,8 @@ def _batch_ends(sizes: Ints, request: LineRequest) -> list[int]:
     if request.recipe.cutoff is not None:
         fewest = max(_ROBUST_BATCH // len(request.predictors), 1)
         sizes = np.minimum(sizes, _SEARCHED_ROWS + (sizes - _SEARCHED_ROWS) // _CHEAPER)
-    rows = int(np.clip(sizes.sum() // (4 * pool.width()), fewest, _LARGEST_BATCH))
+    share = -(-int(sizes.sum()) // pool.width())
+    rows = max(-(-share // max(-(-share // _LARGEST_BATCH), 4)), fewest)
     return [run.stop for run in group_runs(offsets(sizes), rows)]
 
 
@@ -187,9 +190,10 @@ def _list_far_rows(
         residual = read_within(block[p], i, 0) - (level + height)
         write_within(residual, residuals, i)
         bits = ~pack(magnitude(residual) <= margin) & first_bits(size - i, LANES)
-        while bits:
-            far[np.uintp(count)] = i + lowest_bit(bits)
-            bits, count = without_lowest(bits), count + 1
+        for half in range(2):
+            byte = bits >> 8 * half & 255
+            write_within(read_within(_SET_FIRST, 8 * byte, 0, 8) + (i + 8 * half), far, count)
+            count += count_bits(byte)
     return count
 
 
