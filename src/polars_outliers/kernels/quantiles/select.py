@@ -137,15 +137,23 @@ def interpolate(low: float, high: float, weight: float, method: int, log: bool) 
     return blend(low, high, weight)
 
 
+@inlined
+def _count_finite(values: Floats, start: int, stop: int) -> int:
+    size = 0
+    for first in range(start, stop, LANES):
+        finite = pack(magnitude(read_within(values, first, 0)) < np.inf)
+        size += count_bits(finite & first_bits(stop - first, LANES))
+    return size
+
+
 @kernel
 def compact(values: Floats, starts: Ints, counts: Ints) -> None:
     """Move each group's finite values to its front, in order, and count them. NaN follows."""
+    # One long loop over many tiny groups is faster than a short one for each.
+    whole = 64 * len(counts) > len(values) and _count_finite(values, 0, len(values)) == len(values)
     for g in range(len(counts)):
-        start, stop, size = starts[g], starts[g + 1], 0
-        for first in range(start, stop, LANES):
-            finite = pack(magnitude(read_within(values, first, 0)) < np.inf)
-            size += count_bits(finite & first_bits(stop - first, LANES))
-        counts[g] = size
+        start, stop = starts[g], starts[g + 1]
+        counts[g] = size = stop - start if whole else _count_finite(values, start, stop)
         if size < stop - start:
             group, size = values[start:stop], 0
             for first in range(0, len(group), _HALF):

@@ -154,7 +154,8 @@ def stored(column: Column, span: slice) -> Iterator[Stored]:
         yield from (Stored.of(floats(column, piece)) for piece in pieces(column, span))
         return
     kind, size = _TYPES[column.dtype.base_type()], span.stop - span.start
-    if size and column.n_chunks() > 1 and is_chunky(column):
+    if size and column.has_nulls() and column.n_chunks() > 1 and is_chunky(column):
+        # One call for all chunks takes half the time of a slice for each.
         import pyarrow as pa
 
         chunks = pa.chunked_array(column.slice(span.start, size)).chunks
