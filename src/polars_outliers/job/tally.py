@@ -128,8 +128,8 @@ def _in_brief(
     starts = range(0, len(rows) or 1, _BLOCK_FINDINGS)
     blocks = (rows.slice(start, _BLOCK_FINDINGS) for start in starts)
     found = pl.concat(pool.run(partial(listing.ranked, verdicts, name), blocks)).lazy()
-    values = found.group_by("number").agg(worst.max(), times=pl.len())
-    values, groups = pl.collect_all([values, found.group_by("group").agg(worst.max())])
+    repeats = found.group_by("number").agg(worst.max(), times=pl.len())
+    values, groups = pl.collect_all([repeats, found.group_by("group").agg(worst.max())])
 
     def among_worst(count: int) -> pl.Expr:
         return (worst >= pl.lit(values["worst"].top_k(count).min(), pl.Float64)).fill_null(True)
@@ -151,8 +151,8 @@ def _unjudged(verdicts: EagerVerdicts) -> pl.DataFrame:
             rows = pl.LazyFrame({"code": verdicts.backend.codes, "value": values})
             rows = rows.with_columns(status=pl.lit(groups["status"]).gather(pl.col("code")))
             value = usable(pl.col("value"), values.dtype)
-            ends = rows.filter(pl.col("status") > status.FALLBACK).group_by("status")
-            ends = ends.agg(least=value.min(), greatest=value.max()).collect(engine="streaming")
+            kinds = rows.filter(pl.col("status") > status.FALLBACK).group_by("status")
+            ends = kinds.agg(least=value.min(), greatest=value.max()).collect(engine="streaming")
             found.append(ends.select(pl.lit(position, pl.UInt32).alias(POSITION), pl.all()))
     return pl.concat(found, how="vertical_relaxed")
 
@@ -163,19 +163,17 @@ def _codes(verdicts: EagerVerdicts, name: str) -> pl.DataFrame:
     inside = pl.select(value=pl.when(~verdicts.flag(name)).then(values))
     numbers = inside.lazy().select(value if values.dtype.is_numeric() else value.to_physical())
     ends = numbers.select(least=value.min(), greatest=value.max()).cast(pl.Float64).collect().row(0)
-    codes, counts = [], ()
+    rows = [(name, end, 0) for end in ends]
+    codes: list[float] = []
     if values.dtype.is_numeric() and None not in ends:
-        codes = [each for each in hints.placeholders(values.dtype) if ends[0] <= each <= ends[1]]
-        codes = (
-            [int(each) for each in codes if each % 1 == 0] if values.dtype.is_integer() else codes
-        )
+        codes = [code for code in hints.placeholders(values.dtype) if ends[0] <= code <= ends[1]]
+    if values.dtype.is_integer():
+        codes = [int(code) for code in codes if code.is_integer()]
+    else:
+        numbers = numbers.cast(pl.Float64)
     if codes:
-        numbers = numbers if values.dtype.is_integer() else numbers.cast(pl.Float64)
         counts = numbers.select((value == n).sum().alias(str(n)) for n in codes).collect().row(0)
-    rows = [
-        *((name, *pair) for pair in zip(codes, counts, strict=True) if pair[1]),
-        *((name, end, 0) for end in ends),
-    ]
+        rows += ((name, code, count) for code, count in zip(codes, counts, strict=True) if count)
     return pl.DataFrame(rows, {"column": str, "value": float, "values": int}, orient="row")
 
 
