@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from polars_outliers.base.columns import frame_of
+from polars_outliers.base.columns import frame_of, joined
 from polars_outliers.base.statistics import GroupRequest, LevelRequest, Request
 from polars_outliers.engine.backend import Backend, Masks
 from polars_outliers.engine.formulas import parameter
@@ -21,7 +21,7 @@ from polars_outliers.kernels.quantiles import masks
 from polars_outliers.kernels.quantiles.bounded import measure_source
 from polars_outliers.kernels.quantiles.measure import measure_levels
 from polars_outliers.kernels.sources import pool
-from polars_outliers.kernels.sources.blocks import BlockSource
+from polars_outliers.kernels.sources.blocks import BlockSource, thread_spans
 from polars_outliers.kernels.sources.grouping import Groups
 from polars_outliers.kernels.sources.keys import find_groups
 from polars_outliers.rules import Rule
@@ -42,8 +42,9 @@ class KernelBackend(Backend):
 
     @cached_property
     def keys(self) -> pl.DataFrame:
-        examples = pl.Series(self.groups.examples)
-        return frame_of(key[examples] for key in self._own_keys)
+        examples = self.groups.examples
+        parts = [pl.Series(examples[span]) for span in thread_spans(len(examples))]
+        return frame_of(joined(pool.run(key.__getitem__, parts)) for key in self._own_keys)
 
     @cached_property
     def codes(self) -> pl.Series:

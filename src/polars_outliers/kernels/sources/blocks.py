@@ -52,7 +52,11 @@ def spans(size: int, step: int = BLOCK_ROWS) -> list[slice]:
 
 def thread_spans(size: int, min_rows: int = pool.MIN_VALUES) -> list[slice]:
     """Cut rows into a span for each thread, for work whose result doesn't depend on the cuts."""
-    count = max(1, min(pool.width(), size // min_rows))
+    return even_spans(size, max(1, min(pool.width(), size // min_rows)))
+
+
+def even_spans(size: int, count: int) -> list[slice]:
+    """Cut rows into so many spans."""
     return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
 
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from polars_outliers.kernels.sources.blocks import (
     BLOCK_ROWS,
     NO_CODES,
     Column,
+    even_spans,
     floats,
     offsets,
     pieces,
@@ -31,19 +33,31 @@ MOST_ROWS = 2**32 - 1
 
 @dataclass(frozen=True)
 class Groups:
-    """Each row's group, and each group's size and first row. Without keys there are no codes."""
+    """Each row's group, and each group's size and first row. Without keys there are no codes.
+
+    Where threads shared the counting, `part_sizes` has the sizes in each part but the last.
+    """
 
     codes: Indices
     sizes: Ints
     examples: Indices
+    part_sizes: Sequence[Indices] = ()
 
     @classmethod
     def of_codes(cls, codes: Indices, group_count: int) -> "Groups":
         """Count the rows of each code. Some groups may be empty."""
+
+        def count(span: slice) -> Indices:
+            tally = np.zeros((group_count, 2), np.uint32)
+            _count_codes(codes[span], span.start, tally)
+            return tally
+
+        # A thread must repay a table of its own.
+        tallies = pool.run(count, thread_spans(len(codes), max(2 * group_count, pool.MIN_VALUES)))
         sizes, examples = np.zeros(group_count, np.int64), np.zeros(group_count, np.uint32)
-        for tally in reversed(_tallies(codes, group_count)):
+        for tally in reversed(tallies):
             _add_earlier(tally, sizes, examples)
-        return cls(codes, sizes, examples)
+        return cls(codes, sizes, examples, [tally[:, 0] for tally in tallies[:-1]])
 
     @classmethod
     def single(cls, rows: int) -> "Groups":
@@ -59,13 +73,10 @@ class Groups:
         if not len(self.codes):
             return np.arange(self.starts[-1], dtype=np.uint32)
         places = np.empty_like(self.codes)
-        cuts, cursors = _cuts(self.codes, len(self.sizes)), [self.starts[:-1].astype(np.uint32)]
-        if len(cuts) > 1:
-            for tally in _tallies(self.codes, len(self.sizes))[:-1]:
-                cursors.append(cursors[-1] + tally[:, 0])
+        cursors = list(accumulate(self.part_sizes, initial=self.starts[:-1].astype(np.uint32)))
+        parts = even_spans(len(places), len(cursors))
         pool.run(
-            lambda i: _place(self.codes[cuts[i]], cursors[i], places[cuts[i]]),
-            range(len(cuts)),
+            lambda i: _place(self.codes[parts[i]], cursors[i], places[parts[i]]), range(len(parts))
         )
         return places
 
@@ -103,20 +114,6 @@ class Groups:
         if rows > 4 * BLOCK_ROWS:
             return pool.run_outer(call, range(len(columns)))
         return pool.run_columns(call, range(len(columns)), rows)
-
-
-def _cuts(codes: Indices, group_count: int) -> list[slice]:
-    """Share rows among as many threads as repay a table of their own."""
-    return thread_spans(len(codes), max(4 * group_count, pool.MIN_VALUES))
-
-
-def _tallies(codes: Indices, group_count: int) -> list[Indices]:
-    def count_span(span: slice) -> Indices:
-        tally = np.zeros((group_count, 2), np.uint32)
-        _count_codes(codes[span], span.start, tally)
-        return tally
-
-    return pool.run(count_span, _cuts(codes, group_count))
 
 
 @kernel

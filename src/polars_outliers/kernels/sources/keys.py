@@ -71,7 +71,8 @@ def find_groups(keys: list[pl.Series], rows: int) -> Groups:
         return found
     used = found.sizes > 0
     _renumber(found.codes, (np.cumsum(used) - used).astype(np.uint32))
-    return Groups(found.codes, found.sizes[used], found.examples[used])
+    part_sizes = [sizes[used] for sizes in found.part_sizes]
+    return Groups(found.codes, found.sizes[used], found.examples[used], part_sizes)
 
 
 def _number(key: pl.Series) -> _Numbered:
