@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from functools import cache
 from pathlib import Path
 
@@ -26,6 +27,8 @@ HERE = Path(__file__).parent
 PEERS = {"a script": "flights_polars.py", "DuckDB": "flights_duckdb.py"}
 # A peer that takes longer, or that lags the other by more, runs only once.
 SLOW_SECONDS, CLOSE = 4, 1.25
+# The others then take turns for about this long, since single runs differ by a tenth.
+TURNS_SECONDS = 10
 # A process starts with its parent's peak, so a small one stands between.
 LAUNCHER = """
 import resource, subprocess, sys, time
@@ -123,8 +126,10 @@ def test_flights(row, folder, key):
         best = min((row.seconds[name] for name in PEERS if name in commands), default=0)
         again = [name for name in commands if row.seconds[name] <= min(CLOSE * best, SLOW_SECONDS)]
         # Our first run may have compiled, which also sets its peak.
-        for name in [] if TOY else dict.fromkeys([OURS, *again]):
-            run(name)
+        names, start = [] if TOY else dict.fromkeys([OURS, *again]), time.perf_counter()
+        while names and time.perf_counter() - start < TURNS_SECONDS:
+            for name in names:
+                run(name)
         return peaks
 
     row.once(measure)
