@@ -13,6 +13,8 @@ from polars_outliers.kernels.sources.values import distances_from, logarithms, r
 
 # From this size NumPy's vectorised sort repays a call from Python.
 _NUMPY_SORT = 128
+# Groups are measured in runs of up to so many rows. In short ones, threads wait for the GIL.
+_MAX_RUN_ROWS = 1 << 19
 
 
 def measure_arranged(values: Floats, starts: Ints, wanted: Wanted) -> Found:
@@ -22,7 +24,10 @@ def measure_arranged(values: Floats, starts: Ints, wanted: Wanted) -> Found:
         own = starts[run.start : run.stop + 1]
         return _measure_run(values[own[0] : own[-1]], own - own[0], wanted)
 
-    first, *others = group_runs(starts - starts[0], CACHED_ROWS) or [slice(0, 0)]
+    rows_each = min(
+        max(int(starts[-1] - starts[0]) // pool.width() + 1, CACHED_ROWS), _MAX_RUN_ROWS
+    )
+    first, *others = group_runs(starts - starts[0], rows_each) or [slice(0, 0)]
     if not others:
         return measure(first)
     # All in one array, which is large enough for huge pages. Counts take eight bytes too.

@@ -44,6 +44,8 @@ _ROWS_PER_KEY = 4
 _SHARED_BYTES = 2
 # So many keys show a wide range, at the cost of a call.
 _GLANCE = 1 << 14
+# Up to this many rows, a thread for each key beats sharing out the rows and merging the tables.
+_SIDE_BY_SIDE_ROWS = 1 << 20
 
 
 class _Numbered(NamedTuple):
@@ -64,6 +66,8 @@ def find_groups(keys: list[pl.Series], rows: int) -> Groups:
         return Groups.single(rows)
     if len(keys) > 1 and (digits := Digits.of(keys)):
         numbered = _Numbered(digits.encode(keys), digits.size)
+    elif len(keys) > 1 and rows <= _SIDE_BY_SIDE_ROWS:
+        numbered = reduce(_combine, pool.run_columns(_number, keys, rows))
     else:
         numbered = reduce(_combine, map(_number, keys))
     found = Groups.of_codes(*numbered)
