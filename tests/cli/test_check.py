@@ -23,7 +23,8 @@ def test_findings_in_blocks_are_ranked_as_one(run, monkeypatch):
     pl.select(key=x.hash() % 3, x=x * x * x * x, y=(x**5).shuffle(0)).write_parquet("in.parquet")
     whole = run("check in.parquet --by key --top 30").out
     worst = po.outliers(pl.read_parquet("in.parquet"), ["x", "y"], by="key")["row"][:30]
-    monkeypatch.setattr("polars_outliers.job.tally._BLOCK_FINDINGS", 500)
+    monkeypatch.setattr("polars_outliers.engine.findings.THREADED_ROWS", 1)
+    monkeypatch.setattr("polars_outliers.engine.findings._BLOCK_ROWS", 500)
     monkeypatch.setattr("polars_outliers.job.tally._COUNTED_VALUES", 100)
     assert run("check in.parquet --by key --top 30").out == whole
     found = run("check in.parquet --by key --top 30 --json").json

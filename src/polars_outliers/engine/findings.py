@@ -17,6 +17,8 @@ from polars_outliers.rules.fences import SIDES
 
 # From this many rows, a column's share of the work repays a thread.
 THREADED_ROWS = 50_000
+# So many values are worked out at a time, in memory that the next ones can use again.
+_BLOCK_ROWS = 2**16
 # What `order_by` is called beside the values, since it may be checked as well.
 ORDER = f"{PREFIX}order"
 _MARKED = ("missing", "below", "above")
@@ -138,7 +140,14 @@ class Findings:
 
         if sum(map(len, cells.values())) < THREADED_ROWS:
             return work_out(cells)
-        return pl.concat(pool.run(work_out, ({i: rows} for i, rows in cells.items())))
+        # Where fences vary by row, a column's terms come from work that threads can't share.
+        step = _BLOCK_ROWS if self.formulas.is_constant else self._backend.frame.height
+        blocks = (
+            {i: rows.slice(start, step)}
+            for i, rows in cells.items()
+            for start in range(0, len(rows), step)
+        )
+        return pl.concat(pool.run(work_out, blocks))
 
     def of_groups(self, table: pl.DataFrame, view: View, *options: object) -> pl.DataFrame:
         """Add to a table of each column's groups a view that needs only constant terms."""

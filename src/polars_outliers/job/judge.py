@@ -175,7 +175,7 @@ def _amounts(
         return _size(values.__getitem__, len(values)), _size(change, len(rows))
 
     names = [name for name in verdicts.task.columns if verdicts.schema[name].is_numeric()]
-    return dict(zip(names, pool.run_columns(amount, names, verdicts.frame.height), strict=True))
+    return {name: amount(name) for name in names}
 
 
 def _size(values_in: Callable[[slice], pl.Series], count: int) -> float:

@@ -1,6 +1,7 @@
 """Reading the columns that are judged, and no others: held if that pays, or else in batches."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import polars as pl
@@ -9,10 +10,14 @@ from polars_outliers.base import memory
 from polars_outliers.base.batches import MAX_BATCH_ROWS, Batches, Piece, batches
 from polars_outliers.base.columns import PREFIX, col
 from polars_outliers.base.errors import OutlierError
+from polars_outliers.base.kernel_cache import are_on_disk
 from polars_outliers.base.spill import Spill
 from polars_outliers.base.unstable import is_row_separable
+from polars_outliers.engine.judging import REPAYS_LOADING, judge
+from polars_outliers.engine.task import resolve_task
 from polars_outliers.io.table import naming
 from polars_outliers.job.plan import Plan
+from polars_outliers.rules import IQR
 
 # True for the rows that are to be left alone.
 KEPT = f"{PREFIX}kept"
@@ -32,8 +37,12 @@ def judged_columns(plan: Plan) -> Batches:
     rows = scan(None)
     max_bytes = spec.max_bytes or _budget(plan, rows)
     if max_bytes is None:
-        held = _already_held(plan)
-        return Batches.of(pl.concat(_read(plan, rows, None)) if held is None else held)
+        with ThreadPoolExecutor(1) as thread:
+            # Loading the kernels keeps to one core, and Polars can read on the others meanwhile.
+            if plan.rows * len(plan.task.columns) >= REPAYS_LOADING and are_on_disk():
+                thread.submit(_load_kernels)
+            held = _already_held(plan)
+            return Batches.of(pl.concat(_read(plan, rows, None)) if held is None else held)
     if plan.saved and not plan.needs_whole_groups:
         return Batches(_to_read_once(plan, scan, max_bytes), max_bytes)
     if not any(part.raw.text for part in plan.table.parts):
@@ -43,6 +52,11 @@ def judged_columns(plan: Plan) -> Batches:
     for batch in _read(plan, rows, min(memory.rows_within(max_bytes, rows), _SPILLED_ROWS)):
         parsed.append(batch)
     return Batches.of(parsed.scan(), max_bytes)
+
+
+def _load_kernels() -> None:
+    frame = pl.DataFrame({"key": [0, 0], "x": [0.0, 1.0]})
+    judge(frame, resolve_task(frame.schema, "x", "key", IQR()), "numba").flag("x")
 
 
 def _already_held(plan: Plan) -> pl.DataFrame | None:

@@ -61,7 +61,7 @@ def distinct_findings(verdicts: EagerVerdicts, batch: Batch, labels: Sequence[st
             *listing.WORST_ROW, count=pl.len().cast(pl.Int64), first=pl.first(ROW)
         )
         for name in verdicts.task.columns
-        for found in [listing.ranked(verdicts, name, verdicts.outlier_rows(name))]
+        for found in [listing.ranked(verdicts, name)]
     }
     found = listing.found_at(verdicts, {name: each[ROW] for name, each in distinct.items()}, labels)
     counts, firsts = pl.concat(distinct.values())["count", "first"]

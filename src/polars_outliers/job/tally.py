@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import polars as pl
@@ -15,7 +15,6 @@ from polars_outliers.engine.task import Task
 from polars_outliers.engine.verdicts import COUNTS, POSITION, ROW
 from polars_outliers.engine.views import cleaning, hints, listing, naming, tables
 from polars_outliers.engine.views.listing import WORST_ROW, worst_first
-from polars_outliers.kernels.sources import pool
 
 OUTLIERS = pl.col("below") + pl.col("above")
 PRESENT = pl.col("rows") - pl.col("missing")
@@ -32,8 +31,6 @@ _PLACEHOLDER_SHARE = 0.01
 
 # The repeats of so many of a column's worst values are counted. Those of all could fill the memory.
 _COUNTED_VALUES = 2000
-# Findings are scored so many at a time, in memory that the next ones can use again.
-_BLOCK_FINDINGS = 2**16
 
 
 @dataclass(frozen=True)
@@ -124,10 +121,7 @@ def _in_brief(
     verdicts: EagerVerdicts, name: str, top: int
 ) -> tuple[pl.Series, pl.DataFrame, pl.DataFrame]:
     """Give a column's rows to list, its worst values with their counts, and each group's worst."""
-    rows, worst = verdicts.outlier_rows(name), pl.col("worst")
-    starts = range(0, len(rows) or 1, _BLOCK_FINDINGS)
-    blocks = (rows.slice(start, _BLOCK_FINDINGS) for start in starts)
-    found = pl.concat(pool.run(partial(listing.ranked, verdicts, name), blocks)).lazy()
+    found, worst = listing.ranked(verdicts, name).lazy(), pl.col("worst")
     repeats = found.group_by("number").agg(worst.max(), times=pl.len())
     values, groups = pl.collect_all([repeats, found.group_by("group").agg(worst.max())])
 

@@ -61,8 +61,9 @@ def found(verdicts: Verdicts, labels: Sequence[str]) -> pl.LazyFrame:
     return verdicts.findings(_listed, _is_mixed(verdicts), carry=theirs(verdicts.task, labels))
 
 
-def ranked(verdicts: EagerVerdicts, column: str, rows: pl.Series) -> pl.DataFrame:
-    """Give some findings of a column in brief: `ROW`, `group`, `number`, and |score| as `worst`."""
+def ranked(verdicts: EagerVerdicts, column: str) -> pl.DataFrame:
+    """Give a column's findings in brief: `ROW`, `group`, `number`, and |score| as `worst`."""
+    rows = verdicts.outlier_rows(column)
     groups = verdicts.backend.codes[rows].alias("group")
     return verdicts.at(column, rows, _ranked).hstack([rows.alias(ROW), groups])
 

@@ -122,8 +122,12 @@ def _read_file(path: Path, ranges: list[tuple[int, int]]) -> list[memoryview]:
         if not runs or start > runs[-1][1] + _GAP_BYTES:
             runs.append([start, start])
         runs[-1][1] = max(runs[-1][1], start + size)
-    with path.open("rb") as file:
-        contents = {file.seek(start): memoryview(file.read(stop - start)) for start, stop in runs}
+    # Into pyarrow's memory, which it uses again. Python's would be faulted in for each row group.
+    with pa.OSFile(bytes(path)) as file:
+        contents = {
+            file.seek(start): memoryview(file.read_buffer(stop - start)).cast("B")
+            for start, stop in runs
+        }
     starts = list(contents)
     firsts = (starts[bisect(starts, start) - 1] for start, _ in ranges)
     return [
