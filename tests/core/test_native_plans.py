@@ -133,3 +133,15 @@ def test_only_the_values_of_groups_without_spread_are_kept():
     found = aggregate_groups(rows, [pl.col("g")], {"x": ColumnRequest(merged, "x", pl.Float64())})
     # Arrow counts the buffers, with whatever lies under a null.
     assert 50 * 8 <= found.collect().to_arrow().get_total_buffer_size() < 5000
+
+
+@pytest.mark.filterwarnings("ignore::polars_outliers.UnjudgedWarning")
+@pytest.mark.parametrize("fallback", [None, "overall"])
+def test_a_wide_model_judges_unseen_groups(fallback):
+    rng = np.random.default_rng(0)
+    columns = {f"x{i}": rng.standard_t(2, 120) for i in range(105)}
+    frame = pl.DataFrame({"key": ["a", "new", None] * 40, **columns})
+    known = frame.filter(pl.col("key").ne_missing("new"))
+    model = po.fit(known, list(columns), by="key", fallback=fallback)
+    for verb in model.flag, model.summary, partial(model.clean, action="cap"):
+        assert verb(frame.lazy(), backend="polars").collect().equals(verb(frame))
