@@ -40,8 +40,6 @@ LAYER = f"{PREFIX}layer"
 _FLAG, _GROUP, _SIZE, _STACK = (PREFIX + name for name in ("flag", "group", "rows", "stack"))
 # Planning a column apart takes a millisecond or two, so up to this many cost about 25 ms.
 _FEW_COLUMNS = 16
-# Beyond this many of a model's terms, a second join takes less time than planning a fill for each.
-_MANY_TERMS = 200
 
 _Fields = Mapping[str, pl.Expr]
 
@@ -251,11 +249,6 @@ class NativeVerdicts(Verdicts):
         )
         if not task.by:
             return rows.with_columns(_constants(table))
-        if table.width > _MANY_TERMS:
-            # The last row is for unseen groups.
-            place = pl.col(MODEL_ROW).fill_null(height - 1)
-            rows = self._with_model_rows(rows, None).with_columns(place)
-            return join_small(rows, table.with_row_index(MODEL_ROW).lazy(), [MODEL_ROW])
         rows = self._with_model_rows(rows, table)
 
         def or_unseen(term: pl.Series, unseen: pl.Expr) -> pl.Expr:
