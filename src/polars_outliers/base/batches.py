@@ -27,8 +27,6 @@ _NUMBER, _PARTITION = f"{PREFIX}number", f"{PREFIX}partition"
 MAX_BATCH_ROWS = 2**19
 # A group that is alone in its batch needs no sorting by key, so it may be this much larger.
 _LONE_GROUP = 2
-# Of some rows, in any order. Those of a table's parts add up to its own, modulo 2**64.
-CHECKSUM = pl.struct(pl.all()).hash().sum()
 
 
 class Batch(NamedTuple):
@@ -138,7 +136,7 @@ class Batches:
         return self.executor.shuffle(split, self.pieces, max(count, 1), partial(_on_chunks, step))
 
     def checksum(self, names: Sequence[str]) -> int:
-        """Give the `CHECKSUM` of some columns, in a pass of its own."""
+        """Give the `checksum` of some columns, in a pass of its own."""
         return sum(self.map_pieces(partial(_checksum, names))) % 2**64
 
     def group_sizes(self, keys: Mapping[str, str]) -> pl.DataFrame:
@@ -193,6 +191,12 @@ def check_groups_fit(groups: pl.DataFrame, max_rows: int, who_needs: str) -> Non
         )
 
 
+def checksum(rows: pl.LazyFrame) -> int:
+    """Sum the rows' hashes, in any order. A table's parts add up to its own, modulo 2**64."""
+    # Streamed, since an eager select of this would copy the rows first.
+    return int(rows.select(pl.struct(pl.all()).hash().sum()).collect(engine="streaming").item())
+
+
 def source_changed() -> OutlierError:
     """Give the error for a table that didn't stay the same."""
     return OutlierError(
@@ -220,7 +224,7 @@ def _on_whole(step: Callable[[Batch], T], piece: Piece) -> T:
 
 
 def _checksum(names: Sequence[str], rows: pl.LazyFrame, first_row: int) -> int:
-    return int(rows.select(map(col, names)).select(CHECKSUM).collect(engine="streaming").item())
+    return checksum(rows.select(map(col, names)))
 
 
 def _count(keys: Mapping[str, str], rows: pl.LazyFrame, first_row: int) -> pl.DataFrame:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import polars as pl
 
 from polars_outliers.base import unstable
-from polars_outliers.base.batches import CHECKSUM
+from polars_outliers.base.batches import checksum
 from polars_outliers.base.columns import col, frame_of
 from polars_outliers.base.errors import MovedWarning, OutlierError
 from polars_outliers.base.streams import Pushdown, scan_batches
@@ -142,13 +142,13 @@ class Deferred:
     def _by_model(self, frame: pl.LazyFrame, task: Task, view: RowView) -> Iterator[pl.DataFrame]:
         """Fit the judged columns, and stream the rows through that model, in any order."""
         judged = frame.select(map(col, task.reads)).collect()
-        model, fitted = fit(judged, task, self._backend), judged.select(CHECKSUM).item()
+        model, fitted = fit(judged, task, self._backend), checksum(judged.lazy())
         del judged
 
         def checked() -> Iterator[pl.DataFrame]:
             seen = 0
             for batch in _stream(frame):
-                seen += batch[list(task.reads)].select(CHECKSUM).item()
+                seen += checksum(batch[list(task.reads)].lazy())
                 yield batch
             if seen % 2**64 != fitted:
                 raise _read_twice("other rows")
